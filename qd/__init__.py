@@ -18,6 +18,6 @@ def open(path: str | os.PathLike[str]) -> "Client":
 
     Raises Fatal if the directory is in use, damaged or cannot be written. Leases end with the process.
     """
-    from qd.embedded import EmbeddedClient  # Here, to keep the command line quick to start
+    from qd.server.embedded import EmbeddedClient  # Here, to keep the command line quick to start
 
     return EmbeddedClient(Path(path))

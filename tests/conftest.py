@@ -1,5 +1,9 @@
+from contextlib import closing
+
 import pytest
 
+from tests.support.environment import missing
+from tests.support.postgres import Cluster, find_programs
 from tests.support.wire import Wire
 
 pytest_plugins = ["qd.testing"]
@@ -9,3 +13,16 @@ pytest_plugins = ["qd.testing"]
 def wire(qd_daemon):
     with Wire(qd_daemon.port) as link:
         yield link
+
+
+@pytest.fixture(scope="session")
+def installed():
+    if find_programs() is None:
+        missing("PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def cluster(installed):
+    """Shared, so a test uses a log of its own and leaves the settings as it found them."""
+    with closing(Cluster.primary()) as server:
+        yield server

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from qd import logs
 from qd.cli import main
 from qd.cli.configuration import SETTINGS, read_options, stray_variables
 from qd.cli.exits import Failure
-from qd.config import KIB, MIB, Limits
-from qd.listener import Listener
-from qd.options import Endpoint, Options
+from qd.server import logs
+from qd.server.listener import Listener
+from qd.settings.config import KIB, MIB, Limits
+from qd.settings.options import Endpoint, Options
 from qd.testing import Daemon
 from tests.support.wire import Refused, Wire
 

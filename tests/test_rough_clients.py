@@ -19,8 +19,8 @@ import psutil
 import pytest
 import trustme
 
-from qd import tcp
-from qd.config import KIB, MIB, Limits, Tuning
+from qd.server import tcp
+from qd.settings.config import KIB, MIB, Limits, Tuning
 from qd.testing import Daemon
 from qd.writer import fetching
 from qd_client import Client

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from qd.cli.exits import Exit, Failure
 from qd.cli.units import parse_size, show_size
-from qd.config import KIB, MIB, Limits
 from qd.errors import Fatal
-from qd.logs import without_passwords
-from qd.options import Endpoint, Options, parse_endpoint, parse_place
-from qd.toml import read_toml
+from qd.server.logs import without_passwords
+from qd.settings.config import KIB, MIB, Limits
+from qd.settings.options import Endpoint, Options, parse_endpoint, parse_place
+from qd.settings.toml import read_toml
 
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 # For the clients, or set by Kubernetes for a service whose name starts with "qd".

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from qd.cli.output import counted
-from qd.engine.runs import ID_LIMIT, Span
+from qd.engine.tables.runs import ID_LIMIT, Span
 from qd.records.position import offset_of
 from qd.tools.salvage import Salvage
 

@@ -1,4 +1,4 @@
-"""A line for `import`: a message as `export` writes it (see `qd.jsonform`), or the arguments of a put."""
+"""A line for `import`: a message as `export` writes it (see `qd.ops.jsonform`), or the arguments of a put."""
 
 import base64
 import json

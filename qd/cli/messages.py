@@ -8,7 +8,7 @@ from typing import Any
 from qd.cli.exits import Failure
 from qd.cli.output import counted, print_fields, print_json, print_table, safe
 from qd.cli.units import show_duration, show_field
-from qd.jsonform import to_record
+from qd.ops.jsonform import to_record
 
 Message = dict[str, Any]
 

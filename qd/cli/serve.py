@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from qd import daemon, logs
 from qd.cli.configuration import SETTINGS, flag_of, read_options, stray_variables
 from qd.cli.exits import Exit, Failure
 from qd.errors import Fatal
+from qd.server import daemon, logs
 
 log = logging.getLogger(__name__)
 

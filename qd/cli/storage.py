@@ -17,9 +17,9 @@ from qd.cli.connection import open_url, url_options
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import counted, json_option, note, print_json, progress, safe
 from qd.errors import Fatal
-from qd.options import Options
 from qd.records.frame import Frame
 from qd.records.position import extent_of, offset_of
+from qd.settings.options import Options
 from qd.store.segments import name_of
 from qd.tools import listing
 from qd.tools.archive import Archive

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from qd.access import Right
 from qd.cli.output import note
-from qd.tokens import add_token
+from qd.settings.access import Right
+from qd.settings.tokens import add_token
 
 
 @click.command()

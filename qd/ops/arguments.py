@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from qd.config import Limits
-from qd.engine.runs import ID_LIMIT
+from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import Refusal
 from qd.records.parcel import LOST, Contents, contents_of
+from qd.settings.config import Limits
 
 Check = Callable[[str, Any], Any]
 

@@ -1,11 +1,11 @@
 """The `backup` operation: hold the log still for one connection, and let it read the bytes."""
 
-from qd.config import MIB
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.ops.arguments import bad
 from qd.ops.service import Call
 from qd.records.frame import FORMAT_VERSION
 from qd.records.position import FIRST_OFFSET, extent_of, offset_of
+from qd.settings.config import MIB
 from qd.writer.writer import Writer
 
 LARGEST_READ = MIB

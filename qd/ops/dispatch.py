@@ -5,13 +5,13 @@ from typing import Any
 
 import msgpack
 
-from qd.access import Token
-from qd.engine.core import Fetch, Result
+from qd.engine.commands.core import Fetch, Result
 from qd.errors import NotYet, Refusal
 from qd.ops import arguments
 from qd.ops.service import Call
 from qd.ops.shortcuts import Shortcuts
 from qd.ops.table import Operation, operations
+from qd.settings.access import Token
 from qd.writer.session import Session
 from qd.writer.writer import Writer
 

@@ -7,10 +7,10 @@ allowed: what it cannot make sense of, it refuses.
 from collections.abc import Callable
 from typing import Any
 
-from qd.access import Right, Token
-from qd.engine.state import State
+from qd.engine.state.state import State
 from qd.errors import Refusal
 from qd.ops import arguments
+from qd.settings.access import Right, Token
 
 Rule = Callable[[Token, dict[str, Any], State], None]
 

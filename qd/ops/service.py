@@ -9,11 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from qd import __version__
-from qd.access import Right
-from qd.config import Settings
-from qd.engine import reading
-from qd.engine.core import Result
+from qd.engine.commands import reading
+from qd.engine.commands.core import Result
 from qd.errors import Refusal
+from qd.settings.access import Right
+from qd.settings.config import Settings
 from qd.writer.session import Session, Taker
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION

@@ -7,7 +7,7 @@ refuses nothing, so no rule lives here: only conditions under which no rule coul
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.records.parcel import BYTES_PER_BODY, Body
 from qd.writer.session import Session
 from qd.writer.writer import Writer

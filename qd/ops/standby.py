@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.errors import Refusal
 from qd.writer.session import Session
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from qd.access import Token
-from qd.config import Limits
-from qd.engine import atomic, consuming, control, producing, reading
-from qd.engine.state import PURGED, State
+from qd.engine.commands import atomic, consuming, control, producing, reading
+from qd.engine.state.state import PURGED, State
 from qd.errors import Refusal
 from qd.ops import arguments as a
 from qd.ops import backup, rights, service
 from qd.ops.arguments import Check, bad
+from qd.settings.access import Token
+from qd.settings.config import Limits
 
 _op_in_atomic = a.choice("put", "ack", "nack", "release", "cancel")
 _WHICH = ("ids", "all")

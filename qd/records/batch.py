@@ -11,7 +11,7 @@ from qd.records.frame import HEADER_BYTES, Record, encode_header
 from qd.records.parcel import LOST, Contents, Parcel, encode_head
 from qd.records.position import Mark
 
-Stored = tuple[int, int, bytes, int, int, int]
+StoredBodies = tuple[int, int, bytes, int, int, int]
 """How many bodies a parcel has, their total size, and each one's as a u32 unless all are the same;
 then its position, its length and the length of its label."""
 
@@ -56,7 +56,7 @@ class Batch:
     def empty(self) -> bool:
         return not self.records and len(self._pieces) == 1
 
-    def add_parcel(self, label: Sequence[Any], contents: Contents) -> Stored:
+    def add_parcel(self, label: Sequence[Any], contents: Contents) -> StoredBodies:
         bodies, raw, sizes, _, kinds, size = contents
         position, packed, count = self.end, self._pack(label), len(sizes)
         checksum, head = encode_head(position, packed, contents)

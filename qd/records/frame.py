@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 MAGIC = b"qdF1"
 
 Record = tuple[Any, ...]
-"""A kind, such as "put", and its facts. `qd.engine.state` applies each kind."""
+"""A kind, such as "put", and its facts. `qd.engine.state.state` applies each kind."""
 
 _FIELDS = struct.Struct(">4sQQIIIIII")
 HEADER_BYTES = _FIELDS.size + 4

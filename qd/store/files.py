@@ -14,10 +14,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from qd.config import Tuning
 from qd.errors import Fatal
 from qd.records.frame import Frame
 from qd.records.position import FIRST_OFFSET, Checkpoint, Damage, Mark, Ref, extent_of, offset_of, position_at
+from qd.settings.config import Tuning
 from qd.store import manifest, segments
 from qd.store.base import Head
 from qd.store.disk import Disk

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 from zlib import crc32
 
-from qd.config import MIB
 from qd.errors import Fatal
 from qd.records.frame import FORMAT_VERSION
 from qd.records.position import FIRST_OFFSET, Checkpoint, Mark, position_at
+from qd.settings.config import MIB
 from qd.store.manifest import unknown_version
 from qd.tools.source import Progress, Source
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
-from qd.engine.snapshot import Entry
+from qd.engine.state.snapshot import Entry
 from qd.records.position import Checkpoint, Ref
 from qd.tools.source import Flaw, Progress, Source
 from qd.writer.checkpoint import decode_pointer

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from qd.engine.pages import Image
-from qd.engine.queue import BLOCKED, DEAD, DELAYED, READY, Queue
-from qd.engine.runs import ID_LIMIT, Run
-from qd.engine.snapshot import Loader
+from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, READY, Queue
+from qd.engine.state.snapshot import Loader
+from qd.engine.tables.pages import Image
+from qd.engine.tables.runs import ID_LIMIT, Run
 from qd.tools.checkpoints import Saved, SavedQueue
 from qd.tools.replay import Replay, finish_chores
 from qd.tools.spans import merged, without
@@ -109,12 +109,12 @@ def _has_every_run(saved: SavedQueue) -> bool:
 
 
 def _seat(queue: Queue, which: int, run: Run) -> None:
-    run = run.but(indexed=True)
+    run = run.replace(indexed=True)
     if which == DEAD:
         queue.dead_total = max(queue.dead_total, run.place + run.n)
     elif run.key:
         queue.hold_key(run.key, run.id)
     if run.group and which in (READY, BLOCKED):
-        queue.arrive(run, run.arrival, run.since)
+        queue.arrive(run, run.arrival, run.ready_at)
     else:
         queue.link(which, run)

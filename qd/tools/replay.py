@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from qd.config import Tuning
-from qd.engine.core import OPEN_JUMP
-from qd.engine.leases import Lease
-from qd.engine.queue import DEAD, DELAYED, READY, Queue
-from qd.engine.runs import ID_LIMIT, Run, Span
-from qd.engine.state import PURGED, State
-from qd.engine.table import Pool
+from qd.engine.commands.core import OPEN_JUMP
+from qd.engine.state.leases import Lease
+from qd.engine.state.queue import DEAD, DELAYED, READY, Queue
+from qd.engine.state.state import PURGED, State
+from qd.engine.tables.runs import ID_LIMIT, Run, Span
+from qd.engine.tables.table import Pool
 from qd.records.frame import Record
 from qd.records.parcel import Parcel
+from qd.settings.config import Tuning
 from qd.tools.source import Source
 from qd.tools.spans import within, without
 
@@ -34,7 +34,7 @@ def runs_of(queue: Queue) -> Iterator[Run]:
 
 
 def finish_chores(state: State) -> None:
-    for name in list(state.with_chores):
+    for name in list(state.queues_to_tidy):
         state.tidy(name, ID_LIMIT)
 
 
@@ -128,7 +128,7 @@ class Replay:
         for queue in () if self.exact else self.state.queues.values():
             for run in [run for run in queue.ready.starting_at() if run.group]:
                 queue.unlink(READY, run)
-                queue.arrive(run, run.arrival, run.since)
+                queue.arrive(run, run.arrival, run.ready_at)
 
     # Records that need care, by kind.
 
@@ -173,7 +173,7 @@ class Replay:
             if found and found.state == DELAYED:
                 state.due(name, [(id_, stop - id_)])
             elif found and found.state == DEAD:
-                state.redrive(name, found.run.since, [(id_, stop - id_)])
+                state.redrive(name, found.run.ready_at, [(id_, stop - id_)])
             id_ = stop
         state.next_id = next_id
 

@@ -4,16 +4,16 @@ import asyncio
 import secrets
 import time
 
-from qd.config import Tuning
-from qd.engine.core import OPEN_JUMP
-from qd.engine.queue import READY, Queue
-from qd.engine.runs import ID_LIMIT, Run, RunTable
-from qd.engine.snapshot import Snapshot
+from qd.engine.commands.core import OPEN_JUMP
+from qd.engine.state.queue import READY, Queue
+from qd.engine.state.snapshot import Snapshot
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.errors import Fatal
 from qd.records.batch import Batch
 from qd.records.frame import salt_of
 from qd.records.parcel import BYTES_PER_BODY, contents_of
 from qd.records.position import ORIGIN, Checkpoint
+from qd.settings.config import Tuning
 from qd.store.base import Store
 from qd.tools.replay import FROM_ANOTHER_LOG
 from qd.tools.salvage import Salvage
@@ -81,7 +81,9 @@ async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog") -> Ru
     # No daemon replays this, but it lets a repair find the messages should the checkpoint be damaged.
     log.batch.records.append(("move", name, run.id, FROM_ANOTHER_LOG, stored))
     _, size, sizes, position, length, label_bytes = stored
-    return run.but(slot=0, size=size, sizes=sizes, position=position, length=length, label_bytes=label_bytes)
+    return run.replace(
+        slot=0, size=size, sizes=sizes, position=position, length=length, label_bytes=label_bytes
+    )
 
 
 class _NewLog:

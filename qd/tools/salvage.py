@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
 
-from qd.config import KIB
-from qd.engine.queue import DEAD
-from qd.engine.runs import Run, Span
+from qd.engine.state.queue import DEAD
+from qd.engine.tables.runs import Run, Span
 from qd.records import parcel
 from qd.records.frame import Frame
 from qd.records.parcel import Body
 from qd.records.position import NO_CHECKPOINT, Damage, Ref, extent_of, position_at
+from qd.settings.config import KIB
 from qd.tools import overlay
 from qd.tools.checkpoints import Saved, find_checkpoints
 from qd.tools.replay import Replay, finish_chores, runs_of, void_leases
@@ -150,7 +150,7 @@ class Salvage:
         for id_ in range(run.id, run.id + run.n) if self._copies and None in bodies else ():
             if (ref := self._copies.get((name, id_))) and (copy := read(*ref)):
                 bodies[id_ - run.id], found = copy.bodies[id_ - copy.label[1]], copy
-        return (bodies, found.label[2], found.label[3]) if found else (bodies, run.since, None)
+        return (bodies, found.label[2], found.label[3]) if found else (bodies, run.ready_at, None)
 
     def _check_bodies(self) -> None:
         source, state = self._source, self.state

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from typing import NamedTuple
 
-from qd.config import MIB
 from qd.records import parcel
 from qd.records.parcel import PREFIX, Parcel
 from qd.records.position import Checkpoint, Damage, extent_of, offset_of, position_at
+from qd.settings.config import MIB
 from qd.store.segments import name_of
 
 Advance = Callable[[int], None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from qd.engine.runs import Span
+from qd.engine.tables.runs import Span
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from qd.config import Tuning
 from qd.errors import Fatal
 from qd.records.position import ORIGIN
+from qd.settings.config import Tuning
 from qd.store import manifest, segments
 from qd.store.base import Store
 from qd.store.disk import Disk

@@ -8,13 +8,13 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from qd.access import Guard
-from qd.config import KIB, MIB
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.errors import Refusal
 from qd.ops.arguments import bad, unknown
 from qd.ops.table import operations
-from qd.tcp import Hub
+from qd.server.tcp import Hub
+from qd.settings.access import Guard
+from qd.settings.config import KIB, MIB
 from qd.web import codec
 from qd.writer.session import Reply, Session
 

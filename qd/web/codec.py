@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 import msgpack
 
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.errors import Refusal
-from qd.jsonform import to_record
 from qd.ops.arguments import bad, body, listing, mapping, quoted, text
 from qd.ops.decoding import MOST_ITEMS, Undecodable, decode_request
+from qd.ops.jsonform import to_record
 
 _MOST_VALUES = 500_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)

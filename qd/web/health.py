@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.web.calls import Calls
 from qd.web.routes import json_response
 from qd.writer.writer import Writer

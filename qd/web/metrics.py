@@ -15,11 +15,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from qd import __version__
-from qd.engine.core import Result
-from qd.engine.reading import STATES
+from qd.engine.commands.core import Result
+from qd.engine.commands.reading import STATES
 from qd.ops.service import sees_all
-from qd.options import Options
-from qd.tcp import Hub
+from qd.server.tcp import Hub
+from qd.settings.options import Options
 from qd.web.calls import Caller
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote
 
 from aiohttp import web
 
-from qd.engine.core import Result
+from qd.engine.commands.core import Result
 from qd.ops.arguments import bad, quoted, unknown
 from qd.web import browsers, codec
 from qd.web.calls import Caller

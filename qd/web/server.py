@@ -12,10 +12,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from qd.config import KIB
 from qd.errors import Refusal
-from qd.options import Options
-from qd.tcp import HELLO_S, Hub
+from qd.server.tcp import HELLO_S, Hub
+from qd.settings.config import KIB
+from qd.settings.options import Options
 from qd.web import browsers, routes
 from qd.web.calls import TRANSFER_S, Caller, Calls
 from qd.web.health import Health

@@ -5,15 +5,15 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
-from qd.engine.core import Engine
-from qd.engine.runs import Run
+from qd.engine.commands.core import Engine
+from qd.engine.tables.runs import Run
 from qd.records import parcel
 from qd.records.parcel import Parcel
 from qd.records.position import Damage, Ref
 from qd.store.base import Store
 
 Spawn = Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"]
-Stored = dict[int, bytes | None]
+BytesRead = dict[int, bytes | None]
 
 UNREADABLE = Parcel((), (), intact=False)
 """Stands for a parcel of which nothing can be trusted."""
@@ -38,7 +38,7 @@ class Cache:
         self._entries: OrderedDict[int, tuple[Parcel | bytes, int]] = OrderedDict()
         """By position, with their cost. What was read ahead is decoded on first use."""
         self._bytes = 0
-        self._reads: dict[int, asyncio.Task[Stored]] = {}
+        self._reads: dict[int, asyncio.Task[BytesRead]] = {}
         self.durable = engine.batch.position
         """From here on the store has nothing to read yet."""
         self.pins: Counter[int] = Counter()
@@ -79,7 +79,7 @@ class Cache:
     def lacks(self, position: int) -> bool:
         return position < self.durable and position not in self._entries and position not in self._reads
 
-    def read(self, runs: Iterable[Run]) -> "set[asyncio.Task[Stored]]":
+    def read(self, runs: Iterable[Run]) -> "set[asyncio.Task[BytesRead]]":
         """Begin reading whatever is not cached or being read. Return the reads that these runs await."""
         refs = {run.position: run.length for run in runs}
         if lacking := [ref for ref in refs.items() if self.lacks(ref[0])]:
@@ -87,7 +87,7 @@ class Cache:
             self._reads |= dict.fromkeys(dict(lacking), task)
         return {self._reads[position] for position in refs if position in self._reads}
 
-    async def _read(self, refs: Sequence[Ref]) -> Stored:
+    async def _read(self, refs: Sequence[Ref]) -> BytesRead:
         found = dict(zip(dict(refs), await self._store.read_many(refs), strict=True))
         for position, data in found.items():
             del self._reads[position]

@@ -6,13 +6,13 @@ from typing import Protocol
 
 import msgpack
 
-from qd.config import Tuning
-from qd.engine.pages import Image
-from qd.engine.runs import Run, usage_of
-from qd.engine.snapshot import Entry, Item, Leases, Pages
+from qd.engine.state.snapshot import Entry, Item, Leases, Pages
+from qd.engine.tables.pages import Image
+from qd.engine.tables.runs import Run, usage_of
 from qd.records.batch import Batch
 from qd.records.parcel import BYTES_PER_BODY, Body, contents_of
 from qd.records.position import Checkpoint, Mark, Ref, extent_of
+from qd.settings.config import Tuning
 
 # In the bytes that could be written in the same time.
 _COST_OF_ROW = 128

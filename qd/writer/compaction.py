@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from qd.engine.pages import Image
-from qd.engine.runs import Run
+from qd.engine.tables.pages import Image
+from qd.engine.tables.runs import Run
 from qd.records.parcel import Parcel, contents_of
 from qd.records.position import extent_of
 from qd.writer.cache import decode
@@ -69,7 +69,7 @@ class Evacuation:
 
     def _copy(self, name: str, run: Run, parcel: Parcel) -> None:
         engine = self._writer.engine
-        _, _, put_at, headers = parcel.label or (name, run.id, run.since, None)
+        _, _, put_at, headers = parcel.label or (name, run.id, run.ready_at, None)
         bodies = parcel.bodies[run.slot : run.slot + run.n] if parcel.label else [None] * run.n
         stored = engine.batch.add_parcel((name, run.id, put_at, headers), contents_of(bodies))
         engine.emit_large(("move", name, run.id, run.position, stored), 1)

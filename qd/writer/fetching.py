@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from qd.config import KIB, MIB
-from qd.engine.core import Fetch, Result
-from qd.engine.queue import DEAD
-from qd.engine.runs import Run
+from qd.engine.commands.core import Fetch, Result
+from qd.engine.state.queue import DEAD
+from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
 from qd.records.parcel import Parcel
 from qd.records.position import extent_of
-from qd.writer.cache import Stored, decode
+from qd.settings.config import KIB, MIB
+from qd.writer.cache import BytesRead, decode
 from qd.writer.session import Session, Taker
 
 if TYPE_CHECKING:
@@ -82,11 +82,11 @@ class Fetcher:
         fetch: Fetch,
         parcels: list[Parcel | None],
         taker: Taker | None,
-        reads: "Iterable[asyncio.Task[Stored]]",
+        reads: "Iterable[asyncio.Task[BytesRead]]",
         size: int,
         unpin: Callable[[], None],
     ) -> None:
-        stored: Stored = {}
+        stored: BytesRead = {}
         for read in reads:
             stored |= await read
         await self._writer.room_in_batch()
@@ -165,7 +165,7 @@ def _messages(run: Run, parcel: Parcel, delivered: bool) -> list[Result]:
         _, _, put_at, headers = parcel.label
         bodies = parcel.bodies[slot : slot + n]
     else:
-        put_at, headers, bodies = run.since, None, [None] * n
+        put_at, headers, bodies = run.ready_at, None, [None] * n
     messages = [
         {"id": id_, "body": body, "attempt": attempt, "put_at_ms": put_at}
         for id_, body in enumerate(bodies, run.id)

@@ -9,7 +9,7 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from qd.engine.snapshot import Snapshot
+from qd.engine.state.snapshot import Snapshot
 from qd.records.position import Checkpoint, Mark, extent_of, offset_of
 from qd.writer.checkpoint import CheckpointWriter
 from qd.writer.compaction import Evacuation

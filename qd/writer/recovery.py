@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from qd.config import Tuning
-from qd.engine.snapshot import Entry, Loader
-from qd.engine.state import State
-from qd.engine.table import Pool
+from qd.engine.state.snapshot import Entry, Loader
+from qd.engine.state.state import State
+from qd.engine.tables.table import Pool
 from qd.errors import Fatal
 from qd.records import parcel
 from qd.records.frame import HEADER_BYTES
 from qd.records.position import Checkpoint, Damage, Mark, Ref
+from qd.settings.config import Tuning
 from qd.store.base import Head, Store
 
 _PARTS_IN_READ = 16

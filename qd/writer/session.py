@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from qd.access import Guard
 from qd.records.position import Checkpoint
+from qd.settings.access import Guard
 
 Reply = tuple[int | None, dict[str, Any] | None, dict[str, Any] | None]
 """Tag, error and result, as on the wire."""

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from itertools import count
 from typing import TYPE_CHECKING
 
-from qd.engine import consuming
-from qd.engine.alarms import Alarms
+from qd.engine.commands import consuming
+from qd.engine.tables.alarms import Alarms
 from qd.errors import NotYet, Refusal
 from qd.writer.session import Session, Taker
 
@@ -117,22 +117,22 @@ class Waiters:
     def reconsider(self, session: Session) -> None:
         """Its waiters were passed over while it was congested."""
         for taker in session.waiting.values():
-            self._state.stirred |= dict.fromkeys(taker.queues)
+            self._state.queues_to_serve |= dict.fromkeys(taker.queues)
             self._writer.wake()
 
     def run_timers(self) -> None:
         now = self._state.now
         while (name := self.throttles.pop_due(now)) is not None:
-            self._state.stirred[name] = None
+            self._state.queues_to_serve[name] = None
         self.serve()
         while (number := self.deadlines.pop_due(now)) is not None:
             self.dismiss(self.all[number])
 
     def serve(self) -> None:
-        stirred = self._state.stirred
-        for name in list(stirred):
+        queues_to_serve = self._state.queues_to_serve
+        for name in list(queues_to_serve):
             if self._serve_line(name):
-                stirred.pop(name, None)
+                queues_to_serve.pop(name, None)
 
     def _serve_line(self, name: str) -> bool:
         """Return False if the line could not be served to its end in this batch."""

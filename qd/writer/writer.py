@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
-from qd.config import Limits, Tuning
-from qd.engine import timers
-from qd.engine.alarms import NEVER
-from qd.engine.core import Engine
+from qd.engine.commands import timers
+from qd.engine.commands.core import Engine
+from qd.engine.tables.alarms import NEVER
 from qd.records.batch import Batch
 from qd.records.frame import salt_of
 from qd.records.position import ORIGIN, Mark
+from qd.settings.config import Limits, Tuning
 from qd.store.base import Store
 from qd.writer.cache import Cache
 from qd.writer.fetching import Fetcher
@@ -175,7 +175,7 @@ class Writer:
             engine.flush()
         if timers_are_due and self._timer_rows > 0:
             self._timer_rows = self._run_timers()
-        if engine.state.stirred:
+        if engine.state.queues_to_serve:
             self.waiters.serve()
 
     def _run_timers(self) -> int:
@@ -265,7 +265,7 @@ class Writer:
         if self._replies:
             self._served_at = state.now
             self._client_weight = max(0, self.batch.weight - self.background_weight)
-        if state.with_chores or state.now >= self._timer_at or state.now >= state.outcomes.soonest:
+        if state.queues_to_tidy or state.now >= self._timer_at or state.now >= state.outcomes.soonest:
             self._timer_at = NEVER
             self._run_timers()
             waiters.run_timers()
@@ -327,7 +327,7 @@ class Writer:
         )
         if state.wall_alarms.times:
             at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
-        if at <= state.now or state.with_chores or (state.stirred and not self.fetcher.busy):
+        if at <= state.now or state.queues_to_tidy or (state.queues_to_serve and not self.fetcher.busy):
             self._timer_at = min(at, self._timer_at)
             self.wake()
         elif at < self._timer_at:

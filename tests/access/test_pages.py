@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from qd.settings.tokens import read_tokens
 from qd.testing import Daemon
-from qd.tokens import read_tokens
 from tests.support.environment import require
 from tests.web.http import http_of
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from qd.access import Right, Token
-from qd.config import Limits
 from qd.ops.table import operations
-from tests.access.conftest import outcome
+from qd.settings.access import Right, Token
+from qd.settings.config import Limits
 from tests.support.environment import eventually
+from tests.support.guarded import outcome
 from tests.support.wire import Refused
 from tests.web.test_metrics import scrape
 

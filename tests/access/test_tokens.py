@@ -5,13 +5,13 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from qd.access import Right, digest_of
 from qd.cli import main
 from qd.errors import Fatal
-from qd.tokens import add_token, read_tokens
+from qd.settings.access import Right, digest_of
+from qd.settings.tokens import add_token, read_tokens
 from qd_client import Client, Unauthorized
-from tests.access.conftest import Guarded, outcome
 from tests.support.environment import eventually
+from tests.support.guarded import Guarded, outcome
 from tests.support.wire import frame
 from tests.web.http import answer_of, http_of
 

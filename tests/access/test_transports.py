@@ -14,10 +14,10 @@ from click.testing import CliRunner
 
 from qd.cli import main
 from qd.errors import Fatal
-from qd.tls import server_context
+from qd.server.tls import server_context
 from qd_client import Client, QdError
-from tests.access.conftest import Guarded
 from tests.languages.node import run_node
+from tests.support.guarded import Guarded
 from tests.web.http import http_of
 
 

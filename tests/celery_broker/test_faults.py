@@ -7,7 +7,7 @@ from kombu import Connection
 
 from qd.testing import Daemon
 from qd_client import Unauthorized
-from tests.celery_broker.conftest import open_site
+from tests.celery_broker.site import open_site
 from tests.support.environment import eventually
 from tests.worker.processes import counts
 from tests.worker.secured import secured_daemon

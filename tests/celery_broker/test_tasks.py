@@ -9,7 +9,7 @@ from celery.exceptions import TaskRevokedError
 from kombu import Exchange
 
 from qd.testing import Daemon
-from tests.celery_broker.conftest import open_site
+from tests.celery_broker.site import open_site
 from tests.support.environment import eventually
 from tests.worker.processes import counts
 

@@ -10,7 +10,7 @@ from kombu.exceptions import ChannelError, OperationalError
 
 from qd_client import QueueFull
 from qd_client.celery import _routing
-from tests.celery_broker.conftest import open_site
+from tests.celery_broker.site import open_site
 from tests.support.environment import eventually
 from tests.worker.processes import counts
 

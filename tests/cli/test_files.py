@@ -7,7 +7,7 @@ import pytest
 
 from qd.cli.loading import _BATCH_MESSAGES
 from qd_client import Client
-from tests.cli.conftest import Qd
+from tests.support.command import Qd
 
 BODIES = ["één", "  two  ", "three\u2028\x0c3"]
 SAVED_AS = {

@@ -5,7 +5,7 @@ import pytest
 
 from qd import __version__
 from qd.cli import _TARGETS
-from tests.cli.conftest import Qd
+from tests.support.command import Qd
 
 
 def test_version(qd):

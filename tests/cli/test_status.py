@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.conftest import Qd
+from tests.support.command import Qd
 
 
 def fields(result):

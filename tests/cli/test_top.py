@@ -15,7 +15,7 @@ from rich.cells import cell_len
 
 from qd.cli import activity
 from qd_client import Client
-from tests.cli.conftest import Qd
+from tests.support.command import Qd
 from tests.support.environment import eventually
 from tests.support.transcript import check_transcript
 

@@ -4,7 +4,7 @@ import random
 
 from playwright.sync_api import expect
 
-from qd.config import MIB
+from qd.settings.config import MIB
 from tests.dashboard.helpers import button, place, put_dead, record_calls, row_names, rows, search
 
 

@@ -8,11 +8,10 @@ from playwright.sync_api import expect
 
 from qd.testing import Daemon
 from qd_client import Client
-from tests.access.conftest import Guarded
 from tests.dashboard.helpers import button, place, row_names, rows
-from tests.postgres.conftest import TAKEOVER_MS
-from tests.postgres.rig import Pair
+from tests.postgres.rig import TAKEOVER_MS, Pair
 from tests.support.environment import missing
+from tests.support.guarded import Guarded
 from tests.support.postgres import Cluster, find_programs
 from tests.web.http import WITH_HTTP, http_of
 

@@ -70,7 +70,9 @@ def test_image_can_build_the_whole_package_from_what_dockerignore_admits(machine
     built = machine.run([sys.executable, "-m", "hatchling", "build", "--target", "wheel"])
     assert built.returncode == 0, built.stdout
     with zipfile.ZipFile(*machine.folder.glob("dist/*.whl")) as wheel:
-        assert {"qd/daemon.py", "qd/web/static/index.html", "qd_client/__init__.py"} <= {*wheel.namelist()}
+        assert {"qd/server/daemon.py", "qd/web/static/index.html", "qd_client/__init__.py"} <= {
+            *wheel.namelist()
+        }
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set(re.search(r"/source\[(.*?)\]", DOCKERFILE)[1].split(",")) <= extras.keys()
 

@@ -4,7 +4,7 @@ import cProfile
 
 import pytest
 
-from qd.config import Tuning
+from qd.settings.config import Tuning
 from tests.support.harness import Harness
 from tests.support.wire import Refused
 

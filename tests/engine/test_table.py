@@ -3,8 +3,8 @@ from bisect import bisect_left
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from qd.engine.pages import Image
-from qd.engine.table import Pool, Table
+from qd.engine.tables.pages import Image
+from qd.engine.tables.table import Pool, Table
 
 numbers = st.integers(-(2**62), 2**62) | st.integers(0, 300)
 rows = st.tuples(st.integers(0, 60), st.text(max_size=2), numbers)

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from qd.tools.archive import VERSION
-from tests.cli.conftest import Qd
 from tests.golden.make import contents
 from tests.golden.test_formats import HERE, holds
+from tests.support.command import Qd
 from tests.tools.rig import opened
 
 

@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 import qd
-from qd.engine.state import KINDS
+from qd.engine.state.state import KINDS
 from qd.records.frame import FORMAT_VERSION
 from qd.records.position import position_at
 from qd.store import manifest

@@ -11,6 +11,8 @@ from tests.support.postgres import Cluster, new_log_name, url_of
 from tests.support.proxy import Proxy
 from tests.support.wire import Refused, Wire
 
+TAKEOVER_MS = 1000
+
 
 class Member(Daemon):
     def __init__(self, database_ports, log, takeover_ms, *flags):

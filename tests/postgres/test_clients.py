@@ -10,7 +10,7 @@ import pytest
 
 from qd_client import AsyncClient, Client
 from qd_client.worker import enqueue
-from tests.celery_broker.conftest import open_site
+from tests.celery_broker.site import open_site
 from tests.languages.node import start_node
 from tests.support.environment import eventually
 from tests.worker.processes import Processes, counts

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from qd.config import Tuning
 from qd.errors import Fatal
 from qd.records.position import ORIGIN, Damage
+from qd.settings.config import Tuning
 from qd.store.postgres.database import StartOver
 from qd.store.postgres.store import PostgresStore
 from tests.store.log import Log, on_a_loop, until

@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from qd_client import Client
-from tests.postgres.conftest import TAKEOVER_MS
-from tests.postgres.rig import Member
+from tests.postgres.rig import TAKEOVER_MS, Member
 from tests.support.environment import require
 from tests.support.postgres import free_ports, new_log_name
 from tests.support.transcript import check_transcript

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from qd.config import Tuning
 from qd.errors import Fatal
 from qd.records.position import Damage
+from qd.settings.config import Tuning
 from qd.store.postgres import postgres_store
 from qd.store.postgres.location import parse_location
 from qd_client import Client, QdError

@@ -14,10 +14,9 @@ import asyncpg
 import pytest
 
 from qd_client import Client
-from tests.postgres.conftest import TAKEOVER_MS
 from tests.postgres.fault_run import OUTAGES, TAKEOVERS, FaultRun
 from tests.postgres.history import Ack, Delivery, History, Put
-from tests.postgres.rig import Member, Pair, Replicated
+from tests.postgres.rig import TAKEOVER_MS, Member, Pair, Replicated
 from tests.support.environment import eventually
 from tests.support.postgres import PASSWORD, new_log_name
 from tests.support.wire import Refused, Wire, frame

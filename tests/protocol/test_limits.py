@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from qd.config import Limits
+from qd.settings.config import Limits
 from tests.protocol.helpers import HOUR, MIB, Queue, bodies, ids, refused
 from tests.support.environment import require
 from tests.support.harness import Harness

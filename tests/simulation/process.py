@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import msgpack
 
-from qd.config import Limits
 from qd.ops.dispatch import Dispatcher
+from qd.settings.config import Limits
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
 from tests.simulation.faults import Crash
@@ -111,7 +111,7 @@ class Process:
         writer = self.writer
         if writer is None or self.fuse.blown_in or writer.failed.done():
             return False
-        if writer.engine.state.with_chores:
+        if writer.engine.state.queues_to_tidy:
             _allow_for_chores(request)
         request.frame = writer.batch.position
         if not self.dispatcher.submit(connection, tag, request.op, _over_the_wire(request.args)):
@@ -139,7 +139,7 @@ class Process:
         while (
             state.deadlines.soonest <= time.monotonic_ms - self._started_ms
             or state.wall_alarms.soonest <= time.wall_ms
-            or state.with_chores
+            or state.queues_to_tidy
         ):
             worked = self.call("ping") is not None
         if worked:

@@ -8,7 +8,7 @@ import random
 from collections import Counter
 from zlib import crc32
 
-from qd.config import KIB, MIB, Tuning
+from qd.settings.config import KIB, MIB, Tuning
 from tests.simulation.loop import Time
 from tests.simulation.oracle import Oracle
 from tests.simulation.process import Connection

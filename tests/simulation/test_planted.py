@@ -2,7 +2,7 @@
 
 import pytest
 
-from qd.engine.core import Engine
+from qd.engine.commands.core import Engine
 from qd.records.position import extent_of
 from qd.store.files import FileStore
 from qd.store.postgres.store import PostgresStore

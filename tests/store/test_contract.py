@@ -5,13 +5,12 @@ import random
 
 import pytest
 
-from qd.config import Tuning
 from qd.records.position import NO_CHECKPOINT, ORIGIN, extent_of, offset_of
+from qd.settings.config import Tuning
 from qd.store.disk import Disk
 from qd.store.files import FileStore
 from qd.store.postgres import postgres_store
 from qd.store.postgres.store import PostgresStore
-from tests.postgres.conftest import cluster, installed  # noqa: F401
 from tests.store.log import Log, on_a_loop
 from tests.support.memory_database import Link, MemoryServer
 from tests.support.postgres import new_log_name, url_of

@@ -5,8 +5,8 @@ import itertools
 
 import msgpack
 
-from qd.config import Limits, Tuning
 from qd.ops.dispatch import Dispatcher
+from qd.settings.config import Limits, Tuning
 from qd.store.files import FileStore
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer

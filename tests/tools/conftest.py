@@ -1,7 +1,6 @@
 import pytest
 
-from tests.cli.conftest import Qd
-from tests.postgres.conftest import cluster, installed  # noqa: F401 - fixtures
+from tests.support.command import Qd
 from tests.tools.rig import QUIET, Log
 
 

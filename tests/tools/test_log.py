@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from qd.engine.state import KINDS
+from qd.engine.state.state import KINDS
 from qd.tools.listing import FACTS
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "format-1"

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import qd as embedded
-from qd.engine.runs import ID_LIMIT
+from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import Fatal
 from qd.tools.archive import Archive
 from qd.tools.rewrite import fresh_start
@@ -56,7 +56,7 @@ def test_a_redrive_that_is_under_way_is_finished(log, restore):
     log.call("nack", lease=log.take(100), all=True, dead=True)
     redrive = log.send("redrive", queue="jobs", all=True)
     log._loop.run_until_complete(log.writer.committed())
-    assert redrive in log.caller.replies and log.writer.engine.state.with_chores
+    assert redrive in log.caller.replies and log.writer.engine.state.queues_to_tidy
     begun = log.call("backup")
     new = restore(log.backup(lambda op, **args: log.call(op, **args) if args else begun))
     assert [it["body"] for it in messages(new.call)["jobs"]["ready"]] == list(map(str, range(100)))

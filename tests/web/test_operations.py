@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from qd.config import MIB, Limits
 from qd.ops.table import operations
+from qd.settings.config import MIB, Limits
 from qd.testing import Daemon
 from qd_client import Client
 from tests.support.environment import eventually

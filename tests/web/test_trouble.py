@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import uvloop
 
-from qd import tcp
-from qd.access import Keyring
-from qd.config import MIB, Limits, Tuning
-from qd.listener import Listener
-from qd.node import file_node
-from qd.options import Endpoint, Options
+from qd.server import tcp
+from qd.server.listener import Listener
+from qd.server.node import file_node
+from qd.settings.access import Keyring
+from qd.settings.config import MIB, Limits, Tuning
+from qd.settings.options import Endpoint, Options
 from qd.web import calls, health, server
 from tests.support.environment import eventually
 from tests.support.wire import Wire

@@ -4,8 +4,8 @@
 `Database` interface, which `tables` meets with SQL.
 """
 
-from qd.config import Tuning
 from qd.errors import Fatal
+from qd.settings.config import Tuning
 from qd.store.postgres.database import Database
 from qd.store.postgres.location import parse_location
 from qd.store.postgres.store import PostgresStore

@@ -13,7 +13,6 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from qd.config import Tuning
 from qd.errors import Fatal
 from qd.records.frame import Frame
 from qd.records.position import (
@@ -27,6 +26,7 @@ from qd.records.position import (
     offset_of,
     position_at,
 )
+from qd.settings.config import Tuning
 from qd.store.base import Head
 from qd.store.postgres.database import Database, HeadRow, Manifest, Pace, StartOver, Uncertain
 from qd.store.postgres.reader import Reader, Witness

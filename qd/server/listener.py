@@ -15,8 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from qd.errors import Fatal
-from qd.options import Endpoint
-from qd.tcp import HELLO_S
+from qd.server.tcp import HELLO_S
+from qd.settings.options import Endpoint
 
 log = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ changes, whichever is first, and freezing shares every packed page. The entries 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from qd.config import Settings
-from qd.engine.leases import Lease
-from qd.engine.once import Caller
-from qd.engine.pages import Image, Row
-from qd.engine.queue import COUNTERS, INDEXES, Chore, Queue
-from qd.engine.runs import Run, RunTable
-from qd.engine.state import State
-from qd.engine.table import Table
+from qd.engine.state.leases import Lease
+from qd.engine.state.once import Caller
+from qd.engine.state.queue import COUNTERS, INDEXES, Chore, Queue
+from qd.engine.state.state import State
+from qd.engine.tables.pages import Image, Row
+from qd.engine.tables.runs import Run, RunTable
+from qd.engine.tables.table import Table
+from qd.settings.config import Settings
 
 Entry = tuple[Any, ...]
 
@@ -149,7 +149,7 @@ class Loader:
         else:
             runs = RunTable(self._state.pool, queue.tables[chore[0]].step)
             queue.chores.append(Chore(runs, *chore))
-            self._state.with_chores[queue.name] = None
+            self._state.queues_to_tidy[queue.name] = None
         runs.count, runs.size, self._table = count, size, runs
 
     def _pages(self, rows: Sequence[Entry], pages: Sequence[bytes]) -> None:

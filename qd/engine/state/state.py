@@ -7,16 +7,16 @@ part of the disk format: an argument may be added at the end, with a default, an
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
-from qd.config import Settings
-from qd.engine.alarms import Alarms
-from qd.engine.leases import Lease, by_id
-from qd.engine.once import ClientId, Outcomes
-from qd.engine.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, Chore, Found, Queue
-from qd.engine.runs import PLAIN, Run, RunTable, Span
-from qd.engine.table import Pool, Table
-from qd.records.batch import Stored
+from qd.engine.state.leases import Lease, by_id
+from qd.engine.state.once import ClientId, Outcomes
+from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, Chore, Found, Queue
+from qd.engine.tables.alarms import Alarms
+from qd.engine.tables.runs import PLAIN, Run, RunTable, Span
+from qd.engine.tables.table import Pool, Table
+from qd.records.batch import StoredBodies
 from qd.records.frame import Record
 from qd.records.parcel import BYTES_PER_BODY
+from qd.settings.config import Settings
 
 IDLE_QUEUE_MS = 3_600_000
 TO_DEAD = -1
@@ -43,11 +43,11 @@ class State:
         self.deadlines: Alarms[int] = Alarms()
         self.idle_alarms: Alarms[str] = Alarms()
         self.wall_alarms: Alarms[str] = Alarms()
-        self.with_chores: dict[str, None] = {}
+        self.queues_to_tidy: dict[str, None] = {}
         self.sorted_names: list[str] | None = None
         self.freed_bytes = 0
         self.watched: Container[str] = ()
-        self.stirred: dict[str, None] = {}
+        self.queues_to_serve: dict[str, None] = {}
         """Watched queues that may now have something to deliver."""
         self.before_change: Callable[[str], None] | None = None
         """Lets a checkpoint copy a queue that it has not yet written."""
@@ -72,7 +72,7 @@ class State:
             self.sorted_names = None
         queue.active_at = self.now
         if name in self.watched:
-            self.stirred[name] = None
+            self.queues_to_serve[name] = None
         return queue
 
     def set_alarm(self, queue: Queue) -> None:
@@ -91,7 +91,9 @@ class State:
     def open(self, next_id: int, next_lease: int) -> None:
         self.next_id, self.next_lease = next_id, next_lease
 
-    def put(self, name: str, id_: int, at: int, stored: Stored, options: Mapping[str, Any] | None) -> None:
+    def put(
+        self, name: str, id_: int, at: int, stored: StoredBodies, options: Mapping[str, Any] | None
+    ) -> None:
         queue = self.changing(name)
         n, size, sizes, position, length, label_bytes = stored
         run = _new(Run, (id_, (), id_, n, 0, size, sizes, position, length, label_bytes, at) + PLAIN)  # noqa: RUF005
@@ -101,7 +103,7 @@ class State:
         if options is None:
             queue.ready.add(run)
             return
-        run = run.but(indexed=True, **options)
+        run = run.replace(indexed=True, **options)
         if run.priority:
             queue.prioritised = True
         if run.key:
@@ -109,7 +111,7 @@ class State:
         if run.tie:
             self._insert(queue, run)
         elif run.due_at > at:
-            queue.link(DELAYED, run.but(place=run.due_at))
+            queue.link(DELAYED, run.replace(place=run.due_at))
         else:
             queue.arrive(run, id_, at)
         self.set_alarm(queue)
@@ -121,7 +123,7 @@ class State:
                 queue.unlink(state, around)
                 for part in around.split(run.place + 1 - around.place):
                     queue.link(state, part)
-        queue.link(READY, run.but(expires_at=run.ttl_ms and run.since + run.ttl_ms))
+        queue.link(READY, run.replace(expires_at=run.ttl_ms and run.ready_at + run.ttl_ms))
 
     def take(
         self, name: str, spans: Sequence[Span], lease: int, lease_ms: int, holder: str, transient: bool
@@ -178,7 +180,7 @@ class State:
     def release(self, lease: int, spans: Sequence[Span] | None) -> None:
         queue, runs = self._settle(lease, spans)
         for run in runs:
-            queue.link(READY, run.but(alone=False) if run.alone else run)
+            queue.link(READY, run.replace(alone=False) if run.alone else run)
         self.set_alarm(queue)
 
     def nack(self, lease: int, at: int, error: str | None, fates: Sequence[tuple[int, int, int]]) -> None:
@@ -186,7 +188,7 @@ class State:
         for first, n, due_at in fates:
             queue, runs = self._settle(lease, ((first, n),))
             for run in runs:
-                run = run.but(attempt=run.attempt + 1, alone=False, error=error or run.error)
+                run = run.replace(attempt=run.attempt + 1, alone=False, error=error or run.error)
                 if due_at == TO_DEAD:
                     self._kill(queue, run)
                 else:
@@ -200,9 +202,9 @@ class State:
     def timeout(self, lease: int) -> None:
         queue, runs = self._settle(lease, None)
         for run in runs:
-            run = run.but(attempt=run.attempt + 1, alone=True)
+            run = run.replace(attempt=run.attempt + 1, alone=True)
             if 0 < queue.settings.max_attempts <= run.attempt:
-                self._kill(queue, run.but(error=_RAN_OUT))
+                self._kill(queue, run.replace(error=_RAN_OUT))
             else:
                 queue.link(READY, run)
 
@@ -244,9 +246,9 @@ class State:
         if popped:
             run = Run._make(popped)
             queue.size += run.size
-            self._kill(queue, run.but(error=error))
+            self._kill(queue, run.replace(error=error))
         for found, run in self._extract(queue, () if popped else ((id_, 1),)):
-            self._kill(queue, run.but(error=error, attempt=run.attempt + (found.state == LEASED)))
+            self._kill(queue, run.replace(error=error, attempt=run.attempt + (found.state == LEASED)))
 
     def redrive(self, name: str, at: int, spans: Sequence[Span] | None) -> None:
         queue = self.changing(name)
@@ -270,7 +272,7 @@ class State:
                 self._add_chore(queue, Chore(runs, state, state == DELAYED and bool(queue.members.pages)))
         if queue.chores and not queue.count and not queue.remembered.pages:
             queue.chores.clear()
-            del self.with_chores[name]
+            del self.queues_to_tidy[name]
             queue.moved, queue.expiring = Table(self.pool), Table(self.pool)
             queue.heads, queue.keys = Table(self.pool), Table(self.pool)
 
@@ -290,7 +292,7 @@ class State:
             if not chore.runs.pages:
                 del queue.chores[0]
         if not queue.chores:
-            self.with_chores.pop(name, None)
+            self.queues_to_tidy.pop(name, None)
         self.set_alarm(queue)
 
     def configure(self, name: str, settings: Mapping[str, Any]) -> None:
@@ -302,10 +304,10 @@ class State:
         self.freed_bytes += queue.size + queue.count * _MOST_OVERHEAD
         del self.queues[name]
         self.sorted_names = None
-        for schedule in self.with_chores, self.idle_alarms.times, self.wall_alarms.times:
+        for schedule in self.queues_to_tidy, self.idle_alarms.times, self.wall_alarms.times:
             schedule.pop(name, None)
 
-    def move(self, name: str, id_: int, old_position: int, stored: Stored) -> None:
+    def move(self, name: str, id_: int, old_position: int, stored: StoredBodies) -> None:
         """Compaction copied the run that begins at `id_`."""
         queue = self.changing(name)
         found = queue.find(id_)
@@ -313,7 +315,7 @@ class State:
         if found is None or (found.run.id, found.run.n, found.run.position) != (id_, n, old_position):
             return
         state, old, lease = found
-        new = old.but(
+        new = old.replace(
             slot=0, size=size, sizes=sizes, position=position, length=length, label_bytes=label_bytes
         )
         queue.size += size - old.size
@@ -385,20 +387,20 @@ class State:
 
     def _kill(self, queue: Queue, run: Run) -> None:
         queue.let_go(run)
-        queue.link(DEAD, run.but(place=queue.dead_total, tie=(), indexed=True, alone=False, expires_at=0))
+        queue.link(DEAD, run.replace(place=queue.dead_total, tie=(), indexed=True, alone=False, expires_at=0))
         queue.dead_total += run.n
 
     def _schedule(self, queue: Queue, run: Run, due_at: int, at: int) -> None:
         if due_at > at:
-            queue.link(DELAYED, run.but(place=due_at, tie=(), due_at=due_at, indexed=True))
+            queue.link(DELAYED, run.replace(place=due_at, tie=(), due_at=due_at, indexed=True))
         else:
-            queue.arrive(run.but(due_at=0), self._arrivals(run.n), at)
+            queue.arrive(run.replace(due_at=0), self._arrivals(run.n), at)
         self.set_alarm(queue)
 
     def _revive(self, queue: Queue, run: Run, arrival: int, at: int) -> None:
-        if run.key and queue.key_holder(run.key, at) is None:
+        if run.key and queue.key_owner(run.key, at) is None:
             queue.hold_key(run.key, run.id)
-        queue.arrive(run.but(attempt=0, due_at=0, error=None), arrival, at)
+        queue.arrive(run.replace(attempt=0, due_at=0, error=None), arrival, at)
         if run.ttl_ms:
             self.set_alarm(queue)
 
@@ -411,7 +413,7 @@ class State:
     def _add_chore(self, queue: Queue, chore: Chore) -> None:
         # One that holds requests back goes first. There is never a second, since it holds back its like.
         queue.chores.insert(0 if chore.holds else len(queue.chores), chore)
-        self.with_chores[queue.name] = None
+        self.queues_to_tidy[queue.name] = None
 
 
 KINDS = (

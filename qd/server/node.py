@@ -4,9 +4,9 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
-from qd.config import Limits, Tuning
 from qd.ops.dispatch import Dispatcher
 from qd.ops.standby import Standby
+from qd.settings.config import Limits, Tuning
 from qd.store.base import Store
 from qd.store.disk import Disk
 from qd.store.files import FileStore

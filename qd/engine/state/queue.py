@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from heapq import merge
 from typing import Any, NamedTuple
 
-from qd.config import Settings
-from qd.engine.leases import Lease, Leased
-from qd.engine.runs import ID_LIMIT, Run, RunTable, skip
-from qd.engine.table import Pool, Table
+from qd.engine.state.leases import Lease, Leased
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, skip
+from qd.engine.tables.table import Pool, Table
+from qd.settings.config import Settings
 
 READY, BLOCKED, DELAYED, DEAD, LEASED = range(5)
 STATE_NAMES = ("ready", "ready", "delayed", "dead", "leased")
@@ -159,7 +159,7 @@ class Queue:
         """Put a run at the back of ready, and of its group."""
         expires_at = run.expires_at or (run.ttl_ms and at + run.ttl_ms)
         place = arrival - run.priority * ID_LIMIT
-        run = run.but(place=place, tie=(), since=at, expires_at=expires_at, indexed=True)
+        run = run.replace(place=place, tie=(), ready_at=at, expires_at=expires_at, indexed=True)
         if not run.group:
             self.link(READY, run)
             return
@@ -193,7 +193,7 @@ class Queue:
                 self.unlink(BLOCKED, found.run)
                 self._lead(run.group, found.run)
 
-    def key_holder(self, key: str, wall: int) -> int | None:
+    def key_owner(self, key: str, wall: int) -> int | None:
         if (row := self.keys.find(key)) is None:
             return None
         _, id_, until = row

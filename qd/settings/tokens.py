@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from qd.access import Right, Token, digest_of
 from qd.errors import Fatal, Refusal
 from qd.ops.arguments import queue_name, unknown
-from qd.toml import read_toml
+from qd.settings.access import Right, Token, digest_of
+from qd.settings.toml import read_toml
 
 _NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _DIGEST = re.compile(r"[0-9a-fA-F]{64}")

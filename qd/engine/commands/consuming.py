@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from zlib import crc32
 
-from qd.config import Settings
-from qd.engine import timers
-from qd.engine.core import Engine, Fetch, Result
-from qd.engine.leases import Lease
-from qd.engine.queue import Queue
-from qd.engine.runs import Run, Span, spans_of
-from qd.engine.state import TO_DEAD
+from qd.engine.commands import timers
+from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.state.leases import Lease
+from qd.engine.state.queue import Queue
+from qd.engine.state.state import TO_DEAD
+from qd.engine.tables.runs import Run, Span, spans_of
 from qd.errors import NotYet, Refusal
+from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
 # Upper bounds on what a reply takes beside bodies, headers and errors.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from qd.config import Limits
+from qd.settings.config import Limits
 from qd_client._wire import DEFAULT_HOST, DEFAULT_PORT
 
 _HOST_AND_PORT = re.compile(r"(?:\[([\w:.%]+)\]|((?:[\w-]{1,63}\.?)*+)):([0-9]{1,5})", re.ASCII)

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from qd.config import Limits, Tuning
 from qd.errors import Fatal
-from qd.node import Node
 from qd.ops.dispatch import Dispatcher
 from qd.ops.standby import Standby
+from qd.server.node import Node
+from qd.settings.config import Limits, Tuning
 from qd.store import postgres
 from qd.store.postgres.database import Database, StartOver
 from qd.store.postgres.store import PostgresStore

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import uvloop
 
-from qd.config import Limits, Tuning
 from qd.errors import Fatal
-from qd.node import Node
+from qd.server.node import Node
+from qd.server.tcp import Hub
+from qd.settings.config import Limits, Tuning
 from qd.store.disk import Disk
 from qd.store.files import FileStore
-from qd.tcp import Hub
 from qd_client import Client
 from qd_client._settings import Address
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from qd.config import Settings
-from qd.engine.consuming import fitting
-from qd.engine.core import Engine, Fetch, Result
-from qd.engine.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, STATE_NAMES, Found
-from qd.engine.runs import spans_of
-from qd.engine.state import PURGED
+from qd.engine.commands.consuming import fitting
+from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, STATE_NAMES, Found
+from qd.engine.state.state import PURGED
+from qd.engine.tables.runs import spans_of
 from qd.errors import Refusal
+from qd.settings.config import Settings
 
 
 def locate(engine: Engine, name: str, id_: int | None, key: str | None) -> tuple[int, Found] | None:
@@ -17,7 +17,7 @@ def locate(engine: Engine, name: str, id_: int | None, key: str | None) -> tuple
     if queue is None:
         return None
     if key is not None:
-        id_ = queue.key_holder(key, engine.wall)
+        id_ = queue.key_owner(key, engine.wall)
     if id_ is None or (found := queue.find(id_)) is None:
         return None
     return id_, found
@@ -107,7 +107,7 @@ def redrive(engine: Engine, queue: str, ids: Sequence[int] | None = None) -> Res
 
 def _tidy_a_little(engine: Engine, queue: str) -> None:
     """A small purge or redrive is over before its reply, and holds nobody up."""
-    if queue in engine.state.with_chores:
+    if queue in engine.state.queues_to_tidy:
         rows = engine.tuning.page_rows
         engine.emit_large(("tidy", queue, rows), rows)
 

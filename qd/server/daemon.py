@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from qd.access import Keyring
-from qd.config import Tuning
 from qd.errors import Fatal
-from qd.listener import OVER_LIMIT, Listener
-from qd.node import Node, file_node
-from qd.options import Options
-from qd.tcp import Hub
-from qd.tls import server_context
-from qd.tokens import read_tokens
+from qd.server.listener import OVER_LIMIT, Listener
+from qd.server.node import Node, file_node
+from qd.server.tcp import Hub
+from qd.server.tls import server_context
+from qd.settings.access import Keyring
+from qd.settings.config import Tuning
+from qd.settings.options import Options
+from qd.settings.tokens import read_tokens
 
 if TYPE_CHECKING:
     from qd.web.server import WebServer
@@ -197,7 +197,7 @@ def _web_server(hub: Hub, options: Options) -> "WebServer":
 def _node_for(options: Options) -> Node:
     if options.store is None:
         return file_node(options.data, options.limits, Tuning())
-    from qd.failover import postgres_node
+    from qd.server.failover import postgres_node
 
     return postgres_node(options.store, options.log, options.limits, Tuning())
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import islice
 
-from qd.engine.alarms import NEVER
+from qd.engine.tables.alarms import NEVER
 from qd.errors import Refusal
 
 _SILENCE_MS = 15 * 60_000

@@ -1,8 +1,8 @@
 """Operations that add messages."""
 
-from qd.engine.core import Engine, Headers, Result
-from qd.engine.queue import BLOCKED, Queue
-from qd.engine.runs import Run
+from qd.engine.commands.core import Engine, Headers, Result
+from qd.engine.state.queue import BLOCKED, Queue
+from qd.engine.tables.runs import Run
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
 
@@ -28,7 +28,7 @@ def put(
         return {"ids": []}
     target = engine.settled_queue(queue) if key or group else engine.state.queues.get(queue)
     if target is not None:
-        if key and (holder := target.key_holder(key, engine.wall)) is not None:
+        if key and (holder := target.key_owner(key, engine.wall)) is not None:
             return {"ids": [holder], "duplicate": True}
         ttl_ms = target.settings.ttl_ms if ttl_ms is None else ttl_ms
         dedup_ms = target.settings.dedup_ms if dedup_ms is None else dedup_ms

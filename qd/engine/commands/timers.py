@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import Any
 
-from qd.engine.core import Engine
-from qd.engine.queue import DELAYED, Queue
-from qd.engine.state import IDLE_QUEUE_MS
-from qd.engine.table import Table
+from qd.engine.commands.core import Engine
+from qd.engine.state.queue import DELAYED, Queue
+from qd.engine.state.state import IDLE_QUEUE_MS
+from qd.engine.tables.table import Table
 from qd.errors import NotYet
 
 _ROWS_BEFORE_DELIVERY = 256
@@ -81,7 +81,7 @@ def expire_before_delivery(engine: Engine, queue: Queue) -> None:
 
 
 def _tidy(engine: Engine, rows: int) -> int:
-    chores = engine.state.with_chores
+    chores = engine.state.queues_to_tidy
     if not chores:
         return 0
     name = next(iter(chores))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from operator import attrgetter
 
-from qd.engine.runs import Run, Span
-from qd.engine.table import Pool, Table
+from qd.engine.tables.runs import Run, Span
+from qd.engine.tables.table import Pool, Table
 
 by_id = attrgetter("id")
 # Beyond this many open leases each is indexed as it is made, so that no lookup has a long catching up.

@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from qd.engine.pages import Image, Page, Row
+from qd.engine.tables.pages import Image, Page, Row
 
 R = TypeVar("R", bound=Row)
 

@@ -7,12 +7,12 @@ from itertools import islice, takewhile
 from operator import itemgetter
 from typing import Any
 
-from qd.engine.consuming import fitting
-from qd.engine.control import describe, locate
-from qd.engine.core import Engine, Fetch, Result
-from qd.engine.leases import Lease
-from qd.engine.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, STATE_NAMES, Found, Queue
-from qd.engine.runs import ID_LIMIT, Run, RunTable
+from qd.engine.commands.consuming import fitting
+from qd.engine.commands.control import describe, locate
+from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.state.leases import Lease
+from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, STATE_NAMES, Found, Queue
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.errors import Refusal
 
 STATES = ("ready", "delayed", "leased", "dead")
@@ -164,9 +164,9 @@ def _oldest(table: RunTable, oldest: int) -> int:
     """Each priority is in the order of arrival, but for inserted messages."""
     key: tuple[int, ...] = ()
     while table.pages and (run := table.at_or_after(key)):
-        oldest = min(oldest, run.since)
+        oldest = min(oldest, run.ready_at)
         if run.tie:
-            oldest = min(oldest, *[it.since for it in islice(table.starting_at(key), _INSERTED_LOOKAHEAD)])
+            oldest = min(oldest, *[it.ready_at for it in islice(table.starting_at(key), _INSERTED_LOOKAHEAD)])
         if not run.priority:
             break
         key = ((1 - run.priority) * ID_LIMIT,)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from qd.engine.pages import Image, Page
-from qd.engine.table import Pool, Table
+from qd.engine.tables.pages import Image, Page
+from qd.engine.tables.table import Pool, Table
 from qd.records.parcel import BYTES_PER_BODY, PREFIX
 from qd.records.position import EXTENT_SHIFT
 
@@ -37,7 +37,7 @@ class Run(NamedTuple):
     position: int
     length: int
     label_bytes: int
-    since: int
+    ready_at: int
     """When it became ready."""
     attempt: int = 0
     """Attempts spent, which excludes the one under way."""
@@ -86,7 +86,7 @@ class Run(NamedTuple):
             left.append(after)
         return part, left
 
-    def but(self, **changes: Any) -> "Run":
+    def replace(self, **changes: Any) -> "Run":
         """As `_replace`, at half its cost."""
         fields = list(self)
         for name, value in changes.items():

@@ -6,11 +6,11 @@ from collections import OrderedDict, deque
 from contextlib import suppress
 from typing import Any, cast
 
-from qd.access import Guard, Keyring
-from qd.config import KIB, MIB
 from qd.errors import Refusal
-from qd.node import Node
 from qd.ops.decoding import Undecodable, bad_frame, decode_request
+from qd.server.node import Node
+from qd.settings.access import Guard, Keyring
+from qd.settings.config import KIB, MIB
 from qd.writer.session import Reply, Session
 from qd_client._wire import PREFIX, frame_encoder
 

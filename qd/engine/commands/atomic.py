@@ -8,11 +8,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qd.engine.core import Engine, Result
-from qd.engine.leases import Lease
-from qd.engine.queue import Queue
-from qd.engine.state import State
-from qd.engine.table import Pool
+from qd.engine.commands.core import Engine, Result
+from qd.engine.state.leases import Lease
+from qd.engine.state.queue import Queue
+from qd.engine.state.state import State
+from qd.engine.tables.table import Pool
 from qd.errors import NotYet, Refusal
 
 Step = tuple[Callable[..., Result], dict[str, Any]]
@@ -79,7 +79,7 @@ class _Overlay:
         if source.held and args.keys() & {"id", "key", "group"}:
             raise NotYet
         queue, id_ = self._copy_queue(source), args.get("id")
-        if (key := args.get("key")) and (id_ := source.key_holder(key, self._engine.wall)) is not None:
+        if (key := args.get("key")) and (id_ := source.key_owner(key, self._engine.wall)) is not None:
             row = source.keys.find(key)
             if row and not queue.keys.find(key):
                 queue.keys.add(row)

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
-from qd.config import Limits, Tuning
-from qd.engine.gathered import NO_QUEUE, Gathered
-from qd.engine.leases import Lease
-from qd.engine.queue import Queue
-from qd.engine.runs import Run
-from qd.engine.state import State
+from qd.engine.commands.gathered import NO_QUEUE, Gathered
+from qd.engine.state.leases import Lease
+from qd.engine.state.queue import Queue
+from qd.engine.state.state import State
+from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
 from qd.records.batch import Batch
 from qd.records.frame import Record
 from qd.records.parcel import BYTES_PER_BODY, Contents, contents_of
+from qd.settings.config import Limits, Tuning
 
 Result = dict[str, Any]
 Headers = dict[str, str] | None

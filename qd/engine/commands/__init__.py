@@ -1,0 +1,1 @@
+"""Operations and timers. Each checks, and then emits records."""

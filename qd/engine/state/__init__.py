@@ -1,0 +1,1 @@
+"""All that the log describes, and what each kind of record does to it."""

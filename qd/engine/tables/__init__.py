@@ -1,0 +1,1 @@
+"""Sorted tables and alarms. They know nothing of queues."""

@@ -1,0 +1,1 @@
+"""The process around a log: its listeners, connections, signals and failover."""

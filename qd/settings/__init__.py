@@ -1,0 +1,1 @@
+"""What an operator decides: limits, options, tokens, and the files and flags that they come from."""
