@@ -1,6 +1,6 @@
 """What the writer needs of a store. Its life is `open`, `scan`, `acquire`, then appends, then `close`."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from qd.records.frame import Frame
@@ -13,6 +13,9 @@ class Head(NamedTuple):
 
 
 class Store(Protocol):
+    on_failure: Callable[[BaseException], None]
+    """Called when the store finds, between appends, that it cannot go on."""
+
     @property
     def full(self) -> bool:
         """Whether only the room kept for draining is left."""

@@ -9,7 +9,7 @@ import asyncio
 import errno
 import logging
 import os
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -40,8 +40,10 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class FileStore:
-    def __init__(self, disk: Disk, tuning: Tuning, new_log_id: bytes | None = None) -> None:
-        self._disk, self._segment_bytes = disk, tuning.extent_bytes
+    def __init__(
+        self, disk: Disk, tuning: Tuning, new_log_id: bytes | None = None, *, must_exist: bool = False
+    ) -> None:
+        self._disk, self._segment_bytes, self._must_exist = disk, tuning.extent_bytes, must_exist
         self._manifest = Manifest(new_log_id or os.urandom(16))
         self._write_order: tuple[str, ...] = manifest.COPIES
         self._segments: segments.Segments
@@ -61,18 +63,25 @@ class FileStore:
         self._failure: BaseException | None = None
         self._closing = False
         self.full = False
+        self.on_failure: Callable[[BaseException], None] = lambda error: None
 
     async def open(self) -> Head:
         try:
-            self._disk.lock()
+            self._disk.lock(create=not self._must_exist)
             self._open()
         except BlockingIOError:
             raise Fatal(
                 f"{self._disk.path} is in use by another qd; stop it, or choose another directory"
             ) from None
         except OSError as error:
-            raise self._unusable(error) from error
+            missing = self._must_exist and error.errno == errno.ENOENT
+            raise (self._no_log() if missing else self._unusable(error)) from error
         return Head(self._manifest.log_id, self._manifest.checkpoint)
+
+    def _no_log(self) -> Fatal:
+        return Fatal(
+            f"{self._disk.path} holds no log, and one must exist; check the path and that it is mounted"
+        )
 
     def _unusable(self, error: OSError) -> Fatal:
         return Fatal(f"cannot use the data directory {self._disk.path}: {error.strerror}")
@@ -87,8 +96,11 @@ class FileStore:
         if found is None and (present or manifest.COPIES[1] in disk.names()):
             raise Damage(0, "both copies of the manifest are missing or damaged")
         if found is None:
+            if self._must_exist:
+                raise self._no_log()
             disk.make_private()
             manifest.write(disk, self._manifest)
+            log.warning("made a new, empty log in %s, with id %s", disk.path, self._manifest.log_id.hex())
         self._manifest = found or self._manifest
         self._segments = segments.Segments(disk, self._manifest.log_id)
         self._sizes = {number: self._segments.checked_size(number) for number in self._manifest.segments}
