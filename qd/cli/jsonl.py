@@ -1,12 +1,10 @@
 """A line for `import`: a message as `export` writes it (see `qd.ops.jsonform`), or the arguments of a put."""
 
-import base64
 import json
 from typing import Any
 
-# What a printed message tells of its past, which a new message does not share.
-_PAST = {"id", "queue", "row", "state", "attempt", "error", "put_at_ms", "due_at_ms"}
-_PAST |= {"lease", "lease_ms", "holder", "deadline_at_ms"}
+from qd.ops import jsonform
+
 _EXAMPLE = '{"body": "hello"}'
 
 
@@ -24,33 +22,19 @@ def parse_put(line: str) -> tuple[str | bytes, dict[str, Any]]:
         raise ValueError(f"not a JSON object such as {_EXAMPLE}")
     if record.get("damaged"):
         raise ValueError("this message's body was damaged on disk")
-    body = _pop_body(record)
-    if "put_at_ms" in record:
-        record = _options_of_exported(record)
-    if "queue" in record:
-        raise ValueError('"queue" has no place in a line: the command names the queue')
-    if "bodies" in record:
+    fields = jsonform.from_record(record)
+    body = fields.pop("body", None)
+    if not isinstance(body, str | bytes):
+        raise ValueError(
+            'needs a string in either "body" or "body_base64"; to queue whole lines, use put --lines'
+        )
+    if "bodies" in fields:
         raise ValueError('"bodies" has no place in a line: write a line for each message')
-    return body, record
-
-
-def _pop_body(record: dict[str, Any]) -> str | bytes:
-    text, encoded, binary = (record.pop(name, None) for name in ("body", "body_base64", "binary"))
-    match text, encoded, binary:
-        case str(), None, None | False:
-            return text
-        case str(), None, True:
-            return text.encode()
-        case str(), None, _:
-            raise ValueError('"binary" must be true or false')
-        case None, str(), _:
-            try:
-                return base64.b64decode(encoded, validate=True)
-            except ValueError:
-                raise ValueError('"body_base64" is not base64') from None
-    raise ValueError(
-        'needs a string in either "body" or "body_base64"; to queue whole lines, use put --lines'
-    )
+    if jsonform.is_message(fields):
+        return body, _options_of_copy(fields)
+    if "queue" in fields:
+        raise ValueError('"queue" has no place in a line: the command names the queue')
+    return body, fields
 
 
 def keeps_its_delay(message: dict[str, Any]) -> bool:
@@ -58,8 +42,8 @@ def keeps_its_delay(message: dict[str, Any]) -> bool:
     return message.get("state") == "delayed" and not (message.get("group") and message.get("attempt"))
 
 
-def _options_of_exported(record: dict[str, Any]) -> dict[str, Any]:
-    options = {name: value for name, value in record.items() if name not in _PAST}
-    if keeps_its_delay(record) and "delay_ms" not in options:
-        options.setdefault("at_ms", record.get("due_at_ms"))
+def _options_of_copy(message: dict[str, Any]) -> dict[str, Any]:
+    options = jsonform.put_options(message)
+    if keeps_its_delay(message) and "delay_ms" not in options:
+        options.setdefault("at_ms", message.get("due_at_ms"))
     return options

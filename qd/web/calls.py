@@ -130,8 +130,7 @@ class Caller(Session):
             raise bad(f"`{what}` needs a connection; use the wire protocol for it")
         if op not in self._calls.served:
             raise Refusal("unknown_op", unknown("operation", op, self._calls.served))
-        args = codec.as_on_the_wire(op, args)
-        codec.decode_bodies(op, args)
+        args = codec.with_bytes(codec.as_on_the_wire(op, args))
         self._dispatcher = self._calls.hub.node.dispatcher
         self._held, self._reply = (op, args), asyncio.get_running_loop().create_future()
         self.resume()

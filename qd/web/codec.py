@@ -4,7 +4,6 @@ A request is turned into msgpack and decoded as a frame is, so the operations ne
 frame could not have carried.
 """
 
-import base64
 import json
 import re
 from typing import Any, NoReturn
@@ -13,9 +12,9 @@ import msgpack
 
 from qd.engine.commands.core import Result
 from qd.errors import Refusal
-from qd.ops.arguments import bad, body, listing, mapping, quoted, text
-from qd.ops.decoding import MOST_ITEMS, Undecodable, decode_request
-from qd.ops.jsonform import to_record
+from qd.ops import jsonform
+from qd.ops.arguments import bad, quoted
+from qd.ops.decoding import Undecodable, decode_request
 
 _MOST_VALUES = 500_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
@@ -77,49 +76,23 @@ def as_on_the_wire(op: str, args: dict[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def decode_bodies(op: str, args: dict[str, Any]) -> None:
-    """Replace the forms that JSON has for bytes by the bytes."""
-    if op in ("put", "insert"):
-        _decode_message(args)
-    elif op == "atomic" and isinstance(steps := args.get("ops"), list):
-        for index, step in enumerate(steps):
-            if isinstance(step, list) and len(step) == 2 and step[0] == "put":
-                try:
-                    _decode_message(mapping("args", step[1]))
-                except Refusal as refusal:
-                    refusal.error["index"] = index
-                    raise
+def with_bytes(args: dict[str, Any]) -> dict[str, Any]:
+    """Replace the forms that JSON has for bytes by the bytes, in the steps of an `atomic` too."""
+    args = _from_record(args)
+    steps = args.get("ops")
+    for index, step in enumerate(steps if isinstance(steps, list) else ()):
+        match step:
+            case [_, dict(given)]:
+                step[1] = _from_record(given, index=index)
+    return args
 
 
-def _decode_message(args: dict[str, Any]) -> None:
-    for name in "body", "bodies":
-        if (given := args.pop(f"{name}_base64", None)) is None:
-            continue
-        if args.get(name) is not None:
-            raise bad(f"give either `{name}` or `{name}_base64`, not both")
-        if name == "body":
-            args[name] = _from_base64("body_base64", given)
-        else:
-            args[name] = [_from_base64("bodies_base64", it) for it in listing(name, given, MOST_ITEMS)]
-    if isinstance(args.get("binary"), bool) and args.pop("binary"):
-        given = body("body", args.get("body"))
-        args["body"] = given.encode() if isinstance(given, str) else given
-
-
-def _from_base64(name: str, value: Any) -> bytes:
+def _from_record(args: dict[str, Any], **details: int) -> dict[str, Any]:
     try:
-        return base64.b64decode(text(name, value), validate=True)
-    except ValueError:
-        raise bad(f"`{name}` is not base64") from None
+        return jsonform.from_record(args)
+    except ValueError as error:
+        raise Refusal("bad_request", str(error), **details) from None
 
 
 def dump(result: Result) -> bytes:
-    if "messages" in result:
-        result = result | {"messages": [to_record(message) for message in result["messages"]]}
-    elif "message" in result:
-        result = result | {"message": to_record(result["message"])}
-    return json.dumps(result, ensure_ascii=False, separators=(",", ":"), default=_to_base64).encode() + b"\n"
-
-
-def _to_base64(value: bytes) -> str:
-    return base64.b64encode(value).decode()
+    return json.dumps(jsonform.to_records(result), ensure_ascii=False, separators=(",", ":")).encode() + b"\n"

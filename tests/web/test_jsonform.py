@@ -1,0 +1,45 @@
+"""A message's JSON form, which HTTP and the command line share."""
+
+import json
+
+import pytest
+
+from qd.cli.jsonl import parse_put
+from qd.ops import jsonform
+from qd.ops.table import operations
+from qd.settings.config import Limits
+
+MESSAGE = {"id": 7, "body": "x", "attempt": 1, "put_at_ms": 1_700_000_000_000}
+
+
+@pytest.mark.parametrize("value", ["", b"", "é\0", "é\0".encode(), bytes(range(256))])
+def test_every_field_keeps_its_value_and_type_through_json(value):
+    message = {"body": value, "result": value}
+    assert jsonform.from_record(json.loads(json.dumps(jsonform.to_record(message)))) == message
+
+
+def test_any_binary_field_is_marked_as_a_binary_body_is():
+    message = {"body": b"text", "result": b"text", "other": b"\xff\0"}
+    record = {"body": "text", "binary": True, "result": "text", "result_binary": True, "other_base64": "/wA="}
+    result = {"message": message, "members": [message], "ids": [1]}
+    assert jsonform.to_records(result) == {"message": record, "members": [record], "ids": [1]}
+
+
+def test_a_header_named_like_a_mark_stays_a_header():
+    message = {"body": "x", "headers": {"binary": "yes", "a_base64": "!"}}
+    assert jsonform.from_record(jsonform.to_record(message)) == message
+
+
+def test_put_options_are_those_of_the_table():
+    assert {*jsonform.PUT_OPTIONS, "queue", "body", "bodies"} == set(operations(Limits())["put"].checks)
+
+
+def test_import_accepts_a_message_with_fields_that_it_does_not_know():
+    unknown = {"outcome": "acked", "ended_at_ms": 1, "result": b"\xff", "failures": [{"attempt": 1}]}
+    line = json.dumps(jsonform.to_record(MESSAGE | unknown | {"group": "g", "due_at_ms": 1, "lease_ms": 5}))
+    assert parse_put(line) == ("x", {"group": "g"})
+
+
+@pytest.mark.parametrize("typo", ["dealy_ms", "delay", "delayMs", "prio", "Priority", "header", "ttl"])
+def test_a_misspelt_option_on_an_exported_line_is_left_for_the_daemon_to_refuse(typo):
+    assert parse_put(json.dumps(MESSAGE | {typo: 1})) == ("x", {typo: 1})
