@@ -26,8 +26,8 @@ class FailoverNode(Node):
     drain_s = 0.5  # Nobody is served until the log is handed over, so one slow reader must not delay that.
     _store: PostgresStore
 
-    def __init__(self, database: Database, limits: Limits, tuning: Tuning) -> None:
-        super().__init__(PostgresStore(database, tuning), limits, tuning)
+    def __init__(self, database: Database, limits: Limits, tuning: Tuning, must_exist: bool) -> None:
+        super().__init__(PostgresStore(database, tuning, must_exist=must_exist), limits, tuning)
         self._database = database
         self._has_role = asyncio.Event()
         self._life: asyncio.Task[None] | None = None
@@ -65,7 +65,9 @@ class FailoverNode(Node):
                 await self._lead(await self._follow())
             except StartOver as reason:
                 log.warning("starting over as a standby: %s", reason)
-            self._store = PostgresStore(self._database, self._tuning, witness=self._store.witness)
+            self._store = PostgresStore(
+                self._database, self._tuning, witness=self._store.witness, must_exist=True
+            )
             # The old state has cycles, and must not stay beside the new one.
             gc.unfreeze()
             gc.collect()
@@ -115,5 +117,5 @@ def _lease_clock(store: PostgresStore) -> Callable[[], int]:
     return monotonic_ns
 
 
-def postgres_node(url: str, log: str, limits: Limits, tuning: Tuning) -> Node:
-    return FailoverNode(postgres.connect(url, log), limits, tuning)
+def postgres_node(url: str, log: str, limits: Limits, tuning: Tuning, must_exist: bool = False) -> Node:
+    return FailoverNode(postgres.connect(url, log), limits, tuning, must_exist)

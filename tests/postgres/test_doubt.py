@@ -7,6 +7,7 @@ import random
 import pytest
 
 from qd.errors import Fatal
+from qd.records.frame import Frame, decode_header, salt_of
 from qd.records.position import ORIGIN, Damage
 from qd.settings.config import Tuning
 from qd.store.postgres.database import StartOver
@@ -51,8 +52,21 @@ class Process(Log):
         self.link.fate = before
 
 
+def frames_in(server):
+    """Every frame that is visible, durable or not."""
+    salt = salt_of(server.primary.row.log_id)
+    rows = sorted(row for table in server.primary.tables.values() for row in table.items())
+    return [Frame(decode_header(salt, position, data), data) for position, data in rows]
+
+
 async def notes_in(server):
-    return (await Process(server, read_only=True).replay()).notes
+    """What a new leader would find, if it took over a copy of the database as it is now."""
+    snapshot = MemoryServer()
+    snapshot.primary = copy.copy(server.primary)
+    snapshot.primary.row = snapshot.primary.row._replace(owner=None)
+    process = await Process(snapshot).replay()
+    await process.store.close()
+    return process.notes
 
 
 @pytest.mark.parametrize("fail_over", [False, True])
@@ -277,7 +291,7 @@ async def test_a_restore_is_not_served_until_it_is_finished_and_may_be_run_again
     old = await source.add("old", b"old", roll=True)
     await source.add("unused", roll=True)
     checkpoint = await source.checkpoint(drop=[2])
-    frames = [frame async for frame in await _all_frames(source) if frame.records() != (("unused",),)]
+    frames = [frame for frame in frames_in(source.link.server) if frame.records() != (("unused",),)]
     for finish in False, True:
         restore = Process(server).store
         await restore.begin_restore(source.head.log_id, source.epoch)
@@ -294,9 +308,3 @@ async def test_a_restore_is_not_served_until_it_is_finished_and_may_be_run_again
     restored = await Process(server).lead()
     assert (restored.notes, await restored.bodies([old])) == (["checkpoint"], [b"old"])
     assert restored.epoch > source.epoch
-
-
-async def _all_frames(process):
-    store = Process(process.link.server, read_only=True).store
-    await store.open()
-    return store.scan(ORIGIN)

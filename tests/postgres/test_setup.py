@@ -8,7 +8,8 @@ import pytest
 
 from qd.errors import Fatal
 from qd.records.position import Damage
-from qd.settings.config import Tuning
+from qd.server.failover import postgres_node
+from qd.settings.config import Limits, Tuning
 from qd.store.postgres import postgres_store
 from qd.store.postgres.location import parse_location
 from qd_client import Client, QdError
@@ -25,6 +26,23 @@ async def lead_once(url, log=None):
         await (await Log(store).lead()).add("note")
     finally:
         await store.close()
+
+
+@on_a_loop
+async def start_and_stop(url, log, **options):
+    node = postgres_node(url, log, Limits(), Tuning(), **options)
+    await node.start()
+    await node.close()
+
+
+def test_a_log_that_must_exist_is_never_created_and_a_new_one_is_announced(cluster, caplog):
+    log = new_log_name()
+    with pytest.raises(Fatal, match=f"there is no log {log}"):
+        start_and_stop(cluster.url, log, must_exist=True)
+    assert cluster.sql("SELECT to_regnamespace($1)", f'"qd_{log}"') == [(None,)]
+    for must_exist in False, True, False:
+        start_and_stop(cluster.url, log, must_exist=must_exist)
+    assert caplog.text.count("made a new, empty log") == 1
 
 
 def test_each_host_gets_a_url_of_its_own():

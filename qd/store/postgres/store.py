@@ -49,13 +49,12 @@ class PostgresStore:
         tuning: Tuning,
         *,
         witness: Witness | None = None,
-        read_only: bool = False,
+        must_exist: bool = False,
         random_bytes: Callable[[int], bytes] = os.urandom,
     ) -> None:
-        """`witness` is that of this process's previous store. With `read_only`, `scan` ends where the log
-        does, whoever leads, and nothing is written."""
+        """`witness` is that of this process's previous store. With `must_exist`, no log is created."""
         self._database, self._extent_bytes = database, tuning.extent_bytes
-        self._read_only, self._random_bytes = read_only, random_bytes
+        self._must_exist, self._random_bytes = must_exist, random_bytes
         self._pace = Pace(database)
         self._reader = Reader(database, self._pace, witness)
         self._owner = random_bytes(16)
@@ -88,7 +87,10 @@ class PostgresStore:
 
     async def open(self) -> Head:
         if self.witness is None:
-            head = await self._find_log(self._random_bytes(16), epoch=0, restoring=False)
+            new_id = self._random_bytes(16)
+            head = await self._find_log(new_id, epoch=0, restoring=False)
+            if head.log_id == new_id:
+                log.warning("made a new, empty log, since there was no %s", self._database.name)
             if head.restoring:
                 raise Fatal(f"a restore into {self._database.name} has not finished; wait, or run it again")
             self._reader.log_id = head.log_id
@@ -107,8 +109,9 @@ class PostgresStore:
                     return head
                 if extents:
                     raise Damage(0, "it has frames but no head row")
-                if self._read_only:
-                    raise Fatal(f"there is no {database.name}; check the name and the database")
+                if self._must_exist:
+                    way_out = "check the name and the database, or start once without --must-exist"
+                    raise Fatal(f"there is no {database.name}; {way_out}")
                 await database.create(log_id, epoch, restoring)
             except Uncertain as error:
                 if time() > deadline:
@@ -125,12 +128,9 @@ class PostgresStore:
         reader = self._reader
         reader.mark = start
         self._sizes[extent_of(start.position)] = offset_of(start.position)
-        if self._read_only:
-            end = (await reader.head()).end
-        else:
-            async for frame in self._follow():
-                yield frame
-            end = self._leading.end
+        async for frame in self._follow():
+            yield frame
+        end = self._leading.end
         while reader.mark.position < end.position:
             async for frame in self._frames(end.position):
                 yield frame
