@@ -58,9 +58,8 @@ class Dispatcher:
                 operation = self._operation(op)
                 self._answer(session, tag, self._run(session, tag, operation, operation.check(args)))
         except Refusal as refusal:
-            if refusal.error["code"] in _MALFORMED:
-                self._batch.weight += _WEIGHT_OF_MALFORMED
-            writer.reply(session, (tag, refusal.error, None))
+            weight = _WEIGHT_OF_MALFORMED if refusal.error["code"] in _MALFORMED else 0
+            writer.reply(session, (tag, refusal.error, None), weight)
         except NotYet:
             writer.hold(session)
             return False
@@ -78,7 +77,6 @@ class Dispatcher:
             session.backup = None
         if by_client and session.leases_to_expire:
             # They run out by the usual timer, in slices.
-            writer.catch_up()
             for lease in sorted(session.leases_to_expire & self._state.leases.keys()):
                 self._state.deadlines.set(lease, self._state.now)
             session.leases_to_expire = set()
@@ -129,7 +127,7 @@ class Dispatcher:
                 outcome.close()
                 raise NotYet
             self._deferred += 1
-            self._batch.weight += _WEIGHT_OF_DEFERRED
+            self.writer.charge(_WEIGHT_OF_DEFERRED)
             self.writer.spawn(self._answer_later(session, tag, outcome))
 
     async def _answer_later(self, session: Session, tag: int, work: Coroutine[Any, Any, Result]) -> None:

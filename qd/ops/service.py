@@ -94,14 +94,13 @@ def stats(call: Call, queue: str | None = None) -> object:
 async def _stats_in_slices(call: Call, names: list[str]) -> Result:
     writer, total = call.writer, reading.no_stats()
     for start in range(0, len(names), _QUEUES_IN_SLICE):
-        writer.catch_up()
-        total = _add_up(writer, total, names[start : start + _QUEUES_IN_SLICE])
         await writer.committed()
+        total = _add_up(writer, total, names[start : start + _QUEUES_IN_SLICE])
     return total | _daemon_stats(call, names)
 
 
 def _add_up(writer: Writer, total: Result, names: list[str]) -> Result:
-    writer.batch.weight += _WEIGHT_OF_QUEUE * len(names)
+    writer.charge(_WEIGHT_OF_QUEUE * len(names))
     for name in names:
         total = reading.add_stats(total, reading.stats_of(writer.engine, name))
     return total
@@ -122,7 +121,7 @@ def _daemon_stats(call: Call, names: list[str]) -> Result:
 def queues(call: Call, prefix: str = "", after: str = "", max: int = 1000) -> Result:
     names = islice(_visible(call.session, reading.names(call.writer.engine, prefix, after)), max)
     rows = [{"name": name} | _queue_stats(call.writer, name) for name in names]
-    call.writer.batch.weight += _WEIGHT_OF_QUEUE * len(rows)
+    call.writer.charge(_WEIGHT_OF_QUEUE * len(rows))
     return {"queues": rows}
 
 

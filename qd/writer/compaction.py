@@ -1,17 +1,17 @@
 """Copying the live bodies out of sparse extents, so that the next checkpoint can drop them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from qd.engine.commands.core import Engine
 from qd.engine.tables.pages import Image
 from qd.engine.tables.runs import Run
 from qd.records.parcel import Parcel, contents_of
 from qd.records.position import extent_of
+from qd.store.base import Store
 from qd.writer.cache import decode
 from qd.writer.pacing import Pacer
-
-if TYPE_CHECKING:
-    from qd.writer.writer import Writer
+from qd.writer.totals import Totals
 
 _READ_BYTES = 1 << 20
 _READ_RUNS = 128
@@ -21,8 +21,14 @@ _COST_OF_PAGE = 8192
 _COST_OF_LOOK = 64
 
 
+class CompactedLog(Protocol):
+    store: Store
+    engine: Engine
+    totals: Totals
+
+
 class Evacuation:
-    def __init__(self, writer: "Writer", pacer: Pacer, extents: set[int]) -> None:
+    def __init__(self, writer: CompactedLog, pacer: Pacer, extents: set[int]) -> None:
         self._writer, self._pacer, self._extents = writer, pacer, extents
 
     async def run(self, holders: Iterable[tuple[str, Image | Sequence[Run]]]) -> None:

@@ -2,22 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-from qd.engine.commands.core import Fetch, Result
+from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.queue import DEAD
 from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
 from qd.records.parcel import Parcel
 from qd.records.position import extent_of
 from qd.settings.config import KIB, MIB
-from qd.writer.cache import BytesRead, decode
-from qd.writer.session import Session, Taker
-
-if TYPE_CHECKING:
-    from qd.writer.writer import Writer
+from qd.store.base import Store
+from qd.writer.cache import BytesRead, Cache, decode
+from qd.writer.session import Reply, Session, Taker
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +28,22 @@ _MOST_TRIGGERS = 1024
 _WEIGHT_OF_MESSAGE = 64
 
 
+class Replier(Protocol):
+    store: Store
+    engine: Engine
+
+    def reply(self, session: Session, reply: Reply, weight: int = 0) -> None: ...
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> object: ...
+
+    async def room_in_batch(self) -> None: ...
+
+
 class Fetcher:
-    def __init__(self, writer: "Writer") -> None:
-        self._writer, self._cache, self._state = writer, writer.cache, writer.engine.state
+    def __init__(self, writer: Replier, cache: Cache, try_again: Callable[[Taker], None]) -> None:
+        """`try_again` gets a taker whose messages all turned out to be damaged."""
+        self._writer, self._cache, self._state = writer, cache, writer.engine.state
+        self._try_again = try_again
         self._fetching_bytes = 0
         self._triggers: dict[int, int] = {}
         """Delivering from one of these parcels starts the next read-ahead, of so many bytes."""
@@ -133,19 +144,17 @@ class Fetcher:
             if fetch.delivered and run.slot + run.n >= len(parcel.bodies):
                 self._cache.evict(run.position)
         writer = self._writer
-        writer.batch.weight += weight
         if taker is None:
-            writer.reply(session, _shaped(tag, fetch, messages))
+            writer.reply(session, _shaped(tag, fetch, messages), weight)
         elif messages:
             fetch.result["messages"] = messages
-            writer.reply(session, (tag, None, fetch.result))
+            writer.reply(session, (tag, None, fetch.result), weight)
         else:
-            writer.waiters.try_again(taker)
+            self._try_again(taker)
 
     def _without_damage(self, fetch: Fetch, run: Run, messages: list[Result]) -> list[Result]:
         """A message with a damaged body dies. Only as a dead letter is it shown, and marked."""
         writer, kept = self._writer, []
-        writer.engine.flush()
         error = f"its body is damaged, in {writer.store.describe(run.position)}"
         for message in messages:
             id_, queue = message["id"], self._state.queues.get(fetch.queue)

@@ -6,25 +6,40 @@ refer to it. Nothing is counted as messages come and go, so no count can drift.
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from qd.engine.state.snapshot import Snapshot
+from qd.records.batch import Batch
 from qd.records.position import Checkpoint, Mark, extent_of, offset_of
+from qd.writer.cache import Cache
 from qd.writer.checkpoint import CheckpointWriter
-from qd.writer.compaction import Evacuation
-from qd.writer.pacing import Abandoned, Pacer
+from qd.writer.compaction import CompactedLog, Evacuation
+from qd.writer.pacing import Abandoned, PacedLog, Pacer
 from qd.writer.recovery import Recovered
 from qd.writer.session import HeldLog
 
-if TYPE_CHECKING:
-    from qd.writer.writer import Writer
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 # An extent is sparse below this share of live bytes, which bounds the log at 2.5 times the live data.
 _SPARSE = 0.4
 _SPARSE_ON_DEMAND = 0.9
+
+
+class _Log(PacedLog, CompactedLog, Protocol):
+    batch: Batch
+    cache: Cache
+    end: Mark
+
+    @property
+    def boundary(self) -> Mark: ...
+
+    async def committed(self) -> None: ...
+
+    async def at_boundary(self, call: Callable[[], T]) -> T: ...
 
 
 class _Boundary(NamedTuple):
@@ -34,7 +49,7 @@ class _Boundary(NamedTuple):
 
 
 class Maintenance:
-    def __init__(self, writer: "Writer", found: Recovered) -> None:
+    def __init__(self, writer: _Log, found: Recovered) -> None:
         self._writer, self._tuning, self._state = writer, writer.tuning, found.state
         self._pacer = Pacer(writer)
         self.checkpoint = found.head.checkpoint
@@ -77,7 +92,7 @@ class Maintenance:
             with suppress(Abandoned):
                 async with self.working:
                     if self._is_due():
-                        await self._tidy_log(_SPARSE, before=None)
+                        await self.tidy_log()
             self._due.clear()
             if self._is_due() and not self._writer.store.full:
                 await self._writer.committed()
@@ -88,18 +103,13 @@ class Maintenance:
         async with self.working:
             pass
 
-    async def checkpoint_now(self) -> None:
-        with suppress(Abandoned):
-            async with self.working:
-                await self._tidy_log(_SPARSE, before=None)
-
     async def compact(self) -> int:
         """Reclaim all that is worth it, and return by how many bytes the log shrank."""
         async with self.working:
             used = self._used_bytes()
             with suppress(Abandoned):
-                await self._pacer.roll()
-                await self._tidy_log(_SPARSE_ON_DEMAND, before=extent_of(self._writer.batch.position))
+                await self._writer.roll()
+                await self.tidy_log(_SPARSE_ON_DEMAND, before=extent_of(self._writer.batch.position))
             return max(0, used - self._used_bytes())
 
     def hold_still(self) -> HeldLog:
@@ -123,8 +133,11 @@ class Maintenance:
         earlier = [size for extent, size in self._writer.store.extents().items() if extent < extent_of(end)]
         return sum(earlier) + offset_of(end)
 
-    async def _tidy_log(self, sparse: float, before: int | None) -> None:
-        """Checkpoint, and compact for as long as there is waste to reclaim. `before` means on demand."""
+    async def tidy_log(self, sparse: float = _SPARSE, before: int | None = None) -> None:
+        """Checkpoint, and compact for as long as there is waste to reclaim. The caller holds `working`.
+
+        `before` is given on demand: then every sparse extent before that one is compacted.
+        """
         tried: set[int] = set()
         last = before
         while True:

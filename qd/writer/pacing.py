@@ -1,12 +1,23 @@
 """Background work shares the writer's commits, a slice at a time."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from qd.writer.writer import Writer
+from qd.settings.config import Tuning
 
-# What a parcel's label and table may add to its bodies.
-_PARCEL_MARGIN = 4096
+
+class PacedLog(Protocol):
+    tuning: Tuning
+
+    @property
+    def slices(self) -> int: ...
+
+    async def give_way(self) -> None: ...
+
+    async def room_in_batch(self) -> None: ...
+
+    def reserve_for_background(self, size: int) -> bool: ...
+
+    async def roll(self) -> None: ...
 
 
 class Abandoned(Exception):
@@ -14,7 +25,7 @@ class Abandoned(Exception):
 
 
 class Pacer:
-    def __init__(self, writer: "Writer") -> None:
+    def __init__(self, writer: PacedLog) -> None:
         self._writer = writer
         self._spent = 0
         self.stopping = False
@@ -34,18 +45,7 @@ class Pacer:
         writer = self._writer
         for _ in range(2):
             await writer.room_in_batch()
-            writer.catch_up()
-            if writer.store.reserve(writer.batch.end + size + _PARCEL_MARGIN, draining=True):
-                writer.background_weight += size
+            if writer.reserve_for_background(size):
                 return
-            await self.roll()
+            await writer.roll()
         raise Abandoned
-
-    async def roll(self) -> None:
-        """Move on to the next extent, if there is one."""
-        writer = self._writer
-        writer.catch_up()
-        # Only a frame can end an extent, and this record changes nothing.
-        writer.engine.emit("atomic", ())
-        writer.roll_wanted = True
-        await writer.committed()

@@ -2,22 +2,30 @@
 
 from collections import OrderedDict
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from qd.engine.commands import consuming
 from qd.engine.tables.alarms import Alarms
 from qd.errors import NotYet, Refusal
+from qd.writer.fetching import Fetcher, Replier
 from qd.writer.session import Session, Taker
-
-if TYPE_CHECKING:
-    from qd.writer.writer import Writer
 
 _MOST_PLACES = 200_000
 """In all lines together: a waiter has one in each queue that it names."""
 
 
+class _Writer(Replier, Protocol):
+    @property
+    def batch_is_full(self) -> bool: ...
+
+    def wake(self) -> None: ...
+
+    async def committed(self) -> None: ...
+
+
 class Waiters:
-    def __init__(self, writer: "Writer") -> None:
+    def __init__(self, writer: _Writer, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
         self._writer, self._engine, self._state = writer, writer.engine, writer.engine.state
         self.lines: dict[str, OrderedDict[int, Taker]] = {}
         self.all: dict[int, Taker] = {}
@@ -29,7 +37,7 @@ class Waiters:
 
     def take(self, taker: Taker) -> None:
         """Answer now, or make it wait."""
-        self._writer.fetcher.check_room(taker.session)
+        self._fetcher.check_room(taker.session)
         for name in taker.queues:
             if name in self.lines and not self._serve_line(name):
                 raise NotYet
@@ -47,7 +55,6 @@ class Waiters:
     async def _try_again(self, taker: Taker) -> None:
         while not taker.session.ended:
             await self._writer.committed()
-            self._writer.catch_up()
             try:
                 self.take(taker)
             except NotYet:
@@ -66,7 +73,7 @@ class Waiters:
             return False
         if taker.expire_on_close:
             self._expire_on_close(session, fetch.result["lease"])
-        self._writer.fetcher.answer(session, taker.tag, fetch, taker)
+        self._fetcher.answer(session, taker.tag, fetch, taker)
         return True
 
     def _expire_on_close(self, session: Session, lease: int) -> None:
@@ -136,9 +143,8 @@ class Waiters:
 
     def _serve_line(self, name: str) -> bool:
         """Return False if the line could not be served to its end in this batch."""
-        writer = self._writer
         while taker := self._first_in(name):
-            if writer.batch_is_full or not writer.fetcher.has_room(taker.session):
+            if self._writer.batch_is_full or not self._fetcher.has_room(taker.session):
                 return False
             # It prefers the queues that it named earlier, but not at the cost of an older waiter.
             choices = taker.queues[: taker.queues.index(name) + 1]

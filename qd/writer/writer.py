@@ -2,13 +2,15 @@
 
 Requests change the state at once, ahead of the log. That is safe because every reply waits for the
 batch that was open when it was made, and because any failure ends the writer, and the state with it.
+
+The state lags behind the clock and the shortcuts until `catch_up` is called. A request is caught up by the
+dispatcher, and a task by `committed` or `room_in_batch`, so nothing else needs to call it.
 """
 
 import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,6 +27,7 @@ from qd.writer.fetching import Fetcher
 from qd.writer.maintenance import Maintenance
 from qd.writer.recovery import Recovered, recover
 from qd.writer.session import Reply, Session
+from qd.writer.totals import Totals
 from qd.writer.waiters import Waiters
 
 T = TypeVar("T")
@@ -36,21 +39,13 @@ _QUIET_SLICES = 64
 _WEIGHT_FOR_SLICE = 8 * _WEIGHT_OF_REPLY
 # The wall clock can be stepped, so a wait for it is checked this often.
 _WALL_CHECK_MS = 1000
+# What a parcel's label and table may add to its bodies.
+_PARCEL_MARGIN = 4096
 
 
 class Clock(NamedTuple):
     wall_ns: Callable[[], int] = time.time_ns
     monotonic_ns: Callable[[], int] = time.monotonic_ns
-
-
-@dataclass(slots=True)
-class Totals:
-    """Since this writer started."""
-
-    commits: int = 0
-    log_bytes: int = 0
-    checkpoints: int = 0
-    moved_bytes: int = 0
 
 
 class Writer:
@@ -61,12 +56,12 @@ class Writer:
         self.batch = Batch(store.position_after(found.end.position, 0), store.reserve)
         self.engine = Engine(found.state, self.batch, limits, tuning)
         self.cache = Cache(store, self.engine, self.spawn)
-        self.fetcher = Fetcher(self)
-        self.waiters = Waiters(self)
+        self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
+        self.waiters: Waiters = Waiters(self, self.fetcher)
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
         """Told each commit's seconds, bytes and replies."""
-        self.roll_wanted = False
+        self._roll_wanted = False
         self._salt = salt_of(self.log_id)
         self._wall_ns, self._monotonic_ns = clock
         # Engine time starts now, so everything that was replayed gets its full time again.
@@ -82,7 +77,7 @@ class Writer:
         self._timer_at = NEVER
         self._timer_rows = tuning.slice_rows
         self._served_at = self._client_weight = 0
-        self.background_weight = 0
+        self._background_weight = 0
         """The part of the batch's weight that no client asked for."""
         self.failed: asyncio.Future[BaseException] = self._loop.create_future()
         """Resolves to whatever ended this writer, after which it sends no reply."""
@@ -181,14 +176,19 @@ class Writer:
     def _run_timers(self) -> int:
         before = self.batch.weight
         rows_left = timers.run(self.engine, self._timer_rows)
-        self.background_weight += self.batch.weight - before
+        self._background_weight += self.batch.weight - before
         return rows_left
 
-    def reply(self, session: Session, reply: Reply) -> None:
+    def reply(self, session: Session, reply: Reply, weight: int = 0) -> None:
+        """Send it after the next commit. `weight` is what it costs beyond a small reply."""
         self._replies[session].append(reply)
-        self.batch.weight += _WEIGHT_OF_REPLY
+        self.batch.weight += _WEIGHT_OF_REPLY + weight
         if not self._wanted:
             self.wake()
+
+    def charge(self, weight: int) -> None:
+        """Count work that leaves neither bytes nor a reply in the batch, so that it too takes turns."""
+        self.batch.weight += weight
 
     def hold(self, session: Session) -> None:
         """Call `session.resume()` once things have moved on."""
@@ -205,24 +205,44 @@ class Writer:
     # For background work.
 
     async def committed(self) -> None:
-        """Return once all that has happened so far is durable."""
+        """Return, caught up, once all that has happened so far is durable."""
+        await self._next_commit()
+        self.catch_up()
+
+    async def room_in_batch(self) -> None:
+        """Return, caught up, once the batch is not full."""
+        while self.batch_is_full:
+            await self._next_commit()
+        self.catch_up()
+
+    def _next_commit(self) -> "asyncio.Future[None]":
         done = self._loop.create_future()
         self._commit_waiters.append(done)
         self.wake()
-        await done
+        return done
 
     async def give_way(self) -> None:
         """Commit a slice. A request that had to wait for that does not wait for the next slice as well."""
         served_at = self._served_at
-        await self.committed()
+        await self._next_commit()
         if served_at == self._served_at:
             await asyncio.sleep(0)
             if self._replies:
-                await self.committed()
+                await self._next_commit()
 
-    async def room_in_batch(self) -> None:
-        while self.batch_is_full:
-            await self.committed()
+    def reserve_for_background(self, size: int) -> bool:
+        """Whether a parcel with `size` bytes of bodies may be added, from the room kept for draining."""
+        if not self.store.reserve(self.batch.end + size + _PARCEL_MARGIN, draining=True):
+            return False
+        self._background_weight += size
+        return True
+
+    async def roll(self) -> None:
+        """Move on to the next extent, if there is one."""
+        # Only a frame can end an extent, and this record changes nothing.
+        self.engine.emit("atomic", ())
+        self._roll_wanted = True
+        await self.committed()
 
     async def at_boundary(self, call: Callable[[], T]) -> T:
         """Make the call between two frames, when the state is exactly what the log will describe."""
@@ -264,7 +284,7 @@ class Writer:
         state, waiters = self.engine.state, self.waiters
         if self._replies:
             self._served_at = state.now
-            self._client_weight = max(0, self.batch.weight - self.background_weight)
+            self._client_weight = max(0, self.batch.weight - self._background_weight)
         if state.queues_to_tidy or state.now >= self._timer_at or state.now >= state.outcomes.soonest:
             self._timer_at = NEVER
             self._run_timers()
@@ -280,12 +300,12 @@ class Writer:
             pieces, self.end = batch.seal(self._salt, self.epoch, self.end)
             length, replay_bytes = self.end.position - position, batch.replay_bytes
             self.cache.committing = batch.parcels
-            batch.reopen(store.position_after(self.end.position, length, self.roll_wanted))
-            self.roll_wanted = False
+            batch.reopen(store.position_after(self.end.position, length, self._roll_wanted))
+            self._roll_wanted = False
         elif position == self.end.position:
             # A put that was refused for lack of room writes nothing, yet may have ended the extent.
             batch.reopen(store.position_after(position, 0))
-        batch.weight = self.background_weight = 0
+        batch.weight = self._background_weight = 0
         while self._boundary_calls:
             self._boundary_calls.pop()()
         if pieces:

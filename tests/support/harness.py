@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
 
 import msgpack
 
 from qd.ops.dispatch import Dispatcher
 from qd.settings.config import Limits, Tuning
 from qd.store.files import FileStore
+from qd.writer.pacing import Abandoned
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
 from tests.support.memory_disk import MemoryDisk
@@ -25,6 +27,12 @@ TINY = Tuning(
     checkpoint_record_bytes=8 << 10,
     garbage_bytes=32 << 10,
 )
+
+
+async def checkpoint_now(maintenance):
+    with suppress(Abandoned):
+        async with maintenance.working:
+            await maintenance.tidy_log()
 
 
 class Caller(Session):
@@ -100,7 +108,7 @@ class Harness:
         self.settle()
 
     def checkpoint(self):
-        self.writer.spawn(self.writer.maintenance.checkpoint_now())
+        self.writer.spawn(checkpoint_now(self.writer.maintenance))
         self.settle()
 
     def crash(self):
