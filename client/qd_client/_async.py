@@ -249,6 +249,10 @@ class AsyncClient:
         """Reclaim disk space now, and return how many bytes. The daemon also does so by itself."""
         return int((await self._request("compact", {}))["reclaimed_bytes"])
 
+    async def hello(self) -> dict[str, Any]:
+        """What the daemon says of itself now: its `limits`, `log_id`, `features` and the token's `rights`."""
+        return await self._request("hello", self._settings.hello)
+
     async def ping(self) -> None:
         """Return once a daemon has answered."""
         await self._request("ping", {})

@@ -249,6 +249,10 @@ class Client:
         """Reclaim disk space now, and return how many bytes. The daemon also does so by itself."""
         return int(self._request("compact", {})["reclaimed_bytes"])
 
+    def hello(self) -> dict[str, Any]:
+        """What the daemon says of itself now: its `limits`, `log_id`, `features` and the token's `rights`."""
+        return self._request("hello", self._settings.hello)
+
     def ping(self) -> None:
         """Return once a daemon has answered."""
         self._request("ping", {})

@@ -169,3 +169,7 @@ def test_editing_listing_and_scanning(client, queue):
     ]
     assert client.delete(queue + "-long") == 2500
     assert client.compact() >= 0
+
+
+def test_hello_gives_the_limits(client):
+    assert client.hello()["limits"]["messages"] == 10_000
