@@ -21,6 +21,7 @@ class Exit(IntEnum):
     UNREACHABLE = 3
     NOTHING = 4
     UNKNOWN = 5
+    LOSS = 6
     INTERRUPTED = 130  # What a shell reports for SIGINT,
     PIPE_CLOSED = 141  # and for SIGPIPE.
 

@@ -12,9 +12,10 @@ _MOST_SPANS = 20
 _SENTENCES = {
     "lost_bodies": "Lost bodies, kept as dead letters",
     "lost_messages": "Lost messages",
-    "lost_options": "Kept as plain ready messages, without their options",
+    "lost_options": "Lost delay, group and other options, so kept as dead letters",
+    "lost_order": "May have overtaken another message of their group, so kept as dead letters",
     "lost_acks": "Leased when records were lost, so likely to come back",
-    "in_doubt": "May come back, if a lost record finished them",
+    "in_doubt": "May run though a lost record finished, cancelled or postponed them",
 }
 
 
@@ -24,7 +25,7 @@ def _ranges(spans: list[Span]) -> list[list[int | None]]:
 
 def findings(salvage: Salvage) -> dict[str, Any]:
     losses, queues = salvage.losses, salvage.state.queues.values()
-    by_queue = losses.bodies, losses.messages, losses.options, losses.acks, losses.doubted
+    by_queue = losses.bodies, losses.messages, losses.options, losses.order, losses.acks, losses.doubted
     damage = [
         {"file": it.file_name, "offset": offset_of(it.position), "bytes": it.length or None, "what": it.what}
         for it in salvage.flaws

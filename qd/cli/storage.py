@@ -95,6 +95,7 @@ def restore(file: BinaryIO, data: Path | None, store: str | None, log: str | Non
 
         found = findings.findings(asyncio.run(_fill(target, checked)))
     _report(found, as_json, [], f"Restored {findings.contents(found)}{_voided(found)}.")
+    _fail_if_lossy(found, "restore")
 
 
 @contextmanager
@@ -115,6 +116,12 @@ async def _fill(target: AbstractAsyncContextManager[NewLog], read: Callable[[], 
         salvage = read()
         await rewrite(salvage, store, log_id, _bar)
     return salvage
+
+
+def _fail_if_lossy(found: dict[str, Any], command: str) -> None:
+    if any(findings.sentences(found)):
+        advice = "the new log is whole, but read the report before you serve it"
+        raise Failure(f"the {command} could not keep everything; {advice}", Exit.LOSS)
 
 
 def _voided(found: dict[str, Any]) -> str:
@@ -153,7 +160,10 @@ def _damaged(directory: Path, count: int) -> Failure:
 @click.argument("new", type=_NEW_DIRECTORY)
 @json_option
 def repair(directory: Path, new: Path, as_json: bool) -> None:
-    """Salvage a stopped daemon's DIR into the directory NEW, and say what was lost. DIR is not changed."""
+    """Salvage a stopped daemon's DIR into the directory NEW, and say what was lost. DIR is not changed.
+
+    The exit code is 6 if NEW is whole but something was lost.
+    """
     if new.resolve().is_relative_to(directory.resolve()):
         raise click.UsageError("NEW must lie outside DIR, which is never changed.")
     with stopped_directory(directory, _bar) as source:
@@ -162,6 +172,7 @@ def repair(directory: Path, new: Path, as_json: bool) -> None:
     summary = f"Wrote {findings.contents(found)} to {new}{_voided(found)}."
     whole = not any(findings.sentences(found))
     _report(found, as_json, salvage.flaws, f"{summary} Nothing was lost." if whole else summary)
+    _fail_if_lossy(found, "repair")
 
 
 @click.command()

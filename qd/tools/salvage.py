@@ -14,7 +14,7 @@ from qd.records.frame import Frame
 from qd.records.parcel import Body
 from qd.records.position import NO_CHECKPOINT, Damage, Ref, extent_of, position_at
 from qd.settings.config import KIB
-from qd.tools import overlay
+from qd.tools import overlay, quarantine
 from qd.tools.checkpoints import Saved, find_checkpoints
 from qd.tools.replay import Replay, finish_chores, runs_of, void_leases
 from qd.tools.source import Cost, Flaw, Progress, Source, parcels_in
@@ -36,12 +36,15 @@ class Losses:
     ids: list[Span] = field(default_factory=list)
     """Issued in lost frames, to messages of which nothing is known, or to none. May reach to ID_LIMIT."""
     options: ByQueue = field(default_factory=dict)
+    """Known only by their bodies and headers. These are kept as dead letters."""
+    order: ByQueue = field(default_factory=dict)
+    """Another message of their group may belong ahead of them. These are kept as dead letters."""
     acks: ByQueue = field(default_factory=dict)
     """Leased when the lost records began, and not known to have been settled since."""
     orphan_acks: int = 0
     """Acks of leases whose take is lost."""
     doubted: ByQueue = field(default_factory=dict)
-    """Every message that a lost record could have finished."""
+    """Every message that a lost record could have finished or rescheduled."""
     records: bool = False
     """Whether any part of the history is missing."""
     end_unknown: bool = False
@@ -68,6 +71,7 @@ class Salvage:
         self._check_bodies()
         if not self._replay.exact:
             self._account(leased)
+            self._quarantine()
         self.flaws.sort(key=lambda flaw: flaw.position)
 
     def _usable_checkpoints(self) -> list[Saved]:
@@ -210,7 +214,9 @@ class Salvage:
 
     def _account(self, leased: ByQueue) -> None:
         replay, losses = self._replay, self.losses
-        alive = {name: merged(run[2:4] for run in runs_of(it)) for name, it in self.state.queues.items()}
+        alive = {
+            name: merged((run.id, run.n) for run in runs_of(it)) for name, it in self.state.queues.items()
+        }
         never_seen = without(replay.vanished, chain(*replay.adopted.values()))
         unknown = without(never_seen + replay.purged, chain(replay.finished, *alive.values()))
         losses.messages = _some({name: within(spans, unknown) for name, spans in replay.delivered.items()})
@@ -222,6 +228,15 @@ class Salvage:
             {name: within(it, [(0, replay.doubted_below)]) for name, it in in_doubt.items()}
         )
         losses.orphan_acks, losses.records = replay.orphan_acks, True
+
+    def _quarantine(self) -> None:
+        losses = self.losses
+        for name in losses.options:
+            quarantine.bury_without_options(self.state, name, losses.options[name])
+        for name in sorted(self.state.queues.keys() - self._replay.sound_queues):
+            unknown = chain(losses.ids, losses.messages.get(name, ()), losses.options.get(name, ()))
+            if buried := quarantine.bury_out_of_order(self.state, name, unknown):
+                losses.order[name] = merged(buried)
 
 
 def _some(by_queue: ByQueue) -> ByQueue:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -19,10 +19,6 @@ Progress = Callable[[str, int], AbstractContextManager[Advance]]
 _SECTOR = 4096
 # A parcel's label is a list of four or of none, and follows two numbers whose top bytes are zero.
 _LABEL = re.compile(rb"[\x90\x94](?<=\x00...\x00.)", re.DOTALL)
-
-
-def no_progress(_step: str, _total: int) -> AbstractContextManager[Advance]:
-    return nullcontext(lambda _: None)
 
 
 class Cost(Enum):

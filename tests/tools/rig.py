@@ -2,17 +2,24 @@
 
 import dataclasses
 import io
+from contextlib import nullcontext
 
 from qd.records.position import extent_of, offset_of
 from qd.store import manifest
 from qd.store.segments import name_of
 from qd.tools.backup import copy_log
-from qd.tools.source import no_progress
 from tests.support.harness import TINY, Harness
 from tests.support.memory_disk import MemoryDisk
 
 QUIET = dataclasses.replace(TINY, checkpoint_bytes=1 << 30, checkpoint_record_bytes=1 << 30)
 STATES = ("ready", "delayed", "leased", "dead")
+NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_acks": 0} | {
+    key: {} for key in ("lost_bodies", "lost_messages", "lost_options", "lost_order", "lost_acks", "in_doubt")
+}
+
+
+def no_progress(_step, _total):
+    return nullcontext(lambda _: None)
 
 
 class Log(Harness):
@@ -56,6 +63,10 @@ class Log(Harness):
         file = io.BytesIO()
         copy_log(call or self.call, file, no_progress)
         return file.getvalue()
+
+
+def losses(report):
+    return {key: report[key] for key, nothing in NO_LOSS.items() if report[key] != nothing}
 
 
 def files_in(folder):

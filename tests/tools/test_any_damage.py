@@ -15,11 +15,10 @@ from qd.tools import spans
 from qd.tools.directory import Directory
 from qd.tools.rewrite import rewrite
 from qd.tools.salvage import Salvage
-from qd.tools.source import no_progress
 from tests.support.harness import TINY
 from tests.support.memory_disk import MemoryDisk
 from tests.support.wire import Refused
-from tests.tools.rig import QUIET, Log, messages, with_leases_released
+from tests.tools.rig import QUIET, Log, messages, no_progress, with_leases_released
 
 DAY_MS = 86_400_000
 DAMAGES_OF_A_HISTORY = 8
@@ -144,6 +143,7 @@ def names(ranges, id_):
 def check(truth, kept, report):
     if not any(sentences(report | {"end_unknown": False})):
         assert kept == truth
+    check_nothing_is_early(truth, kept, report)
     truth, kept = by_id(truth), by_id(kept)
     for (queue, id_), message in truth.items():
         if (queue, id_) not in kept:
@@ -154,6 +154,19 @@ def check(truth, kept, report):
             assert kept[queue, id_]["body"] == message["body"]
     for queue, id_ in kept.keys() - truth.keys():
         assert names(report["in_doubt"].get(queue, []), id_), (queue, id_)
+
+
+def check_nothing_is_early(truth, kept, report):
+    """A message that can still be delivered has its options, and its time unless the report doubts that."""
+    true = by_id(truth)
+    for queue, states in kept.items():
+        waiting = {it["id"] for state in ("delayed", "dead") for it in truth.get(queue, {}).get(state, ())}
+        for message in states["ready"] + states["delayed"]:
+            assert not names(report["lost_options"].get(queue, []), message["id"])
+            if was := true.get((queue, message["id"])):
+                assert all(message.get(it) == was.get(it) for it in ("group", "key", "priority"))
+        for message in states["ready"]:
+            assert message["id"] not in waiting or names(report["in_doubt"].get(queue, []), message["id"])
 
 
 def drain(log):

@@ -138,7 +138,7 @@ def test_a_damaged_body_is_warned_of_and_restored_as_a_dead_letter(qd, qd_daemon
         os.pwrite(file.fileno(), b"R", file.read().index(b"rotten"))
     result = qd("backup", "-", "--url", qd_daemon.url)
     assert name_of(1) in result.stderr
-    [report] = qd.json("restore", "-", "--data", tmp_path / "new", input=result.stdout_bytes)
+    [report] = qd.json("restore", "-", "--data", tmp_path / "new", input=result.stdout_bytes, code=6)
     assert report["lost_bodies"] == {"jobs": [[2, 2]]}
     assert bodies_in(tmp_path / "new") == ["whole"]
 

@@ -10,36 +10,15 @@ from qd.records.position import FIRST_OFFSET, extent_of, offset_of, position_at
 from qd.store.segments import name_of
 from qd.tools.directory import Directory
 from qd.tools.salvage import Salvage
-from qd.tools.source import no_progress
-from tests.tools.rig import bodies_in, files_in, messages_in, opened, with_leases_released
-
-NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_acks": 0} | {
-    key: {} for key in ("lost_bodies", "lost_messages", "lost_options", "lost_acks", "in_doubt")
-}
-
-
-@pytest.fixture
-def new(tmp_path):
-    return tmp_path / "new"
-
-
-@pytest.fixture
-def repair(qd, log, new, tmp_path):
-    """Return the report, which verify must have foretold. Neither may change a byte."""
-
-    def repair():
-        old = log.save(tmp_path / "old")
-        [foretold] = qd.json("verify", old, code=1)
-        [report] = qd.json("repair", old, new)
-        assert report == foretold
-        assert files_in(old) == log.disk.files
-        return report
-
-    return repair
-
-
-def losses(report):
-    return {key: report[key] for key, nothing in NO_LOSS.items() if report[key] != nothing}
+from tests.tools.rig import (
+    bodies_in,
+    files_in,
+    losses,
+    messages_in,
+    no_progress,
+    opened,
+    with_leases_released,
+)
 
 
 def places(report):
@@ -100,18 +79,6 @@ def test_a_damaged_header_that_still_leads_to_its_records_costs_nothing(log, rep
     report = repair()
     assert (places(report), losses(report)) == ([place_of(position, 48)], {})
     assert messages_in(new) == truth
-
-
-def test_a_put_whose_record_is_damaged_is_kept_without_its_options(log, repair, new):
-    position, length = log.frame_of("put", queue="jobs", body="delayed", delay_ms=10**9)
-    log.put("later")
-    log.stop()
-    log.flip(position + length - 1)
-    report = repair()
-    assert places(report) == [place_of(position, length)]
-    one = {"jobs": [[1, 1]]}
-    assert losses(report) == {"lost_records": True, "lost_options": one, "in_doubt": one}
-    assert bodies_in(new) == ["delayed", "later"]
 
 
 def test_a_lost_ack_brings_its_messages_back_and_names_them(log, repair, new):
@@ -329,7 +296,7 @@ def test_without_a_manifest_a_repair_never_says_that_nothing_was_lost(qd, log, t
     log.stop()
     log.lose_manifests()
     del log.disk.files[name_of(2)]
-    said = qd("repair", log.save(tmp_path / "old"), new).stdout
+    said = qd("repair", log.save(tmp_path / "old"), new, code=6).stdout
     assert "its last frames may be missing" in said and "Nothing was lost" not in said
 
 
@@ -431,11 +398,11 @@ def test_the_report_in_words_says_the_same(qd, log, tmp_path, new):
     log.put("c")
     log.stop()
     log.overwrite(position, bytes(length))
-    assert qd("repair", log.save(tmp_path / "old"), new).stdout.splitlines() == [
+    assert qd("repair", log.save(tmp_path / "old"), new, code=6).stdout.splitlines() == [
         f"0000000001.log at offset {offset_of(position)}, {length} bytes: confirmed frames are damaged",
         "Records are lost, so changes to queues and their settings may be undone.",
         "Leased when records were lost, so likely to come back: queue jobs, id 1",
-        "May come back, if a lost record finished them: queue jobs, ids 1..2",
+        "May run though a lost record finished, cancelled or postponed them: queue jobs, ids 1..2",
         f"Wrote 3 messages in 1 queue to {new}; 1 went back from leased to ready.",
     ]
 

@@ -12,10 +12,9 @@ from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import Fatal
 from qd.tools.archive import Archive
 from qd.tools.rewrite import fresh_start
-from qd.tools.source import no_progress
 from tests.golden.make import use_everything
 from tests.support.wire import Refused
-from tests.tools.rig import bodies_in, files_in, messages, opened, with_leases_released
+from tests.tools.rig import bodies_in, files_in, messages, no_progress, opened, with_leases_released
 
 NOW_MS = 1_800_000_000_000
 YEAR_MS = 365 * 86_400_000
@@ -186,6 +185,6 @@ def test_a_restored_log_survives_damage_to_its_first_checkpoint(qd, log, tmp_pat
     with closing(opened(tmp_path / "new")) as new:
         new.stop()
         new.flip(new.writer.maintenance.checkpoint.parts[0][0])
-        [report] = qd.json("repair", new.save(tmp_path / "damaged"), tmp_path / "repaired")
-    assert bodies_in(tmp_path / "repaired") == ["a", "b"]
+        [report] = qd.json("repair", new.save(tmp_path / "damaged"), tmp_path / "repaired", code=6)
+    assert bodies_in(tmp_path / "repaired", state="dead") == ["a", "b"]
     assert report["lost_records"]
