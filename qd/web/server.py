@@ -79,6 +79,7 @@ class WebServer:
             keepalive_timeout=_IDLE_S,
             auto_decompress=False,
             max_line_size=32 * KIB,
+            max_field_size=32 * KIB,  # Browsers send the cookies of every application on the same host.
             access_log=None,
             logger=log,
         )
@@ -157,7 +158,7 @@ class WebServer:
     def _guarded(self, route: Route) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             browsers.check_host(request, self._hosts)
-            browsers.check_site(request)
+            browsers.check_site(request, self._hosts)
             with self._calls.caller(request) as caller:
                 response = await route(request, caller)
                 with self._calls.output.holding(response.content_length or 0):

@@ -1,12 +1,15 @@
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from qd.testing import Daemon
 from qd_client import Client
-from tests.dashboard.helpers import launch
+from tests.dashboard.helpers import NAMED_LOOPBACK, launch
 from tests.web.http import WITH_HTTP, http_of
 
 PATIENCE_MS = 30_000
+ON_LOOPBACK = re.compile(rf"://(127\.0\.0\.1|\w+\.{NAMED_LOOPBACK}):")
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -25,7 +28,7 @@ def page(browser):
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda it: "://127.0.0.1:" in it.url or faults.append(it.url))
+        page.on("request", lambda it: ON_LOOPBACK.search(it.url) or faults.append(it.url))
         yield page
     assert faults == []
 

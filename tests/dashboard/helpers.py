@@ -3,10 +3,13 @@ from urllib.parse import urlencode
 from tests.support.environment import require
 
 QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
+NAMED_LOOPBACK = "test"
+"""The browser finds every name in this domain at 127.0.0.1, without DNS."""
 
 
 def launch(playwright):
     flags = [f"--disable-{feature}" for feature in QUIET]
+    flags += ["--no-proxy-server", f"--host-resolver-rules=MAP *.{NAMED_LOOPBACK} 127.0.0.1"]
     return playwright.chromium.launch(executable_path=require("chromium"), args=flags)
 
 

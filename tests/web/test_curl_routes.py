@@ -99,6 +99,10 @@ def test_payload_is_never_html(http, binary, kind):
         {"Origin": "http://other.example"},
         {"Origin": "http://127.0.0.1:1"},
         {"Origin": "null"},
+        {"Origin": "http://qd.example:1"},
+        {"Origin": "http://other.example", "X-Requested-With": "qd"},
+        {"Origin": "http://[", "X-Requested-With": "qd"},
+        {"Host": "[::1"},
         {"Host": "other.example", "Sec-Fetch-Site": "same-origin"},
         {"Host": "localhost.other.example"},
         {"Host": "127.0.0.1.other.example:80"},
@@ -131,12 +135,21 @@ def test_get_that_a_browser_may_have_sent_unasked_changes_nothing(http, headers)
         {"Host": "LocalHost:7780"},
         {"Host": "[::1]:7780"},
         {"Host": "qd.example.", "Origin": "https://qd.example."},
+        {"Origin": "http://qd.example:8080", "X-Requested-With": "qd"},
         {"Sec-Fetch-Site": "none", "User-Agent": CHROME},
         {"Sec-Fetch-Site": "same-origin", "User-Agent": CHROME},
     ],
 )
 def test_own_page_and_typed_address_are_served(http, headers):
     assert http.get("/?name=q&message=x", headers).body == b"OK"
+
+
+def test_origin_that_differs_from_host_names_the_header_that_a_proxy_must_set(http):
+    assert "proxy_set_header Host" in http.post("/v1/ping", "", {"Origin": "http://qd.example"}).message
+
+
+def test_large_cookies_of_other_applications_do_no_harm(http):
+    assert http.get("/length/q", {"Cookie": "session=" + "x" * 30_000}).body == b"0"
 
 
 def test_health_answers_a_load_balancer_under_any_name(http):

@@ -24,7 +24,8 @@ export async function call(op, args = {}, secret = token.get()) {
   try {
     response = await fetch(`v1/${op}`, {
       method: "POST",
-      headers: secret ? { Authorization: `Bearer ${secret}` } : {},
+      // Behind a proxy, the first shows that the request is from the daemon's own page.
+      headers: { "X-Requested-With": "qd", ...(secret && { Authorization: `Bearer ${secret}` }) },
       body: JSON.stringify(args),
       // One message may be many megabytes, and the link slow.
       signal: AbortSignal.timeout(op === "get" || args.bodies ? 6 * PATIENCE_MS : PATIENCE_MS),
