@@ -13,6 +13,8 @@ services:
       - 127.0.0.1:7780:7780
     volumes:
       - state:/var/lib/qd
+      # For `qd export`, `import` and `backup`, whose temporary files can be too large for memory.
+      - scratch:/tmp
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -24,3 +26,5 @@ services:
 volumes:
   state:
     name: qd-state
+  scratch:
+    name: qd-scratch

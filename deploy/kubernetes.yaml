@@ -75,9 +75,13 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/qd}
             - {name: tokens, mountPath: /etc/qd, readOnly: true}
+            # For the temporary files of `qd export`, `import` and `backup`.
+            - {name: scratch, mountPath: /tmp}
       volumes:
         - name: tokens
           secret: {secretName: qd-tokens}
+        - name: scratch
+          emptyDir: {}
   volumeClaimTemplates:
     - metadata:
         name: state

@@ -15,13 +15,15 @@ import yaml
 
 from qd_client import Client
 from tests.deploy.machine import DEPLOY, PAGE, ROOT
-from tests.support.environment import require
+from tests.support.environment import eventually, require
 from tests.web.http import Http
 
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
 SERVICE, STATEFUL_SET = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
 POD = STATEFUL_SET["spec"]["template"]["spec"]
+TEMPORARY = "/tmp"
+"""The root file system is read-only, and some commands need temporary files."""
 
 
 def instruction(name):
@@ -53,6 +55,12 @@ class Container:
         command = json.loads(instruction("ENTRYPOINT")) + json.loads(instruction("CMD"))
         self._machine.start(command, self.env["QD_LISTEN"], self.env["QD_HTTP"], self._env())
 
+    def execute(self, command):
+        """As `docker exec` does. The daemon is the container's process 1."""
+        command = [re.sub(r"\b1$", str(self._machine.process.pid), word) for word in command]
+        url = f"qd://127.0.0.1:{self._machine.ports[7733]}"
+        return self._machine.run(command, self._env() | {"QD_URL": url})
+
     def is_healthy(self):
         command = json.loads(self._machine.mapped(instruction("HEALTHCHECK").partition("CMD")[2]))
         done = self._machine.run(command, self._env())
@@ -83,7 +91,7 @@ def test_compose_file_is_valid_and_agrees_with_the_image(machine):
     service = COMPOSE["services"]["qd"]
     assert (DEPLOY / service["build"]["context"] / service["build"]["dockerfile"]).is_file()
     assert [port.split(":")[-1] for port in service["ports"]] == instruction("EXPOSE").split()
-    assert [volume.split(":")[1] for volume in service["volumes"]] == [instruction("VOLUME")]
+    assert [volume.split(":")[1] for volume in service["volumes"]] == [instruction("VOLUME"), TEMPORARY]
 
 
 def test_compose_service_needs_a_token_keeps_its_data_in_the_volume_and_reports_its_health(machine):
@@ -101,6 +109,20 @@ def test_compose_service_needs_a_token_keeps_its_data_in_the_volume_and_reports_
     assert list(machine.path(instruction("VOLUME")).glob("*/*.log"))
     machine.stop()
     assert not container.is_healthy()
+
+
+@pytest.mark.parametrize("reload", ["docker compose .* exec qd (sh .*)", "kubectl exec qd-0 -- (sh .*)"])
+def test_signal_from_inside_the_container_reloads_the_tokens(machine, reload):
+    """`docker kill` would mark the container as stopped by hand, whatever the signal."""
+    container = Container(machine, {})
+    container.run("token", "ops", "--admin", "*")
+    container.start()
+    token = re.search(r"qd_\w{48}", container.run("token", "app", "--admin", "*").stdout)[0]
+    assert container.execute(on_the_page(reload)).returncode == 0
+    eventually(lambda: Http(machine.ports[7780], token).get("/?name=mail&message=hello").status == 200)
+    container.env["QD_TOKEN"] = token
+    exported = container.execute(on_the_page("docker compose .* --env QD_TOKEN qd (qd export mail)"))
+    assert json.loads(exported.stdout)["body"] == "hello"
 
 
 def test_health_check_follows_tls(machine):
@@ -128,8 +150,9 @@ def test_manifest_agrees_with_the_image_and_the_page():
     ).split()
     assert SERVICE["spec"]["selector"] == STATEFUL_SET["spec"]["template"]["metadata"]["labels"]
     mounts = {mount["name"]: mount["mountPath"] for mount in spec["volumeMounts"]}
-    (claim,), (volume,) = STATEFUL_SET["spec"]["volumeClaimTemplates"], POD["volumes"]
+    (claim,), (volume, scratch) = STATEFUL_SET["spec"]["volumeClaimTemplates"], POD["volumes"]
     assert mounts[claim["metadata"]["name"]] == instruction("VOLUME")
+    assert (mounts[scratch["name"]], scratch["emptyDir"]) == (TEMPORARY, {})
     secret, file = on_the_page("kubectl create secret generic (.*)")
     assert volume["secret"]["secretName"] == secret
     assert {"name": "QD_TOKEN_FILE", "value": f"{mounts[volume['name']]}/{file.split('=')[1]}"} in spec["env"]
