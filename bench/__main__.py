@@ -1,35 +1,10 @@
 import signal
 import sys
 
-import click
+signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that servers are stopped
+try:
+    from bench.commands import main
 
-from bench import figures, offered, postgres, scale, throughput
-
-COMMANDS = [
-    throughput.quick,
-    throughput.compare,
-    throughput.slow_sync,
-    throughput.http,
-    offered.latency,
-    offered.ramp,
-    scale.scale,
-    postgres.postgres,
-    figures.figures,
-]
-
-
-@click.group(
-    commands=COMMANDS,
-    invoke_without_command=True,
-    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-)
-@click.pass_context
-def main(context: click.Context) -> None:
-    """Measure qd. Tables go to standard output as Markdown, and with JSON and charts to --dir."""
-    if context.invoked_subcommand is None:
-        context.invoke(throughput.quick)
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that servers are stopped
-    main(prog_name="python -m bench")
+    main(prog_name="python -m bench")  # It imports the slowest packages only when it needs them.
+except ModuleNotFoundError as error:
+    sys.exit(f"The benchmarks need {error.name}: pip install '.[bench,http]', or run `make bench`.")

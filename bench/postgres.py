@@ -22,7 +22,7 @@ from bench.workloads import AT_THE_WIRE, Latency, Run, Workload
 from qd_client import AsyncClient
 
 if TYPE_CHECKING:
-    from tests.support.postgres import Cluster
+    from bench.cluster import Cluster
 
 Cycle = Callable[[list[bytes]], Awaitable[Sequence[bytes]]]
 """Put these bodies, take a batch, acknowledge it, and return its bodies: three commits."""
@@ -168,7 +168,7 @@ def run_postgres(
     bench: Bench, workloads: Sequence[str], replicated: bool, rounds: int, seconds: float
 ) -> None:
     try:
-        from tests.support.postgres import Cluster, find_programs
+        from bench.cluster import Cluster, find_programs
     except ModuleNotFoundError as error:
         raise click.ClickException(f"this needs {error.name}: pip install '.[postgres]'") from None
     if find_programs() is None:

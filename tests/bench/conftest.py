@@ -4,7 +4,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from bench.__main__ import main
+from bench.commands import main
 from bench.wire import Generator
 from tests.support.environment import missing, require
 

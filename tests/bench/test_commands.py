@@ -19,6 +19,13 @@ from tests.support.environment import eventually
 ROOT = Path(__file__).parents[2]
 
 
+def test_without_its_extra_the_benchmark_names_the_remedy():
+    script = "import runpy, sys; sys.modules['psutil'] = None; runpy.run_module('bench', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1 and "psutil" in line and "pip install '.[bench,http]'" in line
+
+
 def test_quick_measures_a_users_daemon_and_leaves_it_as_it_was(run, qd_daemon, qd_client):
     qd_client.put("mine", b"keep")
     result = run("quick", "--url", qd_daemon.url, "--seconds", "0.02")
