@@ -12,33 +12,44 @@ import pytest
 from click.testing import CliRunner
 
 from qd.cli import main
-from qd.cli.configuration import SETTINGS, read_options, stray_variables
-from qd.cli.exits import Failure
-from qd.server import logs
+from qd.server import daemon, logs
 from qd.server.listener import Listener
 from qd.settings.config import KIB, MIB, Limits
+from qd.settings.configuration import SETTINGS, stray_variables
 from qd.settings.options import Endpoint, Options
 from qd.testing import Daemon
 from tests.support.wire import Refused, Wire
 
 
+class Unusable(Exception):
+    """What `qd serve` said, where it exited with the code for a bad setting."""
+
+
 @pytest.fixture
-def read(tmp_path):
-    def read(text="", environment=None, **flags):
+def read(own_logging, monkeypatch, tmp_path):
+    """The options that `qd serve` would run with."""
+    found = []
+    monkeypatch.setattr(daemon, "run", found.append)
+
+    def read(text="", environment=None, *flags):
         (file := tmp_path / "qd.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_options(flags, environment or {}, file)
+        result = CliRunner(env=environment).invoke(main, ["serve", f"--config={file}", *flags])
+        if result.exit_code:
+            assert (result.exit_code, len(result.stderr.splitlines())) == (2, 1), result.exception
+            raise Unusable(result.stderr)
+        return found.pop()
 
     return read
 
 
 def test_defaults(read):
-    assert read() == Options(Path("qd-data"), (Endpoint("127.0.0.1", 7733),), limits=Limits())
+    assert read() == Options(Path("qd-data"), listen=(Endpoint("127.0.0.1", 7733),), limits=Limits())
 
 
 def test_flag_beats_variable_beats_file(read):
     text = "max_queues = 1\nmax_waiting = 1\nmax_messages = 1\nallow_anonymous = true"
     variables = {"QD_MAX_QUEUES": "2", "QD_MAX_WAITING": "2", "QD_MAX_MESSAGES": ""}
-    options = read(text, variables, max_queues="3", allow_anonymous=False)
+    options = read(text, variables, "--max-queues=3", "--no-allow-anonymous")
     assert (options.limits.queues, options.limits.waiting, options.limits.messages) == (3, 2, 1)
     assert options.allow_anonymous is False
 
@@ -48,11 +59,11 @@ def test_list_reads_the_same_from_each_source_and_is_replaced_whole(read):
     wanted = (Endpoint("::1", 1), Endpoint("127.0.0.1", 2), Path("/run/qd.sock"))
     assert read(f"listen = {json.dumps(places)}").listen == wanted
     assert read('listen = ":9"', {"QD_LISTEN": ", ".join(places)}).listen == wanted
-    assert read("", {"QD_LISTEN": ":9"}, listen=places).listen == wanted
+    assert read("", {"QD_LISTEN": ":9"}, *(f"--listen={place}" for place in places)).listen == wanted
 
 
 def test_path_in_the_file_starts_at_its_folder(read, tmp_path):
-    options = read('data = "d"\nlisten = "unix:s"', token_file="t")
+    options = read('data = "d"\nlisten = "unix:s"', {}, "--token-file=t")
     assert (options.data, options.listen, options.token_file) == (
         tmp_path / "d",
         (tmp_path / "s",),
@@ -65,8 +76,47 @@ def test_file_as_people_type_and_windows_saves_it(read):
     assert read(typed) == read('max_body = 1_048_576\nlog_format = "json"\nsocket_mode = "0660"')
 
 
+@pytest.mark.parametrize("name", ["allow_anonymous", "must_exist"])
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("true", True), (" YES ", True), ("1", True), ("False", False), ("no", False), ("0", False)],
+)
+def test_switch_reads_the_same_from_a_variable_and_the_file(read, name, text, value):
+    assert getattr(read(f'{name} = "{text}"'), name) is value
+    assert getattr(read(f'{name} = "{not value}"', {f"QD_{name.upper()}": text}), name) is value
+    assert getattr(read(f'{name} = "{text}"', {f"QD_{name.upper()}": " "}), name) is value
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("LocalHost.:080", Endpoint("localhost.", 80)),
+        ("my_host:1", Endpoint("my_host", 1)),
+        ("[127.0.0.1]:1", Endpoint("127.0.0.1", 1)),
+        ("[FE80::1%eth0]:1", Endpoint("fe80::1%eth0", 1)),
+        ("UNIX:a%20b?#", Path("a%20b?#")),
+        ("unix:///s", Path("/s")),
+        ("qd+unix:///s", Path("/s")),
+        ("../s", Path("../s")),
+    ],
+)
+def test_spellings_of_an_address(read, text, address):
+    assert read("", {}, f"--listen={text}").listen == (address,)
+
+
+def test_tilde_is_the_home_folder_in_each_source(read, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "other.toml").write_text('data = "~/d"\nlisten = ["unix:~/s", "~/t"]')
+    variables = {"HOME": str(home), "QD_TOKEN_FILE": "~/tokens", "QD_CONFIG": "absent"}
+    options = read("", variables, "--config=~/other.toml", "--tls-cert=~/cert")
+    assert (options.data, *options.listen, options.token_file, options.tls_cert) == tuple(
+        home / name for name in ("d", "s", "t", "tokens", "cert")
+    )
+
+
 def test_frame_grows_with_the_body(read):
-    assert read(max_body="64MiB").limits.frame == 128 * MIB
+    assert read("", {}, "--max-body=64MiB").limits.frame == 128 * MIB
 
 
 @pytest.mark.parametrize(
@@ -74,9 +124,12 @@ def test_frame_grows_with_the_body(read):
     [
         ('lisen = ":1"', "unknown setting 'lisen'; did you mean listen?"),
         ('[tls]\ncert = "c"', "did you mean tls_cert?"),
-        ("listen = 7733", "listen '7733': must be HOST:PORT"),
+        ("listen = 7733", "listen: '7733' must be HOST:PORT"),
         ('listen = "::1:7733"', "[::1]:7733"),
         ('listen = "a:65536"', "HOST:PORT"),
+        ('listen = "me@a:1"', "HOST:PORT"),
+        ('listen = "a:1/path"', "HOST:PORT"),
+        ('listen = "a b:1"', "HOST:PORT"),
         ("listen = []", "at least one"),
         ("data = qd", "line 1"),
         ("data = true", "string"),
@@ -84,10 +137,10 @@ def test_frame_grows_with_the_body(read):
         ('data = "a"\nDATA = "b"', "twice"),
         ('data = "é"'.encode("utf-16"), "save it as UTF-8"),
         ("socket_mode = 0o660", "must be in quotes"),
-        ('log_format = "jsno"', "did you mean json?"),
-        ('allow_anonymous = "perhaps"', "true, false"),
+        ('log_format = "jsno"', "not one of 'text', 'json'"),
+        ('allow_anonymous = "perhaps"', "not a valid boolean"),
         ("max_body = 16383", "from 16KiB"),
-        ("max_messages = 30_001", "to 30000"),
+        ("max_messages = 30_001", "<=30000"),
         ("max_connections = 1.5", "whole number"),
         ('max_frame = "16MiB"', "must hold the largest message"),
         ('tls_key = "k"', "without --tls-cert"),
@@ -97,16 +150,18 @@ def test_frame_grows_with_the_body(read):
     ],
 )
 def test_bad_setting_is_named(read, text, words):
-    with pytest.raises(Failure) as failure:
+    with pytest.raises(Unusable) as failure:
         read(text)
-    assert words in failure.value.message
+    assert words in str(failure.value)
 
 
 def test_bad_value_names_its_source(read):
-    with pytest.raises(Failure, match=r"^QD_MAX_BODY 'big'"):
+    with pytest.raises(Unusable, match="QD_MAX_BODY: 'big'"):
         read("", {"QD_MAX_BODY": "big"})
-    with pytest.raises(Failure, match=r"^--max-body 'big'"):
-        read(max_body="big")
+    with pytest.raises(Unusable, match=r"--max-body.*'big'"):
+        read("", {}, "--max-body=big")
+    with pytest.raises(Unusable, match=r"qd\.toml: max_body: 'big'"):
+        read('max_body = "big"', {}, "--max-body=1MiB")
 
 
 def test_stray_variable_is_named_but_not_those_of_clients_or_kubernetes():
@@ -124,18 +179,21 @@ def test_stray_variable_is_named_but_not_those_of_clients_or_kubernetes():
 
 
 @pytest.mark.parametrize(
-    "flags",
+    "flag",
     [
-        {"store": "mysql://u:SECRET@h/d"},
-        {"store": "postgresql://u:SECRET/x@h/d"},
-        {"store": "postgresql://u:x@SECRET@h/d"},
-        {"data": "postgresql://u:SECRET@h/d"},
+        "--store=mysql://u:SECRET@h/d",
+        "--store=postgresql://u:SECRET/x@h/d",
+        "--store=postgresql://u:[SECRET]@h/d",
+        "--store=postgresql://u:x@SECRET@h/d",
+        "--data=postgresql://u:SECRET@h/d",
+        "--listen=postgresql://u:SECRET@h/d",
+        "postgresql://u:SECRET@h/d",
     ],
 )
-def test_refused_url_keeps_its_password_to_itself(read, flags):
-    with pytest.raises(Failure) as failure:
-        read(**flags)
-    assert "SECRET" not in failure.value.message
+def test_refused_url_keeps_its_password_to_itself(read, flag):
+    with pytest.raises(Unusable) as failure:
+        read("", {}, flag)
+    assert "SECRET" not in str(failure.value)
 
 
 def test_page_lists_every_setting():
@@ -188,6 +246,24 @@ def test_missing_token_file_is_no_open_door(serve):
     assert refused.stderr == "qd: cannot read absent: No such file or directory; `qd token` makes it\n"
 
 
+@pytest.mark.parametrize("mount_point", ["missing", "empty"])
+def test_must_exist_refuses_to_start_or_pass_a_check_without_a_log(serve, tmp_path, mount_point):
+    data = tmp_path / "volume"
+    with Daemon(data):
+        assert serve(f"--data={data}", "--must-exist", "--check").exit_code == 0
+    data.rename(tmp_path / "unmounted")
+    if mount_point == "empty":
+        data.mkdir()
+    checked = serve(f"--data={data}", "--must-exist", "--check")
+    assert checked.exit_code == 1
+    assert "holds no log" in checked.stderr
+    with pytest.raises(RuntimeError, match="holds no log"):
+        Daemon(data, "--must-exist").start()
+    assert (data.exists(), list(data.glob("*"))) == (mount_point == "empty", [])
+    with Daemon(tmp_path / "unmounted", "--must-exist") as again:
+        assert again.stop() == 0
+
+
 def test_standby_on_every_address_must_advertise_one(serve):
     assert "--advertise" in serve("--store=postgresql:///d", "--listen=0.0.0.0:0", "--allow-anonymous").stderr
 
@@ -216,13 +292,13 @@ def test_daemon_obeys_its_file_and_tells_systemd(tmp_path):
         systemd.bind(str(tmp_path / "n"))
         systemd.settimeout(30)
         variables = {"QD_CONFIG": str(file), "QD_LOG_FORMAT": "json", "NOTIFY_SOCKET": str(tmp_path / "n")}
-        with Daemon(tmp_path / "data", env=os.environ | variables) as daemon:
+        with Daemon(tmp_path / "data", env=os.environ | variables) as running:
             assert systemd.recv(100) == b"READY=1"
-            with Wire(daemon.port) as wire:
+            with Wire(running.port) as wire:
                 assert wire.call("hello", version=1)["limits"]["frame"] == 64 * KIB
                 wire.call("put", queue="q", body=bytes(16 * KIB))
                 with pytest.raises(Refused, match="too_large"):
                     wire.call("put", queue="q", body=bytes(16 * KIB + 1))
-            assert (daemon.stop(), systemd.recv(100)) == (0, b"STOPPING=1")
-    events = [json.loads(line) for line in daemon.log.splitlines()]
-    assert f"serving on {daemon.url}" in [event["message"] for event in events]
+            assert (running.stop(), systemd.recv(100)) == (0, b"STOPPING=1")
+    events = [json.loads(line) for line in running.log.splitlines()]
+    assert f"serving on {running.url}" in [event["message"] for event in events]

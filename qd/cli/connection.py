@@ -11,6 +11,7 @@ from click.core import ParameterSource
 
 import qd
 from qd.cli.units import DURATION
+from qd.settings.parameter_types import UserPath
 from qd_client import Client
 from qd_client._settings import parse_url
 
@@ -39,7 +40,7 @@ _retry_option = click.option(
 _data_option = click.option(
     "--data",
     metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=UserPath(exists=True, file_okay=False, path_type=Path),
     help="Work on a stopped daemon's directory instead.",
 )
 
@@ -63,7 +64,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def limits(client: Client) -> dict[str, int]:
-    found: dict[str, int] = client.call("hello", **client._settings.hello)["limits"]
+    found: dict[str, int] = client.hello()["limits"]
     return found
 
 
@@ -84,14 +85,12 @@ def open_url(url: str, token: str | None, retry_ms: int | None) -> Client:
 
 
 def _open_directory(data: Path) -> Client:
-    from qd.store import manifest, segments
-    from qd.store.disk import Disk
+    from qd.server.node import holds_log
 
     if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --url or --data, not both.")
-    disk = Disk(data)
     # Opening would start a new log there, and show a wrong path as empty queues.
-    if set(manifest.COPIES).isdisjoint(disk.names()) and not segments.numbers_in(disk):
+    if not holds_log(data):
         raise click.BadParameter(f"{data} holds no qd log; check the path", param_hint="--data")
     _log.debug("opening %s", data)
     return qd.open(data)

@@ -8,7 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 import click
 
 from qd.cli.output import note
-from qd.cli.units import DURATION, TIME, Parsed
+from qd.cli.units import DURATION, TIME
+from qd.settings.parameter_types import Parsed
 
 STATES = ("ready", "delayed", "leased", "dead")
 
@@ -38,21 +39,9 @@ def parse_pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _parse_number(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError(f"{text!r} is not a whole number, 0 or more")
-    return int(text)
-
-
-def _parse_count(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise ValueError(f"{text!r} is not a whole number, 1 or more")
-    return int(text)
-
-
 ROWS = Parsed("rows", parse_rows)
-NUMBER = Parsed("n", _parse_number)
-COUNT = Parsed("n", _parse_count)
+NUMBER = Parsed("n", click.IntRange(min=0))
+COUNT = Parsed("n", click.IntRange(min=1))
 
 queue_argument = click.argument("queue")
 header_option = click.option(

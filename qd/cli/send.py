@@ -12,11 +12,13 @@ from qd.cli.exits import Failure
 from qd.cli.loading import load
 from qd.cli.output import json_option, note, print_json
 from qd.cli.parameters import COUNT, NUMBER, given
-from qd.cli.units import DURATION, show_size
+from qd.cli.units import DURATION
+from qd.settings.parameter_types import UserFile
+from qd.settings.sizes import show_size
 from qd_client import Client
 
 _body_argument = click.argument("body", required=False)
-_file_option = click.option("-f", "--file", type=click.File("rb"), help="Read this file in place of BODY.")
+_file_option = click.option("-f", "--file", type=UserFile("rb"), help="Read this file in place of BODY.")
 
 
 @click.command()

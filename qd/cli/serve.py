@@ -2,45 +2,45 @@
 
 import logging
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from qd.cli.configuration import SETTINGS, flag_of, read_options, stray_variables
 from qd.cli.exits import Exit, Failure
 from qd.errors import Fatal
 from qd.server import daemon, logs
+from qd.settings.configuration import FILE_OPTION, SETTINGS, options_from, stray_variables
 
 log = logging.getLogger(__name__)
 
 
-def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
-    for name, setting in reversed(SETTINGS.items()):
-        flag = flag_of(name)
-        if setting.metavar is None:
-            option = click.option(f"{flag}/--no-{flag[2:]}", default=None, help=setting.help)
-        else:
-            text = setting.help + (" (repeatable)" if setting.many else "")
-            option = click.option(flag, metavar=setting.metavar, multiple=setting.many, help=text)
-        command = option(command)
-    return command
+@contextmanager
+def _usage_errors_in_one_line() -> Iterator[None]:
+    """They end up in a supervisor's log, where neither a usage text nor a password belongs."""
+    try:
+        yield
+    except click.UsageError as error:
+        raise Failure(logs.without_passwords(error.format_message()), Exit.USAGE) from None
 
 
-@click.command()
-@click.option(
-    "--config", metavar="FILE", envvar="QD_CONFIG", type=click.Path(path_type=Path), help="Settings in TOML."
-)
+class _ServeCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _usage_errors_in_one_line():
+            return super().parse_args(ctx, args)
+
+
+@click.command(cls=_ServeCommand, params=[FILE_OPTION, *SETTINGS.values()])
 @click.option("--check", is_flag=True, help="Check the settings, tokens and certificates, and exit.")
-@_setting_flags
-def serve(config: Path | None, check: bool, **flags: Any) -> None:
+def serve(check: bool, **settings: Any) -> None:
     """Run the daemon.
 
     A setting such as --max-body may also be given as the variable QD_MAX_BODY, or as max_body in the file.
     A flag overrides a variable, and a variable the file. SIGHUP reloads tokens and certificates.
     """
-    options = read_options(flags, os.environ, config)
+    with _usage_errors_in_one_line():
+        options = options_from(settings)
     logs.configure(options.log_format, options.log_level)
     for warning in stray_variables(os.environ):
         log.warning("%s", warning)

@@ -8,7 +8,9 @@ import click
 from qd.cli import parameters
 from qd.cli.connection import connected
 from qd.cli.output import json_option, print_fields, print_json, report
-from qd.cli.units import Parsed, fitting, parse_duration, parse_size, show_duration
+from qd.cli.units import parse_duration, show_duration
+from qd.settings.parameter_types import Parsed, within_64_bits
+from qd.settings.sizes import parse_size
 from qd_client import Client
 
 
@@ -16,13 +18,13 @@ def _parse_setting(text: str) -> tuple[str, object]:
     name, value = parameters.parse_pair(text)
     name = name.replace("-", "_")
     if name.endswith("_ms") and not value.isdecimal():
-        return name, fitting(parse_duration(value))
+        return name, within_64_bits(parse_duration(value))
     if name.endswith("_bytes"):
-        return name, fitting(parse_size(value))
+        return name, within_64_bits(parse_size(value))
     if value.lower() in ("true", "false"):
         return name, value.lower() == "true"
     try:
-        return name, fitting(int(value)) if value.lstrip("-").isdecimal() else float(value)
+        return name, within_64_bits(int(value)) if value.lstrip("-").isdecimal() else float(value)
     except ValueError:
         return name, value
 

@@ -9,7 +9,8 @@ import click
 from qd.cli.connection import connected
 from qd.cli.output import json_option, note, print_fields, print_json, print_table, progress, report
 from qd.cli.parameters import given
-from qd.cli.units import show_duration, show_field, show_size
+from qd.cli.units import show_duration, show_field
+from qd.settings.sizes import show_size
 from qd_client import Client
 
 _COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "waiting")

@@ -6,6 +6,7 @@ import click
 
 from qd.cli.output import note
 from qd.settings.access import Right
+from qd.settings.parameter_types import UserPath
 from qd.settings.tokens import add_token
 
 
@@ -18,7 +19,7 @@ from qd.settings.tokens import add_token
     required=True,
     envvar="QD_TOKEN_FILE",
     show_envvar=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=UserPath(dir_okay=False, path_type=Path),
     help="The daemon's token file, made if need be.",
 )
 @click.option("--produce", metavar="PATTERN", multiple=True, help="Put, cancel and reschedule.")

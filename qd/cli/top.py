@@ -19,7 +19,8 @@ from qd.cli.activity import TREND, Activity, Reading, Row
 from qd.cli.connection import connected
 from qd.cli.output import counted, note, print_table, safe
 from qd.cli.parameters import STATES
-from qd.cli.units import DURATION, show_duration, show_size
+from qd.cli.units import DURATION, show_duration
+from qd.settings.sizes import show_size
 from qd_client import Client, QdError
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from qd.cli.loading import load
 from qd.cli.output import counted, json_option, note, progress, report
 from qd.cli.parameters import STATES, parse_rows
 from qd.cli.reading import by_row, by_scan
+from qd.settings.parameter_types import UserFile
 from qd_client import Client
 
 _UNFINISHED = ("leased", "ready", "delayed")
@@ -59,7 +60,7 @@ def _in_order(client: Client, queue: str, states: Collection[str]) -> Iterator[m
 
 @click.command("import")
 @parameters.queue_argument
-@click.argument("file", type=click.File("rb"), required=False)
+@click.argument("file", type=UserFile("rb"), required=False)
 @json_option
 @connected
 def import_(client: Client, queue: str, file: BinaryIO | None, as_json: bool) -> None:

@@ -1,23 +1,15 @@
-"""Durations, times and sizes, as people type and read them. Values are milliseconds and bytes."""
+"""Durations and times, as people type and read them. Values are milliseconds."""
 
 import json
 import re
-from collections.abc import Callable
 from datetime import datetime
 from fractions import Fraction
-from typing import Any, TypeVar
 
-import click
-
-_T = TypeVar("_T")
+from qd.settings.parameter_types import Parsed
+from qd.settings.sizes import show_size
 
 _MS = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-_BYTES = {"TiB": 2**40, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
-_TYPED_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12} | {
-    unit.lower(): size for unit, size in _BYTES.items()
-}
 _DURATION_TERM = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(ms|[wdhms]) ?")
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?([a-z]*)")
 
 
 def parse_duration(text: str) -> int:
@@ -26,13 +18,6 @@ def parse_duration(text: str) -> int:
     if not text or _DURATION_TERM.sub("", text):
         raise ValueError(f"{text!r} is not a duration: give a unit, as in 500ms, 5s, 2m, 1h30m, 7d or 2w")
     return round(sum(Fraction(number) * _MS[unit] for number, unit in _DURATION_TERM.findall(text)))
-
-
-def parse_size(text: str) -> int:
-    found = _SIZE.fullmatch(text.lower())
-    if not found or found[2] not in _TYPED_BYTES:
-        raise ValueError(f"{text!r} is not a size such as 4096, 500kB or 2GiB")
-    return round(Fraction(found[1]) * _TYPED_BYTES[found[2]])
 
 
 def parse_time(text: str) -> int:
@@ -52,12 +37,6 @@ def show_duration(ms: int, terms: int | None = None) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:terms]) or "0"
-
-
-def show_size(size: int) -> str:
-    return next(
-        (f"{size / scale:.1f} {unit}" for unit, scale in _BYTES.items() if size >= scale), f"{size} B"
-    )
 
 
 def show_time(at_ms: int) -> str:
@@ -80,27 +59,5 @@ def show_field(name: str, value: object) -> tuple[str, str]:
     return name, "-" if value is None else str(value)
 
 
-def fitting(value: _T) -> _T:
-    """The value, unless it is a number that no request can carry."""
-    if isinstance(value, int) and abs(value) >= 2**63:
-        raise ValueError("the number is too large")
-    return value
-
-
-class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in older click.
-    """A parameter read by a function that raises ValueError."""
-
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return fitting(self._parse(value)) if isinstance(value, str) else value
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-
-
 DURATION = Parsed("duration", parse_duration)
-SIZE = Parsed("size", parse_size)
 TIME = Parsed("time", parse_time)

@@ -17,7 +17,7 @@ import uvloop
 
 from qd.errors import Fatal
 from qd.server.listener import OVER_LIMIT, Listener
-from qd.server.node import Node, file_node
+from qd.server.node import Node, file_node, holds_log
 from qd.server.tcp import Hub
 from qd.server.tls import server_context
 from qd.settings.access import Keyring
@@ -43,6 +43,8 @@ def run(options: Options) -> None:
 def check(options: Options) -> None:
     """Find whatever would refuse a start, short of binding a port or opening the log."""
     uvloop.run(_run(options, serve=False))
+    if options.must_exist and options.store is None and not holds_log(options.data):
+        raise Fatal(f"{options.data} holds no log, and one must exist; check the path and that it is mounted")
 
 
 async def _run(options: Options, serve: bool) -> None:
@@ -196,10 +198,10 @@ def _web_server(hub: Hub, options: Options) -> "WebServer":
 
 def _node_for(options: Options) -> Node:
     if options.store is None:
-        return file_node(options.data, options.limits, Tuning())
+        return file_node(options.data, options.limits, Tuning(), options.must_exist)
     from qd.server.failover import postgres_node
 
-    return postgres_node(options.store, options.log, options.limits, Tuning())
+    return postgres_node(options.store, options.log, options.limits, Tuning(), options.must_exist)
 
 
 def _within_descriptor_limit(options: Options) -> Options:

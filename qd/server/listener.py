@@ -13,6 +13,7 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from qd.errors import Fatal
 from qd.server.tcp import HELLO_S
@@ -56,7 +57,7 @@ class Listener:
 
     def url(self, scheme: str) -> str:
         if isinstance(self.place, Path):
-            return f"{scheme}+unix://{self.place.absolute()}"
+            return f"{scheme}+unix://{quote(os.fsencode(self.place.absolute()))}"
         return f"{scheme}{'s' if self.tls else ''}://{self.place}"
 
     def bind(self, socket_mode: int) -> None:

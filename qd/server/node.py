@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from qd.ops.dispatch import Dispatcher
 from qd.ops.standby import Standby
 from qd.settings.config import Limits, Tuning
+from qd.store import manifest, segments
 from qd.store.base import Store
 from qd.store.disk import Disk
 from qd.store.files import FileStore
@@ -46,5 +47,11 @@ class Node:
             await self.writer.close()
 
 
-def file_node(data: Path, limits: Limits, tuning: Tuning) -> Node:
-    return Node(FileStore(Disk(data), tuning), limits, tuning)
+def holds_log(data: Path) -> bool:
+    """Whether this is a data directory, sound or not. It looks only at names, so a daemon may be using it."""
+    disk = Disk(data)
+    return data.is_dir() and bool(set(manifest.COPIES) & set(disk.names()) or segments.numbers_in(disk))
+
+
+def file_node(data: Path, limits: Limits, tuning: Tuning, must_exist: bool = False) -> Node:
+    return Node(FileStore(Disk(data), tuning, must_exist=must_exist), limits, tuning)

@@ -1,15 +1,18 @@
-"""What a daemon is told at its start. qd/cli/configuration.py reads it from flags, variables and a file."""
+"""What a daemon is told at its start. `configuration` reads it from flags, variables and a file."""
 
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from qd.settings.config import Limits
 from qd_client._wire import DEFAULT_HOST, DEFAULT_PORT
 
-_HOST_AND_PORT = re.compile(r"(?:\[([\w:.%]+)\]|((?:[\w-]{1,63}\.?)*+)):([0-9]{1,5})", re.ASCII)
-_UNIX = re.compile(r"(?:qd\+unix://|unix:(?://)?|(?=\.*/))(.+)", re.IGNORECASE)
+_HOST = re.compile(r"[\w.:%-]+", re.ASCII)
+_UNIX_PREFIXES = ("qd+unix://", "unix://", "unix:")
 
 
 class Endpoint(NamedTuple):
@@ -21,15 +24,21 @@ class Endpoint(NamedTuple):
 
 
 def parse_endpoint(text: str) -> Endpoint:
-    found = _HOST_AND_PORT.fullmatch(text)
-    if not found or int(found[3]) > 65535:
-        raise ValueError("must be HOST:PORT, such as 127.0.0.1:7733 or [::1]:7733")
-    return Endpoint((found[1] or found[2] or DEFAULT_HOST).lower(), int(found[3]))
+    # A template such as "[$POD_IP]:7733" also puts brackets around IPv4, which `urlsplit` refuses.
+    netloc = text.replace("[", "").replace("]", "") if text.count(":") == 1 else text
+    with suppress(ValueError):
+        url = urlsplit(f"//{netloc}")
+        host = url.hostname or DEFAULT_HOST
+        if url.netloc == netloc and url.username is None and url.port is not None and _HOST.fullmatch(host):
+            return Endpoint(host, url.port)
+    raise ValueError(f"{text!r} must be HOST:PORT, such as 127.0.0.1:7733 or [::1]:7733")
 
 
-def parse_place(text: str) -> Endpoint | Path:
-    if found := _UNIX.fullmatch(text):
-        return Path(found[1])
+def parse_listen_address(text: str) -> Endpoint | Path:
+    """A Path is that of a Unix socket. It is taken as written, not as part of a URL."""
+    prefix = next((it for it in _UNIX_PREFIXES if text.lower().startswith(it)), "")
+    if (path := text[len(prefix) :]) and (prefix or path.lstrip(".~").startswith("/")):
+        return Path(os.path.expanduser(path))
     try:
         return parse_endpoint(text)
     except ValueError as error:
@@ -39,6 +48,7 @@ def parse_place(text: str) -> Endpoint | Path:
 @dataclass(frozen=True, slots=True)
 class Options:
     data: Path = Path("qd-data")
+    must_exist: bool = False
     listen: tuple[Endpoint | Path, ...] = (Endpoint(DEFAULT_HOST, DEFAULT_PORT),)
     socket_mode: int = 0o600
     http: Endpoint | None = None

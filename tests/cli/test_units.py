@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from qd.cli.output import safe
 from qd.cli.parameters import parse_rows
-from qd.cli.units import parse_duration, parse_size, parse_time, show_duration, show_size
+from qd.cli.units import parse_duration, parse_time, show_duration
+from qd.settings.sizes import parse_size, show_size
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,46 @@
+"""What qd adds to click's types, for the daemon's settings and for every other command."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+_T = TypeVar("_T")
+
+
+def within_64_bits(value: _T) -> _T:
+    """The value, unless it is a number that no request can carry."""
+    if isinstance(value, int) and abs(value) >= 2**63:
+        raise ValueError("the number is too large")
+    return value
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in older click.
+    """A parameter read by a function that raises ValueError."""
+
+    envvar_list_splitter = ","
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return within_64_bits(self._parse(value)) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+class UserPath(click.Path):
+    """With `~` as the home folder, which no shell expands after `--flag=`, in quotes or in a unit file."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+class UserFile(click.File):
+    """As UserPath, for a file that click opens."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
