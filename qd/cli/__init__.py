@@ -12,6 +12,7 @@ import click
 
 from qd import __version__
 from qd.cli.exits import Exit, Failure, one_line_errors
+from qd.cli.installation import require_own_client
 
 __all__ = ["main"]
 
@@ -114,6 +115,7 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        require_own_client()
         _prepare_streams()
         with one_line_errors():
             return super().invoke(ctx)
