@@ -15,5 +15,12 @@ class NotYet(Exception):
     """A request changed nothing, and must be submitted again after the next commit."""
 
 
+class NoRoom(NotYet):
+    """Its reply of `size` bytes must wait until clients have read more of theirs."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
 class Fatal(Exception):
     """The daemon cannot start or go on. The message is one line, with the cause and the way out."""

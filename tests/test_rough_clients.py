@@ -22,7 +22,7 @@ import trustme
 from qd.server import tcp
 from qd.settings.config import KIB, MIB, Limits, Tuning
 from qd.testing import Daemon
-from qd.writer import fetching
+from qd.writer import fetching, output
 from qd_client import Client
 from tests.support.environment import eventually, require
 from tests.support.wire import Wire, frame
@@ -33,7 +33,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
 FRAME = Limits().frame
 SHARED = {
     "Large requests that are arriving or await their turn": tcp._INPUT_BUDGET,
-    "Replies that clients have not read": tcp._OUTPUT_BUDGET,
+    "Replies that clients have not read": output.BUDGET_BYTES,
     "Bodies in the cache or on their way from the disk": Tuning().cache_bytes + fetching._ALL_FETCHING_BYTES,
     "The requests and replies in hand, with their copies": 10 * FRAME,
 }
@@ -51,6 +51,9 @@ async def hanging(*args):
     await commit(*args)
 
 Disk.commit = hanging
+
+from qd.writer import output
+output._TICK_S = 0.2
 """
 
 
@@ -164,8 +167,9 @@ def test_clients_that_never_read_are_cut_off_and_the_latest_still_gets_its_reply
         for link in (links := scene.crowd(60)):
             link.sendall(frame([1, "peek", {"queue": "large"}]))
             scene.assert_serves()
-        scene.assert_within_bound()
         assert next(replies(links[-1]))[2]["messages"][0]["body"] == body
+        scene.assert_within_bound()
+        assert f"cut off '127.0.0.1:{links[0].getsockname()[1]}'" in scene.log
         with pytest.raises((OSError, ValueError)):
             next(replies(links[0]))
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgpack
 
 from qd.engine.commands.core import Fetch, Result
-from qd.errors import NotYet, Refusal
+from qd.errors import NoRoom, NotYet, Refusal
 from qd.ops import arguments
 from qd.ops.service import Call
 from qd.ops.shortcuts import Shortcuts
@@ -60,6 +60,9 @@ class Dispatcher:
         except Refusal as refusal:
             weight = _WEIGHT_OF_MALFORMED if refusal.error["code"] in _MALFORMED else 0
             writer.reply(session, (tag, refusal.error, None), weight)
+        except NoRoom as lack:
+            session.budget.wait(session, session, lack.size, lambda: self.caught_up(session))
+            return False
         except NotYet:
             writer.hold(session)
             return False
@@ -91,7 +94,7 @@ class Dispatcher:
         self.writer.reply(session, (tag, error, None))
 
     def caught_up(self, session: Session) -> None:
-        """The session is no longer congested: serve its waiters, and resume it."""
+        """The session can be sent bodies again: serve its waiters, and resume it."""
         self.writer.waiters.reconsider(session)
         self.writer.hold(session)
         self.writer.wake()

@@ -104,6 +104,8 @@ class Shortcuts:
         settings, run = queue.settings, queue.ready.first()
         if settings.paused or settings.rate_per_s or queue.chores or run.indexed or run.alone:
             return False
+        if session.budget.tight:
+            return False
         parcel = writer.fetcher.at_hand(run.position)
         if parcel is None or run.label_bytes > _LARGEST_LABEL:
             return False

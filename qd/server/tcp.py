@@ -11,13 +11,13 @@ from qd.ops.decoding import Undecodable, bad_frame, decode_request
 from qd.server.node import Node
 from qd.settings.access import Guard, Keyring
 from qd.settings.config import KIB, MIB
+from qd.writer.output import OutputBudget, in_transit
 from qd.writer.session import Reply, Session
 from qd_client._wire import PREFIX, frame_encoder
 
 # A connection may buffer this much by itself. Beyond that it draws on a budget that all share.
 _OWN_BYTES = 64 * KIB
 _INPUT_BUDGET = 128 * MIB
-_OUTPUT_BUDGET = 128 * MIB
 # A transport keeps all of a write until its last byte has left, and under TLS does not even report it.
 _WRITE_BYTES = 256 * KIB
 # While others wait for the input budget, a frame that holds some must arrive at this pace.
@@ -25,6 +25,7 @@ _PACE_CHECK_S = 1.0
 _LEAST_PROGRESS = 1 * MIB
 # Closing on a peer that still sends would reset the connection, and could destroy its last replies.
 _LINGER_S = 2.0
+_ARRIVAL_CHECK_S = 0.05
 # What a connection gets until it has shown a token that is required.
 HELLO_S = 5.0
 _HELLO_BYTES = 4 * KIB
@@ -40,7 +41,7 @@ class Hub:
 
     def __init__(self, node: Node, transient: bool = False, keyring: Keyring | None = None) -> None:
         self.node, self.transient, self.keyring = node, transient, keyring
-        node.on_change.append(self.abort)
+        node.on_change.append(self.abandon)
         self.encode = frame_encoder()
         self.connections: set[Connection] = set()
         self.draining = False
@@ -50,9 +51,7 @@ class Hub:
         self._pace_timer: asyncio.TimerHandle | None = None
         self._paced: dict[Connection, int] = {}
         """How much of each frame had come when that timer was set."""
-        self._unread: dict[Connection, int] = {}
-        """Bytes of replies that congested connections have not read, the longest congested first."""
-        self._unread_bytes = 0
+        self.output = OutputBudget()
 
     def connect(self) -> "Connection":
         return Connection(self)
@@ -60,7 +59,7 @@ class Hub:
     def leave(self, connection: "Connection") -> None:
         self.connections.discard(connection)
         self.end_large_frame(connection)
-        self.note_unread(connection, 0)
+        self.output.leave(connection)
         if not self.connections:
             self._empty.set()
 
@@ -69,9 +68,28 @@ class Hub:
         self.draining = True
         for connection in list(self.connections):
             connection.finish()
+        await self._all_closed()
+
+    async def close(self) -> None:
+        """Close the node, and then wait for the clients that still read their last replies."""
+        self.draining = True
+        for connection in list(self.connections):
+            connection.stop_serving()
+        try:
+            await self.node.close()
+        finally:
+            self.abandon()
+        self.output.stop()
+        await self._all_closed()
+
+    async def _all_closed(self) -> None:
         if self.connections:
             self._empty.clear()
             await self._empty.wait()
+
+    def abandon(self) -> None:
+        for connection in list(self.connections):
+            connection.abandon()
 
     def abort(self) -> None:
         for connection in list(self.connections):
@@ -121,21 +139,10 @@ class Hub:
         self._pace_timer = None
         self._grant()
 
-    def note_unread(self, connection: "Connection", size: int) -> None:
-        self._unread_bytes += size - self._unread.get(connection, 0)
-        if not size:
-            self._unread.pop(connection, None)
-            return
-        self._unread[connection] = size
-        while self._unread_bytes > _OUTPUT_BUDGET and len(self._unread) > 1:
-            slowest = next(iter(self._unread))
-            self.note_unread(slowest, 0)
-            slowest.abort()
-
 
 class Connection(Session, asyncio.Protocol):
     def __init__(self, hub: Hub) -> None:
-        super().__init__("local", hub.transient)
+        super().__init__("local", hub.transient, hub.output)
         self._hub, self._dispatcher = hub, hub.node.dispatcher
         self._submit, self._encode = self._dispatcher.submit, hub.encode
         self._largest_frame = hub.node.limits.frame
@@ -147,7 +154,7 @@ class Connection(Session, asyncio.Protocol):
         self._output: deque[bytes] = deque()
         self._unanswered = 0
         self._at_end_of_input = self._finishing = self._closed = self._peer_may_send = False
-        self.paused = False
+        self.paused = self._is_tcp = False
         self.peers = hub.connections
         self._hello_timer: asyncio.TimerHandle | None = None
         self._hello_requests = _HELLO_REQUESTS
@@ -166,6 +173,7 @@ class Connection(Session, asyncio.Protocol):
         hub.connections.add(self)
         if isinstance(peer := transport.get_extra_info("peername"), tuple):
             self.name = f"{peer[0]}:{peer[1]}"
+            self._is_tcp = True
             _keep_alive(transport.get_extra_info("socket"))
         if len(hub.connections) > (limit := hub.node.limits.connections):
             message = f"the daemon has its limit of {limit} connections; try again later"
@@ -255,6 +263,8 @@ class Connection(Session, asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self.congested = True
+        if not self._output:
+            self._note_unread()
         if not self.ended:
             self._pause()
 
@@ -265,7 +275,7 @@ class Connection(Session, asyncio.Protocol):
             return
         if not self.ended:
             self._dispatcher.caught_up(self)
-        elif not self._unanswered:
+        elif self._unanswered <= 0:
             asyncio.get_running_loop().call_soon(self._close)
 
     def send(self, replies: list[Reply]) -> None:
@@ -289,7 +299,12 @@ class Connection(Session, asyncio.Protocol):
             transport.write(output.popleft())
         if self._closed or transport.is_closing():
             output.clear()
-        self._hub.note_unread(self, sum(map(len, output)))
+        self._note_unread()
+
+    def _note_unread(self) -> None:
+        # A congested transport holds about one write.
+        size = sum(map(len, self._output)) + _WRITE_BYTES if self.congested and not self._closed else 0
+        self.budget.note_unread(self, size, self._transport)
 
     # Tokens.
 
@@ -338,6 +353,20 @@ class Connection(Session, asyncio.Protocol):
         if not self.paused:
             self._end()
 
+    def stop_serving(self) -> None:
+        """As `finish`, but the requests that await their turn are not carried out."""
+        self._finishing = True
+        self._end()
+
+    def abandon(self) -> None:
+        """No more replies will come. Those that have come are still delivered."""
+        if self._output or in_transit(self._transport):
+            self.stop_serving()
+            self._unanswered = 0
+            self._close()
+        else:
+            self.abort()
+
     def eof_received(self) -> bool:
         self._at_end_of_input = True
         if self.ended and not self._unanswered:
@@ -359,7 +388,15 @@ class Connection(Session, asyncio.Protocol):
         transport = self._transport
         if transport.is_closing() or self._output:
             return
-        if self._peer_may_send and not self._at_end_of_input and transport.can_write_eof():
+        # After a close, one more byte from the peer would make the kernel drop all that it has yet to send.
+        may_reset = self._is_tcp and not self._at_end_of_input
+        if in_transit(transport) if may_reset else transport.get_write_buffer_size():
+            if self.paused and not self._at_end_of_input:
+                self.paused = False
+                transport.resume_reading()
+            self.budget.note_unread(self, transport.get_write_buffer_size() or 1, transport)
+            asyncio.get_running_loop().call_later(_ARRIVAL_CHECK_S, self._close)
+        elif self._peer_may_send and not self._at_end_of_input and transport.can_write_eof():
             transport.write_eof()
             asyncio.get_running_loop().call_later(_LINGER_S, transport.close)
         else:

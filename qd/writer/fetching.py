@@ -15,6 +15,7 @@ from qd.records.position import extent_of
 from qd.settings.config import KIB, MIB
 from qd.store.base import Store
 from qd.writer.cache import BytesRead, Cache, decode
+from qd.writer.output import OWN_BYTES
 from qd.writer.session import Reply, Session, Taker
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,9 @@ class Replier(Protocol):
 
     def reply(self, session: Session, reply: Reply, weight: int = 0) -> None: ...
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> object: ...
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]": ...
+
+    def next_commit(self) -> "asyncio.Future[None]": ...
 
     async def room_in_batch(self) -> None: ...
 
@@ -45,6 +48,7 @@ class Fetcher:
         self._writer, self._cache, self._state = writer, cache, writer.engine.state
         self._try_again = try_again
         self._fetching_bytes = 0
+        self._answering: set[asyncio.Task[None]] = set()
         self._triggers: dict[int, int] = {}
         """Delivering from one of these parcels starts the next read-ahead, of so many bytes."""
 
@@ -57,8 +61,15 @@ class Fetcher:
         return session.fetching_bytes < _SESSION_FETCHING_BYTES and self._fetching_bytes < _ALL_FETCHING_BYTES
 
     def check_room(self, session: Session) -> None:
+        """Comes before whatever may return bodies."""
         if self._fetching_bytes and not self.has_room(session):
             raise NotYet
+        budget = session.budget
+        self._writer.engine.reply_room = budget.room_for(session) if budget.tight else budget.room
+
+    async def finish_reads(self) -> None:
+        if self._answering:
+            await asyncio.wait(self._answering)
 
     def at_hand(self, position: int) -> Parcel | None:
         """A parcel that can be delivered from with no more ado."""
@@ -74,41 +85,55 @@ class Fetcher:
         else:
             missing = [run for run, found in zip(runs, parcels, strict=True) if found is None]
             size = sum([run.length + run.n * run.label_bytes for run in missing])
-            session.fetching_bytes += size
-            self._fetching_bytes += size
-            # Pinned now: a pop leaves nothing else that refers to these extents.
-            unpin = cache.pin(extent_of(run.position) for run in runs)
-            reads = cache.read(missing)
-            self._writer.spawn(self._answer_later(session, tag, fetch, parcels, taker, reads, size, unpin))
+            self._answer_after(
+                self._complete(runs, parcels, cache.read(missing)), size, session, tag, fetch, taker
+            )
             window = max(_FIRST_WINDOW, 4 * size)
         if self._triggers:
             window = max([window] + [self._triggers.pop(run.position, 0) for run in runs])
         if window and fetch.delivered:
             self._read_ahead(fetch.queue, min(window, _LARGEST_WINDOW))
 
-    async def _answer_later(
+    def _answer_after(
         self,
+        reading: Coroutine[Any, Any, list[Parcel]],
+        size: int,
         session: Session,
         tag: int,
         fetch: Fetch,
-        parcels: list[Parcel | None],
         taker: Taker | None,
-        reads: "Iterable[asyncio.Task[BytesRead]]",
-        size: int,
-        unpin: Callable[[], None],
     ) -> None:
+        """`reading` gives the parcel of each run, and holds `size` bytes meanwhile."""
+        session.fetching_bytes += size
+        self._fetching_bytes += size
+        withdraw = session.budget.promise(session, _reply_bytes(fetch))
+        # Pinned now: a pop leaves nothing else that refers to these extents.
+        unpin = self._cache.pin(extent_of(run.position) for run in fetch.runs)
+
+        async def answer() -> None:
+            parcels = await reading
+            await self._writer.room_in_batch()
+            self._finish(session, tag, fetch, parcels, taker)
+            withdraw()
+            unpin()
+            session.fetching_bytes -= size
+            self._fetching_bytes -= size
+
+        task = self._writer.spawn(answer())
+        self._answering.add(task)
+        task.add_done_callback(self._answering.discard)
+        task.add_done_callback(lambda _: reading.close())  # It may be cancelled before it begins.
+
+    async def _complete(
+        self, runs: list[Run], parcels: list[Parcel | None], reads: "Iterable[asyncio.Task[BytesRead]]"
+    ) -> list[Parcel]:
         stored: BytesRead = {}
         for read in reads:
             stored |= await read
-        await self._writer.room_in_batch()
-        complete = [
+        return [
             found or self._cache.get(run.position) or decode(run.position, stored[run.position])
-            for run, found in zip(fetch.runs, parcels, strict=True)
+            for run, found in zip(runs, parcels, strict=True)
         ]
-        self._finish(session, tag, fetch, complete, taker)
-        unpin()
-        session.fetching_bytes -= size
-        self._fetching_bytes -= size
 
     def _read_ahead(self, name: str, window: int) -> None:
         """Keep one to two windows of the queue's next bodies coming, doubling while it is drained."""
@@ -144,6 +169,8 @@ class Fetcher:
             if fetch.delivered and run.slot + run.n >= len(parcel.bodies):
                 self._cache.evict(run.position)
         writer = self._writer
+        if weight > OWN_BYTES or session.budget.tight:
+            writer.next_commit().add_done_callback(session.budget.promise(session, _reply_bytes(fetch)))
         if taker is None:
             writer.reply(session, _shaped(tag, fetch, messages), weight)
         elif messages:
@@ -166,6 +193,12 @@ class Fetcher:
                 log.error("message %d of queue %r is dead: %s", id_, fetch.queue, error)
                 writer.engine.emit("bury", fetch.queue, id_, error, None if found else run.carve(id_, 1)[0])
         return kept
+
+
+def _reply_bytes(fetch: Fetch) -> int:
+    return sum(
+        [run.size * fetch.bodies + run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE) for run in fetch.runs]
+    )
 
 
 def _messages(run: Run, parcel: Parcel, delivered: bool) -> list[Result]:

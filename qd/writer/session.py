@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from qd.records.position import Checkpoint
 from qd.settings.access import Guard
+from qd.writer.output import OutputBudget
 
 Reply = tuple[int | None, dict[str, Any] | None, dict[str, Any] | None]
 """Tag, error and result, as on the wire."""
@@ -23,11 +24,13 @@ class HeldLog(NamedTuple):
 class Session:
     """A transport subclasses this."""
 
-    def __init__(self, name: str, transient: bool = False) -> None:
+    def __init__(self, name: str, transient: bool = False, budget: OutputBudget | None = None) -> None:
         self.name = name
         """Shown as the holder of its leases."""
         self.transient = transient
         """Whether its leases end with this process."""
+        self.budget = budget or OutputBudget()
+        """Shared by all sessions of a daemon. The transport tells it what is unread, and when it leaves."""
         self.guard: Guard | None = None
         """None where no token is required."""
         self.peers: Sized = ()
@@ -63,3 +66,7 @@ class Taker:
     lease_ms: int | None = None
     expire_on_close: bool = False
     number: int = 0
+    no_room_since: int | None = None
+    """When it first had messages to get, but no room in the output budget for them."""
+    passed_over: bool = False
+    """Whether it waits for that room now, while others in its lines are served."""

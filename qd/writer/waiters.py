@@ -1,4 +1,8 @@
-"""Takes and pops, and the lines in which they wait. Each queue's oldest waiter is served first."""
+"""Takes and pops, and the lines in which they wait. Each queue's oldest waiter is served first.
+
+A taker whose reply has no room in the output budget waits here too, even with no `wait_ms`. Holding up its
+connection instead would leave pings unanswered, and the client would give up on a pop that is yet to run.
+"""
 
 from collections import OrderedDict
 from itertools import count
@@ -6,12 +10,17 @@ from typing import Protocol
 
 from qd.engine.commands import consuming
 from qd.engine.tables.alarms import Alarms
-from qd.errors import NotYet, Refusal
+from qd.errors import NoRoom, NotYet, Refusal
 from qd.writer.fetching import Fetcher, Replier
 from qd.writer.session import Session, Taker
 
 _MOST_PLACES = 200_000
 """In all lines together: a waiter has one in each queue that it names."""
+
+# After so long without room in the output budget, a taker gets fewer messages, and in the end `busy`.
+_FEWER_AFTER_MS = 5_000
+_BUSY_AFTER_MS = 20_000
+_TURN_CHECK_MS = 10
 
 
 class _Writer(Replier, Protocol):
@@ -38,13 +47,19 @@ class Waiters:
     def take(self, taker: Taker) -> None:
         """Answer now, or make it wait."""
         self._fetcher.check_room(taker.session)
-        for name in taker.queues:
-            if name in self.lines and not self._serve_line(name):
-                raise NotYet
-            if self._deliver(taker, name):
-                return
-        if taker.deadline > self._state.now and not taker.session.ended:
+        lack = None
+        try:
+            for name in taker.queues:
+                if name in self.lines and not self._serve_line(name):
+                    raise NotYet
+                if self._deliver(taker, name):
+                    return
+        except NoRoom as error:
+            lack = error.size
+        if (lack or taker.deadline > self._state.now) and not taker.session.ended:
             self._enlist(taker)
+            if lack:
+                self._pass_over(taker, lack)
         else:
             self._answer_empty(taker)
 
@@ -65,16 +80,36 @@ class Waiters:
         self._answer_empty(taker)
 
     def _deliver(self, taker: Taker, name: str) -> bool:
-        session = taker.session
-        fetch = consuming.deliver(
-            self._engine, name, taker.most, taker.lease_ms, taker.holder, session.transient
-        )
+        session, engine, most = taker.session, self._engine, taker.most
+        budget = session.budget
+        engine.reply_room = budget.room_for(session) if budget.tight else budget.room
+        while True:
+            try:
+                fetch = consuming.deliver(engine, name, most, taker.lease_ms, taker.holder, session.transient)
+                break
+            except NoRoom:
+                since = taker.no_room_since
+                if most == 1 or since is None or self._state.now < since + _FEWER_AFTER_MS:
+                    raise
+                most //= 2
         if fetch is None:
             return False
         if taker.expire_on_close:
             self._expire_on_close(session, fetch.result["lease"])
         self._fetcher.answer(session, taker.tag, fetch, taker)
         return True
+
+    def _pass_over(self, taker: Taker, size: int) -> None:
+        def retry() -> None:
+            taker.passed_over = False
+            self.deadlines.set(taker.number, taker.deadline)
+            self._state.queues_to_serve |= dict.fromkeys(taker.queues)
+            self._writer.wake()
+
+        taker.passed_over = True
+        if taker.no_room_since is None:
+            taker.no_room_since = self._state.now
+        taker.session.budget.wait(taker, taker.session, size, retry)
 
     def _expire_on_close(self, session: Session, lease: int) -> None:
         leases = session.leases_to_expire
@@ -104,6 +139,8 @@ class Waiters:
     def _delist(self, taker: Taker) -> None:
         del taker.session.waiting[taker.tag], self.all[taker.number]
         self._places -= len(taker.queues)
+        if taker.passed_over:
+            taker.session.budget.stop_waiting(taker)
         self.deadlines.times.pop(taker.number, None)
         for name in taker.queues:
             del self.lines[name][taker.number]
@@ -133,7 +170,25 @@ class Waiters:
             self._state.queues_to_serve[name] = None
         self.serve()
         while (number := self.deadlines.pop_due(now)) is not None:
-            self.dismiss(self.all[number])
+            self._time_out(self.all[number])
+
+    def _time_out(self, taker: Taker) -> None:
+        """One that has messages to get must not be told that there are none."""
+        now, since = self._state.now, taker.no_room_since
+        if since is None:
+            self.dismiss(taker)
+        elif taker.passed_over and now < since + _BUSY_AFTER_MS:
+            self.deadlines.set(taker.number, since + _BUSY_AFTER_MS)
+        elif taker.passed_over:
+            self._refuse(taker, "too many large replies are not yet read; try again later")
+        elif any(name in self._state.queues_to_serve for name in taker.queues):
+            self.deadlines.set(taker.number, now + _TURN_CHECK_MS)
+        else:
+            self.dismiss(taker)
+
+    def _refuse(self, taker: Taker, why: str) -> None:
+        self._delist(taker)
+        self._writer.reply(taker.session, (taker.tag, Refusal("busy", why).error, None))
 
     def serve(self) -> None:
         queues_to_serve = self._state.queues_to_serve
@@ -152,6 +207,9 @@ class Waiters:
                 if not any(self._first_in(it) is taker and self._deliver(taker, it) for it in choices):
                     self._watch_rate(name)
                     break
+            except NoRoom as lack:
+                self._pass_over(taker, lack.size)
+                continue
             except NotYet:
                 return False
             self._delist(taker)
@@ -160,6 +218,6 @@ class Waiters:
     def _first_in(self, name: str) -> Taker | None:
         if name in self.lines:
             for taker in self.lines[name].values():
-                if not taker.session.congested:
+                if not (taker.session.congested or taker.passed_over):
                     return taker
         return None

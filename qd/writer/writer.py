@@ -102,7 +102,7 @@ class Writer:
         return writer
 
     async def close(self) -> None:
-        """Stop at once. What was not committed was never confirmed."""
+        """Send the replies that are under way, and stop."""
         if not self.failed.done():
             # A commit or a checkpoint's last step may be in a thread, which cannot be cancelled.
             await self._done_or_failed(self.spawn(self._settle()))
@@ -112,6 +112,8 @@ class Writer:
 
     async def _settle(self) -> None:
         await self.maintenance.stop()
+        # Messages that were popped are in no other place than their reply.
+        await self.fetcher.finish_reads()
         await self.committed()
         self._cancel()
 
@@ -206,16 +208,17 @@ class Writer:
 
     async def committed(self) -> None:
         """Return, caught up, once all that has happened so far is durable."""
-        await self._next_commit()
+        await self.next_commit()
         self.catch_up()
 
     async def room_in_batch(self) -> None:
         """Return, caught up, once the batch is not full."""
         while self.batch_is_full:
-            await self._next_commit()
+            await self.next_commit()
         self.catch_up()
 
-    def _next_commit(self) -> "asyncio.Future[None]":
+    def next_commit(self) -> "asyncio.Future[None]":
+        """Resolves once the replies of the open batch are sent."""
         done = self._loop.create_future()
         self._commit_waiters.append(done)
         self.wake()
@@ -224,11 +227,11 @@ class Writer:
     async def give_way(self) -> None:
         """Commit a slice. A request that had to wait for that does not wait for the next slice as well."""
         served_at = self._served_at
-        await self._next_commit()
+        await self.next_commit()
         if served_at == self._served_at:
             await asyncio.sleep(0)
             if self._replies:
-                await self._next_commit()
+                await self.next_commit()
 
     def reserve_for_background(self, size: int) -> bool:
         """Whether a parcel with `size` bytes of bodies may be added, from the room kept for draining."""

@@ -10,7 +10,7 @@ from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import TO_DEAD
 from qd.engine.tables.runs import Run, Span, spans_of
-from qd.errors import NotYet, Refusal
+from qd.errors import NoRoom, NotYet, Refusal
 from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
@@ -20,10 +20,15 @@ _MESSAGE_BYTES = 128
 _OPTION_BYTES = 64
 
 
-def fitting(runs: Iterable[Run], most: int, frame_bytes: int, extra_bytes: int = 0) -> list[Run]:
-    """The first messages of `runs` that one reply can hold. The very first always goes."""
+def fitting(
+    engine: Engine, runs: Iterable[Run], most: int, extra_bytes: int = 0, bodies: bool = True
+) -> list[Run]:
+    """The first messages of `runs` that one reply can hold. The very first always goes.
+
+    Raises NoRoom if that reply must wait.
+    """
     chosen: list[Run] = []
-    room = frame_bytes - _REPLY_BYTES
+    room = capacity = engine.limits.frame - _REPLY_BYTES
     for run in runs:
         if run.n > most:
             run = run.split(most)[0]
@@ -33,12 +38,17 @@ def fitting(runs: Iterable[Run], most: int, frame_bytes: int, extra_bytes: int =
         if (size := run.size + run.n * overhead) > room:
             if n := min(run.n, max(room // (run.largest + overhead), 0 if chosen else 1)):
                 chosen.append(run.split(n)[0])
+                room -= chosen[-1].size + n * overhead
             break
         chosen.append(run)
         room -= size
         most -= run.n
         if not most:
             break
+    if (size := capacity - room) > engine.reply_room:
+        size -= 0 if bodies else sum([run.size for run in chosen])
+        if size > engine.reply_room:
+            raise NoRoom(size)
     return chosen
 
 
@@ -58,7 +68,7 @@ def deliver(
         most = min(most, _allowance(queue, state.now))
     if not queue.ready.pages or not most:
         return None
-    runs = fitting(_next_up(queue), most, engine.limits.frame)
+    runs = fitting(engine, _next_up(queue), most)
     spans = [run[2:4] for run in runs]
     if queue.settings.rate_per_s:
         queue.allowance -= sum([n for _, n in spans])

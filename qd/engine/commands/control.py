@@ -73,7 +73,7 @@ def reschedule(
 
 def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fetch:
     source = engine.settled_queue(queue)
-    if source is None or not (runs := fitting(source.ready_from(offset), max, engine.limits.frame)):
+    if source is None or not (runs := fitting(engine, source.ready_from(offset), max)):
         return {"messages": []}
     engine.emit_large(("remove", queue, [(run.id, run.n) for run in runs]), len(runs))
     return Fetch({}, queue, runs, removed=True)

@@ -49,6 +49,8 @@ class Engine:
         self.wall = 0
         """Unix time. `state.now` is monotonic."""
         self.gathered = Gathered()
+        self.reply_room = limits.frame
+        """The bytes of messages that the request in hand may return without waiting."""
 
     def emit(self, *record: Any) -> None:
         self.batch.records.append(record)

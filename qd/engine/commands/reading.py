@@ -36,7 +36,7 @@ def peek(engine: Engine, queue: str, state: str = "ready", offset: int = 0, max:
         return _show(engine, queue, found, max, {})
     table = source.tables[DELAYED if state == "delayed" else DEAD]
     runs = source.ready_from(offset) if state == "ready" else table.from_offset(offset)
-    return Fetch({}, queue, fitting(runs, max, engine.limits.frame))
+    return Fetch({}, queue, fitting(engine, runs, max))
 
 
 def get(engine: Engine, queue: str, id: int | None = None, key: str | None = None) -> Fetch:
@@ -50,7 +50,13 @@ def get(engine: Engine, queue: str, id: int | None = None, key: str | None = Non
 
 
 def _show(
-    engine: Engine, name: str, found: Iterable[Found], most: int, result: Result, with_state: bool = False
+    engine: Engine,
+    name: str,
+    found: Iterable[Found],
+    most: int,
+    result: Result,
+    with_state: bool = False,
+    bodies: bool = True,
 ) -> Fetch:
     notes: list[Result] = []
 
@@ -61,7 +67,7 @@ def _show(
                 notes[-1] |= _holding(engine, lease) | {"attempt": run.attempt + 1}
             yield run
 
-    return Fetch(result, name, fitting(runs(), most, engine.limits.frame, _NOTE_BYTES), notes=notes)
+    return Fetch(result, name, fitting(engine, runs(), most, _NOTE_BYTES, bodies), notes=notes, bodies=bodies)
 
 
 def _holding(engine: Engine, lease: Lease) -> Result:
@@ -98,12 +104,12 @@ def scan(
                 yield found
         marks.append(ID_LIMIT)
 
-    fetch = _show(engine, queue, matching(), max, {}, with_state=True)
+    fetch = _show(engine, queue, matching(), max, {}, with_state=True, bodies=bodies)
     if stopped_at is None and marks[-1] != ID_LIMIT:
         last = len(fetch.runs) - 1
         stopped_at = marks[last] + fetch.runs[last].n
     fetch.result["cursor"] = stopped_at
-    fetch.bodies, fetch.headers = bodies, match.get("headers")
+    fetch.headers = match.get("headers")
     return fetch
 
 
