@@ -20,4 +20,4 @@ def open(path: str | os.PathLike[str]) -> "Client":
     """
     from qd.server.embedded import EmbeddedClient  # Here, to keep the command line quick to start
 
-    return EmbeddedClient(Path(path))
+    return EmbeddedClient(Path(path).expanduser())

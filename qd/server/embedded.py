@@ -20,6 +20,7 @@ from qd.server.tcp import Hub
 from qd.settings.config import Limits, Tuning
 from qd.store.disk import Disk
 from qd.store.files import FileStore
+from qd.store.threads import THREAD_PREFIX
 from qd_client import Client
 from qd_client._settings import Address
 
@@ -34,7 +35,7 @@ class _Server:
         self._stop = asyncio.Event()
         self._started: Future[asyncio.AbstractEventLoop] = Future()
         self._ended_by: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, name="qd", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"{THREAD_PREFIX}loop", daemon=True)
         self._thread.start()
         self._loop = self._started.result()
         _servers.add(self)
@@ -54,6 +55,9 @@ class _Server:
             self._started.set_result(asyncio.get_running_loop())
             await node.unless_failed(self._stop.wait())
             await node.unless_failed(asyncio.wait_for(self._hub.drain(), _DRAIN_S))
+        except Exception as error:
+            self._ended_by = error  # Before clients lose their connections, and try for new ones.
+            raise
         finally:
             self._hub.abort()
             await node.close()
@@ -80,7 +84,8 @@ class _Server:
     def close(self) -> None:
         if not self._ended_by and self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._stop.set)
-            if threading.current_thread() is not self._thread:
+            # The collector may call this on any thread, even one that the server waits for.
+            if not threading.current_thread().name.startswith(THREAD_PREFIX):
                 self._thread.join()
 
 

@@ -12,13 +12,12 @@ from zlib import crc32
 from qd.errors import Fatal
 from qd.records.frame import FORMAT_VERSION
 from qd.records.position import NO_CHECKPOINT, Checkpoint, Mark
-from qd.store.disk import Disk
+from qd.store.disk import BLOCK, Disk
 
 COPIES = ("manifest-a", "manifest-b")
 UNFINISHED = "unfinished"
 """A file that stands in a directory while a restore or a repair fills it."""
 _TEXT = re.compile(rb"qd manifest (\d+) ([0-9a-f]{8})\n([^\n]*)\n")
-_BLOCK = 4096
 _HEADROOM = 60 << 10
 
 
@@ -77,13 +76,30 @@ def read_copy(disk: Disk, name: str) -> Manifest | None:
 def read(disk: Disk) -> tuple[Manifest | None, tuple[str, ...]]:
     """The newest whole copy, and the order in which to write the next so that this one goes last."""
     copies = {name: read_copy(disk, name) for name in COPIES}
+    if len({copy.log_id for copy in copies.values() if copy}) > 1:
+        raise Fatal(
+            f"{' and '.join(COPIES)} in {disk.path} belong to different logs; "
+            "nothing was changed: remove the one that was copied there"
+        )
     order = sorted(COPIES, key=lambda name: copy.generation if (copy := copies[name]) else -1)
     return copies[order[-1]], tuple(order)
 
 
+def was_written(disk: Disk) -> bool:
+    """Whether the files show more than a first start that was cut short: part of the first copy."""
+    if disk.exists(COPIES[1]):
+        return True
+    if not disk.exists(COPIES[0]):
+        return False
+    with disk.opened(COPIES[0]) as file:
+        data = disk.read(file, 0, BLOCK)
+    padded = data.endswith(b"\0") and not any(data[BLOCK // 8 :])
+    return not padded and not b"qd manifest ".startswith(data[:12])
+
+
 def write(disk: Disk, manifest: Manifest, order: tuple[str, ...] = COPIES) -> None:
     text = manifest.encode()
-    text += bytes(-len(text) % _BLOCK)
+    text += bytes(-len(text) % BLOCK)
     for name in order:
         with disk.opened(name, write=True) as file:
             size = disk.size(file)

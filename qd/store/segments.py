@@ -16,6 +16,8 @@ _LABEL = struct.Struct(">10sI16sI")
 LABEL_BYTES = _LABEL.size + 4
 _LARGEST_NUMBER = 2**32 - 1  # that a label can hold
 _MAGIC = b"qd segment"
+# Follows the label of a segment that was made new, not recycled: all that is not zero in it was appended.
+_ZEROED = b"zeroed"
 _READ_BYTES = 4 << 20
 # Reading over a gap this small is cheaper than another call.
 _SMALL_GAP = 16 << 10
@@ -30,10 +32,31 @@ def numbers_in(disk: Disk) -> list[int]:
     return sorted(number for number in numbers if number <= _LARGEST_NUMBER)
 
 
-def label(log_id: bytes, number: int) -> bytes:
+def label(log_id: bytes, number: int, zeroed: bool = False) -> bytes:
     """A segment's first block."""
     fields = _LABEL.pack(_MAGIC, FORMAT_VERSION, log_id, number)
-    return (fields + crc32(fields).to_bytes(4, "big")).ljust(FIRST_OFFSET, b"\0")
+    return (fields + crc32(fields).to_bytes(4, "big") + _ZEROED * zeroed).ljust(FIRST_OFFSET, b"\0")
+
+
+def began_zeroed(disk: Disk, number: int) -> bool:
+    with disk.opened(name_of(number)) as file:
+        return disk.read(file, LABEL_BYTES, len(_ZEROED)) == _ZEROED
+
+
+def end_of_data(disk: Disk, number: int, offset: int) -> int:
+    """The offset, at or after the one given, from which the file holds only zeros."""
+    end = offset
+    with disk.opened(name_of(number)) as file:
+        for at in range(offset, disk.size(file), _READ_BYTES):
+            if (data := disk.read(file, at, _READ_BYTES)) != bytes(len(data)):
+                end = at + len(data.rstrip(b"\0"))
+    return end
+
+
+def log_id_of(label: bytes) -> bytes | None:
+    """Even of a label that was torn as its number was changed."""
+    found = label.startswith(_MAGIC) and len(label) >= _LABEL.size
+    return _LABEL.unpack_from(label)[2] if found else None
 
 
 def log_id_in(disk: Disk, number: int) -> bytes | None:

@@ -29,7 +29,7 @@ def stopped_directory(path: Path, progress: Progress) -> Iterator[Source]:
     disk = _ReadOnlyDisk(path)
     try:
         try:
-            disk.lock(create=False)
+            disk.lock(create=False, read_only=True)
         except BlockingIOError:
             raise Fatal(f"{path} is in use by another qd; stop it first, or use `qd backup`") from None
         yield Directory(disk, progress)
@@ -41,7 +41,9 @@ class Directory(Source):
     def __init__(self, disk: Disk, progress: Progress) -> None:
         manifest.refuse_unfinished(disk)
         self._disk = disk
-        present = {number: self._size(number) for number in segments.numbers_in(disk)}
+        present = {
+            number: self._size(number) for number in segments.numbers_in(disk) if self._is_file(number)
+        }
         copies = {name: self._manifest(name) for name in manifest.COPIES}
         newest = max(filter(None, copies.values()), key=lambda copy: copy.generation, default=None)
         log_id = newest.log_id if newest else self._log_id_by_labels(present)
@@ -57,6 +59,9 @@ class Directory(Source):
             super().__init__(log_id, NO_CHECKPOINT, present, 0)
             self._do_without_manifest(progress)
         self.flaws = flaws + list(self._flaws_in_labels())
+
+    def _is_file(self, number: int) -> bool:
+        return not (self._disk.path / name_of(number)).is_dir()
 
     def _size(self, number: int) -> int:
         with _unless_unreadable(), self._disk.opened(name_of(number)) as file:

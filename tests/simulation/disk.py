@@ -157,6 +157,7 @@ class SimulatedDisk(Disk):
         pass
 
     lock = unlock = make_private = close = _nothing
+    make_lock_file = start = stop = watch = watch_commits = _nothing
 
     def _step(self, call):
         if self._in_background:
@@ -176,6 +177,9 @@ class SimulatedDisk(Disk):
 
     def names(self):
         return list(self.medium.files)
+
+    def exists(self, name):
+        return name in self.medium.files
 
     def free_bytes(self):
         return max(0, self.medium.capacity - self.medium.used_bytes())
@@ -261,6 +265,8 @@ class SimulatedDisk(Disk):
         done = self._loop.create_future()
         self._loop.after(self._rng.choice(self._pace.background), self._work, done, function, args)
         return await done
+
+    offload_read = offload
 
     def _work(self, done, function, args):
         self._in_background = True

@@ -19,6 +19,10 @@ class MemoryDisk(Disk):
         pass
 
     lock = unlock = make_private = sync = sync_directory = uncache = _nothing
+    make_lock_file = start = stop = watch = watch_commits = _nothing
+
+    def exists(self, name):
+        return name in self.files
 
     def names(self):
         return list(self.files)
@@ -68,3 +72,5 @@ class MemoryDisk(Disk):
     async def offload(self, function, *args):
         await asyncio.sleep(0)
         return function(*args)
+
+    offload_read = offload
