@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -85,6 +86,85 @@ def test_a_forked_child_is_told_why_it_cannot_use_the_log(tmp_path):
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
         assert queues.length("mail") == 1
+
+
+def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    qd.open("~/jobs").close()
+    assert os.listdir() == ["home"] and (tmp_path / "home" / "jobs" / "manifest-a").exists()
+
+
+def test_the_program_may_change_its_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with qd.open("jobs") as queues:
+        monkeypatch.chdir("/")
+        queues.put("q", "kept")
+        queues.call("compact")
+        assert queues.pop("q").body == "kept"
+
+
+def test_calls_say_why_once_the_directory_is_gone(tmp_path):
+    with qd.open(tmp_path / "jobs") as queues:
+        shutil.rmtree(tmp_path / "jobs")
+        with pytest.raises(qd.Fatal, match="removed or moved"):
+            for _ in range(1000):
+                queues.put("q", "lost")
+
+
+def run_with_a_body_on_disk(script, data):
+    with qd.open(data) as queues:
+        queues.put("q", "on disk")
+        queues.call("compact")
+    ran = subprocess.run([sys.executable, "-c", script, data], capture_output=True, text=True, timeout=100)
+    assert ran.stdout == "on disk\n", ran.stderr
+
+
+@pytest.mark.parametrize("opened", ["qd.open(sys.argv[1])", "None"], ids=["before", "after"])
+def test_a_thread_goes_on_after_the_main_one_returns(tmp_path, opened):
+    script = f"""
+import sys, threading, qd
+
+def work(queues):
+    threading.main_thread().join()
+    with queues or qd.open(sys.argv[1]) as queues:
+        body = queues.pop("q").body
+        queues.put("large", bytes(5 << 20))
+        queues.call("compact")
+    print(body)
+
+threading.Thread(target=work, args=[{opened}]).start()
+"""
+    run_with_a_body_on_disk(script, tmp_path)
+
+
+def test_a_program_may_run_out_of_file_descriptors_for_a_while(tmp_path):
+    script = """
+import contextlib, logging, os, resource, sys, threading, qd
+queues, hoard, waiting = qd.open(sys.argv[1]), [], threading.Event()
+queues.put("other", "connects")
+logging.getLogger("qd.store.disk").addFilter(lambda record: waiting.set())
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+with contextlib.suppress(OSError):
+    while True:
+        hoard.append(os.dup(1))
+for _ in range(20):
+    queues.put("other", bytes(1 << 20))
+
+def connect_anew():
+    waiting.wait()
+    threading.Timer(0.1, lambda: list(map(os.close, hoard))).start()
+    queues.pop("none", wait=0.01)
+    queues.put("from a thread", "")
+
+(thread := threading.Thread(target=connect_anew)).start()
+body = queues.take("q").body
+thread.join()
+assert queues.length("from a thread") == 1 and queues.length("other") == 21
+queues.close()
+print(body)
+"""
+    run_with_a_body_on_disk(script, tmp_path)
 
 
 def test_the_public_names():

@@ -40,13 +40,12 @@ def may_be_segment(disk: Disk, number: int) -> bool:
     return segments.log_id_of(data) is not None or data[FIRST_OFFSET:] == MAGIC or data[:512] == bytes(512)
 
 
+def is_of_another_log(disk: Disk, log_id: bytes, number: int) -> bool:
+    return bool(beginning_of(disk, number)) and segments.log_id_in(disk, number) not in (None, log_id)
+
+
 def refuse_other_logs(disk: Disk, log_id: bytes, numbers: Iterable[int]) -> None:
-    others = [
-        name_of(number)
-        for number in numbers
-        if beginning_of(disk, number) and segments.log_id_in(disk, number) not in (None, log_id)
-    ]
-    if others:
+    if others := [name_of(number) for number in numbers if is_of_another_log(disk, log_id, number)]:
         more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
         raise Fatal(
             f"{disk.path} holds segments of another log than its manifest's: "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qd.errors import Fatal
 from qd.records.position import NO_CHECKPOINT, Damage, extent_of, position_at
-from qd.store import manifest, segments
+from qd.store import manifest, segments, strays
 from qd.store.disk import Disk
 from qd.store.manifest import Manifest
 from qd.store.segments import LABEL_BYTES, Segments, name_of
@@ -59,6 +59,15 @@ class Directory(Source):
             super().__init__(log_id, NO_CHECKPOINT, present, 0)
             self._do_without_manifest(progress)
         self.flaws = flaws + list(self._flaws_in_labels())
+        for name in self._of_other_logs(copies, set(present).difference(self.sizes)):
+            self.flaws.append(Flaw(0, 0, "the file is from another log", file=name))
+
+    def _of_other_logs(self, copies: dict[str, Manifest | None], unlisted: set[int]) -> Iterator[str]:
+        yield from (name for name, copy in copies.items() if copy and copy.log_id != self.log_id)
+        for number in sorted(unlisted):
+            with _unless_unreadable():
+                if strays.is_of_another_log(self._disk, self.log_id, number):
+                    yield name_of(number)
 
     def _is_file(self, number: int) -> bool:
         return not (self._disk.path / name_of(number)).is_dir()

@@ -77,10 +77,8 @@ class _Unfinished:
         try:
             Disk.lock(disk)
             left_by_us = self._left_by_earlier_try()
-            if others := set(Disk.names(disk)).difference(_HARMLESS, self._lock_file(), left_by_us):
-                raise Fatal(
-                    f"{disk.path} is not empty: it holds {min(others)}; choose a new or empty directory"
-                )
+            if set(Disk.names(disk)).difference(_HARMLESS, self._lock_file(), left_by_us):
+                raise Fatal(f"{disk.path} is not empty; choose a new or empty directory")
             disk.make_lock_file()
         except BlockingIOError:
             raise Fatal(f"{disk.path} is in use by another qd; choose a new or empty directory") from None
