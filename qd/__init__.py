@@ -1,5 +1,7 @@
 """qd, a durable queue daemon. Only the names in `__all__`, and `qd.testing`, are public."""
 
+# uvloop imports it, which Python refuses once the main thread has returned.
+import concurrent.futures.thread  # noqa: F401
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING

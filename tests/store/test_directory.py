@@ -11,10 +11,11 @@ import pytest
 
 import qd
 from qd.errors import Fatal
+from qd.records.position import extent_of
 from qd.settings.config import Tuning
 from qd.store.disk import Disk
 from qd.store.files import FileStore
-from qd.store.segments import Segments
+from qd.store.segments import Segments, name_of
 from qd.testing import Daemon
 from qd.tools.directory import stopped_directory
 from qd.tools.targets import new_directory
@@ -231,8 +232,9 @@ async def test_commits_and_housekeeping_wait_for_no_read(data, monkeypatch):
     await log.store.close()
 
 
+@pytest.mark.parametrize("housekeeping", ["manifest-a", "0000000004.log"])
 @on_a_loop
-async def test_a_lack_of_file_descriptors_is_waited_out(data, monkeypatch):
+async def test_a_lack_of_file_descriptors_is_waited_out(data, monkeypatch, housekeeping):
     log, refused = await lead(data), set()
     ref = await log.add("first", b"first")
     checkpoint = await log.checkpoint()
@@ -241,13 +243,14 @@ async def test_a_lack_of_file_descriptors_is_waited_out(data, monkeypatch):
         refused.add(name)
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
-    await roll(log)
     with monkeypatch.context() as patch:
+        if housekeeping.endswith(".log"):
+            log.position = log.store.position_after(log.position, 0, roll=True)  # Calls for a spare.
         patch.setattr(os, "open", refuse)
         waiting = asyncio.gather(log.bodies([ref]), log.store.publish(checkpoint, ()))
         for number in range(10):
             await log.add(number, bytes(20_000), roll=True)
-        await until(lambda: {SEGMENT, "0000000003.log", "0000000004.log"} <= refused)
+        await until(lambda: {SEGMENT, name_of(extent_of(log.position) + 1), housekeeping} <= refused)
     assert (await waiting)[0] == [b"first"]
     await roll(log)
     await log.store.close()
