@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: Every daemon is a standby
 
+      # Remove this rule if the database replicates its storage instead, as some hosted services do.
+      - alert: QdDatabaseUnreplicated
+        expr: qd_database_unreplicated == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} confirms commits that no standby of PostgreSQL has"
+
       - alert: QdDiskFull
         expr: qd_disk_full == 1
         labels: {severity: critical}

@@ -62,6 +62,7 @@ _SECTIONS = {
         "restore": ("storage:restore", "Make a data directory from a backup."),
         "verify": ("storage:verify", "Check every checksum of a stopped directory."),
         "repair": ("storage:repair", "Salvage a damaged directory into a new one."),
+        "accept-loss": ("loss:accept_loss", "Serve a PostgreSQL log that has lost commits."),
         "log": ("storage:log", "Print the operations in the log."),
     },
 }

@@ -15,6 +15,7 @@ from qd.settings.config import Limits, Tuning
 from qd.store import postgres
 from qd.store.postgres.database import Database, StartOver
 from qd.store.postgres.store import PostgresStore
+from qd.writer.ids import fresh_start
 from qd.writer.writer import Clock, Writer
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class FailoverNode(Node):
 
     def __init__(self, database: Database, limits: Limits, tuning: Tuning, must_exist: bool) -> None:
         super().__init__(PostgresStore(database, tuning, must_exist=must_exist), limits, tuning)
-        self._database = database
+        self._database, self._must_exist = database, must_exist
         self._has_role = asyncio.Event()
         self._life: asyncio.Task[None] | None = None
         self.dispatcher = Standby(lambda: self.leader)
@@ -66,7 +67,7 @@ class FailoverNode(Node):
             except StartOver as reason:
                 log.warning("starting over as a standby: %s", reason)
             self._store = PostgresStore(
-                self._database, self._tuning, witness=self._store.witness, must_exist=True
+                self._database, self._tuning, witness=self._store.witness, must_exist=self._must_exist
             )
             # The old state has cycles, and must not stay beside the new one.
             gc.unfreeze()
@@ -89,6 +90,8 @@ class FailoverNode(Node):
     async def _lead(self, writer: Writer) -> None:
         log.info("leading %s, in epoch %d", self._database.name, writer.epoch)
         try:
+            if self._store.must_skip_ids:
+                await writer.unless_failed(self._skip_lost_ids(writer))
             self._become(writer)
             self._has_role.set()
             raise await asyncio.shield(writer.failed)
@@ -97,6 +100,15 @@ class FailoverNode(Node):
             # Its clients are gone, so nothing that it has yet to commit would be confirmed.
             writer.fail(Fatal("this daemon no longer leads"))
             await writer.close()
+
+    async def _skip_lost_ids(self, writer: Writer) -> None:
+        writer.catch_up()
+        state = writer.engine.state
+        start = fresh_start(max(state.next_id, state.next_lease), writer.engine.wall)
+        writer.engine.emit("open", start, start)
+        await writer.committed()
+        await self._store.mark_ids_skipped()
+        log.warning("commits were lost, so ids and leases go on from %d", start)
 
     def _become(self, writer: Writer | None) -> None:
         self.writer, self.leader = writer, None

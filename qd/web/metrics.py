@@ -20,6 +20,7 @@ from qd.engine.commands.reading import STATES
 from qd.ops.service import sees_all
 from qd.server.tcp import Hub
 from qd.settings.options import Options
+from qd.store.postgres.store import PostgresStore
 from qd.web.calls import Caller
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -146,6 +147,8 @@ class Metrics:
             yield _Gauge("qd_queues", "Queues.", len(writer.engine.state.queues))
             yield _Gauge("qd_disk_bytes", "Room that the log takes.", sum(writer.store.extents().values()))
             yield _Gauge("qd_disk_full", "1 while puts are refused for lack of room.", writer.store.full)
+            alone = isinstance(writer.store, PostgresStore) and writer.store.unreplicated
+            yield _Gauge("qd_database_unreplicated", "1 while PostgreSQL waits for no standby.", alone)
             yield _Counter("qd_checkpoints", "Checkpoints written.", writer.totals.checkpoints)
             yield _Counter("qd_compacted_bytes", "Bodies moved by compaction.", writer.totals.moved_bytes)
 

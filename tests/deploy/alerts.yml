@@ -27,6 +27,18 @@ tests:
           - exp_labels: {severity: critical, job: qd}
             exp_annotations: {summary: Every daemon is a standby}
 
+  - name: a database that stops waiting for its standby fires at once
+    interval: 1m
+    input_series:
+      - {series: 'qd_database_unreplicated{instance="a"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: QdDatabaseUnreplicated, eval_time: 0m}
+      - alertname: QdDatabaseUnreplicated
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: a confirms commits that no standby of PostgreSQL has}
+
   - name: a full disk fires at once, and outlasts a short respite
     interval: 1m
     input_series:

@@ -210,31 +210,6 @@ async def test_a_new_leader_knows_what_was_published_while_it_followed(server):
     await until(lambda: sorted(server.primary.tables) == [1, 3, 4])
 
 
-@on_a_loop
-async def test_leader_and_standby_halt_when_the_database_loses_a_confirmed_commit(server):
-    leader, standby = await Process(server).lead(), Process(server)
-    following = asyncio.create_task(standby.lead())
-    lagging = copy.copy(server.primary)
-    await leader.add("confirmed")
-    await until(lambda: standby.notes)
-    server.primary = lagging
-    for work in leader.add("next"), following:
-        with pytest.raises(Fatal, match="LOST CONFIRMED COMMITS"):
-            await work
-
-
-@on_a_loop
-async def test_a_loss_is_noticed_after_another_leader_has_written_over_it(server):
-    old = await Process(server).lead()
-    lagging = copy.copy(server.primary)
-    await old.add("confirmed")
-    old.cut_off()
-    server.primary = lagging
-    await (await Process(server).lead()).add("other", bytes(1000))
-    with pytest.raises(Fatal, match="LOST CONFIRMED COMMITS"):
-        await Process(server, witness=old.store.witness).lead()
-
-
 @pytest.mark.parametrize("which", [0, 1, 2])
 @pytest.mark.parametrize("harm", ["deleted", "header", "body"])
 @on_a_loop

@@ -168,6 +168,26 @@ def test_http_shows_a_load_balancer_who_leads(cluster):
         eventually(lambda: get(leader, "/leader") == (503, {"status": "standby", "leader": standby.address}))
 
 
+def test_an_idle_leader_tells_when_the_database_stops_waiting_for_its_standby(installed):
+    def unreplicated():
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(metrics, timeout=30) as page:
+            return float(re.search(rb"^qd_database_unreplicated (.*)", page.read(), re.MULTILINE)[1])
+
+    with (
+        closing(Replicated()) as database,
+        closing(Member(database.ports, "default", TAKEOVER_MS, "--http", "127.0.0.1:0")) as daemon,
+    ):
+        daemon.start()
+        metrics = re.findall(r"http://127\.0\.0\.1:\d+", daemon.log)[-1] + "/metrics"
+        assert not unreplicated() and "no synchronous standby" not in daemon.log
+        database.primary.configure(synchronous_standby_names="")
+        eventually(unreplicated)
+        assert daemon.log.count("has no synchronous standby") == 1
+        database.primary.configure(synchronous_standby_names="*")
+        eventually(lambda: not unreplicated())
+        assert "waits for a synchronous standby again" in daemon.log
+
+
 def test_a_commit_whose_replication_wait_was_cancelled_is_not_confirmed(installed):
     with closing(Replicated()) as database, closing(Member(database.ports, "default", NEVER_MS)) as daemon:
         # The warning is the only sign, and a role's own settings must not be able to hide it.

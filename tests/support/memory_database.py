@@ -9,7 +9,7 @@ import enum
 from dataclasses import dataclass, field
 
 from qd.records.position import NO_CHECKPOINT, ORIGIN, extent_of
-from qd.store.postgres.database import HeadRow, Manifest, Uncertain
+from qd.store.postgres.database import HeadRow, Loss, Manifest, Uncertain, Witness
 
 
 class Fate(enum.Enum):
@@ -27,9 +27,12 @@ class Contents:
     row: HeadRow | None = None
     published: Manifest | None = None
     tables: dict[int, dict[int, bytes]] = field(default_factory=dict)
+    lost: dict[Witness, Loss] = field(default_factory=dict)
+    """Replaced by each write, and never changed."""
 
     def __copy__(self):
-        return Contents(self.row, self.published, {n: dict(rows) for n, rows in self.tables.items()})
+        tables = {n: dict(rows) for n, rows in self.tables.items()}
+        return Contents(self.row, self.published, tables, self.lost)
 
     def create(self, log_id, epoch, restoring):
         if self.row is None:
@@ -60,8 +63,11 @@ class Contents:
         self.row = row._replace(turn=fence.turn, **changes)
         return True
 
+    def _mark_durable(self, fence, durable, **changes):
+        return bool(self.row) and self._fenced(fence, durable=min(durable, self.row.end.position), **changes)
+
     def touch(self, fence, durable):
-        return self.row.end if self._fenced(fence, durable=durable) else None
+        return self.row.end if self._mark_durable(fence, durable) else None
 
     def append(self, fence, previous, frame, end):
         table = self.tables.get(extent_of(frame[0]))
@@ -80,7 +86,23 @@ class Contents:
         return self._fenced(fence, restoring=False)
 
     def release(self, fence, durable):
-        return self._fenced(fence, durable=durable, owner=None)
+        return self._mark_durable(fence, durable, owner=None)
+
+    def losses(self):
+        return list(self.lost.values())
+
+    def record_loss(self, witness):
+        self.lost = {witness: Loss(witness)} | self.lost
+        if self.row:
+            self.row = self.row._replace(epoch=max(self.row.epoch, witness.epoch) + 1, turn=0, owner=None)
+
+    def accept_loss(self, witness):
+        self.lost = self.lost | {witness: self.lost[witness]._replace(accepted=True)}
+
+    def mark_ids_skipped(self, fence):
+        if landed := self._fenced(fence):
+            self.lost = {witness: loss._replace(ids_skipped=True) for witness, loss in self.lost.items()}
+        return landed
 
     def frames(self, start, stop):
         return [row for row in self.tables.get(extent_of(start), {}).items() if start <= row[0] < stop]
@@ -114,10 +136,11 @@ class MemoryServer:
     def run(self, name, args, replicated=True):
         if not replicated and self._replica is None:
             self._replica = copy.copy(self.primary)
-        before = self.primary.row, len(self.primary.tables)
+        before, lost = (self.primary.row, len(self.primary.tables)), self.primary.lost
         result = getattr(self.primary, name)(*args)
         # Only a transaction that writes waits for the standby, which then has all earlier ones too.
-        if replicated and (self.primary.row, len(self.primary.tables)) != before:
+        wrote = (self.primary.row, len(self.primary.tables)) != before or self.primary.lost is not lost
+        if replicated and wrote:
             self._replica = None
         return result
 
@@ -135,6 +158,7 @@ class MemoryServer:
 
 class Link:
     name = "the log in memory"
+    unreplicated = False
 
     def __init__(self, server, fate=lambda name: Fate.CLEAN, takeover_ms=200, latency=lambda: 0):
         self.server, self.fate, self.takeover_ms, self._latency = server, fate, takeover_ms, latency

@@ -34,9 +34,12 @@ _MISTAKES = (
     asyncpg.UndefinedObjectError,
     FileNotFoundError,
 )
-_DURABILITY = """
-    SELECT current_setting('fsync'), current_setting('synchronous_commit'),
-        current_setting('synchronous_standby_names')
+# A reload can change these under an open connection, so every write returns them. A server with no WAL
+# senders waits for no standby, whatever names it has.
+DURABILITY = """
+    current_setting('fsync') AS fsync,
+    current_setting('synchronous_standby_names') = '' OR current_setting('max_wal_senders') = '0'
+        AS unreplicated
 """
 # Set for the session, so that neither the role's defaults nor a reload can change them. The only sign
 # of a cancelled wait for replication is a warning, and every query here is meant to use its index.
@@ -65,7 +68,7 @@ class Server:
         self.patience_s = max(location.takeover_ms / 1000, _LEAST_PATIENCE_S)
         self._first_host = 0
         self._reached = False
-        self._replicated = True
+        self.unreplicated = False
 
     def suspect(self) -> None:
         """The host in use has gone silent, so try the others first."""
@@ -91,23 +94,30 @@ class Server:
         try:
             if await connection.fetchval("SHOW transaction_read_only") == "on":
                 raise ConnectionError("the server is read-only, as a standby is")
-            ((fsync, synchronous_commit, standbys),) = await connection.fetch(_DURABILITY)
-            self.require_on("fsync", fsync)
-            self.require_on("synchronous_commit", synchronous_commit)
+            self._require_on("synchronous_commit", await connection.fetchval("SHOW synchronous_commit"))
+            self.check_durability(await connection.fetchrow(f"SELECT {DURABILITY}"))
             await connection.execute(_SESSION.format(lock_ms=self._location.takeover_ms // 4))
         except BaseException:
             connection.terminate()
             raise
-        if self._replicated and not standbys:
-            log.warning(
-                "%s has no synchronous standby (synchronous_standby_names is empty): "
-                "if its machine is lost, confirmed messages may be lost with it",
-                self._location.server,
-            )
-        self._replicated = bool(standbys)
         return connection
 
-    def require_on(self, setting: str, value: str) -> None:
+    def check_durability(self, row: Any) -> None:
+        """The row has the columns of DURABILITY."""
+        self._require_on("fsync", row["fsync"])
+        if row["unreplicated"] == self.unreplicated:
+            return
+        self.unreplicated = row["unreplicated"]
+        if self.unreplicated:
+            log.warning(
+                "%s has no synchronous standby (synchronous_standby_names is empty, or max_wal_senders "
+                "is 0): if its machine is lost, confirmed messages may be lost with it",
+                self._location.server,
+            )
+        else:
+            log.info("%s waits for a synchronous standby again", self._location.server)
+
+    def _require_on(self, setting: str, value: str) -> None:
         if value == "off":
             raise Fatal(f"{self._location.server} has {setting} off, so it can lose commits; turn it on")
 

@@ -62,12 +62,34 @@ class Manifest(NamedTuple):
         return extent in self.kept or extent >= extent_of(self.checkpoint.start.position)
 
 
+class Witness(NamedTuple):
+    """The last frame that a daemon knows to have been durable. The database must never lack it."""
+
+    log_id: bytes
+    epoch: int
+    position: int
+    end: Mark
+
+
+class Loss(NamedTuple):
+    """A witness that the database was found to lack."""
+
+    witness: Witness
+    accepted: bool = False
+    ids_skipped: bool = False
+    """Whether a leader has since moved past the ids and leases that the lost commits may have issued."""
+
+
 class Database(Protocol):
     """Any coroutine here may raise Uncertain. A fenced one gives None or False if it changed nothing."""
 
     name: str
     """The log and its server, fit to be shown."""
     takeover_ms: int
+
+    @property
+    def unreplicated(self) -> bool:
+        """Whether the server, when last heard from, confirmed commits without waiting for a standby."""
 
     async def create(self, log_id: bytes, epoch: int, restoring: bool) -> None:
         """Make an empty log without an owner, unless there is a log."""
@@ -93,6 +115,16 @@ class Database(Protocol):
     async def finish_restore(self, fence: Fence) -> bool: ...
 
     async def release(self, fence: Fence, durable: int) -> bool: ...
+
+    async def losses(self) -> list[Loss]: ...
+
+    async def record_loss(self, witness: Witness) -> None:
+        """Also take the log, if there is one, from its owner, and raise its epoch above the witness's."""
+
+    async def accept_loss(self, witness: Witness) -> None: ...
+
+    async def mark_ids_skipped(self, fence: Fence) -> bool:
+        """For every loss."""
 
     async def frames(self, start: int, stop: int) -> list[Piece]:
         """In order, those of one extent that begin in this range. Empty if the extent is missing."""
@@ -145,10 +177,3 @@ class Pace:
             else:
                 self.after_success()
                 return result
-
-
-def lost_commits(database: Database, what: str) -> Fatal:
-    return Fatal(
-        f"THE DATABASE HAS LOST CONFIRMED COMMITS: {database.name} {what}; bring back the server that has "
-        "them, or start qd again to accept the loss"
-    )

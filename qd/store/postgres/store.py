@@ -28,8 +28,9 @@ from qd.records.position import (
 )
 from qd.settings.config import Tuning
 from qd.store.base import Head
-from qd.store.postgres.database import Database, HeadRow, Manifest, Pace, StartOver, Uncertain
-from qd.store.postgres.reader import Reader, Witness
+from qd.store.postgres import losses
+from qd.store.postgres.database import Database, HeadRow, Manifest, Pace, StartOver, Uncertain, Witness
+from qd.store.postgres.reader import Reader
 from qd.store.postgres.tenure import Tenure
 
 log = logging.getLogger(__name__)
@@ -83,6 +84,18 @@ class PostgresStore:
     def stalled_s(self) -> float:
         return self._tenure.stalled_s if self._tenure else 0
 
+    @property
+    def unreplicated(self) -> bool:
+        return self._database.unreplicated
+
+    @property
+    def must_skip_ids(self) -> bool:
+        """Whether clients may hold ids and leases from lost commits, which this log would issue again."""
+        return not all(loss.ids_skipped for loss in self._reader.losses)
+
+    async def mark_ids_skipped(self) -> None:
+        await self._leading.write(self._database.mark_ids_skipped)
+
     # Opening.
 
     async def open(self) -> Head:
@@ -107,6 +120,7 @@ class PostgresStore:
                 extents = await database.extents()
                 if head := await database.head():
                     return head
+                losses.refuse_if_open(database, await database.losses())
                 if extents:
                     raise Damage(0, "it has frames but no head row")
                 if self._must_exist:
@@ -228,7 +242,7 @@ class PostgresStore:
     async def append(self, position: int, pieces: Sequence[bytes], end: Mark) -> None:
         await self._leading.append((position, b"".join(pieces)), end)
         self._sizes[extent_of(position)] = offset_of(end.position)
-        self._reader.witness = Witness(self._reader.log_id, position, end)
+        self._reader.witness = Witness(self._reader.log_id, self._leading.epoch, position, end)
 
     async def barrier(self) -> None:
         await self._leading.barrier()

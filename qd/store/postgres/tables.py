@@ -1,9 +1,9 @@
-"""The SQL. A log is one schema: `head`, `manifest`, and a table of frames for each extent.
+"""The SQL. A log is one schema: `head`, `manifest`, a table of frames for each extent, and perhaps `loss`.
 
 Every write is a single message to the server, so a daemon that freezes leaves no transaction open.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -14,18 +14,17 @@ from qd.errors import Fatal
 from qd.records.frame import FORMAT_VERSION
 from qd.records.position import EXTENT_SHIFT, ORIGIN, Checkpoint, Mark, Ref, extent_of
 from qd.store.manifest import unknown_version
-from qd.store.postgres.connections import APPLICATION, Pool, Server, explain
-from qd.store.postgres.database import Fence, HeadRow, Manifest, Piece, Uncertain
+from qd.store.postgres.connections import APPLICATION, DURABILITY, Pool, Server, explain
+from qd.store.postgres.database import Fence, HeadRow, Loss, Manifest, Piece, Uncertain, Witness
 from qd.store.postgres.location import Location
 
 _SIDE_CONNECTIONS = 3
 _LARGE_FRAME = 32 << 20
 
+# IF NOT EXISTS would ask for a right that the owner of a prepared schema does not need.
+_CREATE_SCHEMA = "IF to_regnamespace('{log}') IS NULL THEN CREATE SCHEMA {log}; END IF;"
 _CREATE = """
-    DO $$ BEGIN
-        -- IF NOT EXISTS would ask for a right that the owner of a prepared schema does not need.
-        IF to_regnamespace('{log}') IS NULL THEN CREATE SCHEMA {log}; END IF;
-    END $$;
+    DO $$ BEGIN {create_schema} END $$;
     CREATE TABLE IF NOT EXISTS {log}.head (
         id int PRIMARY KEY CHECK (id = 1), format int NOT NULL, log_id bytea NOT NULL,
         restoring bool NOT NULL, epoch bigint NOT NULL, owner bytea, address text NOT NULL,
@@ -73,26 +72,62 @@ _CLAIM = """
     WHERE id = 1 AND log_id = $1 AND epoch = $2 AND turn = $3
 """
 _FENCE = "id = 1 AND epoch = $1 AND owner = $2 AND turn < $3"
-# A reload can turn fsync off under an open connection.
-_FSYNC = "current_setting('fsync') AS fsync"
+# A database that lost commits ends before the position that the leader knows to be durable.
+_MARK_DURABLE = "durable = least($4, end_position)"
 _TOUCH = f"""
-    UPDATE {{log}}.head SET turn = $3, durable = $4 WHERE {_FENCE} RETURNING end_position, checksum, {_FSYNC}
+    UPDATE {{log}}.head SET turn = $3, {_MARK_DURABLE} WHERE {_FENCE}
+    RETURNING end_position, checksum, {DURABILITY}
 """
 _APPEND = f"""
     WITH fenced AS (
         UPDATE {{log}}.head SET turn = $3, durable = $4, end_position = $8, checksum = $9
         WHERE {_FENCE} AND end_position = $4 AND checksum = $5 RETURNING 1
     )
-    INSERT INTO {{extent}} SELECT $6, $7 FROM fenced RETURNING {_FSYNC}
+    INSERT INTO {{extent}} SELECT $6, $7 FROM fenced RETURNING {DURABILITY}
 """
 _PUBLISH = f"""
     WITH fenced AS (UPDATE {{log}}.head SET turn = $3 WHERE {_FENCE} RETURNING 1)
     INSERT INTO {{log}}.manifest SELECT 1, $4, $5, $6, $7, $8 FROM fenced
     ON CONFLICT (id) DO UPDATE SET start = $4, checksum = $5, parts = $6, kept = $7, sizes = $8
-    RETURNING {_FSYNC}
+    RETURNING {DURABILITY}
 """
-_FINISH_RESTORE = f"UPDATE {{log}}.head SET turn = $3, restoring = false WHERE {_FENCE} RETURNING {_FSYNC}"
-_RELEASE = f"UPDATE {{log}}.head SET turn = $3, durable = $4, owner = NULL WHERE {_FENCE} RETURNING {_FSYNC}"
+_FINISH_RESTORE = f"""
+    UPDATE {{log}}.head SET turn = $3, restoring = false WHERE {_FENCE} RETURNING {DURABILITY}
+"""
+_RELEASE = f"""
+    UPDATE {{log}}.head SET turn = $3, {_MARK_DURABLE}, owner = NULL WHERE {_FENCE} RETURNING {DURABILITY}
+"""
+# The log may be gone. Releases that know nothing of this table are kept out by the format.
+_RECORD_LOSS = """
+    DO $$ BEGIN
+        {create_schema}
+        CREATE TABLE IF NOT EXISTS {log}.loss (
+            log_id bytea, epoch bigint, position bigint, end_position bigint, checksum bigint NOT NULL,
+            noticed_at timestamptz NOT NULL DEFAULT now(), accepted_at timestamptz,
+            ids_skipped bool NOT NULL DEFAULT false, PRIMARY KEY (log_id, epoch, end_position)
+        );
+        INSERT INTO {log}.loss VALUES (decode('{log_id}', 'hex'), {epoch}, {position}, {end}, {checksum})
+        -- A repeat must write too, or its commit would not wait for replication.
+        ON CONFLICT (log_id, epoch, end_position) DO UPDATE SET checksum = excluded.checksum;
+        IF to_regclass('{log}.head') IS NOT NULL THEN
+            UPDATE {log}.head SET epoch = greatest(epoch, {epoch}) + 1, turn = 0, owner = NULL,
+                format = greatest(format, {format});
+        END IF;
+    END $$
+"""
+_LOSSES = """
+    SELECT log_id, epoch, position, end_position, checksum, accepted_at IS NOT NULL, ids_skipped
+    FROM {log}.loss
+"""
+_ACCEPT_LOSS = """
+    UPDATE {log}.loss SET accepted_at = coalesce(accepted_at, now())
+    WHERE log_id = $1 AND epoch = $2 AND end_position = $3
+"""
+_MARK_IDS_SKIPPED = f"""
+    WITH fenced AS (UPDATE {{log}}.head SET turn = $3 WHERE {_FENCE} RETURNING 1),
+        marked AS (UPDATE {{log}}.loss SET ids_skipped = true FROM fenced)
+    SELECT {DURABILITY} FROM fenced
+"""
 # A link that fails just before a statement's last bytes leaves its server process holding the head.
 _END_STRANDED = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -122,8 +157,17 @@ class Tables:
         # Reads and drops have their own connections, so that no commit waits behind them.
         self._main, self._side = Pool(self._server, 1), Pool(self._server, _SIDE_CONNECTIONS)
 
+    @property
+    def unreplicated(self) -> bool:
+        return self._server.unreplicated
+
     def _extent(self, number: int) -> str:
         return f"{self._log}.extent_{number}"
+
+    def _defining(self, template: str, values: Mapping[str, object]) -> str:
+        """A statement that makes tables can take no parameters."""
+        create_schema = _CREATE_SCHEMA.format(log=self._log)
+        return template.format(log=self._log, create_schema=create_schema, format=FORMAT_VERSION, **values)
 
     async def _read(self, pool: Pool, query: str, *args: object, size: int = 0) -> list[Any]:
         async with pool.connection(size) as connection:
@@ -149,7 +193,7 @@ class Tables:
 
     async def _fenced(self, query: str, fence: Fence, *args: object, extent: int = 0, size: int = 0) -> Any:
         for row in await self._write(query, *fence, *args, extent=extent, size=size):
-            self._server.require_on("fsync", row["fsync"])
+            self._server.check_durability(row)
             return row
         return None
 
@@ -157,7 +201,7 @@ class Tables:
         values = {"log_id": log_id.hex(), "epoch": epoch, "restoring": restoring, "at": ORIGIN.position}
         async with self._main.connection() as connection:
             try:
-                await connection.execute(_CREATE.format(log=self._log, format=FORMAT_VERSION, **values))
+                await connection.execute(self._defining(_CREATE, values))
             except asyncpg.InsufficientPrivilegeError as error:
                 way_out = f"grant CREATE on the database, or give this role the schema {self._log}"
                 raise Fatal(f"cannot create {self.name}: {explain(error)}; {way_out}") from None
@@ -203,6 +247,30 @@ class Tables:
 
     async def release(self, fence: Fence, durable: int) -> bool:
         return bool(await self._fenced(_RELEASE, fence, durable))
+
+    async def losses(self) -> list[Loss]:
+        rows = await self._read(self._main, _LOSSES.format(log=self._log))
+        return [
+            Loss(Witness(log_id, epoch, position, Mark(end, checksum)), accepted, ids_skipped)
+            for log_id, epoch, position, end, checksum, accepted, ids_skipped in rows
+        ]
+
+    async def record_loss(self, witness: Witness) -> None:
+        log_id, epoch, position, (end, checksum) = witness
+        facts = {
+            "log_id": log_id.hex(),
+            "epoch": epoch,
+            "position": position,
+            "end": end,
+            "checksum": checksum,
+        }
+        await self._write(self._defining(_RECORD_LOSS, facts))
+
+    async def accept_loss(self, witness: Witness) -> None:
+        await self._write(_ACCEPT_LOSS, witness.log_id, witness.epoch, witness.end.position)
+
+    async def mark_ids_skipped(self, fence: Fence) -> bool:
+        return bool(await self._fenced(_MARK_IDS_SKIPPED, fence))
 
     async def frames(self, start: int, stop: int) -> list[Piece]:
         query = _FRAMES.format(extent=self._extent(extent_of(start)))

@@ -20,7 +20,6 @@ from qd.store.postgres.database import (
     Piece,
     StartOver,
     Uncertain,
-    lost_commits,
 )
 
 
@@ -33,6 +32,7 @@ class Tenure:
         self.end, self._durable = claimed.end, claimed.durable
         self._unsettled: Mark | None = None
         """The end of a frame that was sent, and may or may not have landed."""
+        self._lost_commits = False
         self._extent_made = 0
         self._writing = asyncio.Lock()
         self._time = asyncio.get_running_loop().time
@@ -76,6 +76,8 @@ class Tenure:
 
     async def release(self) -> None:
         """Let a standby take over at once. If this fails, one does so after the usual silence."""
+        if self._lost_commits:
+            return  # A standby that knows less must not serve before the loss is recorded.
         with suppress(Uncertain, TimeoutError):
             async with asyncio.timeout(self._pace.takeover_s / 2):
                 await self._database.release(self._fence(), self._durable)
@@ -114,5 +116,7 @@ class Tenure:
         if end is None:
             raise StartOver(f"{self._database.name} is no longer this process's to write")
         if end not in (self.end, self._unsettled):
-            raise lost_commits(self._database, "ends before the last commit that this daemon confirmed")
+            # The next store finds the witness missing, and records the loss.
+            self._lost_commits = True
+            raise StartOver(f"{self._database.name} ends before the last commit that this daemon confirmed")
         self.end, self._durable, self._unsettled = end, end.position, None
