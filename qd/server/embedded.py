@@ -59,8 +59,7 @@ class _Server:
             self._ended_by = error  # Before clients lose their connections, and try for new ones.
             raise
         finally:
-            self._hub.abort()
-            await node.close()
+            await self._hub.close()
 
     def connect(self) -> socket.socket:
         if self._ended_by:
