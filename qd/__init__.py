@@ -11,7 +11,7 @@ from qd.errors import Fatal
 if TYPE_CHECKING:
     from qd_client import Client
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Fatal", "__version__", "open"]
 
 

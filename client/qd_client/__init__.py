@@ -26,7 +26,7 @@ from ._messages import Cancellation, MessageInfo
 from ._sync import Client
 from ._sync_messages import Atomic, Batch, Message
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncAtomic",
     "AsyncBatch",

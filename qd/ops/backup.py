@@ -3,8 +3,8 @@
 from qd.engine.commands.core import Result
 from qd.ops.arguments import bad
 from qd.ops.service import Call
-from qd.records.frame import FORMAT_VERSION
 from qd.records.position import FIRST_OFFSET, extent_of, offset_of
+from qd.records.schema import FORMAT_VERSION
 from qd.settings.config import MIB
 from qd.writer.writer import Writer
 

@@ -18,6 +18,9 @@ from qd.writer.session import Session, Taker
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
 
+FEATURES: tuple[str, ...] = ()
+"""The optional parts of the protocol that this daemon has."""
+
 _QUEUES_IN_SLICE = 256
 _WEIGHT_OF_QUEUE = 512
 
@@ -33,6 +36,7 @@ def hello(call: Call, version: int, token: str | None = None, name: str | None =
         raise Refusal("unsupported_version", f"this daemon speaks protocol version {VERSION}, not {version}")
     limits = dataclasses.asdict(call.writer.engine.limits)
     result = {"version": VERSION, "server": f"qd {__version__}", "limits": limits}
+    result |= {"log_id": call.writer.log_id.hex(), "features": FEATURES}
     if guard := call.session.guard:
         result["rights"] = {right.value: where for right, where in guard.present(token).grants.items()}
     call.session.name = name or call.session.name

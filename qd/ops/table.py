@@ -22,7 +22,14 @@ class Operation:
     """A row of the table.
 
     `run` takes the Engine and the arguments; with `by_service`, a Call and the arguments. Each of `needs`
-    is an argument, or a pair of which exactly one must be given.
+    is an argument, or a pair of which exactly one must be given. Transports derive what they know of an
+    operation from these traits, and tests hold each client's own list to them:
+
+    once              it accepts `once`, which makes a resend safe
+    resendable        it may be sent again without `once`. For a `take` that spends an attempt
+    waits             it may wait for `wait_ms`
+    returns_bodies    its result may hold messages
+    needs_connection  it means nothing outside a lasting connection
     """
 
     def __init__(
@@ -35,9 +42,13 @@ class Operation:
         once: bool = False,
         by_service: bool = False,
         returns_bodies: bool = False,
+        resendable: bool = False,
+        needs_connection: bool = False,
     ) -> None:
         self.run, self.right, self.checks, self.once = run, right, checks, once
         self.by_service, self.returns_bodies = by_service, returns_bodies
+        self.resendable, self.needs_connection = resendable, needs_connection
+        self.waits = "wait_ms" in checks
         self._fields, self._rule = a.fields(checks, "argument"), rule
         self._required = [need for need in needs if isinstance(need, str)]
         self._pairs = [need for need in needs if not isinstance(need, str)]
@@ -129,8 +140,9 @@ def operations(limits: Limits) -> dict[str, Operation]:
             {"version": a.number, "token": a.text, "name": key},
             ["version"],
             by_service=True,
+            resendable=True,
         ),
-        "ping": Operation(lambda _: {}, rights.anyone, {}),
+        "ping": Operation(lambda _: {}, rights.anyone, {}, resendable=True),
         "put": Operation(
             producing.put, rights.produce, message, ["queue", ("body", "bodies")], _put_rule, once=True
         ),
@@ -140,8 +152,12 @@ def operations(limits: Limits) -> dict[str, Operation]:
             taking | {"lease_ms": a.positive_duration, "expire_on_close": a.flag},
             ["queue"],
             by_service=True,
+            returns_bodies=True,
+            resendable=True,
         ),
-        "pop": Operation(service.pop, rights.consume, taking, ["queue"], by_service=True),
+        "pop": Operation(
+            service.pop, rights.consume, taking, ["queue"], by_service=True, returns_bodies=True
+        ),
         "ack": Operation(consuming.ack, rights.consume_lease, settling, ["lease", _WHICH], once=True),
         "nack": Operation(
             consuming.nack,
@@ -158,7 +174,9 @@ def operations(limits: Limits) -> dict[str, Operation]:
             ["lease", "lease_ms"],
             once=True,
         ),
-        "abort": Operation(service.abort, rights.anyone, {"tag": a.tag}, ["tag"], by_service=True),
+        "abort": Operation(
+            service.abort, rights.anyone, {"tag": a.tag}, ["tag"], by_service=True, needs_connection=True
+        ),
         "cancel": Operation(
             control.cancel,
             rights.produce,
@@ -182,6 +200,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             queue | state | {"offset": a.number, "max": most},
             ["queue"],
             returns_bodies=True,
+            resendable=True,
         ),
         "scan": Operation(
             reading.scan,
@@ -189,8 +208,11 @@ def operations(limits: Limits) -> dict[str, Operation]:
             queue | state | {"match": match, "cursor": a.number, "max": most, "bodies": a.flag},
             ["queue"],
             returns_bodies=True,
+            resendable=True,
         ),
-        "get": Operation(reading.get, rights.consume, target, ["queue", _TARGET], returns_bodies=True),
+        "get": Operation(
+            reading.get, rights.consume, target, ["queue", _TARGET], returns_bodies=True, resendable=True
+        ),
         "insert": Operation(
             producing.insert,
             rights.produce,
@@ -217,16 +239,23 @@ def operations(limits: Limits) -> dict[str, Operation]:
             once=True,
         ),
         "delete": Operation(control.delete, rights.admin, queue, ["queue"], once=True),
-        "stats": Operation(service.stats, rights.monitor, queue, by_service=True),
+        "stats": Operation(service.stats, rights.monitor, queue, by_service=True, resendable=True),
         "queues": Operation(
-            service.queues, rights.anyone, {"prefix": a.text, "after": a.text, "max": most}, by_service=True
+            service.queues,
+            rights.anyone,
+            {"prefix": a.text, "after": a.text, "max": most},
+            by_service=True,
+            resendable=True,
         ),
-        "compact": Operation(service.compact, rights.admin_of_all, {}, once=True, by_service=True),
+        "compact": Operation(
+            service.compact, rights.admin_of_all, {}, once=True, by_service=True, resendable=True
+        ),
         "backup": Operation(
             backup.backup,
             rights.admin_of_all,
             {"position": a.tag, "length": a.integer(1, backup.LARGEST_READ)},
             by_service=True,
+            needs_connection=True,
         ),
     }
     return table

@@ -10,7 +10,6 @@ import msgpack
 from qd.records import parcel
 from qd.records.position import Damage, Mark, extent_of
 
-FORMAT_VERSION = 1
 MAGIC = b"qdF1"
 
 Record = tuple[Any, ...]

@@ -78,7 +78,6 @@ class FailoverNode(Node):
         store.address, store.on_follow = self.address, self._note_leader
         writer = await Writer.start(store, self.limits, self._tuning, Clock(monotonic_ns=_lease_clock(store)))
         writer.maintenance.checkpoint = store.checkpoint
-        store.on_failure = writer.fail
         return writer
 
     def _note_leader(self, address: str | None) -> None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from zlib import crc32
 
 from qd.errors import Fatal
-from qd.records.frame import FORMAT_VERSION
 from qd.records.position import NO_CHECKPOINT, Checkpoint, Mark
+from qd.records.schema import FORMAT_VERSION
 from qd.store.disk import BLOCK, Disk
 
 COPIES = ("manifest-a", "manifest-b")
@@ -46,7 +46,9 @@ class Manifest:
 
 
 def unknown_version(where: object, version: int) -> Fatal:
-    return Fatal(f"{where} has format version {version}, and this qd reads {FORMAT_VERSION}; upgrade qd")
+    return Fatal(
+        f"{where} has format version {version}, and this qd reads up to {FORMAT_VERSION}; upgrade qd"
+    )
 
 
 def refuse_unfinished(disk: Disk) -> None:
@@ -65,7 +67,7 @@ def read_copy(disk: Disk, name: str) -> Manifest | None:
         return None
     if not found or crc32(found[3], int(found[1]) & 0xFFFFFFFF) != int(found[2], 16):
         return None
-    if int(found[1]) != FORMAT_VERSION:
+    if int(found[1]) > FORMAT_VERSION:
         raise unknown_version(disk.path / name, int(found[1]))
     fields = json.loads(found[3])
     checkpoint = Checkpoint(Mark(*fields["start"]), tuple(map(tuple, fields["parts"])))

@@ -6,8 +6,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from zlib import crc32
 
-from qd.records.frame import FORMAT_VERSION, HEADER_BYTES, Frame, Header, decode_header, find_headers, salt_of
+from qd.records.frame import HEADER_BYTES, Frame, Header, decode_header, find_headers, salt_of
 from qd.records.position import FIRST_OFFSET, Damage, Mark, Ref, extent_of, offset_of, position_at
+from qd.records.schema import FORMAT_VERSION
 from qd.store.disk import Disk
 from qd.store.manifest import unknown_version
 
@@ -84,11 +85,11 @@ class Segments:
                 found, size = self._disk.read(file, 0, LABEL_BYTES), self._disk.size(file)
         except FileNotFoundError:
             raise Damage(position_at(number, 0), "the file is missing") from None
-        if found == label(self._log_id, number)[:LABEL_BYTES]:
-            return size
         whole = _whole_label(found)
-        if whole and (version := whole[1]) != FORMAT_VERSION:
+        if whole and (version := whole[1]) > FORMAT_VERSION:
             raise unknown_version(self._disk.path / name_of(number), version)
+        if whole and whole[2:] == (self._log_id, number):
+            return size
         what = "the file is from another log or place" if whole else "the file's label is gone"
         raise Damage(position_at(number, 0), what)
 

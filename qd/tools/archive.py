@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 from zlib import crc32
 
 from qd.errors import Fatal
-from qd.records.frame import FORMAT_VERSION
 from qd.records.position import FIRST_OFFSET, Checkpoint, Mark, position_at
+from qd.records.schema import FORMAT_VERSION
 from qd.settings.config import MIB
 from qd.store.manifest import unknown_version
 from qd.tools.source import Progress, Source
@@ -28,7 +28,7 @@ class Described(Source):
     """A log as the `backup` operation describes it, which is also how a backup begins."""
 
     def __init__(self, description: dict[str, Any], name: str) -> None:
-        if description["format"] != FORMAT_VERSION:
+        if description["format"] > FORMAT_VERSION:
             raise unknown_version(name, description["format"])
         self.description = description
         checkpoint = Checkpoint(Mark(*description["start"]), tuple(map(tuple, description["parts"])))

@@ -91,6 +91,7 @@ class Writer:
             await store.close()
             raise
         writer = cls(store, found, limits, tuning, clock)
+        store.on_failure = writer.fail
         writer.engine.open(first_time=found.end == ORIGIN and found.epoch == 1)
         writer.spawn(writer._run())
         writer.spawn(writer.maintenance.run())

@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-from qd.records.frame import FORMAT_VERSION
+from qd.records.schema import FORMAT_VERSION
 from tests.golden.make import contents
 from tests.tools.rig import opened, with_leases_released
 

@@ -11,8 +11,8 @@ import pytest
 
 import qd
 from qd.engine.state.state import KINDS
-from qd.records.frame import FORMAT_VERSION
 from qd.records.position import position_at
+from qd.records.schema import FORMAT_VERSION
 from qd.store import manifest
 from qd.store.segments import Segments
 from tests.golden.make import contents
@@ -77,7 +77,7 @@ def test_a_frame_is_laid_out_as_the_storage_page_says():
     harness.close()
     file = bytes(harness.disk.files["0000000001.log"])
     log_id = bytes(range(16))
-    label = struct.pack(">10sI16sI", b"qd segment", 1, log_id, 1)
+    label = struct.pack(">10sI16sI", b"qd segment", FORMAT_VERSION, log_id, 1)
     assert file[:38] == label + struct.pack(">I", zlib.crc32(label))
 
     frame = file[position - position_at(1, 0) :]

@@ -11,8 +11,8 @@ from typing import Any
 import asyncpg
 
 from qd.errors import Fatal
-from qd.records.frame import FORMAT_VERSION
 from qd.records.position import EXTENT_SHIFT, ORIGIN, Checkpoint, Mark, Ref, extent_of
+from qd.records.schema import FORMAT_VERSION
 from qd.store.manifest import unknown_version
 from qd.store.postgres.connections import APPLICATION, DURABILITY, Pool, Server, explain
 from qd.store.postgres.database import Fence, HeadRow, Loss, Manifest, Piece, Uncertain, Witness
@@ -67,8 +67,9 @@ _EXTENTS = """
     SELECT substr(relname, 8)::bigint FROM pg_class
     WHERE relnamespace = to_regnamespace($1) AND relname ~ '^extent_[0-9]+$' ORDER BY 1
 """
+# The format is raised before this leader's first frame, so that an older standby stops short of it.
 _CLAIM = """
-    UPDATE {log}.head SET epoch = epoch + 1, turn = 0, owner = $4, address = $5, takeover_ms = $6
+    UPDATE {log}.head SET epoch = epoch + 1, turn = 0, owner = $4, address = $5, takeover_ms = $6, format = $7
     WHERE id = 1 AND log_id = $1 AND epoch = $2 AND turn = $3
 """
 _FENCE = "id = 1 AND epoch = $1 AND owner = $2 AND turn < $3"
@@ -213,7 +214,7 @@ class Tables:
 
     async def head(self) -> HeadRow | None:
         for row in await self._read(self._main, f"SELECT * FROM {self._log}.head WHERE id = 1"):
-            if row["format"] != FORMAT_VERSION:
+            if row["format"] > FORMAT_VERSION:
                 raise unknown_version(self.name, row["format"])
             columns = dict(row, end=Mark(row["end_position"], row["checksum"]))
             return HeadRow._make(columns[name] for name in HeadRow._fields)
@@ -227,7 +228,8 @@ class Tables:
         return None
 
     async def claim(self, seen: HeadRow, owner: bytes, address: str) -> None:
-        await self._write(_CLAIM, seen.log_id, seen.epoch, seen.turn, owner, address, self.takeover_ms)
+        claimant = owner, address, self.takeover_ms, FORMAT_VERSION
+        await self._write(_CLAIM, seen.log_id, seen.epoch, seen.turn, *claimant)
 
     async def touch(self, fence: Fence, durable: int) -> Mark | None:
         row = await self._fenced(_TOUCH, fence, durable)

@@ -1,0 +1,3 @@
+"""The stored format."""
+
+FORMAT_VERSION = 2
