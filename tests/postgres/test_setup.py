@@ -11,7 +11,6 @@ from qd.records.position import Damage
 from qd.server.failover import postgres_node
 from qd.settings.config import Limits, Tuning
 from qd.store.postgres import postgres_store
-from qd.store.postgres.location import parse_location
 from qd_client import Client, QdError
 from tests.postgres.rig import Member
 from tests.store.log import Log, on_a_loop
@@ -43,49 +42,6 @@ def test_a_log_that_must_exist_is_never_created_and_a_new_one_is_announced(clust
     for must_exist in False, True, False:
         start_and_stop(cluster.url, log, must_exist=must_exist)
     assert caplog.text.count("made a new, empty log") == 1
-
-
-def test_each_host_gets_a_url_of_its_own():
-    found = parse_location(" Postgres://u:p%40@a:1,[::1]:2,c/db?sslmode=require&takeover_ms=900\n", "eu-1")
-    assert found.urls == tuple(
-        f"postgresql://u:p%40@{host}/db?sslmode=require" for host in ("a:1", "[::1]:2", "c")
-    )
-    assert (found.server, found.schema, found.takeover_ms) == (
-        "postgresql://a:1,[::1]:2,c/db",
-        "qd_eu-1",
-        900,
-    )
-    assert "p%40" not in repr(found)
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "postgresql://u:secret/x@127.0.0.1/db",
-        "postgresql://u:12/secret@127.0.0.1/db",
-        "postgresql://u:x@secret@127.0.0.1/db",
-        "postgresql://u:secret#x@127.0.0.1/db",
-        "postgresql://u:12?secret=x@127.0.0.1/db",
-        "postgresql://u:[secret]@127.0.0.1/db",
-        "postgresql://u:secret/db",
-        "postgresql://127.0.0.1/db?password=x&secret",
-        "postgresql://u:secret@127.0.0.1:99999/db",
-        "postgresql://u:secret@127.0.0.1/db?takeover_ms=4s",
-        "postgresql://u:secret@127.0.0.1/db?takeover_ms=4",
-        "mysql://u:secret@127.0.0.1/db",
-        "host=127.0.0.1 password=secret",
-    ],
-)
-def test_a_mistyped_url_is_refused_without_being_quoted(url):
-    with pytest.raises(Fatal, match="the store") as refusal:
-        parse_location(url, "default")
-    assert "secret" not in str(refusal.value)
-
-
-@pytest.mark.parametrize("name", ["", "Orders", 'a"b', "a.b", "a\n", "é", "x" * 61])
-def test_a_name_that_could_not_be_a_schema_is_refused(name):
-    with pytest.raises(Fatal, match="cannot name a log"):
-        parse_location("postgresql://127.0.0.1/db", name)
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,14 @@ def test_a_statement_that_lacks_its_last_bytes_cannot_block_a_takeover(pair, clu
     leader, standby = pair.roles()
 
     async def strand():
-        connection = await asyncpg.connect(cluster.url, server_settings={"application_name": "qd"})
-        await connection.execute(f'BEGIN; UPDATE "qd_{pair.log}".head SET turn = turn + 1')
+        connection = await asyncpg.connect(cluster.url + "?sslmode=disable")
+        query = f'UPDATE "qd_{pair.log}".head SET turn = turn + 1'.encode()
         leader.kill()
+        # Parse, Bind and Execute, without the Sync that commits.
+        for kind, body in (b"P", b"\0" + query + bytes(3)), (b"B", bytes(8)), (b"E", bytes(5)):
+            connection._transport.write(kind + (len(body) + 4).to_bytes(4, "big") + body)
+        holding = "SELECT true FROM pg_stat_activity WHERE pid = $1 AND backend_xid IS NOT NULL"
+        await asyncio.to_thread(cluster.wait_for, holding, connection.get_server_pid())
         await asyncio.to_thread(eventually, standby.leads)
         connection.terminate()
 

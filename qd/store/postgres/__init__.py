@@ -1,7 +1,7 @@
 """The log in PostgreSQL: one row for each frame, and one head row that says who may add the next.
 
 `store` follows and wins the log, `tenure` writes to it, and both reach the server only through the
-`Database` interface, which `tables` meets with SQL.
+`Database` interface, which `tables` meets with SQL. `losses` has the rules for a database that lost commits.
 """
 
 from qd.errors import Fatal

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -10,17 +11,18 @@ import asyncpg
 
 from qd.errors import Fatal
 from qd.store.postgres.database import Uncertain
-from qd.store.postgres.location import Location
+from qd.store.postgres.location import Host, Location
 
 log = logging.getLogger(__name__)
 
 _Watched = tuple["asyncpg.Connection[Any]", list[str]]
 """A connection, and the warnings that it has had."""
 
-APPLICATION = "qd"
 _SLOWEST_BYTES_PER_S = 4 << 20
 # However short the takeover time, a busy server must get to finish a login or a commit.
 _LEAST_PATIENCE_S = 2
+# Not in strict alternation, which a pooler that rotates two servers would pass.
+_TURNS_OF_OTHER = [False, True, True, False] * 3
 _FAILURES = (
     OSError,
     asyncpg.PostgresError,
@@ -56,6 +58,17 @@ _SESSION = """
 """
 
 
+async def _server_process(connection: "asyncpg.Connection[Any]") -> int:
+    """By COPY, since any other way to fetch a row leaves a prepared statement in the session."""
+    output = bytearray()
+
+    async def collect(data: bytes) -> None:
+        output.extend(data)
+
+    await connection.copy_from_query("SELECT pg_backend_pid()", output=collect)
+    return int(output)
+
+
 def explain(error: BaseException) -> str:
     return str(error).partition("\n")[0] or "no answer in time"
 
@@ -66,8 +79,10 @@ class Server:
     def __init__(self, location: Location) -> None:
         self._location = location
         self.patience_s = max(location.takeover_ms / 1000, _LEAST_PATIENCE_S)
+        self._login_s = location.connect_timeout_s or self.patience_s
         self._first_host = 0
         self._reached = False
+        self._probing = asyncio.Lock()
         self.unreplicated = False
 
     def suspect(self) -> None:
@@ -75,11 +90,11 @@ class Server:
         self._first_host += 1
 
     async def connect(self) -> "asyncpg.Connection[Any]":
-        urls, causes = self._location.urls, []
-        for host in range(self._first_host, self._first_host + len(urls)):
+        hosts, causes = self._location.hosts, []
+        for host in range(self._first_host, self._first_host + len(hosts)):
             try:
-                async with asyncio.timeout(self.patience_s):
-                    connection = await self._connect(urls[host % len(urls)])
+                async with asyncio.timeout(self._login_s):
+                    connection = await self._connect(hosts[host % len(hosts)])
             except (*_FAILURES, ValueError) as error:
                 causes.append(explain(error))
                 if not self._reached and isinstance(error, (*_MISTAKES, ValueError)):
@@ -89,9 +104,15 @@ class Server:
                 return connection
         raise Uncertain("; ".join(sorted(set(causes))))
 
-    async def _connect(self, url: str) -> "asyncpg.Connection[Any]":
-        connection = await asyncpg.connect(url, server_settings={"application_name": APPLICATION})
+    async def _log_in(self, host: Host) -> "asyncpg.Connection[Any]":
+        dsn = self._location.dsn
+        return await asyncpg.connect(dsn, host=host.name or None, port=host.port, timeout=self._login_s)
+
+    async def _connect(self, host: Host) -> "asyncpg.Connection[Any]":
+        connection = await self._log_in(host)
         try:
+            self._set_socket_options(connection)
+            await self._require_own_session(connection, host)
             if await connection.fetchval("SHOW transaction_read_only") == "on":
                 raise ConnectionError("the server is read-only, as a standby is")
             self._require_on("synchronous_commit", await connection.fetchval("SHOW synchronous_commit"))
@@ -101,6 +122,33 @@ class Server:
             connection.terminate()
             raise
         return connection
+
+    def _set_socket_options(self, connection: "asyncpg.Connection[Any]") -> None:
+        # asyncpg has no public way to its socket.
+        link = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+        if link.family != socket.AF_UNIX:
+            for option in self._location.socket_options:
+                link.setsockopt(*option)
+
+    async def _require_own_session(self, connection: "asyncpg.Connection[Any]", host: Host) -> None:
+        """A pooler that shares sessions would give our settings to others, and run our commits without them.
+
+        A pooler makes up the process id that it reports at login. It does not tell its mode, so two clients
+        take turns: each must keep to one server process, and not the other's.
+        """
+        if (ours := await _server_process(connection)) == connection.get_server_pid():
+            return
+        async with self._probing:
+            other = await self._log_in(host)
+            try:
+                seen = [await _server_process(other if turn else connection) for turn in _TURNS_OF_OTHER]
+            finally:
+                other.terminate()
+        if len({ours, *seen}) != 2 or [process != ours for process in seen] != _TURNS_OF_OTHER:
+            raise Fatal(
+                f"{self._location.server} is a pooler that shares sessions, as PgBouncer does in transaction "
+                "mode; connect to PostgreSQL directly, or set pool_mode = session for qd's database or role"
+            )
 
     def check_durability(self, row: Any) -> None:
         """The row has the columns of DURABILITY."""

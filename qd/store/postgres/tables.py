@@ -14,7 +14,7 @@ from qd.errors import Fatal
 from qd.records.position import EXTENT_SHIFT, ORIGIN, Checkpoint, Mark, Ref, extent_of
 from qd.records.schema import FORMAT_VERSION
 from qd.store.manifest import unknown_version
-from qd.store.postgres.connections import APPLICATION, DURABILITY, Pool, Server, explain
+from qd.store.postgres.connections import DURABILITY, Pool, Server, explain
 from qd.store.postgres.database import Fence, HeadRow, Loss, Manifest, Piece, Uncertain, Witness
 from qd.store.postgres.location import Location
 
@@ -132,7 +132,7 @@ _MARK_IDS_SKIPPED = f"""
 # A link that fails just before a statement's last bytes leaves its server process holding the head.
 _END_STRANDED = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE usename = session_user AND datname = current_database() AND application_name = $2
+    WHERE usename = session_user AND datname = current_database() AND state NOT LIKE 'idle%'
         AND backend_xid IS NOT NULL AND wait_event = 'ClientRead'
         AND pid IN (SELECT pid FROM pg_locks WHERE relation = to_regclass($1) AND mode = 'RowExclusiveLock')
 """
@@ -183,7 +183,7 @@ class Tables:
                 try:
                     return await connection.fetch(query, *args)
                 except asyncpg.LockNotAvailableError:
-                    if not await connection.fetch(_END_STRANDED, f"{self._log}.head", APPLICATION):
+                    if not await connection.fetch(_END_STRANDED, f"{self._log}.head"):
                         raise
                     return await connection.fetch(query, *args)
                 except _MISSING:
