@@ -11,7 +11,7 @@ from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, progress
 from qd.cli.parameters import COUNT, ROWS, STATES, Rows, given, id_or_key
-from qd.cli.reading import by_row, by_scan
+from qd.cli.reading import Pages
 from qd_client import Client
 
 _state_option = click.option("-s", "--state", type=click.Choice(STATES), default="ready", show_default=True)
@@ -25,7 +25,7 @@ _state_option = click.option("-s", "--state", type=click.Choice(STATES), default
 @connected
 def peek(client: Client, queue: str, rows: Rows, state: str, as_json: bool) -> None:
     """Show messages of QUEUE, by default the first ten. ROWS is n, n..m, n.. or ..m, counted from 1."""
-    found = by_row(client, queue, state, rows)
+    found = Pages(client, queue).by_row(state, rows)
     if not (messages.print_records(found) if as_json else messages.print_overview(_without_state(found))):
         raise _no_rows(queue, state, rows)
 
@@ -39,7 +39,7 @@ def peek(client: Client, queue: str, rows: Rows, state: str, as_json: bool) -> N
 @connected
 def cat(client: Client, queue: str, rows: Rows, state: str, null: bool, as_json: bool) -> None:
     """Print the bodies of QUEUE in order, one to a line: all of them, or ROWS (n, n..m, n.. or ..m)."""
-    found = by_row(client, queue, state, rows)
+    found = Pages(client, queue).by_row(state, rows)
     end = b"\0" if null else b"\n"
     if not (messages.print_records(found) if as_json else messages.print_bodies(found, end)):
         raise _no_rows(queue, state, rows)
@@ -90,7 +90,7 @@ def find(
 
     def search() -> Iterator[messages.Message]:
         with progress("Searching", prints=as_json):
-            candidates = by_scan(client, queue, state, given(**match))
+            candidates = Pages(client, queue).scan(state, given(**match), bodies=True)
             found = (message for message in candidates if needle in messages.as_bytes(message["body"]))
             yield from islice(found, most)
 

@@ -11,6 +11,7 @@ from click.core import ParameterSource
 
 import qd
 from qd.cli.units import DURATION
+from qd.settings.config import Limits
 from qd.settings.parameter_types import UserPath
 from qd_client import Client
 from qd_client._settings import parse_url
@@ -63,9 +64,10 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     return url_options(_retry_option(_data_option(run)))
 
 
-def limits(client: Client) -> dict[str, int]:
-    found: dict[str, int] = client.hello()["limits"]
-    return found
+def limits(client: Client) -> Limits:
+    """What every request of a command must stay within. A newer daemon may name more than these."""
+    told = client.hello()["limits"]
+    return Limits(**{name: told[name] for name in Limits.__slots__})
 
 
 class _LoggingClient(Client):

@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 from qd.cli import messages, parameters
-from qd.cli.connection import connected
+from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import counted, json_option, note, progress, report, safe
 from qd.cli.parameters import NUMBER, ROWS, STATES, Rows, given, id_or_key
-from qd.cli.reading import PAGE, rows_present
+from qd.cli.reading import Pages
 from qd_client import Client
 
 _MOST_DESTROYED_UNASKED = 10
+_BYTES_FOR_AN_ID = 10  # Nine of its own, and a share of the rest of the request.
 _PURGEABLE = ("ready", "delayed", "dead")
 
 _force_option = click.option(
@@ -78,12 +79,14 @@ def _report_change(result: dict[str, Any], done: str, as_json: bool, remedy: str
 @connected
 def rm(client: Client, queue: str, rows: Rows, force: bool, null: bool, as_json: bool) -> None:
     """Remove ready messages of QUEUE and print their bodies. ROWS is n, n..m, n.. or ..m, counted from 1."""
+    pages = Pages(client, queue)
     # Counted first, so that an open range never takes in more than was agreed to.
-    wanted = left = rows_present(client, queue, "ready", rows)
+    wanted = left = pages.rows_present("ready", rows)
     _confirm(wanted, f"from {queue}", force)
     with progress("Removing", wanted, prints=True) as advance:
         while left:
-            removed = client.call("remove", queue=queue, offset=rows.offset, max=min(left, PAGE))["messages"]
+            most = min(left, pages.size)
+            removed = client.call("remove", queue=queue, offset=rows.offset, max=most)["messages"]
             if not removed:
                 break
             if as_json:
@@ -106,10 +109,24 @@ def redrive(client: Client, queue: str, ids: tuple[int, ...], everything: bool, 
     """Send dead messages to the back of QUEUE, with all their attempts again."""
     if bool(ids) == everything:
         raise click.UsageError("Give either the IDs to redrive or --all.")
-    result = client.call("redrive", queue=queue, **({"ids": list(ids)} if ids else {"all": True}))
+    if ids:
+        steps = _redrive_steps(client, queue, set(ids))
+        result = {"count": sum(client.call("redrive", queue=queue, ids=step)["count"] for step in steps)}
+    else:
+        result = client.call("redrive", queue=queue, all=True)
     report(result, as_json, f"Redrove {counted(result['count'])}.")
     if ids and not result["count"]:
         raise Failure(f"{queue} has no dead message with such an id", Exit.NOTHING)
+
+
+def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]:
+    """One request if the ids fit. Several keep the order of death, as the daemon does within one."""
+    allowed = limits(client)
+    most = min(allowed.messages, allowed.frame // _BYTES_FOR_AN_ID)
+    if len(ids) <= most:
+        return [list(ids)]
+    dead = [message["id"] for message in Pages(client, queue).scan_present("dead") if message["id"] in ids]
+    return [dead[start : start + most] for start in range(0, len(dead), most)]
 
 
 @click.command()

@@ -7,7 +7,6 @@ there are several, the daemon first rehearses each, so that its rules need no co
 import io
 import itertools
 import os
-import re
 import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +18,7 @@ import msgpack
 from qd.cli.connection import limits
 from qd.cli.exits import Exit, Failure, explain
 from qd.cli.output import counted, progress
+from qd.settings.config import Limits
 from qd_client import Client, NotLeader, OutcomeUnknown, QdError, Unreachable
 
 # A line's number, its body, and the other arguments of its put.
@@ -31,7 +31,9 @@ _BATCH_BYTES = 1 << 20
 _SPOOL_MEMORY_BYTES = 16 << 20
 _LONGEST_JSON_ESCAPE = len(r"\u0000")
 _ROOM_FOR_OPTIONS = 1 << 20
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+# What a request takes beside its lines, the veto included, and what a put takes beside its line and queue.
+_REQUEST_BYTES = 1024
+_PUT_BYTES = 64
 
 
 @dataclass
@@ -74,12 +76,13 @@ class _Spool:
 
 def load(client: Client, queue: str, source: BinaryIO, parse: Parser) -> Loaded:
     """However this fails, the error says what was stored."""
-    longest = limits(client)["body"] * _LONGEST_JSON_ESCAPE + _ROOM_FOR_OPTIONS
+    allowed = limits(client)
+    longest = (allowed.body + allowed.headers) * _LONGEST_JSON_ESCAPE + _ROOM_FOR_OPTIONS
     loaded = Loaded()
     try:
         with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
-            spool = _Spool(file, _batches(_packed_entries(source, parse, longest)))
-            if len(spool.sizes) > 1:
+            spool = _Spool(file, _batches(_packed_entries(source, parse, longest), queue, allowed))
+            if len(spool.sizes) > 1 and allowed.messages > 1:  # A rehearsal needs room for its veto.
                 spool.replay("Checking", lambda entries: _check(client, queue, entries))
             spool.replay("Storing", lambda entries: _store(client, queue, entries, loaded))
     except (Exception, KeyboardInterrupt) as error:
@@ -92,31 +95,41 @@ def load(client: Client, queue: str, source: BinaryIO, parse: Parser) -> Loaded:
 
 
 def _packed_entries(source: BinaryIO, parse: Parser, longest: int) -> Iterator[bytes]:
-    text = io.TextIOWrapper(source, encoding="utf-8", errors="surrogateescape")
+    # Latin-1 passes each byte through, so this only splits lines. Each is then decoded alone, which gives
+    # an error its line, and drops the byte-order mark at each seam of files that were joined.
+    lines = io.TextIOWrapper(source, encoding="latin-1")
     pack = msgpack.Packer().pack
-    for number, raw in enumerate(iter(lambda: text.readline(longest), ""), start=1):
-        # Files that were joined have a byte-order mark at each seam.
-        line = raw.removeprefix("\ufeff").removesuffix("\n")
+    for number, raw in enumerate(iter(lambda: lines.readline(longest), ""), start=1):
         try:
-            if _NOT_TEXT.search(line):
-                raise ValueError("not UTF-8 text: save the file as UTF-8")
             if len(raw) == longest:
                 raise ValueError("longer than any message can be")
+            line = raw.encode("latin-1").decode("utf-8-sig").removesuffix("\n")
+            if "\0" in line:
+                raise ValueError(
+                    "not UTF-8 lines of text, since it has a NUL byte: if the file is UTF-16, save it as "
+                    "UTF-8; if the NUL is meant, write it as \\u0000 in a line for 'qd import'"
+                )
             if line.strip():
                 yield pack((number, *parse(line)))
+        except UnicodeDecodeError:
+            raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
         except (ValueError, OverflowError) as error:
             raise Failure(f"line {number}: {error}") from None
 
 
-def _batches(entries: Iterable[bytes]) -> Iterator[list[bytes]]:
+def _batches(entries: Iterable[bytes], queue: str, allowed: Limits) -> Iterator[list[bytes]]:
+    """Each fits one request, even with a put for every line and with the veto."""
+    most = min(_BATCH_MESSAGES, max(allowed.messages - 1, 1))
+    room = min(_BATCH_BYTES, allowed.frame - _REQUEST_BYTES)
+    put_bytes = _PUT_BYTES + len(os.fsencode(queue))
     batch: list[bytes] = []
     size = 0
     for entry in entries:
-        if batch and (len(batch) == _BATCH_MESSAGES or size + len(entry) > _BATCH_BYTES):
+        if batch and (len(batch) == most or size + len(entry) + put_bytes > room):
             yield batch
             batch, size = [], 0
         batch.append(entry)
-        size += len(entry)
+        size += len(entry) + put_bytes
     if batch:
         yield batch
 
@@ -141,7 +154,7 @@ def _put(queue: str, entry: Entry) -> list[Any]:
 
 
 def _rehearse(client: Client, puts: list[Any]) -> QdError | None:
-    """What the daemon has against these puts. A last operation that must fail keeps it from storing them."""
+    """What the daemon has against these puts. The veto, a last step that must fail, keeps them unstored."""
     veto = ["cancel", {"queue": puts[0][1]["queue"], "key": os.urandom(16).hex(), "must": True}]
     try:
         client.call("atomic", ops=[*puts, veto])
@@ -172,7 +185,9 @@ def _store(client: Client, queue: str, entries: list[Entry], loaded: Loaded) -> 
         raise
     except (Unreachable, NotLeader):
         raise
-    except QdError:
+    except QdError as error:
+        if len(entries) == 1:
+            raise Failure(f"line {entries[0][0]}: {error.message}") from None
         _name_refused_line(client, queue, entries)
         raise
     loaded.last_line = entries[-1][0]

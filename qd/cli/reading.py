@@ -1,52 +1,79 @@
 """Reading more of a queue than one reply holds."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
+from qd.cli.connection import limits
 from qd.cli.exits import Failure
 from qd.cli.messages import Message
 from qd.cli.output import progress
-from qd.cli.parameters import Rows, given
+from qd.cli.parameters import STATES, Rows, given
 from qd_client import Client
 
 PAGE = 1000
+# Generous for what a reply tells of a message beside its body.
+_FIELD_BYTES = 256
 
 
-def rows_present(client: Client, queue: str, state: str, rows: Rows) -> int:
-    length: int = client.call("stats", queue=queue)[state]
-    return min(rows.size, max(length - rows.offset, 0))
+class Pages:
+    """Reads one queue in requests that stay within the daemon's limits."""
 
+    def __init__(self, client: Client, queue: str) -> None:
+        self._client, self._queue = client, queue
+        allowed = limits(client)
+        self._frame_bytes = allowed.frame
+        self.size = min(PAGE, allowed.messages)
+        """The most messages that one request asks for."""
 
-def by_row(client: Client, queue: str, state: str, rows: Rows) -> Iterator[Message]:
-    """The messages in these rows, each with its `row` and `state`."""
+    def counts(self) -> dict[str, int]:
+        return self._client.call("stats", queue=self._queue)
 
-    def peek(offset: int, count: int) -> list[Message]:
-        page: list[Message] = client.call("peek", queue=queue, state=state, offset=offset, max=count)[
-            "messages"
-        ]
+    def rows_in_one_reply(self, counts: dict[str, int]) -> int:
+        """Where the messages are up to twice the queue's average size."""
+        average = counts["bytes"] // max(sum(counts[state] for state in STATES), 1) + _FIELD_BYTES
+        return max(min(self.size, self._frame_bytes // (2 * average)), 1)
+
+    def rows_present(self, state: str, rows: Rows) -> int:
+        return min(rows.size, max(self.counts()[state] - rows.offset, 0))
+
+    def peek(self, state: str, offset: int, most: int) -> list[Message]:
+        where = {"queue": self._queue, "state": state, "offset": offset}
+        page: list[Message] = self._client.call("peek", **where, max=min(most, self.size))["messages"]
         return page
 
-    offset, last_id = rows.offset, None
-    end = offset + rows_present(client, queue, state, rows)
-    with progress("Reading", end - offset, prints=True) as advance:
-        while offset < end:
-            page = peek(offset, min(end - offset, PAGE))
-            if last_id is not None and [message["id"] for message in peek(offset - 1, 1)] != [last_id]:
-                raise Failure(f"the rows of {queue} moved while they were read; 'qd pause' holds them still")
-            if not page:
+    def by_row(self, state: str, rows: Rows) -> Iterator[Message]:
+        """The messages in these rows, each with its `row` and `state`."""
+        offset, last_id = rows.offset, None
+        end = offset + self.rows_present(state, rows)
+        with progress("Reading", end - offset, prints=True) as advance:
+            while offset < end:
+                page = self.peek(state, offset, end - offset)
+                if last_id is not None and [it["id"] for it in self.peek(state, offset - 1, 1)] != [last_id]:
+                    raise Failure(
+                        f"the rows of {self._queue} moved while they were read; 'qd pause' holds them still"
+                    )
+                if not page:
+                    return
+                for row, message in enumerate(page, start=offset + 1):
+                    yield {"row": row, "state": state} | message
+                offset, last_id = offset + len(page), page[-1]["id"]
+                advance(len(page))
+
+    def scan(
+        self, state: str | None, match: dict[str, Any] | None = None, *, bodies: bool = False
+    ) -> Iterator[Message]:
+        """At least the messages that match throughout: by id, or for "dead" in the order of death."""
+        cursor = None
+        while True:
+            where = given(queue=self._queue, state=state, match=match or None, cursor=cursor)
+            result = self._client.call("scan", **where, max=self.size, bodies=bodies)
+            yield from result["messages"]
+            if (cursor := result.get("cursor")) is None:
                 return
-            for row, message in enumerate(page, start=offset + 1):
-                yield {"row": row, "state": state} | message
-            offset, last_id = offset + len(page), page[-1]["id"]
-            advance(len(page))
 
-
-def by_scan(client: Client, queue: str, state: str | None, match: dict[str, Any]) -> Iterator[Message]:
-    """The matching messages that stay throughout, each with its `state`."""
-    cursor = None
-    while True:
-        where = given(queue=queue, state=state, match=match or None, cursor=cursor)
-        result = client.call("scan", **where, max=PAGE, bodies=True)
-        yield from result["messages"]
-        if (cursor := result.get("cursor")) is None:
-            return
+    def scan_present(self, state: str | None, *, bodies: bool = False) -> Iterator[Message]:
+        """A scan that ends however fast newcomers arrive, since they sort after all that are there now."""
+        counts = self.counts()
+        present = counts["dead"] if state == "dead" else sum(counts[name] for name in STATES)
+        return islice(self.scan(state, bodies=bodies), present)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from qd.cli import messages, parameters
-from qd.cli.connection import connected
+from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option
 from qd.cli.parameters import COUNT, given
@@ -60,6 +60,8 @@ def take(client: Client, queues: tuple[str, ...], as_json: bool, **options: Any)
 def _receive(
     client: Client, op: str, queues: tuple[str, ...], options: dict[str, Any]
 ) -> list[messages.Message]:
+    if options["max"]:
+        options = options | {"max": min(options["max"], limits(client).messages)}
     result = client.call(op, queue=list(queues), **given(**options))
     delivered = result.pop("messages")
     if not delivered:

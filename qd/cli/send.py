@@ -89,7 +89,7 @@ def _read_body(client: Client, body: str | None, file: BinaryIO | None) -> str |
     stream = _stream(body, file)
     if stream is None:
         return parameters.body_from_argument(body or "")
-    most = limits(client)["body"]
+    most = limits(client).body
     content = stream.read(most + 1)
     if len(content) > most:
         raise Failure(f"the input is over the daemon's limit of {show_size(most)} for a body")

@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from qd.cli.connection import connected
+from qd.cli.connection import connected, limits
 from qd.cli.output import json_option, note, print_fields, print_json, print_table, progress, report
 from qd.cli.parameters import given
+from qd.cli.reading import PAGE
 from qd.cli.units import show_duration, show_field
 from qd.settings.sizes import show_size
 from qd_client import Client
 
 _COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "waiting")
+_MOST_BYTES_FOR_A_QUEUE = 1024  # Its name and counts, in a reply.
 
 
 @click.command()
@@ -34,8 +36,9 @@ def ls(client: Client, prefix: str | None, as_json: bool) -> None:
 
 
 def each_queue(client: Client, prefix: str | None) -> Iterator[dict[str, Any]]:
-    after = None
-    while page := client.call("queues", **given(prefix=prefix, after=after))["queues"]:
+    allowed, after = limits(client), None
+    most = min(PAGE, allowed.messages, allowed.frame // _MOST_BYTES_FOR_A_QUEUE)
+    while page := client.call("queues", **given(prefix=prefix, after=after), max=most)["queues"]:
         yield from page
         after = page[-1]["name"]
 

@@ -1,7 +1,9 @@
 """Commands that carry messages to and from JSON Lines."""
 
+import itertools
+import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import BinaryIO
 
 import click
@@ -9,15 +11,17 @@ import msgpack
 
 from qd.cli import jsonl, messages, parameters
 from qd.cli.connection import connected
+from qd.cli.export_order import export_order
 from qd.cli.loading import load
+from qd.cli.messages import Message
 from qd.cli.output import counted, json_option, note, progress, report
-from qd.cli.parameters import STATES, parse_rows
-from qd.cli.reading import by_row, by_scan
+from qd.cli.parameters import STATES
+from qd.cli.reading import Pages
 from qd.settings.parameter_types import UserFile
 from qd_client import Client
 
 _UNFINISHED = ("leased", "ready", "delayed")
-_ALL_ROWS = parse_rows("1..")
+_WAITING_MEMORY_BYTES = 16 << 20
 
 
 @click.command()
@@ -27,35 +31,67 @@ _ALL_ROWS = parse_rows("1..")
 )
 @connected
 def export(client: Client, queue: str, states: tuple[str, ...]) -> None:
-    """Print the messages of QUEUE as JSON Lines, which 'qd import' reads. The queue keeps them."""
-    messages.print_records(messages.intact(_in_order(client, queue, states or _UNFINISHED)))
-    if not states and (dead := client.call("stats", queue=queue)["dead"]):
+    """Print the messages of QUEUE as JSON Lines, which 'qd import' reads. The queue keeps them.
+
+    QUEUE may be in use: every message that is there from start to end is printed, once.
+    """
+    pages = Pages(client, queue)
+    with progress("Reading", prints=True):
+        messages.print_records(messages.intact(_with_rows(_exported(pages, set(states or _UNFINISHED)))))
+    if not states and (dead := pages.counts()["dead"]):
         note(f"Left out {counted(dead, 'dead message')}; --state dead exports those.")
 
 
-def _in_order(client: Client, queue: str, states: Collection[str]) -> Iterator[messages.Message]:
-    """What is at the front of its queue or group, then the ready, the delayed and the dead.
+def _exported(pages: Pages, states: Collection[str]) -> Iterator[Message]:
+    # A scan of each state in turn would miss a message that moves from a later one to an earlier.
+    only_state = next(iter(states)) if len(states) == 1 else None
+    if only_state == "dead":
+        return _each_once(pages.scan_present("dead", bodies=True))
+    order, last_id = export_order(pages, only_state)
+    by_id = itertools.takewhile(lambda it: it["id"] <= last_id, pages.scan(only_state, bodies=True))
+    return _rearranged((message for message in by_id if message["state"] in states), order)
 
-    Leased and delayed messages are read first, since they turn ready by themselves even in a paused queue.
-    """
-    seen: set[int] = set()
-    with tempfile.TemporaryFile() as delayed:
-        with progress("Reading", prints=True):
-            for state in ("leased", "delayed"):
-                for message in by_scan(client, queue, state, {}) if state in states else ():
-                    if message["id"] in seen:
-                        continue
-                    seen.add(message["id"])
-                    if jsonl.keeps_its_delay(message):
-                        msgpack.pack(message, delayed)
-                    else:
-                        yield message
-        if "ready" in states:
-            yield from (it for it in by_row(client, queue, "ready", _ALL_ROWS) if it["id"] not in seen)
-        delayed.seek(0)
-        yield from msgpack.Unpacker(delayed, max_buffer_size=0)
-    if "dead" in states:
-        yield from (it for it in by_row(client, queue, "dead", _ALL_ROWS) if it["id"] not in seen)
+
+def _each_once(dead: Iterable[Message]) -> Iterator[Message]:
+    """One that is redriven and dies again comes up a second time."""
+    seen = set()
+    for message in dead:
+        if message["id"] not in seen:
+            seen.add(message["id"])
+            yield message
+
+
+def _rearranged(by_id: Iterator[Message], order: Iterable[int]) -> Iterator[Message]:
+    """The messages that `order` names, and then the rest. One that comes before its turn waits in a file."""
+    waiting: dict[int, tuple[int, int]] = {}  # Its offset and length there, by id.
+    with tempfile.SpooledTemporaryFile(_WAITING_MEMORY_BYTES) as file:
+
+        def recall(id_: int) -> Message:
+            offset, length = waiting.pop(id_)
+            file.seek(offset)
+            recalled: Message = msgpack.unpackb(file.read(length))
+            return recalled
+
+        reached = 0
+        for wanted in order:
+            while reached < wanted and (message := next(by_id, None)):
+                reached = message["id"]
+                if reached == wanted:
+                    yield message
+                else:
+                    waiting[reached] = file.seek(0, os.SEEK_END), file.write(msgpack.packb(message))
+            if wanted in waiting:
+                yield recall(wanted)
+        yield from map(recall, list(waiting))
+        yield from by_id
+
+
+def _with_rows(exported: Iterable[Message]) -> Iterator[Message]:
+    """Number the ready and the dead messages, as `qd peek` does."""
+    rows = {"ready": itertools.count(1), "dead": itertools.count(1)}
+    for message in exported:
+        state = message["state"]
+        yield {"row": next(rows[state]), "state": state} | message if state in rows else message
 
 
 @click.command("import")

@@ -2,7 +2,7 @@ import pytest
 
 from qd.cli.exits import Failure
 from qd.cli.parameters import parse_rows
-from qd.cli.reading import PAGE, by_row
+from qd.cli.reading import PAGE, Pages
 from qd_client import Client
 
 
@@ -36,7 +36,7 @@ def test_long_queues_are_read_whole(qd, queue):
 def test_rows_that_move_between_pages_are_never_skipped_in_silence(daemon, queue):
     queue.fill(*["x"] * (PAGE + 5))
     with Client(daemon.url) as client:
-        messages = by_row(client, str(queue), "ready", parse_rows("1.."))
+        messages = Pages(client, str(queue)).by_row("ready", parse_rows("1.."))
         next(messages)
         queue.call("pop")
         with pytest.raises(Failure, match="qd pause"):

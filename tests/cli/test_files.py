@@ -41,6 +41,12 @@ def test_another_encoding_is_named_and_not_guessed(qd, queue, encoding):
     assert queue.bodies() == []
 
 
+def test_a_nul_is_named_as_the_cause(qd, queue):
+    assert "line 2: not UTF-8 lines of text, since it has a NUL" in (
+        qd("put", queue, "--lines", input="a\nb\0\n", code=1).stderr
+    )
+
+
 def test_an_empty_file_stores_nothing(qd, queue):
     assert qd("put", queue, "--lines", input="\n").stdout == ""
     assert qd("import", queue, input="").stdout == "Imported 0 messages.\n"
@@ -140,7 +146,7 @@ def test_a_group_whose_first_is_backing_off_is_imported_in_order(qd, queue, new_
     assert (copy.bodies(), copy.bodies("delayed")) == (["first", "second"], ["later"])
 
 
-@pytest.mark.parametrize("after_request", range(1, 5))
+@pytest.mark.parametrize("after_request", range(1, 8))
 def test_a_message_that_falls_due_during_an_export_is_there_once(qd, queue, monkeypatch, after_request):
     queue.fill("ready")
     [due] = queue.fill("due", delay_ms=3_600_000)

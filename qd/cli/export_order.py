@@ -1,0 +1,148 @@
+"""The order of an export: the ids of a queue's messages, so arranged that putting them again makes a copy.
+
+The daemon has two ways to list messages. `scan` goes by id, and misses nothing that stays. `peek` goes in
+the order of delivery, but by row, and consumers move the rows. So a scan says which messages there are, and
+`peek` only says how to arrange them.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import chain, compress, takewhile
+from typing import NamedTuple
+
+from qd.cli.jsonl import keeps_its_delay
+from qd.cli.messages import Message
+from qd.cli.output import note
+from qd.cli.reading import Pages
+
+Ids = Iterable[int]
+
+_MOST_READINGS = 4
+
+
+class _Member(NamedTuple):
+    """A message that has joined its group."""
+
+    group: str
+    priority: int
+    joined_at_ms: int
+    """Too early for one that was redriven, which only its row gives away."""
+
+
+class _Survey:
+    """What one scan found. Most messages are ready and in no group, and cost only their id."""
+
+    def __init__(self, messages: Iterable[Message]) -> None:
+        self.last_id = 0
+        self.in_progress: list[int] = []
+        """Leased, or backing off as the first of a group."""
+        self.ready = array("Q")
+        self.delayed: list[tuple[int, int]] = []
+        """Due time and id."""
+        self.dead = array("Q")
+        self.members: dict[int, _Member] = {}
+        self.first_of_group: dict[str, int] = {}
+        """Where it shows: only the first of a group can have been delivered."""
+        for message in messages:
+            self._add(message)
+
+    def _add(self, message: Message) -> None:
+        self.last_id = id_ = message["id"]
+        if message["state"] == "dead":
+            self.dead.append(id_)
+        elif keeps_its_delay(message):
+            self.delayed.append((message["due_at_ms"], id_))
+        else:
+            (self.ready if message["state"] == "ready" else self.in_progress).append(id_)
+            if group := message.get("group"):
+                joined_at_ms = max(message["put_at_ms"], message.get("due_at_ms", 0))
+                self.members[id_] = _Member(group, message.get("priority", 0), joined_at_ms)
+                if message["attempt"]:
+                    self.first_of_group[group] = id_
+
+
+def export_order(pages: Pages, state: str | None) -> tuple[Ids, int]:
+    """The ids in `state`, or in any, and the highest id that the export needs to look at.
+
+    First come the messages in progress, then the ready, the delayed and the dead.
+    """
+    survey = _Survey(pages.scan_present(state))
+    last_id = survey.last_id
+    for _ in range(_MOST_READINGS):
+        rows = array("Q", _rows_from_the_back(pages) if survey.ready else ())
+        if survey.members:
+            # A member that was delivered meanwhile has lost its row. A second look shows that it is first.
+            survey = _Survey(takewhile(lambda message: message["id"] <= last_id, pages.scan(state)))
+        by_row, missed = _arranged(survey.ready, rows)
+        unplaced = (survey.members.keys() & missed) - set(survey.first_of_group.values())
+        if not unplaced or not _may_have_redriven(pages.counts()):
+            break
+    else:
+        note("The queue kept moving, so a redriven message may be too early in its group; 'qd pause' helps.")
+    live = chain(survey.in_progress, merge(by_row, missed))
+    groups = _groups_in_order(survey, by_row, missed)
+    # A group's members keep the positions that they hold between them, and swap to get into order.
+    live_in_order = (
+        next(groups[survey.members[id_].group]) if id_ in survey.members else id_ for id_ in live
+    )
+    by_death = (message["id"] for message in pages.scan_present("dead"))
+    dead = _arranged(survey.dead, reversed(array("Q", by_death)))[0] if survey.dead else ()
+    return chain(live_in_order, (id_ for _, id_ in sorted(survey.delayed)), dead), last_id
+
+
+def _may_have_redriven(counts: dict[str, int]) -> bool:
+    return counts["dead_total"] > counts["dead"]
+
+
+def _rows_from_the_back(pages: Pages) -> Iterator[int]:
+    """The ids of the ready messages, last row first, some of them more than once.
+
+    Taking moves rows to the front, so from the back it only makes some be read again. Handing messages back
+    moves rows the other way, and for that each window of rows overlaps the one before.
+    """
+    counts = pages.counts()
+    width = pages.rows_in_one_reply(counts)
+    start = counts["ready"]
+    while start > 0:
+        start = max(start - (width - width // 4), 0)
+        window: list[int] = []
+        while len(window) < width and (page := pages.peek("ready", start + len(window), width - len(window))):
+            window += (message["id"] for message in page)
+        yield from reversed(window)
+
+
+def _arranged(ids: "array[int]", backwards: Ids) -> "tuple[array[int], array[int]]":
+    """The ascending `ids` in the reverse order of `backwards`, and apart those that it does not name."""
+    found, missing = array("Q"), bytearray(b"\1") * len(ids)
+    for id_ in backwards:
+        index = bisect_left(ids, id_)
+        if index < len(ids) and ids[index] == id_ and missing[index]:
+            missing[index] = False
+            found.append(id_)
+    found.reverse()
+    return found, array("Q", compress(ids, missing))
+
+
+def _groups_in_order(survey: _Survey, by_row: Ids, missed: Ids) -> dict[str, Iterator[int]]:
+    """Rows give a group's order only within one priority. Between priorities, the time of joining does."""
+    members = survey.members
+
+    def joined(id_: int) -> tuple[int, int]:
+        return members[id_].joined_at_ms, id_
+
+    # For each group, a sequence for each priority, and under None one of those that have no row.
+    sequences: dict[str, dict[int | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for id_ in filter(members.__contains__, by_row):
+        sequences[members[id_].group][members[id_].priority].append(id_)
+    for id_ in sorted(filter(members.__contains__, chain(survey.in_progress, missed)), key=joined):
+        sequences[members[id_].group][None].append(id_)
+    groups = {}
+    while sequences:
+        group, parts = sequences.popitem()
+        first = survey.first_of_group.get(group)
+        rest = merge(*([id_ for id_ in part if id_ != first] for part in parts.values()), key=joined)
+        groups[group] = iter([*rest] if first is None else [first, *rest])
+    return groups
