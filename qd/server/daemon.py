@@ -107,10 +107,10 @@ class _Daemon:
             if not await self._start_unless_stopped():
                 return
             _calm_the_collector()
-            cleanup.push_async_callback(node.close)
-            cleanup.callback(self._hub.abort)
+            # The web server exits last, so that the log is closed before slow readers are waited for.
             if self._web:
                 await cleanup.enter_async_context(self._web)
+            cleanup.push_async_callback(self._hub.close)
             self._accept()
             self._announce()
             await node.unless_failed(self._stop.wait())

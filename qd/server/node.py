@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 class Node:
     drain_s = 5.0
-    """How long a stop may wait for clients to take their last replies."""
+    """How long a stop may go on serving the requests that have arrived."""
 
     def __init__(self, store: Store, limits: Limits, tuning: Tuning) -> None:
         self._store, self.limits, self._tuning = store, limits, tuning
