@@ -17,6 +17,7 @@ UNCOUNTED_BYTES = 512 << 10
 _HARMLESS_BYTES = 2 << 10
 MOST_ITEMS = 1 << 15
 _MOST_VALUES = 500_000
+_ANY_LENGTH = 1 << 32
 _ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _SHAPE = "a request is a list of an unsigned integer tag, a str op and a map of args"
@@ -58,7 +59,10 @@ def _tag(value: Any) -> int:
 
 
 def _unpacker(payload: Payload) -> msgpack.Unpacker:
-    unpacker = msgpack.Unpacker(max_buffer_size=len(payload) + 1, max_array_len=0, max_map_len=0)
+    """For stepping over values. It has no limits, so it must build no list or map."""
+    unpacker = msgpack.Unpacker(
+        max_buffer_size=len(payload) + 1, max_array_len=_ANY_LENGTH, max_map_len=_ANY_LENGTH
+    )
     unpacker.feed(payload)
     return unpacker
 
@@ -82,7 +86,7 @@ def _explained(payload: Payload, error: Exception) -> Undecodable:
     """Sound msgpack in the shape of a request keeps its tag, even if a value in it cannot be used."""
     with suppress(Exception):
         unpacker = _unpacker(payload)
-        if unpacker.read_array_header() == 3:
+        if unpacker.read_array_header() == 3 and payload[unpacker.tell()] not in _ARRAYS | _MAPS:
             tag = _tag(unpacker.unpack())
             if isinstance(error, Refusal):
                 return Undecodable(tag, error)

@@ -2,14 +2,16 @@
 
 import contextlib
 import itertools
+import os
 import random
 import socket
 
 import msgpack
 import pytest
 
+from qd.testing import Daemon
 from tests.protocol.helpers import HOUR, MIB, bodies, refused
-from tests.support.wire import frame
+from tests.support.wire import Wire, frame
 
 
 def framed(payload):
@@ -238,3 +240,23 @@ def test_exotic_msgpack_is_refused_and_stores_nothing(queue, elsewhere, name, va
     tag, error, _ = link.receive()
     assert (tag, error["code"]) in [(1, "bad_request"), (None, "bad_frame")]
     assert not queue.exists()
+
+
+def test_daemon_without_msgpacks_extension_stores_large_requests_and_refuses_alike(tmp_path):
+    wide = b"\xdc\xff\xff" + b"\xc0" * 0xFFFF
+    refusals = {
+        b"\x81\xa1x\x91\xa1\xff": "bad_request",
+        b"\x81\x01\x02": "bad_request",
+        b"\x81\xa1x" + wide: "too_large",
+        b"\x9a" + wide * 10: "too_large",
+    }
+    with Daemon(tmp_path, env=os.environ | {"MSGPACK_PUREPYTHON": "1"}) as daemon:
+        with Wire(daemon.port) as link:
+            link.call("put", queue="q", body=(body := os.urandom(600_000)), headers={"a": "b"})
+            for args, code in refusals.items():
+                link.socket.sendall(framed(b"\x93\x07\xa4ping" + args))
+                tag, error, _ = link.receive()
+                assert (tag, error["code"]) == (7, code)
+        daemon.restart()
+        with Wire(daemon.port) as link:
+            assert bodies(link.call("pop", queue="q")) == [body]
