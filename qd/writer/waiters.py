@@ -16,6 +16,10 @@ from qd.writer.session import Session, Taker
 
 _MOST_PLACES = 200_000
 """In all lines together: a waiter has one in each queue that it names."""
+_NO_PLACES = (
+    f"the daemon's waiting requests name {_MOST_PLACES} queues, which is its limit, and this connection's "
+    "name the most; wait on fewer queues"
+)
 
 # After so long without room in the output budget, a taker gets fewer messages, and in the end `busy`.
 _FEWER_AFTER_MS = 5_000
@@ -42,6 +46,7 @@ class Waiters:
         self.throttles: Alarms[str] = Alarms()
         self._numbers = count(1)
         self._places = 0
+        self._places_of: dict[Session, int] = {}
         self._state.watched = self.lines
 
     def take(self, taker: Taker) -> None:
@@ -125,8 +130,10 @@ class Waiters:
             )
         if len(waiting) >= limit:
             raise Refusal("busy", f"this connection has {limit} waiting requests; let some finish first")
+        places = self._places_of.get(taker.session, 0) + len(taker.queues)
         if self._places + len(taker.queues) > _MOST_PLACES:
-            raise Refusal("busy", "the daemon has too many waiting requests; try again later")
+            self._free_places(len(taker.queues), places)
+        self._places_of[taker.session] = places
         taker.number = number = next(self._numbers)
         waiting[taker.tag] = self.all[number] = taker
         self._places += len(taker.queues)
@@ -136,9 +143,23 @@ class Waiters:
             self._watch_rate(name)
         self._writer.wake()
 
+    def _free_places(self, wanted: int, own: int) -> None:
+        """Take places from the connections with the most, if they have more than the newcomer's `own`."""
+        places_of = self._places_of
+        while self._places + wanted > _MOST_PLACES:
+            largest = max(places_of, key=places_of.__getitem__)
+            if places_of[largest] <= own:
+                raise Refusal("busy", _NO_PLACES)
+            while self._places + wanted > _MOST_PLACES and places_of.get(largest, 0) > own:
+                self._refuse(next(reversed(largest.waiting.values())), _NO_PLACES)
+
     def _delist(self, taker: Taker) -> None:
         del taker.session.waiting[taker.tag], self.all[taker.number]
         self._places -= len(taker.queues)
+        if taker.session.waiting:
+            self._places_of[taker.session] -= len(taker.queues)
+        else:
+            del self._places_of[taker.session]
         if taker.passed_over:
             taker.session.budget.stop_waiting(taker)
         self.deadlines.times.pop(taker.number, None)
@@ -198,6 +219,9 @@ class Waiters:
 
     def _serve_line(self, name: str) -> bool:
         """Return False if the line could not be served to its end in this batch."""
+        queue = self._state.queues.get(name)
+        if queue is None or queue.settings.paused or not (queue.ready.pages or queue.chores):
+            return True  # Or a taker of many empty queues would cost the square of their number.
         while taker := self._first_in(name):
             if self._writer.batch_is_full or not self._fetcher.has_room(taker.session):
                 return False

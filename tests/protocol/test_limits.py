@@ -190,3 +190,19 @@ def test_longest_silent_client_is_forgotten_beyond_100000(own_daemon):
                 link.receive()
         assert put("heard again") == heard_again
         assert put("silent") != silent
+
+
+def test_limit_on_all_waiting_requests_hits_the_connection_that_uses_it_up(own_daemon):
+    names = [f"q{number}" for number in range(1000)]
+    with Wire(own_daemon.port) as greedy, Wire(own_daemon.port) as modest:
+        tags = [greedy.send("pop", queue=names, wait_ms=HOUR) for _ in range(200)]
+        with refused("busy"):
+            greedy.call("pop", queue="one-more", wait_ms=HOUR)
+        waiting = modest.send("pop", queue=["mine", *names[:500]], wait_ms=HOUR)
+        with refused("busy"):
+            greedy.result(tags[-1])
+        assert modest.call("stats")["waiting"] == 200
+        modest.call("put", queue="mine", body="served")
+        assert modest.result(waiting)["messages"][0]["body"] == "served"
+        modest.call("put", queue="q7", body="also served")
+        assert greedy.result(tags[0])["messages"][0]["body"] == "also served"
