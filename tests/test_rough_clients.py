@@ -79,6 +79,10 @@ class Scene(Daemon):
     def _memory(self, field):
         return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * KIB
 
+    @property
+    def grown(self):
+        return self._memory("VmHWM") - self._idle
+
     def crowd(self, count):
         links = [socket.create_connection(("127.0.0.1", self.port), 30) for _ in range(count)]
         if self._tls:
@@ -113,9 +117,8 @@ class Scene(Daemon):
     def assert_within_bound(self):
         eventually(self.is_idle)
         bound = sum(SHARED.values()) + EACH_CONNECTION[bool(self._tls)] * len(self.links)
-        grown = self._memory("VmHWM") - self._idle
-        print(f"grew by {grown // MIB} of {bound // MIB} MiB")
-        assert grown < bound
+        print(f"grew by {self.grown // MIB} of {bound // MIB} MiB")
+        assert self.grown < bound
         assert "Traceback" not in self.log
 
     def __exit__(self, *_):
@@ -322,3 +325,28 @@ def test_crowds_on_every_listener_leave_descriptors_for_the_log(tmp_path, monkey
                 return next(replies(link)) == [1, None, {}]
 
         eventually(admitted)
+
+
+def test_messages_that_each_come_from_another_large_batch_are_read_within_the_bound(scene):
+    batches, size = 800, 2000
+    with Wire(scene.port) as wire:
+        for number in range(batches):
+            wire.send("put", queue="q", bodies=[b"%020d" % number] + [bytes(20)] * (size - 1))
+            lease = wire.call("take", queue="q")["lease"]
+            wire.send("nack", lease=lease, all=True, dead=True)
+            wire.send("purge", queue="q", state="ready")
+        wire.call("redrive", queue="q", all=True)
+        expected = [b"%020d" % number for number in range(batches)]
+        scene.polite.close()
+        scene.restart()
+    with Wire(scene.port) as wire:
+
+        def bodies(op, **args):
+            result = wire.call(op, queue="q", **{"max": batches} | args)
+            if op == "take":
+                wire.call("release", lease=result["lease"], all=True)
+            return [message["body"] for message in result["messages"]]
+
+        assert bodies("peek") == bodies("scan", bodies=True) == bodies("take") == expected
+        assert bodies("remove", offset=0, max=batches // 2) + bodies("pop") == expected
+    assert scene.grown < sum(SHARED[it] for it in SHARED if it.startswith("Bodies"))

@@ -53,7 +53,10 @@ class Cache:
         found, cost = entry
         if isinstance(found, bytes):
             found = decode(position, found)
-            self._entries[position] = found, cost
+            decoded_cost = _BODY_BYTES * len(found.bodies)
+            self._entries[position] = found, cost + decoded_cost
+            self._bytes += decoded_cost
+            self._trim()
         return found
 
     def committed(self, durable: int) -> None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import Any, Protocol
 
 from qd.engine.commands.core import Engine, Fetch, Result
@@ -22,11 +23,20 @@ log = logging.getLogger(__name__)
 
 _SESSION_FETCHING_BYTES = 4 * MIB
 _ALL_FETCHING_BYTES = 64 * MIB
+# A reply whose parcels hold more than this beside its own messages is read a slice of them at a time.
+_SLICE_BYTES = 2 * MIB
+_FEW_RUNS = 32
 _FIRST_WINDOW = 16 * KIB
 _LARGEST_WINDOW = 2 * MIB
 _RUNS_IN_WINDOW = 512
 _MOST_TRIGGERS = 1024
 _WEIGHT_OF_MESSAGE = 64
+
+
+class _Excerpt(Parcel):
+    """A parcel with only the bodies of one run."""
+
+    __slots__ = ()
 
 
 class Replier(Protocol):
@@ -78,6 +88,10 @@ class Fetcher:
 
     def answer(self, session: Session, tag: int, fetch: Fetch, taker: Taker | None = None) -> None:
         cache, runs = self._cache, fetch.runs
+        if len(runs) > _FEW_RUNS and _unwanted_bytes(runs) > _SLICE_BYTES:
+            size = _SLICE_BYTES + sum([run.size + run.n * run.label_bytes for run in runs])
+            self._answer_after(self._read_in_slices(fetch), size, session, tag, fetch, taker)
+            return
         parcels = [cache.get(run.position) for run in runs]
         if all(parcels):
             self._finish(session, tag, fetch, parcels, taker)  # type: ignore[arg-type]
@@ -103,7 +117,7 @@ class Fetcher:
         fetch: Fetch,
         taker: Taker | None,
     ) -> None:
-        """`reading` gives the parcel of each run, and holds `size` bytes meanwhile."""
+        """`reading` holds `size` bytes, and gives a parcel for each run once the batch has room."""
         session.fetching_bytes += size
         self._fetching_bytes += size
         withdraw = session.budget.promise(session, _reply_bytes(fetch))
@@ -111,9 +125,7 @@ class Fetcher:
         unpin = self._cache.pin(extent_of(run.position) for run in fetch.runs)
 
         async def answer() -> None:
-            parcels = await reading
-            await self._writer.room_in_batch()
-            self._finish(session, tag, fetch, parcels, taker)
+            self._finish(session, tag, fetch, await reading, taker)
             withdraw()
             unpin()
             session.fetching_bytes -= size
@@ -130,10 +142,23 @@ class Fetcher:
         stored: BytesRead = {}
         for read in reads:
             stored |= await read
+        await self._writer.room_in_batch()
         return [
             found or self._cache.get(run.position) or decode(run.position, stored[run.position])
             for run, found in zip(runs, parcels, strict=True)
         ]
+
+    async def _read_in_slices(self, fetch: Fetch) -> list[Parcel]:
+        cache, excerpts = self._cache, {}
+        for runs in _slices(fetch.runs):
+            await asyncio.sleep(0)
+            found = [cache.get(run.position) for run in runs]
+            reads = cache.read(run for run, parcel in zip(runs, found, strict=True) if parcel is None)
+            for run, parcel in zip(runs, await self._complete(runs, found, reads), strict=True):
+                excerpts[run.id] = _Excerpt(
+                    parcel.label, parcel.bodies[run.slot : run.slot + run.n], parcel.intact
+                )
+        return [excerpts[run.id] for run in fetch.runs]
 
     def _read_ahead(self, name: str, window: int) -> None:
         """Keep one to two windows of the queue's next bodies coming, doubling while it is drained."""
@@ -166,7 +191,7 @@ class Fetcher:
                 shown = self._without_damage(fetch, run, shown)
             messages += shown
             weight += run.size + run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE)
-            if fetch.delivered and run.slot + run.n >= len(parcel.bodies):
+            if fetch.delivered and type(parcel) is Parcel and run.slot + run.n >= len(parcel.bodies):
                 self._cache.evict(run.position)
         writer = self._writer
         if weight > OWN_BYTES or session.budget.tight:
@@ -195,6 +220,24 @@ class Fetcher:
         return kept
 
 
+def _unwanted_bytes(runs: list[Run]) -> int:
+    return sum({run.position: run.length for run in runs}.values()) - sum([run.size for run in runs])
+
+
+def _slices(runs: list[Run]) -> Iterator[list[Run]]:
+    """In the order of the log, so that each parcel is read once."""
+    chosen: list[Run] = []
+    size = 0
+    for run in sorted(runs, key=attrgetter("position")):
+        if not chosen or run.position != chosen[-1].position:
+            if size >= _SLICE_BYTES:
+                yield chosen
+                chosen, size = [], 0
+            size += run.length
+        chosen.append(run)
+    yield chosen
+
+
 def _reply_bytes(fetch: Fetch) -> int:
     return sum(
         [run.size * fetch.bodies + run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE) for run in fetch.runs]
@@ -205,7 +248,7 @@ def _messages(run: Run, parcel: Parcel, delivered: bool) -> list[Result]:
     attempt, slot, n = run.attempt + delivered, run.slot, run.n
     if parcel.label:
         _, _, put_at, headers = parcel.label
-        bodies = parcel.bodies[slot : slot + n]
+        bodies = parcel.bodies if type(parcel) is _Excerpt else parcel.bodies[slot : slot + n]
     else:
         put_at, headers, bodies = run.ready_at, None, [None] * n
     messages = [
