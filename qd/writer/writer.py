@@ -46,6 +46,8 @@ _PARCEL_MARGIN = 4096
 class Clock(NamedTuple):
     wall_ns: Callable[[], int] = time.time_ns
     monotonic_ns: Callable[[], int] = time.monotonic_ns
+    watch: "Callable[[Writer], None] | None" = None
+    """Called when an `unwatched` writer has leases. See `qd.writer.clock`."""
 
 
 class Writer:
@@ -63,7 +65,10 @@ class Writer:
         """Told each commit's seconds, bytes and replies."""
         self._roll_wanted = False
         self._salt = salt_of(self.log_id)
-        self._wall_ns, self._monotonic_ns = clock
+        self._wall_ns, self._monotonic_ns, self._watch = clock
+        self.unwatched = True
+        self.commit_under_way: float | None = None
+        """When the store began what the replies now wait for."""
         # Engine time starts now, so everything that was replayed gets its full time again.
         self._started_ns = self._monotonic_ns()
         self._loop = asyncio.get_running_loop()
@@ -277,6 +282,8 @@ class Writer:
                 self._wakeup = self._loop.create_future()
                 await self._wakeup
             self._finish_batch()
+            if self.unwatched and self._watch and self.engine.state.leases:
+                self._watch(self)
             await self._commit()
             self._timer_rows = self.tuning.slice_rows * self.slices
             if self._held:
@@ -312,12 +319,13 @@ class Writer:
         batch.weight = self._background_weight = 0
         while self._boundary_calls:
             self._boundary_calls.pop()()
+        self.commit_under_way = began = perf_counter()
         if pieces:
-            began = perf_counter()
             await store.append(position, pieces, self.end)
             seconds = perf_counter() - began
         elif replies or waiting:
             await store.barrier()
+        self.commit_under_way = None
         for session, answers in replies.items():
             session.send(answers)
         # Bookkeeping comes after the replies, while their clients think.
