@@ -20,6 +20,7 @@ from qd.errors import Fatal
 from qd.records.frame import Frame
 from qd.records.position import extent_of, offset_of
 from qd.settings.options import Options
+from qd.settings.parameter_types import UserFile, UserPath
 from qd.store.segments import name_of
 from qd.tools import listing
 from qd.tools.archive import Archive
@@ -33,9 +34,9 @@ from qd.tools.walk import walk
 from qd_client import BadRequest, OutcomeUnknown
 
 _directory_argument = click.argument(
-    "directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+    "directory", metavar="DIR", type=UserPath(exists=True, file_okay=False, path_type=Path)
 )
-_NEW_DIRECTORY = click.Path(file_okay=False, path_type=Path)
+_NEW_DIRECTORY = UserPath(file_okay=False, path_type=Path)
 
 
 def _bar(step: str, total: int) -> AbstractContextManager[Advance]:
@@ -43,7 +44,7 @@ def _bar(step: str, total: int) -> AbstractContextManager[Advance]:
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
+@click.argument("file", type=UserPath(dir_okay=False, allow_dash=True))
 @url_options
 def backup(file: str, url: str, token: str | None) -> None:
     """Copy all that a running daemon holds to FILE, or with - to standard output. The daemon goes on."""
@@ -64,7 +65,7 @@ def backup(file: str, url: str, token: str | None) -> None:
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"))
+@click.argument("file", type=UserFile("rb"))
 @click.option("--data", metavar="DIR", type=_NEW_DIRECTORY, help="A new or empty directory.")
 @click.option("--store", metavar="URL", envvar="QD_STORE", show_envvar=True, help="A PostgreSQL database.")
 @click.option("--log", metavar="NAME", envvar="QD_LOG", help=f"A new log in it.  [default: {Options().log}]")
