@@ -6,6 +6,8 @@ frame could not have carried.
 
 import json
 import re
+from collections.abc import Iterator
+from sys import getsizeof
 from typing import Any, NoReturn
 
 import msgpack
@@ -15,9 +17,13 @@ from qd.errors import Refusal
 from qd.ops import jsonform
 from qd.ops.arguments import bad, quoted
 from qd.ops.decoding import Undecodable, decode_request
+from qd.settings.config import KIB
 
 _MOST_VALUES = 500_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+_PART_BYTES = 32 * KIB
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def parse(data: bytes) -> tuple[str, dict[str, Any]]:
@@ -62,23 +68,24 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def as_on_the_wire(op: str, args: dict[str, Any]) -> dict[str, Any]:
+def to_frame(op: str, args: dict[str, Any]) -> bytes:
     try:
-        checked: dict[str, Any] = decode_request(msgpack.packb((0, op, args)))[2]
-    except Undecodable as problem:
-        raise Refusal(**problem.error) from None
+        frame: bytes = msgpack.packb((0, op, args))
     except UnicodeEncodeError:
         raise bad("a string in the request is not Unicode text; send raw bytes as `body_base64`") from None
     except OverflowError:
         raise bad("an integer in the request is beyond 64 bits") from None
     except (ValueError, RecursionError):
         raise bad("the request is nested too deeply") from None
-    return checked
+    return frame
 
 
-def with_bytes(args: dict[str, Any]) -> dict[str, Any]:
-    """Replace the forms that JSON has for bytes by the bytes, in the steps of an `atomic` too."""
-    args = _from_record(args)
+def args_in(frame: bytes) -> dict[str, Any]:
+    """With bytes in place of the forms that JSON has for them, in the steps of an `atomic` too."""
+    try:
+        args = _from_record(decode_request(frame)[2])
+    except Undecodable as problem:
+        raise Refusal(**problem.error) from None
     steps = args.get("ops")
     for index, step in enumerate(steps if isinstance(steps, list) else ()):
         match step:
@@ -94,5 +101,40 @@ def _from_record(args: dict[str, Any], **details: int) -> dict[str, Any]:
         raise Refusal("bad_request", str(error), **details) from None
 
 
-def dump(result: Result) -> bytes:
-    return json.dumps(jsonform.to_records(result), ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+def footprint(value: Any) -> int:
+    """The bytes of memory that a result takes."""
+    if type(value) is dict:
+        return getsizeof(value) + sum(map(footprint, value.values()))
+    if type(value) is list:
+        return getsizeof(value) + sum(map(footprint, value))
+    return getsizeof(value)
+
+
+def dump(records: Result) -> bytes:
+    return f"{_encode(records)}\n".encode()
+
+
+def dump_in_parts(records: Result) -> Iterator[bytes]:
+    """The same bytes as `dump` gives. No part is large, whatever the size of a body."""
+    yield from map(str.encode, _parts(records))
+    yield b"\n"
+
+
+def _parts(value: Any) -> Iterator[str]:
+    if footprint(value) <= _PART_BYTES:
+        yield _encode(value)
+    elif isinstance(value, str):
+        yield '"'
+        for at in range(0, len(value), _PART_BYTES):
+            yield _encode(value[at : at + _PART_BYTES])[1:-1]
+        yield '"'
+    elif isinstance(value, dict):
+        for index, (name, item) in enumerate(value.items()):
+            yield f"{',' if index else '{'}{_encode(name)}:"
+            yield from _parts(item)
+        yield "}"
+    else:
+        for index, item in enumerate(value):
+            yield "," if index else "["
+            yield from _parts(item)
+        yield "]"

@@ -5,8 +5,8 @@ import asyncio
 from aiohttp import web
 
 from qd.engine.commands.core import Result
+from qd.web.answers import json_response
 from qd.web.calls import Calls
-from qd.web.routes import json_response
 from qd.writer.writer import Writer
 
 _PATIENCE_S = 3.0

@@ -16,27 +16,27 @@ _EXAMPLE = '{"payload": "hello"}'
 _KEEP_BYTES = "surrogateescape"
 
 
-def json_response(result: Result, status: int = 200) -> web.Response:
-    return web.Response(body=codec.dump(result), status=status, content_type="application/json")
-
-
-async def operation(request: web.Request, caller: Caller) -> web.Response:
+async def operation(request: web.Request, caller: Caller) -> Result:
     _query(request, ())
-    _, args = codec.parse(await caller.read())
-    return json_response(await caller.call(request.match_info["op"], args))
+    return await caller.call(request.match_info["op"], codec.parse(await caller.read())[1])
 
 
 async def enqueue(request: web.Request, caller: Caller) -> web.Response:
     _query(request, ())
-    source, given = codec.parse(await caller.read())
+    queue = _queue_in_path(request)
+    return _stored(await caller.call("put", {"queue": queue, "body": _payload(await caller.read())}))
+
+
+def _payload(body: bytes) -> str:
+    source, given = codec.parse(body)
     if stray := [key for key in given if key != "payload"]:
         raise bad(f"unknown key {quoted(stray[0])}; send {_EXAMPLE}, or use /v1/put for options")
     if (payload := given.get("payload")) is None:
         raise bad(f"`payload` is required: send {_EXAMPLE}")
-    if not isinstance(payload, str):
-        # As it was written, so that no number is rounded.
-        payload = source[source.index(":") + 1 : source.rindex("}")].strip()
-    return await _put(caller, _queue_in_path(request), payload)
+    if isinstance(payload, str):
+        return payload
+    # As it was written, so that no number is rounded.
+    return source[source.index(":") + 1 : source.rindex("}")].strip()
 
 
 async def dequeue(request: web.Request, caller: Caller) -> web.Response:
@@ -64,11 +64,10 @@ async def by_query(request: web.Request, caller: Caller) -> web.Response:
     message: str | bytes = query["message"].encode(errors=_KEEP_BYTES)
     with suppress(UnicodeDecodeError):
         message = query["message"].encode(errors=_KEEP_BYTES).decode()
-    return await _put(caller, query["name"], message)
+    return _stored(await caller.call("put", {"queue": query["name"], "body": message}))
 
 
-async def _put(caller: Caller, queue: str, body: str | bytes) -> web.Response:
-    result = await caller.call("put", {"queue": queue, "body": body})
+def _stored(result: Result) -> web.Response:
     return web.Response(text="OK", headers={"Qd-Id": str(result["ids"][0])})
 
 

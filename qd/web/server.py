@@ -4,20 +4,21 @@ import asyncio
 import logging
 import mimetypes
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from qd.engine.commands.core import Result
 from qd.errors import Refusal
 from qd.server.tcp import HELLO_S, Hub
 from qd.settings.config import KIB
 from qd.settings.options import Options
-from qd.web import browsers, routes
-from qd.web.calls import TRANSFER_S, Caller, Calls
+from qd.web import answers, browsers, routes
+from qd.web.calls import Caller, Calls
+from qd.web.connection import Connection
 from qd.web.health import Health
 from qd.web.metrics import Metrics
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 _STATIC = Path(__file__).with_name("static")
 _IDLE_S = 75.0
 _CLOSING_S = 0.5
+_MONITORING = ("/health", "/leader", "/metrics")
+"""Served past the limit on connections too, or a daemon that is only busy would be taken for dead."""
 _STATUS = {
     "unauthorized": 401,
     "forbidden": 403,
@@ -50,7 +53,7 @@ _NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ances
 _DATA_POLICY = f"{_NOTHING}; sandbox"
 _PAGE_POLICY = f"{_NOTHING}; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'"
 
-Route = Callable[[web.Request, Caller], Awaitable[web.Response]]
+Route = Callable[[web.Request, Caller], Awaitable[web.Response | Result]]
 
 
 def _not_about_bad_http(record: logging.LogRecord) -> bool:
@@ -73,23 +76,14 @@ class WebServer:
         """Connections that have yet to send a request."""
         self._by_query = self._guarded(routes.by_query)
         self._runner = web.AppRunner(
-            self._application(options.limits.frame),
-            handler_cancellation=True,  # So that a long poll ends when its client leaves.
+            self._application(),
+            handler_cancellation=True,  # So that a request ends when its connection does.
             shutdown_timeout=_CLOSING_S,
-            keepalive_timeout=_IDLE_S,
-            auto_decompress=False,
-            max_line_size=32 * KIB,
-            max_field_size=32 * KIB,  # Browsers send the cookies of every application on the same host.
-            access_log=None,
-            logger=log,
         )
         self.refresh_tokens = self._calls.refresh_tokens
 
-    def _application(self, largest_body: int) -> web.Application:
-        app, health = (
-            web.Application(middlewares=[self._admit], client_max_size=largest_body),
-            Health(self._calls),
-        )
+    def _application(self) -> web.Application:
+        app, health = web.Application(middlewares=[self._admit]), Health(self._calls)
         app.on_response_prepare.append(_add_headers)
         app.add_routes(
             [
@@ -118,17 +112,31 @@ class WebServer:
         await self._calls.drain()
 
     async def __aexit__(self, *_: object) -> None:
-        self._calls.stopping = True
-        self._calls.abandon()
+        """Wait for the clients that still read their last answers, which may hold popped messages."""
+        self._server.pre_shutdown()
+        await self._calls.close()
+        connections = cast(list[Connection], self._server.connections)
+        await asyncio.gather(*(connection.all_arrived(self._calls.hub.output) for connection in connections))
         await self._runner.cleanup()
 
     def room(self) -> int:
         return self._most_connections - len(self._server.connections)
 
-    def connect(self) -> web.RequestHandler:
-        connection = self._server()
+    def connect(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        connection = Connection(
+            self._server,
+            loop=loop,
+            keepalive_timeout=_IDLE_S,
+            auto_decompress=False,
+            read_bufsize=64 * KIB,
+            max_line_size=32 * KIB,
+            max_field_size=32 * KIB,  # Browsers send the cookies of every application on the same host.
+            access_log=None,
+            logger=log,
+        )
         # Twice the time, since a TLS handshake may take one.
-        self._silent[connection] = asyncio.get_running_loop().call_later(2 * HELLO_S, self._drop, connection)
+        self._silent[connection] = loop.call_later(2 * HELLO_S, self._drop, connection)
         return connection
 
     def _drop(self, connection: web.RequestHandler) -> None:
@@ -141,8 +149,7 @@ class WebServer:
             if deadline := self._silent.pop(request.protocol, None):
                 deadline.cancel()
                 if self.room() < 0:
-                    limit = self._most_connections
-                    raise Refusal("busy", f"the daemon has its limit of {limit} HTTP connections; try later")
+                    self._admit_past_limit(request)
             return await handler(request)
         except Refusal as refusal:
             return _refused(refusal)
@@ -155,15 +162,20 @@ class WebServer:
             known = "POST /v1/OP, POST /enqueue/QUEUE, GET /dequeue/QUEUE and GET /length/QUEUE"
             return _refused(Refusal("not_found", f"no such route; those for queues are {known}"))
 
+    def _admit_past_limit(self, request: web.Request) -> None:
+        cast(Connection, request.protocol).past_limit = True
+        if request.path not in _MONITORING:
+            limit = self._most_connections
+            raise Refusal("busy", f"the daemon has its limit of {limit} HTTP connections; try later")
+
     def _guarded(self, route: Route) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             browsers.check_host(request, self._hosts)
             browsers.check_site(request, self._hosts)
             with self._calls.caller(request) as caller:
-                response = await route(request, caller)
-                with self._calls.output.holding(response.content_length or 0):
-                    await _send(request, response)
-            return response
+                answer = await answers.of(await route(request, caller))
+                await answers.send(request, answer, caller.note_unread)
+            return answer.head
 
         return handle
 
@@ -180,25 +192,17 @@ class WebServer:
         return web.Response(body=path.read_bytes(), content_type=kind, charset="utf-8", headers=headers)
 
 
-async def _send(request: web.Request, response: web.Response) -> None:
-    try:
-        async with asyncio.timeout(TRANSFER_S):
-            with suppress(ConnectionError):
-                await response.prepare(request)
-                await response.write_eof()
-    except TimeoutError:
-        if request.transport:
-            request.transport.abort()
-
-
-async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    if cast(Connection, request.protocol).past_limit:
+        response.force_close()
+        response.headers["Connection"] = "close"
     response.headers.update(_HEADERS)
     response.headers.setdefault("Content-Security-Policy", _DATA_POLICY)
 
 
 def _refused(refusal: Refusal, status: int | None = None) -> web.Response:
     code = refusal.error["code"]
-    response = routes.json_response({"error": refusal.error}, status or _STATUS.get(code, 400))
+    response = answers.json_response({"error": refusal.error}, status or _STATUS.get(code, 400))
     if code == "unauthorized":
         response.headers["WWW-Authenticate"] = "Bearer"
     if code in ("unauthorized", "busy"):

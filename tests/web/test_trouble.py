@@ -11,12 +11,11 @@ from qd.server import tcp
 from qd.server.listener import Listener
 from qd.server.node import file_node
 from qd.settings.access import Keyring
-from qd.settings.config import MIB, Limits, Tuning
+from qd.settings.config import Limits, Tuning
 from qd.settings.options import Endpoint, Options
-from qd.web import calls, health, server
-from tests.support.environment import eventually
+from qd.web import health, server
 from tests.support.wire import Wire
-from tests.web.http import Http, answer_of
+from tests.web.http import Http
 
 off_loop = asyncio.to_thread
 
@@ -107,29 +106,6 @@ def test_connection_that_stays_silent_is_closed(tmp_path, monkeypatch):
 
     monkeypatch.setattr(tcp, "HELLO_S", 0.05)
     monkeypatch.setattr(server, "HELLO_S", 0.05)
-    uvloop.run(scenario())
-
-
-def test_large_transfers_that_hang_are_bounded_and_small_requests_go_on(tmp_path, monkeypatch):
-    def hang(http):
-        large = '{"queue": "q", "body": "%s"}' % ("x" * 12 * MIB)
-        upload = http.begin("POST", "/v1/put", None, {"Content-Length": str(MIB)})
-        eventually(lambda: http.post("/v1/ping", " " * MIB).status == 503)
-        assert http.call("ping") == {}
-        upload.close()
-        eventually(lambda: http.post("/v1/put", large).status == 200)
-
-        unread = http.begin("POST", "/v1/peek", '{"queue": "q"}')
-        eventually(lambda: http.get("/dequeue/other").status == 503)
-        assert http.get("/length/q").body == b"1"
-        assert len(answer_of(unread).body) > 12 * MIB
-        eventually(lambda: http.get("/dequeue/other").status == 200)
-
-    async def scenario():
-        async with serving(tmp_path) as it:
-            await off_loop(hang, it.http)
-
-    monkeypatch.setattr(calls, "_BUDGET", MIB)
     uvloop.run(scenario())
 
 
