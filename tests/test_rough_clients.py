@@ -331,11 +331,9 @@ def test_messages_that_each_come_from_another_large_batch_are_read_within_the_bo
     batches, size = 800, 2000
     with Wire(scene.port) as wire:
         for number in range(batches):
-            wire.send("put", queue="q", bodies=[b"%020d" % number] + [bytes(20)] * (size - 1))
-            lease = wire.call("take", queue="q")["lease"]
-            wire.send("nack", lease=lease, all=True, dead=True)
-            wire.send("purge", queue="q", state="ready")
-        wire.call("redrive", queue="q", all=True)
+            batch = [b"%020d" % number] + [bytes(20)] * (size - 1)
+            ids = wire.call("put", queue="q", bodies=batch, delay_ms=3_600_000)["ids"]
+            wire.call("reschedule", queue="q", id=ids[0], delay_ms=0)
         expected = [b"%020d" % number for number in range(batches)]
         scene.polite.close()
         scene.restart()
@@ -347,6 +345,13 @@ def test_messages_that_each_come_from_another_large_batch_are_read_within_the_bo
                 wire.call("release", lease=result["lease"], all=True)
             return [message["body"] for message in result["messages"]]
 
-        assert bodies("peek") == bodies("scan", bodies=True) == bodies("take") == expected
+        scanned, cursor = [], {}
+        while cursor.get("cursor", 0) is not None:
+            page = wire.call("scan", queue="q", state="ready", bodies=True, max=batches, **cursor)
+            scanned += [message["body"] for message in page["messages"]]
+            cursor = {"cursor": page["cursor"]}
+        assert bodies("peek") == scanned == expected
+        taken = bodies("take")
+        assert 0 < len(taken) < batches and taken == expected[: len(taken)]
         assert bodies("remove", offset=0, max=batches // 2) + bodies("pop") == expected
     assert scene.grown < sum(SHARED[it] for it in SHARED if it.startswith("Bodies"))

@@ -18,6 +18,9 @@ _ERROR_BYTES = 4096
 _REPLY_BYTES = 1024
 _MESSAGE_BYTES = 128
 _OPTION_BYTES = 64
+# What the parcels of one take may hold beside its own bodies.
+_MOST_UNWANTED_BYTES = 32 << 20
+_FEW_RUNS = 128
 
 
 def fitting(
@@ -69,6 +72,8 @@ def deliver(
     if not queue.ready.pages or not most:
         return None
     runs = fitting(engine, _next_up(queue), most)
+    if len(runs) > _FEW_RUNS and holder is not None:
+        runs = _soon_read(runs)
     spans = [run[2:4] for run in runs]
     if queue.settings.rate_per_s:
         queue.allowance -= sum([n for _, n in spans])
@@ -78,6 +83,20 @@ def deliver(
     lease, lease_ms = state.next_lease, lease_ms or queue.settings.lease_ms
     engine.emit("take", name, spans, lease, lease_ms, holder, transient)
     return Fetch({"queue": name, "lease": lease, "lease_ms": lease_ms}, name, runs, True)
+
+
+def _soon_read(runs: list[Run]) -> list[Run]:
+    """A lease runs while its parcels are read, so a take ends before it needs too many."""
+    positions: set[int] = set()
+    unwanted_bytes = 0
+    for index, run in enumerate(runs):
+        if unwanted_bytes > _MOST_UNWANTED_BYTES:
+            return runs[:index]
+        if run.position not in positions:
+            positions.add(run.position)
+            unwanted_bytes += run.length
+        unwanted_bytes -= run.size
+    return runs
 
 
 def _next_up(queue: Queue) -> Iterator[Run]:
