@@ -234,7 +234,9 @@ def _tell_systemd(state: str) -> None:
 
 
 def _calm_the_collector() -> None:
-    """Requests make no cycles. Young collections stay small, to be brief, and full ones become rare."""
+    """Requests make no cycles, so full collections can be rare."""
     gc.freeze()
-    gc.set_threshold(2_500, 1, 10_000)
+    # The second number stays at Python's default. Where collection is incremental, as in 3.14.0, it divides
+    # the part of the old objects that each step scans, and a lower one multiplies the collector's time.
+    gc.set_threshold(2_500, 10, 10_000)
     gc.enable()
