@@ -1,5 +1,13 @@
-"""Put from Python and the shell, crash the daemon, and take it all back. Needs only the client."""
+"""Put from Python and the shell, crash the daemon, and take it all back. Needs only the client.
 
+    main_job.py QD [COMMAND...]
+
+QD is the `qd` program. COMMAND starts the daemon, and is `QD serve` if it is left out.
+"""
+
+import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -8,18 +16,21 @@ from contextlib import contextmanager
 
 from qd_client import Client
 
-qd = sys.argv[1]
+qd, *serve = sys.argv[1:]
 
 
 @contextmanager
 def daemon(data: str) -> Iterator[str]:
-    command = [qd, "serve", "--data", data, "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command, env = serve or [qd, "serve"], os.environ | {"QD_DATA": data, "QD_LISTEN": "127.0.0.1:0"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, process_group=0) as process:
+        assert process.stdout
         try:
-            assert process.stdout
-            yield process.stdout.readline().split()[-1]
+            found = re.search(r"qd://\S+:\d+", process.stdout.readline())
+            assert found, "the daemon did not start"
+            yield found[0]
         finally:
-            process.kill()
+            os.killpg(process.pid, signal.SIGKILL)
+            process.stdout.read()  # Ends with the daemon, which may be the command's child.
 
 
 with tempfile.TemporaryDirectory() as data:

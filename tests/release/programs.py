@@ -92,7 +92,7 @@ CURRENT = Program(ROOT)
 def unpack(release, folder):
     archive = subprocess.run([require("git"), "archive", release.commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        missing(f"a clone whose history has commit {release.commit[:7]}")
+        missing(f"commit {release.commit[:7]} in this clone's history; try `git fetch --unshallow`")
     subprocess.run([require("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
     return Program(folder)
 
