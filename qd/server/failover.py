@@ -15,8 +15,9 @@ from qd.settings.config import Limits, Tuning
 from qd.store import postgres
 from qd.store.postgres.database import Database, StartOver
 from qd.store.postgres.store import PostgresStore
+from qd.writer.clock import serving_clock
 from qd.writer.ids import fresh_start
-from qd.writer.writer import Clock, Writer
+from qd.writer.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class FailoverNode(Node):
     async def _follow(self) -> Writer:
         store = self._store
         store.address, store.on_follow = self.address, self._note_leader
-        writer = await Writer.start(store, self.limits, self._tuning, Clock(monotonic_ns=_lease_clock(store)))
+        writer = await Writer.start(store, self.limits, self._tuning, serving_clock(_outage_free_ns(store)))
         writer.maintenance.checkpoint = store.checkpoint
         return writer
 
@@ -116,8 +117,8 @@ class FailoverNode(Node):
             notify()
 
 
-def _lease_clock(store: PostgresStore) -> Callable[[], int]:
-    """Stands still while the database is away, since no lease can be extended or settled then."""
+def _outage_free_ns(store: PostgresStore) -> Callable[[], int]:
+    """Stands still while the database is away, even with no lease open, so that `once` outcomes last too."""
     latest_ns = 0
 
     def monotonic_ns() -> int:

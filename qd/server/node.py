@@ -11,7 +11,8 @@ from qd.store import manifest, segments
 from qd.store.base import Store
 from qd.store.disk import Disk
 from qd.store.files import FileStore
-from qd.writer.writer import Clock, Writer
+from qd.writer.clock import serving_clock
+from qd.writer.writer import Writer
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class Node:
 
     async def start(self) -> None:
         """Return once `dispatcher` can be used."""
-        self.writer = await Writer.start(self._store, self.limits, self._tuning, Clock())
+        self.writer = await Writer.start(self._store, self.limits, self._tuning, serving_clock())
         self.dispatcher = Dispatcher(self.writer)
 
     async def unless_failed(self, work: Coroutine[Any, Any, T]) -> T:

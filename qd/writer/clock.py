@@ -2,7 +2,8 @@
 
 Nobody can extend or settle a lease while the process is stopped, its loop is blocked or its disk hangs, so
 that time must cost no lease. While there are leases, a heartbeat lets the clock run a little further each
-time, and without the heartbeat the clock stands still.
+time, and without the heartbeat the clock stands still. With no lease there is no heartbeat, so that an idle
+daemon sleeps.
 """
 
 import asyncio
@@ -41,7 +42,7 @@ class _ServedTime:
         writer.spawn(self._beat(writer))
 
     async def _beat(self, writer: Writer) -> None:
-        earlier_commit = None
+        earlier_commit = None  # One that two beats running find under way counts as hanging.
         while writer.engine.state.leases:
             real_ns = self.now_ns() + self._left_out_ns
             if writer.commit_under_way is None or writer.commit_under_way != earlier_commit:
