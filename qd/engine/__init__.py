@@ -1,5 +1,6 @@
 """The queues themselves: no I/O, await, clock or randomness.
 
-An operation is a function of an `Engine` (`producing`, `consuming`, `control`, `reading`, `atomic`). It
-checks, and then emits records. `state.State` applies them, on replay by the same code, and cannot fail.
+commands   an operation is a function of an `Engine`: it checks, and then emits records
+state      applies the records, on replay by the same code, and cannot fail
+tables     the sorted, paged tables that hold the state
 """

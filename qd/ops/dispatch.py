@@ -11,6 +11,7 @@ from qd.ops import arguments
 from qd.ops.service import Call
 from qd.ops.shortcuts import Shortcuts
 from qd.ops.table import Operation, operations
+from qd.records.schema import Outcome, decode
 from qd.settings.access import Token
 from qd.writer.session import Session
 from qd.writer.writer import Writer
@@ -155,8 +156,7 @@ class Dispatcher:
         if not self._batch.records:
             self.writer.read_clock()  # The client's silence counts from now, not from the last commit.
         if (first := state.outcomes.recall(client, seq, floor, state.now)) is not None:
-            error, result = msgpack.unpackb(first)
-            self.writer.reply(session, (tag, error, result))
+            self.writer.reply(session, (tag, *_first_outcome(first, seq, op, args)))
             return
         error = result = None
         if not (shortcut := self._shortcuts.get(op)) or not (result := shortcut(session, args)):
@@ -169,7 +169,14 @@ class Dispatcher:
                 self._answer(session, tag, result)  # Compacting again is harmless.
                 return
         # In the same frame as its effect. It does not touch the queues, so shortcuts may go on gathering.
-        outcome = self._pack((error, result))
-        self._batch.records.append(("once", client, seq, floor, outcome))
-        state.outcomes.keep(client, seq, floor, outcome, state.now)
+        self._engine.emit("once", client, seq, floor, self._pack((error, result, op, args.get("queue"))))
         self.writer.reply(session, (tag, error, result))
+
+
+def _first_outcome(stored: bytes, seq: int, op: str, args: dict[str, Any]) -> tuple[Any, Any]:
+    first: Outcome = decode(Outcome, msgpack.unpackb(stored))
+    if first.op is not None and (first.op, first.queue) != (op, args.get("queue")):
+        # The queue is not named, since this token may have no right to know of it.
+        what = f"`{first.op}`" + (" on another queue" if first.op == op else "")
+        raise arguments.bad(f"seq {seq} in `once` was already used for {what}; give each request its own")
+    return first.error, first.result

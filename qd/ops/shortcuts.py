@@ -102,7 +102,7 @@ class Shortcuts:
         if queue is None or not queue.ready.pages or timers_are_due or name in writer.waiters.lines:
             return False
         settings, run = queue.settings, queue.ready.first()
-        if settings.paused or settings.rate_per_s or queue.chores or run.indexed or run.alone:
+        if settings.paused or settings.rate_per_s or queue.detached or run.indexed or run.deliver_alone:
             return False
         if session.budget.tight:
             return False

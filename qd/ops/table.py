@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from qd.engine.commands import atomic, consuming, control, producing, reading
-from qd.engine.state.state import PURGED, State
+from qd.engine.state.state import State
 from qd.errors import Refusal
 from qd.ops import arguments as a
 from qd.ops import backup, rights, service
 from qd.ops.arguments import Check, bad
+from qd.records.schema import PURGED
 from qd.settings.access import Token
 from qd.settings.config import Limits
 
-_op_in_atomic = a.choice("put", "ack", "nack", "release", "cancel")
 _WHICH = ("ids", "all")
 _TARGET = ("id", "key")
 _WHEN = ("delay_ms", "at_ms")
@@ -30,6 +30,7 @@ class Operation:
     waits             it may wait for `wait_ms`
     returns_bodies    its result may hold messages
     needs_connection  it means nothing outside a lasting connection
+    touches           it may be a step of `atomic`, and this says what it reads or changes
     """
 
     def __init__(
@@ -44,10 +45,12 @@ class Operation:
         returns_bodies: bool = False,
         resendable: bool = False,
         needs_connection: bool = False,
+        touches: atomic.Touches | None = None,
     ) -> None:
         self.run, self.right, self.checks, self.once = run, right, checks, once
         self.by_service, self.returns_bodies = by_service, returns_bodies
         self.resendable, self.needs_connection = resendable, needs_connection
+        self.touches = touches
         self.waits = "wait_ms" in checks
         self._fields, self._rule = a.fields(checks, "argument"), rule
         self._required = [need for need in needs if isinstance(need, str)]
@@ -77,17 +80,17 @@ def _put_rule(args: dict[str, Any]) -> None:
         raise bad("`key` names one message, so it needs `body` and not `bodies`")
 
 
-def _step(table: Mapping[str, Operation], step: Any) -> tuple[Operation, dict[str, Any]]:
+def _step(table: Mapping[str, Operation], is_step: Check, step: Any) -> tuple[Operation, dict[str, Any]]:
     if type(step) is not list or len(step) != 2:
         raise bad("each of `ops` must be a list of an op and its args")
-    return table[_op_in_atomic("op", step[0])], a.mapping("args", step[1])
+    return table[is_step("op", step[0])], a.mapping("args", step[1])
 
 
-def _right_to_each_step(table: Mapping[str, Operation], limits: Limits) -> rights.Rule:
+def _right_to_each_step(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> rights.Rule:
     def rule(token: Token, args: dict[str, Any], state: State) -> None:
         for index, step in enumerate(a.listing("ops", args.get("ops"), limits.messages)):
             try:
-                operation, given = _step(table, step)
+                operation, given = _step(table, is_step, step)
                 operation.right(token, given, state)
             except Refusal as refusal:
                 refusal.error["index"] = index
@@ -96,12 +99,12 @@ def _right_to_each_step(table: Mapping[str, Operation], limits: Limits) -> right
     return rule
 
 
-def _steps(table: Mapping[str, Operation], limits: Limits) -> Check:
+def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Check:
     def check(name: str, value: Any) -> list[atomic.Step]:
         steps, messages = [], 0
         for index, step in enumerate(a.listing(name, value, limits.messages)):
             try:
-                operation, given = _step(table, step)
+                operation, given = _step(table, is_step, step)
                 args = operation.check(given)
                 messages += len(args["bodies"].sizes if "bodies" in args else args.get("ids", "1"))
                 if messages > limits.messages:
@@ -109,7 +112,8 @@ def _steps(table: Mapping[str, Operation], limits: Limits) -> Check:
             except Refusal as refusal:
                 refusal.error["index"] = index
                 raise
-            steps.append((operation.run, args))
+            assert operation.touches
+            steps.append(atomic.Step(operation.run, args, operation.touches))
         return steps
 
     return check
@@ -123,7 +127,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
     target = queue | {"id": a.number, "key": key}
     when = {"delay_ms": a.duration, "at_ms": a.moment}
     taking: dict[str, Check] = {"queue": a.queue_names, "max": most, "wait_ms": a.duration}
-    state = {"state": a.choice(*reading.STATES)}
+    state = {"state": a.choice(*reading.STATE_NAMES)}
     match = a.fields({"group": key, "headers": headers, "error": a.text}, "key in `match`")
     settings: dict[str, Check] = {"lease_ms": a.positive_duration, "paused": a.flag}
     settings |= dict.fromkeys(("backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms"), a.duration)
@@ -132,8 +136,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
     message |= {"priority": a.integer(0, 255), "group": key, "key": key}
     message |= {"ttl_ms": a.duration, "dedup_ms": a.duration}
 
-    table: dict[str, Operation] = {}
-    table |= {
+    table = {
         "hello": Operation(
             service.hello,
             rights.anyone,
@@ -144,7 +147,13 @@ def operations(limits: Limits) -> dict[str, Operation]:
         ),
         "ping": Operation(lambda _: {}, rights.anyone, {}, resendable=True),
         "put": Operation(
-            producing.put, rights.produce, message, ["queue", ("body", "bodies")], _put_rule, once=True
+            producing.put,
+            rights.produce,
+            message,
+            ["queue", ("body", "bodies")],
+            _put_rule,
+            once=True,
+            touches=atomic.its_queue_and_key,
         ),
         "take": Operation(
             service.take,
@@ -158,15 +167,30 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "pop": Operation(
             service.pop, rights.consume, taking, ["queue"], by_service=True, returns_bodies=True
         ),
-        "ack": Operation(consuming.ack, rights.consume_lease, settling, ["lease", _WHICH], once=True),
+        "ack": Operation(
+            consuming.ack,
+            rights.consume_lease,
+            settling,
+            ["lease", _WHICH],
+            once=True,
+            touches=atomic.its_lease,
+        ),
         "nack": Operation(
             consuming.nack,
             rights.consume_lease,
             settling | {"delay_ms": a.duration, "error": a.text, "dead": a.flag},
             ["lease", _WHICH],
             once=True,
+            touches=atomic.its_lease,
         ),
-        "release": Operation(consuming.release, rights.consume_lease, settling, ["lease", _WHICH], once=True),
+        "release": Operation(
+            consuming.release,
+            rights.consume_lease,
+            settling,
+            ["lease", _WHICH],
+            once=True,
+            touches=atomic.its_lease,
+        ),
         "extend": Operation(
             consuming.extend,
             rights.consume_lease,
@@ -183,16 +207,10 @@ def operations(limits: Limits) -> dict[str, Operation]:
             target | {"force": a.flag, "must": a.flag},
             ["queue", _TARGET],
             once=True,
+            touches=atomic.its_target,
         ),
         "reschedule": Operation(
             control.reschedule, rights.produce, target | when, ["queue", _TARGET, _WHEN], once=True
-        ),
-        "atomic": Operation(
-            atomic.atomic,
-            _right_to_each_step(table, limits),
-            {"ops": _steps(table, limits)},
-            ["ops"],
-            once=True,
         ),
         "peek": Operation(
             reading.peek,
@@ -258,4 +276,12 @@ def operations(limits: Limits) -> dict[str, Operation]:
             needs_connection=True,
         ),
     }
+    is_step = a.choice(*[name for name, operation in table.items() if operation.touches])
+    table["atomic"] = Operation(
+        atomic.atomic,
+        _right_to_each_step(table, is_step, limits),
+        {"ops": _steps(table, is_step, limits)},
+        ["ops"],
+        once=True,
+    )
     return table

@@ -7,13 +7,10 @@ from zlib import crc32
 
 import msgpack
 
-from qd.records.frame import HEADER_BYTES, Record, encode_header
+from qd.records.frame import HEADER_BYTES, encode_header
 from qd.records.parcel import LOST, Contents, Parcel, encode_head
 from qd.records.position import Mark
-
-StoredBodies = tuple[int, int, bytes, int, int, int]
-"""How many bodies a parcel has, their total size, and each one's as a u32 unless all are the same;
-then its position, its length and the length of its label."""
+from qd.records.schema import Record, StoredBodies
 
 _new = tuple.__new__
 
@@ -68,7 +65,7 @@ class Batch:
         if label:
             self.parcels[position] = _new(Parcel, (label, bodies, LOST not in kinds)), length
         each = b"" if count == 1 or sizes == sizes[:1] * count else struct.pack(f"<{count}I", *sizes)
-        return count, size, each, position, length, len(packed)
+        return _new(StoredBodies, (count, size, each, position, length, len(packed)))
 
     def savepoint(self) -> Callable[[], None]:
         """Return a function that takes back everything added from now on."""

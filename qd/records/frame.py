@@ -2,18 +2,16 @@
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 import msgpack
 
 from qd.records import parcel
 from qd.records.position import Damage, Mark, extent_of
+from qd.records.schema import Record, decode_records
 
 MAGIC = b"qdF1"
-
-Record = tuple[Any, ...]
-"""A kind, such as "put", and its facts. `qd.engine.state.state` applies each kind."""
 
 _FIELDS = struct.Struct(">4sQQIIIIII")
 HEADER_BYTES = _FIELDS.size + 4
@@ -98,9 +96,8 @@ class Frame(NamedTuple):
             raise Damage(self.header.position, "a frame holds parcels that are not its own")
         self._record_bytes()
 
-    def records(self) -> tuple[Record, ...]:
-        records: tuple[Record, ...] = msgpack.unpackb(self._record_bytes(), use_list=False)
-        return records
+    def records(self) -> list[Record]:
+        return decode_records(msgpack.unpackb(self._record_bytes(), use_list=False))
 
     def _record_bytes(self) -> bytes:
         at = HEADER_BYTES + self.header.parcel_bytes

@@ -1,3 +1,328 @@
-"""The stored format."""
+"""What is stored, told once. The engine, checkpoints, `qd log` and repair all read it from here.
+
+Stored data outlives this file, so it only ever grows:
+
+- A column or a fact is added at the end, with the default that older data stands for.
+- A record kind, a state, an index or a counter is added under a new name or number.
+- Nothing is removed or reordered, and a name in quotes is stored, so it never changes.
+- The first such change after a release raises FORMAT_VERSION. A daemon stores that number before its
+  first frame, so an older one refuses the log whole.
+
+Queue settings are stored under their names in the protocol, which are as fixed.
+"""
+
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from qd.errors import Fatal
 
 FORMAT_VERSION = 2
+
+Shape = type[Any]
+"""A named tuple type. Its fields are what is stored, in order."""
+
+
+def _shape(*names: str, **added: Any) -> Shape:
+    return namedtuple("Stored", [*names, *added], defaults=added.values())
+
+
+def too_new(what: str) -> Fatal:
+    return Fatal(f"the log holds {what}, which this qd does not know; upgrade qd")
+
+
+def padding(shape: Shape, stored_fields: int) -> tuple[Any, ...]:
+    """The defaults of the fields that were added after a tuple of this length was stored."""
+    if stored_fields > len(shape._fields):
+        raise too_new(f"a field after `{shape._fields[-1]}`")
+    return tuple([shape._field_defaults[name] for name in shape._fields[stored_fields:]])
+
+
+def decode(shape: Shape, stored: Sequence[Any]) -> Any:
+    """A stored tuple of any version, as today's."""
+    return tuple.__new__(shape, (*stored, *padding(shape, len(stored))))
+
+
+# Rows.
+
+
+class RunRow(NamedTuple):
+    """A run: messages with consecutive ids that lie side by side in one parcel and differ in nothing else.
+
+    Every message pays for every column. So what few messages have goes into `rare`, and what is large
+    belongs in a parcel that the row points to.
+    """
+
+    place: int
+    """What a state's messages are sorted by. Ready: the arrival, less ID_LIMIT for each step of priority.
+    Arrivals are drawn from the ids, so for a put with no options the place is the id. Dead: the order of
+    death. Both count up through the run. Delayed: the due time."""
+    sub_place: tuple[int, ...]
+    """Sorts a message that was inserted between two places. Otherwise empty."""
+    id: int
+    """Of the first message."""
+    n: int
+    """How many messages."""
+    slot: int
+    """Which body of the parcel is the first."""
+    size: int
+    """Of the bodies together."""
+    sizes: bytes
+    """Each body's size as a u32, or nothing if all are the same."""
+    position: int
+    length: int
+    """Of the parcel, as are `position` and `label_bytes`."""
+    label_bytes: int
+    ready_at: int
+    attempt: int = 0
+    """Attempts spent, which excludes the one under way."""
+    indexed: bool = False
+    """Whether `locations` lists it. False only while it is ready at its id, with no option."""
+    deliver_alone: bool = False
+    priority: int = 0
+    group: str | None = None
+    key: str | None = None
+    dedup_until: int = 0
+    ttl_ms: int = 0
+    expires_at: int = 0
+    due_at: int = 0
+    error: str | None = None
+    rare: Mapping[str, Any] | None = None
+    """Those of RARE_FACTS that it has. Runs share this map, so it is never changed in place."""
+
+
+DELIVERED = "delivered"
+"""A worker had it, though `attempt` may no longer tell: it was released, or redriven."""
+RARE_FACTS: Mapping[str, Any] = {DELIVERED: False}
+
+PUT_OPTIONS = {
+    "place": "place",
+    "tie": "sub_place",
+    "priority": "priority",
+    "group": "group",
+    "key": "key",
+    "dedup_until": "dedup_until",
+    "ttl_ms": "ttl_ms",
+    "due_at": "due_at",
+    "slot": "slot",
+}
+"""The keys in a put record's `options`, and the column that each sets. Only a repair gives a slot."""
+
+
+class StoredBodies(NamedTuple):
+    """The parcel of a put or a move."""
+
+    n: int
+    size: int
+    sizes: bytes
+    position: int
+    length: int
+    label_bytes: int
+
+
+class Outcome(NamedTuple):
+    """Of a request with `once`. Format 1 did not say what the request was."""
+
+    error: Mapping[str, Any] | None
+    result: Mapping[str, Any] | None
+    op: str | None = None
+    queue: str | None = None
+
+
+# A queue's tables and counters.
+
+
+class MessageState(NamedTuple):
+    table: str | None
+    """The name of its table in a checkpoint. Leased messages are kept in their leases."""
+    shown_as: str
+    """Its name in the protocol."""
+    timed: bool = False
+    """Whether the place is a time at which something is due, which all messages of a run share."""
+
+
+READY, BLOCKED, DELAYED, DEAD, LEASED = 0, 1, 2, 3, 4
+STATES = {
+    READY: MessageState("ready", "ready"),
+    BLOCKED: MessageState("blocked", "ready"),
+    DELAYED: MessageState("delayed", "delayed", timed=True),
+    DEAD: MessageState("dead", "dead"),
+    LEASED: MessageState(None, "leased"),
+}
+STATE_OF_TABLE = {state.table: number for number, state in STATES.items() if state.table}
+PURGED = {
+    "ready": (READY, BLOCKED),
+    "delayed": (DELAYED,),
+    "dead": (DEAD,),
+    "all": (READY, BLOCKED, DELAYED, DEAD),
+}
+"""What the `state` of a purge record stands for."""
+
+
+class Index(NamedTuple):
+    attribute: str
+    """Its name on a queue in memory."""
+    row: Shape
+    text: str | None = None
+    """The column that holds a str of the user's."""
+    timed: bool = False
+    """Whether the first column is a time at which something is due."""
+    outlives_messages: bool = False
+    """Whether its rows can stand for messages that have ended. Those keep an empty queue in being."""
+
+
+INDEXES = {
+    # Where each indexed run is.
+    "moved": Index("locations", _shape("id", "n", "state", "place", "sub_place")),
+    "expiring": Index("expiring", _shape("expires_at", "id"), timed=True),
+    # The blocked runs of each group.
+    "members": Index("group_members", _shape("group", "arrival", "id"), text="group"),
+    "heads": Index("group_heads", _shape("group", "id"), text="group"),
+    # `held_until` is 0 while the message lives, and after that the end of its `dedup_ms`.
+    "keys": Index("keys", _shape("key", "id", "held_until"), text="key"),
+    "remembered": Index(
+        "key_deadlines", _shape("held_until", "key"), text="key", timed=True, outlives_messages=True
+    ),
+}
+
+COUNTERS = {
+    "size": "size",
+    "prioritised": "has_used_priorities",
+    "put_total": "put_total",
+    "done_total": "done_total",
+    "expired_total": "expired_total",
+    "dead_total": "dead_total",
+}
+"""A queue's counters, and the name of each in memory. One that is 0 is not stored."""
+
+
+# Records.
+
+
+class AfterGap(Enum):
+    """What a repair does with a record once earlier ones are lost."""
+
+    APPLY = auto()
+    """It passes over whatever is missing."""
+    APPLY_IF_LEASE_IS_OPEN = auto()
+    """Its first fact is a lease."""
+    INTERPRET = auto()
+    """It needs a method of its own in `qd.tools.replay`."""
+
+
+class RecordKind(NamedTuple):
+    facts: Shape
+    after_gap: AfterGap
+
+
+def _kind(after_gap: AfterGap, *facts: str, **added: Any) -> RecordKind:
+    return RecordKind(_shape(*facts, **added), after_gap)
+
+
+_APPLY, _IF_OPEN, _INTERPRET = AfterGap
+RECORDS = {
+    "open": _kind(_INTERPRET, "next_id", "next_lease"),
+    "put": _kind(_INTERPRET, "queue", "id", "at_ms", "stored", "options"),
+    "take": _kind(_INTERPRET, "queue", "spans", "lease", "lease_ms", "holder", "transient"),
+    "take_each": _kind(_INTERPRET, "queue", "id", "lease", "lease_ms", "holders", "transient"),
+    "pop": _kind(_INTERPRET, "queue", "spans"),
+    "ack": _kind(_INTERPRET, "lease", "spans"),
+    "ack_each": _kind(_INTERPRET, "leases"),
+    "release": _kind(_INTERPRET, "lease", "spans"),
+    "nack": _kind(_INTERPRET, "lease", "at_ms", "error", "fates"),
+    "extend": _kind(_IF_OPEN, "lease", "lease_ms"),
+    "timeout": _kind(_IF_OPEN, "lease"),
+    "due": _kind(_APPLY, "queue", "spans"),
+    "reschedule": _kind(_APPLY, "queue", "id", "due_at_ms", "at_ms"),
+    "remove": _kind(_INTERPRET, "queue", "spans"),
+    "expire": _kind(_APPLY, "queue", "entries"),
+    "free_keys": _kind(_APPLY, "queue", "entries"),
+    "bury": _kind(_INTERPRET, "queue", "id", "error", "popped"),
+    "redrive": _kind(_INTERPRET, "queue", "at_ms", "spans"),
+    "purge": _kind(_INTERPRET, "queue", "state"),
+    "tidy": _kind(_APPLY, "queue", "rows"),
+    "configure": _kind(_APPLY, "queue", "settings"),
+    "delete": _kind(_APPLY, "queue"),
+    "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored"),
+    "once": _kind(_APPLY, "client", "seq", "floor", "outcome"),
+    "forget": _kind(_APPLY, "clients"),
+    "atomic": _kind(_INTERPRET, "records"),
+}
+TO_DEAD = -1
+"""In place of the due time in a nack's fate."""
+
+Record = tuple[Any, ...]
+"""A kind, such as "put", and then its facts."""
+
+_WIDTHS = {kind: 1 + len(it.facts._fields) for kind, it in RECORDS.items() if kind != "atomic"}
+
+
+def decode_records(stored: Sequence[Record]) -> list[Record]:
+    return [record if len(record) == _WIDTHS.get(record[0]) else _decode_record(*record) for record in stored]
+
+
+def _decode_record(kind: str, *stored: Any) -> Record:
+    if kind not in RECORDS:
+        raise too_new(f"a record of the kind {kind!r}")
+    facts = decode(RECORDS[kind].facts, stored)
+    return kind, *(facts._replace(records=decode_records(facts.records)) if kind == "atomic" else facts)
+
+
+# Checkpoints. Each entry is a kind and its facts, as a record is.
+
+ENTRIES = {
+    "counters": _shape("next_id", "next_lease"),
+    # The tables and leases that follow belong to it.
+    "queue": _shape("name", "settings", "counters", "redriving"),
+    # Format 1 did not measure a table, so its pages are opened to do that.
+    "table": _shape("name", "count", "size", "detached", rows=None, variable_bytes=None),
+    # Of the table before.
+    "pages": _shape("pages"),
+    "leases": _shape("leases"),
+    "callers": _shape("callers"),
+}
+DETACHED = "chore"
+"""The name of a table that a purge or a redrive has yet to work off."""
+
+
+def decode_entry(stored: Sequence[Any]) -> tuple[str, Any]:
+    """Its kind, and its facts by name."""
+    if (kind := stored[0]) not in ENTRIES:
+        raise too_new(f"a checkpoint entry of the kind {kind!r}")
+    return kind, decode(ENTRIES[kind], stored[1:])
+
+
+class DetachedRow(NamedTuple):
+    state: int
+    decides_order: bool
+    next_arrival: int
+    redriven_at: int
+
+
+class PageRow(NamedTuple):
+    first_key: tuple[Any, ...]
+    position: int
+    length: int
+    messages: int
+    usage: tuple[tuple[int, int], ...]
+    """The live bytes of its runs, by extent."""
+
+
+class LeaseRow(NamedTuple):
+    """A lease with many runs takes several of these in a row."""
+
+    id: int
+    lease_ms: int
+    holder: str
+    transient: bool
+    runs: Sequence[Any]
+
+
+class CallerRow(NamedTuple):
+    """A client with many outcomes takes several of these in a row."""
+
+    client: bytes | str
+    floor: int
+    outcomes: Sequence[tuple[int, bytes]]
+    """Each seq, and msgpack of its Outcome."""

@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from qd.engine.state.snapshot import pages_of
 from qd.errors import Fatal
 from qd.ops.backup import LARGEST_READ
 from qd.records import parcel
 from qd.records.position import FIRST_OFFSET, Damage, Ref, extent_of, offset_of
 from qd.store.disk import Disk
 from qd.tools.archive import ArchiveWriter, Described
-from qd.tools.checkpoints import entries_of, pages_of
+from qd.tools.checkpoints import entries_of
 from qd.tools.source import Advance, Cost, Flaw, Progress
 from qd.tools.walk import walk_over
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
-from qd.engine.state.snapshot import Entry
+from qd.engine.state.snapshot import Entry, pages_of
 from qd.records.position import Checkpoint, Ref
 from qd.tools.source import Flaw, Progress, Source
 from qd.writer.checkpoint import decode_pointer
@@ -56,10 +56,6 @@ def entries_of(source: Source, checkpoint: Checkpoint, flaws: list[Flaw]) -> Ite
     for part in checkpoint.parts:
         for piece in _pieces(source, part, flaws):
             yield None if piece is None else msgpack.unpackb(piece, use_list=False)
-
-
-def pages_of(entry: Entry) -> list[Ref]:
-    return [row[1:3] for row in entry[1]] if entry[0] == "pages" else []
 
 
 def _pieces(source: Source, ref: Ref, flaws: list[Flaw]) -> list[bytes | None]:

@@ -5,33 +5,7 @@ from typing import Any
 
 import msgpack
 
-from qd.records.frame import Record
-
-FACTS = {
-    "open": "next_id next_lease",
-    "put": "queue id at_ms stored options",
-    "take": "queue spans lease lease_ms holder transient",
-    "pop": "queue spans",
-    "ack": "lease spans",
-    "release": "lease spans",
-    "nack": "lease at_ms error fates",
-    "extend": "lease lease_ms",
-    "timeout": "lease",
-    "due": "queue spans",
-    "reschedule": "queue id due_at_ms at_ms",
-    "remove": "queue spans",
-    "expire": "queue entries",
-    "free_keys": "queue entries",
-    "bury": "queue id error",
-    "redrive": "queue at_ms spans",
-    "purge": "queue state",
-    "tidy": "queue rows",
-    "configure": "queue settings",
-    "delete": "queue",
-    "move": "queue id old_position stored",
-    "once": "client seq floor outcome",
-    "forget": "clients",
-}
+from qd.records.schema import RECORDS, Outcome, Record, StoredBodies, decode
 
 
 def operations(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
@@ -48,11 +22,13 @@ def operations(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
                 for index, holder in enumerate(holders)
             )
         else:
-            facts = dict(zip(FACTS[kind].split(), values, strict=False))
+            facts = dict(zip(RECORDS[kind].facts._fields, values, strict=True))
+            facts.pop("popped", None)  # A whole row, which means nothing to an operator.
             if stored := facts.pop("stored", None):
-                facts["count"], facts["bytes"] = stored[:2]
+                bodies = decode(StoredBodies, stored)
+                facts["count"], facts["bytes"] = bodies.n, bodies.size
             if kind == "once":
-                error, _ = msgpack.unpackb(facts["outcome"])
+                error = decode(Outcome, msgpack.unpackb(facts["outcome"])).error
                 facts["outcome"] = error["code"] if error else "ok"
             yield {"op": kind} | {name: _plain(it) for name, it in facts.items() if it is not None}
 

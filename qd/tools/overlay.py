@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, READY, Queue
-from qd.engine.state.snapshot import Loader
+from qd.engine.state import ending, leasing
+from qd.engine.state.queue import Queue
+from qd.engine.state.snapshot import Loader, leases_of
 from qd.engine.tables.pages import Image
 from qd.engine.tables.runs import ID_LIMIT, Run
+from qd.records.schema import BLOCKED, DEAD, DETACHED, READY, STATE_OF_TABLE, decode_entry
 from qd.tools.checkpoints import Saved, SavedQueue
-from qd.tools.replay import Replay, finish_chores
+from qd.tools.replay import Replay, finish_tidying
 from qd.tools.spans import merged, without
-
-_TABLES = {"ready": READY, "blocked": BLOCKED, "delayed": DELAYED, "dead": DEAD}
 
 
 def load(replay: Replay, saved: Saved) -> None:
     """For a whole checkpoint, with nothing replayed yet."""
     loader = Loader(replay.state)
     for entry in filter(None, [saved.counters, *saved.callers]):
-        loader.load(entry, ())
+        loader.load(entry)
     for queue in saved.queues.values():
         _load_queue(loader, queue)
 
@@ -38,22 +38,22 @@ def overlay(replay: Replay, saved: Saved, parcels_whole: bool) -> None:
         return
     state, loader = replay.state, Loader(replay.state)
     for entry in filter(None, [saved.counters, *saved.callers]):
-        loader.load(entry, ())
+        loader.load(entry)
     replay.doubted_below = ID_LIMIT
     if saved.counters:
         replay.reach(state.next_id)
     for name in state.queues.keys() - saved.queues.keys() if saved.names_every_queue else ():
-        state.delete(name)
+        ending.delete(state, name)
     for name, queue in saved.queues.items():
         # Without the counters, places that the queue has in use could be given out again.
         if queue.whole and saved.counters:
-            state.delete(name)
+            ending.delete(state, name)
             _load_queue(loader, queue)
             replay.adopted.pop(name, None)
             replay.sound_queues.add(name)
         else:
             _rebuild(replay, name, queue)
-    finish_chores(state)
+    finish_tidying(state)
     if parcels_whole or (saved.names_every_queue and replay.sound_queues >= saved.queues.keys()):
         replay.vanished, replay.purged = [], []
 
@@ -61,50 +61,56 @@ def overlay(replay: Replay, saved: Saved, parcels_whole: bool) -> None:
 def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     """From the runs that can be read, and those of the replay that may be the rest. Indexes are made anew."""
     state = replay.state
-    leases = [lease for entry, _ in saved.entries if entry[0] == "leases" for lease in entry[1]]
-    leased = [Run._make(row) for lease in leases for row in lease[-1]]
-    known = merged(run[2:4] for run in chain(leased, *(_saved_runs(saved, it) for it in _TABLES.values())))
+    leases = [row for entry, _ in saved.entries for row in leases_of(entry)]
+    leased = [run for row in leases for run in row.runs]
+    known = merged(
+        run.span for run in chain(leased, *(_saved_runs(saved, it) for it in STATE_OF_TABLE.values()))
+    )
     replay.adopted[name] = without(replay.adopted[name], known)
     if _has_every_run(saved):
-        state.delete(name)
+        ending.delete(state, name)
         replay.sound_queues.add(name)
-    state.remove(name, known if name in state.queues else ())
+    ending.remove(state, name, known if name in state.queues else ())
     replayed = state.queues[name]
-    terms: dict[int, Any] = {it[0]: ([row[2:4] for row in it[-1]], *it[:-1]) for it in leases}
+    terms: dict[int, Any] = {}
+    for row in leases:
+        spans, *_ = terms.setdefault(row.id, ([], row.id, row.lease_ms, row.holder, row.transient))
+        spans += [run.span for run in row.runs]
     replay.leases_in_doubt -= terms.keys()
     for it in list(replayed.leased.leases.values()):
-        terms.setdefault(it.id, ([run[2:4] for run in it.runs], it.id, it.lease_ms, it.holder, it.transient))
-        state.release(it.id, None)
-    state.delete(name)
-    Loader(state).load(saved.entries[0][0], ())
+        terms.setdefault(it.id, ([run.span for run in it.runs], it.id, it.lease_ms, it.holder, it.transient))
+        leasing.release(state, it.id, None)
+    ending.delete(state, name)
+    Loader(state).load(saved.entries[0][0])
     queue = state.queues[name]
     for run in leased:
         _seat(queue, READY, run)
-    for which in _TABLES.values():
+    for which in STATE_OF_TABLE.values():
         for run in chain(_saved_runs(saved, which), replayed.tables[which].starting_at()):
             _seat(queue, which, run)
     next_lease = state.next_lease
     for id_ in sorted(terms):
-        state.take(name, *terms[id_])
+        leasing.take(state, name, *terms[id_])
     state.next_lease = next_lease
 
 
 def _pages_by_table(saved: SavedQueue) -> Iterator[tuple[str, bytes | None]]:
     label = ""
     for entry, pages in saved.entries:
-        label = entry[1] if entry[0] == "table" else label
+        kind, facts = decode_entry(entry)
+        label = facts.name if kind == "table" else label
         yield from ((label, page) for page in pages)
 
 
 def _saved_runs(saved: SavedQueue, which: int) -> Iterator[Run]:
     for label, page in _pages_by_table(saved):
-        if page and _TABLES.get(label) == which:
+        if page and STATE_OF_TABLE.get(label) == which:
             yield from Image(data=page).rows(Run)
 
 
 def _has_every_run(saved: SavedQueue) -> bool:
     return saved.has_all_entries and not any(
-        label == "chore" or (label in _TABLES and not page) for label, page in _pages_by_table(saved)
+        label == DETACHED or (label in STATE_OF_TABLE and not page) for label, page in _pages_by_table(saved)
     )
 
 

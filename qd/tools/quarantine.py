@@ -7,9 +7,11 @@ ahead of any later message that has a group.
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, READY, Queue
+from qd.engine.state import ending
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Span
+from qd.records.schema import BLOCKED, DEAD, DELAYED, READY
 
 _OPTIONS_LOST = "a repair lost its delay, priority, group, key and time to live; a redrive runs it at once"
 _ORDER_LOST = "a repair could not tell whether another message of its group comes first"
@@ -46,4 +48,4 @@ def _bury(state: State, name: str, spans: Iterable[Span], reason: str) -> None:
     for first, n in spans:
         for id_ in range(first, first + n):
             if (found := queue.find(id_)) and found.state != DEAD:
-                state.bury(name, id_, reason, None)
+                ending.bury(state, name, id_, reason, None)

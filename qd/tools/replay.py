@@ -9,33 +9,34 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from qd.engine.commands.core import OPEN_JUMP
+from qd.engine.state import adding, ending, housekeeping, leasing
+from qd.engine.state.apply import apply
 from qd.engine.state.leases import Lease
-from qd.engine.state.queue import DEAD, DELAYED, READY, Queue
-from qd.engine.state.state import PURGED, State
+from qd.engine.state.queue import Queue
+from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.engine.tables.table import Pool
-from qd.records.frame import Record
 from qd.records.parcel import Parcel
+from qd.records.schema import DEAD, DELAYED, PURGED, READY, RECORDS, AfterGap, Record, StoredBodies
 from qd.settings.config import Tuning
 from qd.tools.source import Source
 from qd.tools.spans import within, without
 
 FROM_ANOTHER_LOG = 0
 """The old position in the moves with which a restored log begins. Only its checkpoint says the rest."""
-_ON_A_LEASE = ("extend", "timeout")
 
 
 def runs_of(queue: Queue) -> Iterator[Run]:
-    """All but those of chores. The queue must not change meanwhile."""
+    """All but those of detached tables. The queue must not change meanwhile."""
     for lease in queue.leased.leases.values():
         yield from lease.runs
-    for table in queue.tables:
+    for table in queue.tables.values():
         yield from table.starting_at()
 
 
-def finish_chores(state: State) -> None:
+def finish_tidying(state: State) -> None:
     for name in list(state.queues_to_tidy):
-        state.tidy(name, ID_LIMIT)
+        housekeeping.tidy(state, name, ID_LIMIT)
 
 
 def void_leases(state: State) -> int:
@@ -44,7 +45,7 @@ def void_leases(state: State) -> int:
     for id_ in list(state.leases):
         if lease := state.lease(id_):
             count += sum([run.n for run in lease.runs])
-            state.release(id_, None)
+            leasing.release(state, id_, None)
     return count
 
 
@@ -80,7 +81,7 @@ class Replay:
         self._leased.clear()
         if hides_puts and not self._is_vanishing:
             self.vanished.append((state.next_id, ID_LIMIT - state.next_id))
-        finish_chores(state)
+        finish_tidying(state)
 
     @property
     def _is_vanishing(self) -> bool:
@@ -99,15 +100,16 @@ class Replay:
             if self.exact and record[0] == "move" and record[3] == FROM_ANOTHER_LOG:
                 self.gap(hides_puts=False)
             if self.exact:
-                state.apply(record)
+                apply(state, record)
                 continue
             self._highest_id = max(self._highest_id, state.next_id)
-            if careful := getattr(self, f"_{record[0]}", None):
-                careful(*record[1:])
-            elif record[0] not in _ON_A_LEASE or state.lease(record[1]):
-                state.apply(record)
+            kind, *facts = record
+            if (after_gap := RECORDS[kind].after_gap) is AfterGap.INTERPRET:
+                getattr(self, f"_{kind}")(*facts)
+            elif after_gap is AfterGap.APPLY or state.lease(facts[0]):
+                apply(state, record)
             # The slices in the log were cut for other tables than these.
-            finish_chores(state)
+            finish_tidying(state)
 
     def adopt(self, position: int, length: int, parcel: Parcel) -> None:
         """A put or a move wrote this parcel, so its messages were alive then."""
@@ -119,7 +121,9 @@ class Replay:
         next_id = max(state.next_id, first + n)
         for id_, count in list(_absent(state.changing(name), first, n)):
             # Sizes are taken from the bodies when those are copied.
-            state.put(name, id_, at, (count, 0, b"", position, length, 0), {"slot": id_ - first})
+            adding.put(
+                state, name, id_, at, StoredBodies(count, 0, b"", position, length, 0), {"slot": id_ - first}
+            )
             self.adopted[name].append((id_, count))
         state.next_id = next_id
 
@@ -130,23 +134,23 @@ class Replay:
                 queue.unlink(READY, run)
                 queue.arrive(run, run.arrival, run.ready_at)
 
-    # Records that need care, by kind.
+    # The kinds that the schema leaves to be interpreted.
 
     def _atomic(self, records: Sequence[Record]) -> None:
         self.apply(records)
 
     def _open(self, next_id: int, next_lease: int) -> None:
         self.reach(max(self.state.next_id, next_id - OPEN_JUMP))
-        self.state.open(next_id, next_lease)
+        housekeeping.open_log(self.state, next_id, next_lease)
 
     def _put(self, name: str, id_: int, at: int, stored: Any, options: Any) -> None:
         self.reach(id_)
         self._latest_put_at = at
         # A plain message is found by its place, which this state may already have given to another.
-        self.state.put(name, id_, at, stored, options or ({} if id_ < self._highest_id else None))
+        adding.put(self.state, name, id_, at, stored, options or ({} if id_ < self._highest_id else None))
 
     def _move(self, name: str, id_: int, old_position: int, stored: Any) -> None:
-        self.state.move(name, id_, old_position, stored)
+        housekeeping.move(self.state, name, id_, old_position, stored)
         n, _, _, position, length, _ = stored
         if any(_absent(self.state.changing(name), id_, n)):
             found = self._source.parcel(position, length)
@@ -159,7 +163,7 @@ class Replay:
             self._leased[lease] = early
         for first, n in spans:
             self._make_ready(name, first, first + n)
-        self.state.take(name, spans, lease, *terms)
+        leasing.take(self.state, name, spans, lease, *terms)
 
     def _make_ready(self, name: str, id_: int, end: int) -> None:
         """A lost record did. A lease must hold places among the ready, since it may return them there."""
@@ -171,9 +175,9 @@ class Replay:
             # Their own ids serve as arrivals, which no other message can have.
             state.next_id = id_
             if found and found.state == DELAYED:
-                state.due(name, [(id_, stop - id_)])
+                adding.due(state, name, [(id_, stop - id_)])
             elif found and found.state == DEAD:
-                state.redrive(name, found.run.ready_at, [(id_, stop - id_)])
+                adding.redrive(state, name, found.run.ready_at, [(id_, stop - id_)])
             id_ = stop
         state.next_id = next_id
 
@@ -185,11 +189,11 @@ class Replay:
 
     def _pop(self, name: str, spans: Sequence[Span]) -> None:
         self._finish(spans)
-        self.state.pop(name, spans)
+        ending.pop(self.state, name, spans)
 
     def _remove(self, name: str, spans: Sequence[Span]) -> None:
         self._finish(spans)
-        self.state.remove(name, spans)
+        ending.remove(self.state, name, spans)
 
     def _ack(self, lease: int, spans: Sequence[Span] | None) -> None:
         state, held = self.state, self._leased.get(lease, ())
@@ -197,11 +201,11 @@ class Replay:
         known = state.lease(lease)
         if spans is not None:
             for name in [known.queue] if known else list(state.queues):
-                state.pop(name, spans)
+                ending.pop(state, name, spans)
         elif not known:
             self.orphan_acks += not held
         elif not self._may_hold_fewer(known):
-            state.ack(lease, None)
+            ending.ack(state, lease, None)
 
     def _may_hold_fewer(self, lease: Lease) -> bool:
         """A lost record may have handed back any of its messages, though not the only one."""
@@ -216,26 +220,26 @@ class Replay:
         self._hand_back(lease, [fate[:2] for fate in fates])
         for fate in fates:
             if self.state.lease(lease):
-                self.state.nack(lease, at, error, [fate])
+                leasing.nack(self.state, lease, at, error, [fate])
 
     def _release(self, lease: int, spans: Sequence[Span] | None) -> None:
         self._hand_back(lease, spans or ())
         if self.state.lease(lease):
-            self.state.release(lease, spans)
+            leasing.release(self.state, lease, spans)
 
     def _purge(self, name: str, which: str) -> None:
         """A lost record may have taken a message out of the state that is purged."""
-        tables = [] if name in self.sound_queues else self.state.changing(name).tables
-        runs = [run[2:4] for at in PURGED[which] if tables for run in tables[at].starting_at()]
+        tables = {} if name in self.sound_queues else self.state.changing(name).tables
+        runs = [run.span for at in PURGED[which] if tables for run in tables[at].starting_at()]
         self.purged += within(runs, [(0, min(self.doubted_below, self.state.next_id))])
-        self.state.purge(name, which)
+        ending.purge(self.state, name, which)
 
     def _redrive(self, name: str, at: int, spans: Sequence[Span] | None) -> None:
         if self.state.changing(name).tables[DEAD].count:
-            self.state.redrive(name, at, spans)
+            adding.redrive(self.state, name, at, spans)
 
     def _bury(self, name: str, id_: int, error: str, popped: Any) -> None:
-        self.state.bury(name, id_, error, None if self.state.changing(name).find(id_) else popped)
+        ending.bury(self.state, name, id_, error, None if self.state.changing(name).find(id_) else popped)
 
     def _hand_back(self, lease: int, spans: Sequence[Span]) -> None:
         if lease in self._leased:

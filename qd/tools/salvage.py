@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
 
-from qd.engine.state.queue import DEAD
+from qd.engine.state import ending
 from qd.engine.tables.runs import Run, Span
 from qd.records import parcel
 from qd.records.frame import Frame
 from qd.records.parcel import Body
 from qd.records.position import NO_CHECKPOINT, Damage, Ref, extent_of, position_at
+from qd.records.schema import DEAD
 from qd.settings.config import KIB
 from qd.tools import overlay, quarantine
 from qd.tools.checkpoints import Saved, find_checkpoints
-from qd.tools.replay import Replay, finish_chores, runs_of, void_leases
+from qd.tools.replay import Replay, finish_tidying, runs_of, void_leases
 from qd.tools.source import Cost, Flaw, Progress, Source, parcels_in
 from qd.tools.spans import merged, within, without
 from qd.tools.walk import Hole, walk
@@ -63,7 +64,7 @@ class Salvage:
         self.flaws = list(source.flaws)
         self.losses = Losses(end_unknown=not source.has_manifest)
         self._read_log(self._usable_checkpoints())
-        finish_chores(self.state)
+        finish_tidying(self.state)
         leased = self._leased_in_doubt()
         self.voided = void_leases(self.state)
         """How many messages were leased."""
@@ -181,11 +182,11 @@ class Salvage:
             if (name, id_) in self._copies or (is_dead and ref not in damaged):
                 continue
             if dropped and self._dropped_means_ended:
-                state.remove(name, [(id_, 1)])
+                ending.remove(state, name, [(id_, 1)])
                 continue
             lost[name].append((id_, 1))
             if not is_dead:
-                state.bury(name, id_, _BODY_LOST, None)
+                ending.bury(state, name, id_, _BODY_LOST, None)
         self._add_flaws(flaws)
         self.losses.bodies = {name: merged(spans) for name, spans in lost.items()}
 
@@ -209,14 +210,12 @@ class Salvage:
     def _leased_in_doubt(self) -> ByQueue:
         leased: ByQueue = defaultdict(list)
         for lease in filter(None, map(self.state.lease, self._replay.leases_in_doubt)):
-            leased[lease.queue] += [(run.id, run.n) for run in lease.runs]
+            leased[lease.queue] += [run.span for run in lease.runs]
         return leased
 
     def _account(self, leased: ByQueue) -> None:
         replay, losses = self._replay, self.losses
-        alive = {
-            name: merged((run.id, run.n) for run in runs_of(it)) for name, it in self.state.queues.items()
-        }
+        alive = {name: merged(run.span for run in runs_of(it)) for name, it in self.state.queues.items()}
         never_seen = without(replay.vanished, chain(*replay.adopted.values()))
         unknown = without(never_seen + replay.purged, chain(replay.finished, *alive.values()))
         losses.messages = _some({name: within(spans, unknown) for name, spans in replay.delivered.items()})

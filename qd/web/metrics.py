@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from qd import __version__
 from qd.engine.commands.core import Result
-from qd.engine.commands.reading import STATES
+from qd.engine.commands.reading import STATE_NAMES
 from qd.ops.service import sees_all
 from qd.server.tcp import Hub
 from qd.settings.options import Options
@@ -58,7 +58,7 @@ _OF_EACH_QUEUE = (
 def _depths(rows: Iterable[Result]) -> Metric:
     metric = _Gauge("qd_messages", "Messages by state.", labels=["queue", "state"])
     for row in rows:
-        for state in STATES:
+        for state in STATE_NAMES:
             metric.add_metric([row["name"], state], row[state])
     return metric
 

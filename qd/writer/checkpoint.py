@@ -12,6 +12,7 @@ from qd.engine.tables.runs import Run, usage_of
 from qd.records.batch import Batch
 from qd.records.parcel import BYTES_PER_BODY, Body, contents_of
 from qd.records.position import Checkpoint, Mark, Ref, extent_of
+from qd.records.schema import PageRow
 from qd.settings.config import Tuning
 
 # In the bytes that could be written in the same time.
@@ -65,7 +66,7 @@ class CheckpointWriter:
 
     async def _entry_for(self, item: Item) -> Entry:
         if isinstance(item, Leases):
-            runs = [run for lease in item.leases for run in lease[-1]]
+            runs = [run for lease in item.leases for run in lease.runs]
             self.usage.update(usage_of(runs))
             self.holders.append((item.queue, runs))
             return "leases", item.leases
@@ -82,7 +83,7 @@ class CheckpointWriter:
                 usage[extent] += size
             if image.usage:
                 self.holders.append((item.queue, image))
-            rows.append((first, *image.saved, image.count, image.usage))
+            rows.append(PageRow(first, *image.saved, image.count, image.usage))
         return "pages", rows
 
     async def _end_part(self) -> None:
@@ -93,6 +94,6 @@ class CheckpointWriter:
     async def _add(self, bodies: list[bytes]) -> Ref:
         contents = contents_of(bodies)
         await self._pacer.make_room(contents.size + BYTES_PER_BODY * len(bodies))
-        *_, position, length, _ = self._writer.batch.add_parcel((), contents)
-        self.written_bytes += length
-        return position, length
+        stored = self._writer.batch.add_parcel((), contents)
+        self.written_bytes += stored.length
+        return stored.position, stored.length

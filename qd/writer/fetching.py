@@ -8,11 +8,11 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 from qd.engine.commands.core import Engine, Fetch, Result
-from qd.engine.state.queue import DEAD
 from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
 from qd.records.parcel import Parcel
 from qd.records.position import extent_of
+from qd.records.schema import DEAD
 from qd.settings.config import KIB, MIB
 from qd.store.base import Store
 from qd.writer.cache import BytesRead, Cache, decode

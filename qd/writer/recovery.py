@@ -1,11 +1,13 @@
 """From a store to the state that it describes: the checkpoint, then the frames after it."""
 
 from collections.abc import AsyncIterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgpack
 
-from qd.engine.state.snapshot import Entry, Loader
+from qd.engine.state.apply import apply
+from qd.engine.state.snapshot import Entry, Loader, pages_of
 from qd.engine.state.state import State
 from qd.engine.tables.table import Pool
 from qd.errors import Fatal
@@ -37,7 +39,7 @@ async def recover(store: Store, tuning: Tuning) -> Recovered:
         end, log_bytes, record_bytes = head.checkpoint.start, 0, 0
         async for frame in store.scan(end):
             for record in frame.records():
-                state.apply(record)
+                apply(state, record)
             end = frame.header.end
             log_bytes += frame.header.length
             record_bytes += HEADER_BYTES + frame.header.record_bytes
@@ -50,10 +52,10 @@ async def recover(store: Store, tuning: Tuning) -> Recovered:
 async def load_checkpoint(store: Store, checkpoint: Checkpoint, state: State) -> None:
     loader = Loader(state)
     async for entries in _entries(store, checkpoint):
-        refs = [row[1:3] for entry in entries if entry[0] == "pages" for row in entry[1]]
-        pages = iter(await _read(store, refs))
-        for entry in entries:
-            loader.load(entry, [next(pages)[0] for _ in entry[1]] if entry[0] == "pages" else ())
+        refs = [pages_of(entry) for entry in entries]
+        pages = iter(await _read(store, list(chain.from_iterable(refs))))
+        for entry, its_refs in zip(entries, refs, strict=True):
+            loader.load(entry, [next(pages)[0] for _ in its_refs])
 
 
 async def _entries(store: Store, checkpoint: Checkpoint) -> AsyncIterator[list[Entry]]:

@@ -220,7 +220,7 @@ class Waiters:
     def _serve_line(self, name: str) -> bool:
         """Return False if the line could not be served to its end in this batch."""
         queue = self._state.queues.get(name)
-        if queue is None or queue.settings.paused or not (queue.ready.pages or queue.chores):
+        if queue is None or queue.settings.paused or not (queue.ready.pages or queue.detached):
             return True  # Or a taker of many empty queues would cost the square of their number.
         while taker := self._first_in(name):
             if self._writer.batch_is_full or not self._fetcher.has_room(taker.session):

@@ -10,9 +10,8 @@ import msgpack
 import pytest
 
 import qd
-from qd.engine.state.state import KINDS
 from qd.records.position import position_at
-from qd.records.schema import FORMAT_VERSION
+from qd.records.schema import FORMAT_VERSION, RECORDS
 from qd.store import manifest
 from qd.store.segments import Segments
 from tests.golden.make import contents
@@ -66,7 +65,7 @@ def test_the_newest_golden_directory_has_every_kind_of_record():
     frames = Segments(disk, found.log_id).chain(found.checkpoint.start, found.segments)
     kinds = {record[0] for frame in frames for record in frame.records()}
     # A move is always followed by a checkpoint, and a burial needs damage.
-    assert set(KINDS) - kinds == {"move", "bury"}
+    assert RECORDS.keys() - kinds == {"move", "bury"}
 
 
 def test_a_frame_is_laid_out_as_the_storage_page_says():

@@ -64,6 +64,7 @@ class Lease:
 class Client:
     floor: int = 0
     outcomes: dict = field(default_factory=dict)
+    requests: dict = field(default_factory=dict)  # the op and the queue of each seq
 
 
 class Model:
@@ -107,6 +108,8 @@ class Model:
         client = self.clients.setdefault(name, Client())
         if seq < client.floor:
             refuse("outcome_unknown")
+        if client.requests.setdefault(seq, (op, args.get("queue"))) != (op, args.get("queue")):
+            refuse("bad_request")
         if seq not in client.outcomes:
             client.outcomes[seq] = outcome(self.apply, op, args, reply)
             client.floor = max(client.floor, floor)
@@ -292,6 +295,7 @@ class Model:
             "cancelled": cancelled,
             "state": message and message.state,
             "attempt": message and message.attempt,
+            "delivered": message is not None and message.delivered,
         }
 
     def op_reschedule(self, reply, queue, delay_ms=0, at_ms=None, **target):

@@ -41,6 +41,7 @@ class Message:
     turn: int | None = None  # its place in its group, while it has one
     holds_key: bool = False
     alone: bool = False
+    delivered: bool = False
 
     def shown(self):
         optional = {name: getattr(self, name) for name in ("headers", "priority", "group", "key", "error")}
@@ -153,7 +154,7 @@ class Queue:
         if self.settings["rate_per_s"]:
             batch = batch[: self._spend(len(batch), seen)]
         for message in batch:
-            message.state, message.alone = "leased", False
+            message.state, message.alone, message.delivered = "leased", False, True
             message.attempt += 1
         return batch
 

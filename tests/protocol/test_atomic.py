@@ -28,7 +28,9 @@ def test_each_kind_of_op_gives_its_usual_result(wire, queue, other):
         put(other, "next stage"),
     ]
     *results, added = wire.call("atomic", ops=ops)["results"]
-    assert results == [{"count": 1}] * 3 + [{"cancelled": True, "state": "ready", "attempt": 0}]
+    assert results == [{"count": 1}] * 3 + [
+        {"cancelled": True, "state": "ready", "attempt": 0, "delivered": False}
+    ]
     assert other.message(added["ids"][0])["body"] == "next stage"
     assert (queue.bodies(), queue.bodies("dead")) == (["c"], ["b"])
 
@@ -102,7 +104,12 @@ def test_op_sees_the_settlements_before_it(wire, queue):
     with refused("lease_lost"):
         wire.call("atomic", ops=[settle("ack", taken), settle("release", taken)])
     ops = [settle("nack", taken, all=True, delay_ms=HOUR), cancel(queue, id=message_id, must=True)]
-    assert wire.call("atomic", ops=ops)["results"][1] == {"cancelled": True, "state": "delayed", "attempt": 1}
+    assert wire.call("atomic", ops=ops)["results"][1] == {
+        "cancelled": True,
+        "state": "delayed",
+        "attempt": 1,
+        "delivered": True,
+    }
 
 
 def test_op_sees_the_room_used_and_made_before_it(wire, queue):

@@ -12,20 +12,46 @@ from tests.protocol.helpers import HOUR, STATES, bodies, ids, now_ms, refused
 def test_cancel_removes_the_message_and_says_what_it_was(queue, state, by):
     made, _ = queue.one_in_each_state()
     target = {"id": made[state]} if by == "id" else {"key": state}
-    assert queue.cancel(**target) == {"cancelled": True, "state": state, "attempt": int(state == "dead")}
+    assert queue.cancel(**target) == {
+        "cancelled": True,
+        "state": state,
+        "attempt": int(state == "dead"),
+        "delivered": state == "dead",
+    }
     assert queue.counts() == {name: 1 for name in STATES if name != state}
-    assert queue.cancel(**target) == {"cancelled": False, "state": None, "attempt": None}
+    assert queue.cancel(**target) == {"cancelled": False, "state": None, "attempt": None, "delivered": False}
     with refused("not_found"):
         queue.cancel(**target, must=True)
+
+
+@pytest.mark.parametrize("how", ["release", "redrive", "redrive all"])
+def test_cancel_tells_of_a_delivery_that_the_attempts_no_longer_show(queue, how):
+    had, untouched = queue.fill("ab")
+    if how == "release":
+        queue.settle("release", queue.take())
+    else:
+        queue.settle("nack", queue.take(), dead=True)
+        queue.redrive(**{"ids": [had]} if how == "redrive" else {"all": True})
+    queue.link.call("compact")
+    results = [queue.cancel(id=id_) for id_ in (had, untouched)]
+    assert [(it["cancelled"], it["attempt"], it["delivered"]) for it in results] == [
+        (True, 0, True),
+        (True, 0, False),
+    ]
 
 
 def test_cancelling_a_leased_message_needs_force(wire, queue):
     first, _ = queue.fill("ab")
     taken = queue.take(max=2)
-    assert queue.cancel(id=first) == {"cancelled": False, "state": "leased", "attempt": 1}
+    assert queue.cancel(id=first) == {"cancelled": False, "state": "leased", "attempt": 1, "delivered": True}
     with refused("not_found"):
         queue.cancel(id=first, must=True)
-    assert queue.cancel(id=first, force=True) == {"cancelled": True, "state": "leased", "attempt": 1}
+    assert queue.cancel(id=first, force=True) == {
+        "cancelled": True,
+        "state": "leased",
+        "attempt": 1,
+        "delivered": True,
+    }
     with refused("lease_lost"):
         wire.call("release", lease=taken["lease"], ids=[first])
     assert queue.settle("release", taken) == 1

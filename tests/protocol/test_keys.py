@@ -119,6 +119,24 @@ def test_repeat_on_another_connection_gets_the_first_result_and_changes_nothing(
     assert (queue.contents(), queue.configure()) == before
 
 
+@pytest.mark.parametrize("op", sorted(RESENDABLE.keys() - {"put"}))
+def test_a_seq_used_again_for_another_operation_is_refused(queue, client, op):
+    _, taken = queue.one_in_each_state()
+    first = queue.put("b", once=[client, 1, 1])
+    before = queue.contents()
+    with refused("bad_request", "seq 1", "`put`"):
+        queue.link.call(op, **RESENDABLE[op](queue.name, taken["lease"]), once=[client, 1, 1])
+    assert queue.contents() == before
+    assert queue.put("b", once=[client, 1, 1]) == first
+
+
+def test_a_seq_used_again_on_another_queue_is_refused(queue, other, client):
+    queue.put("b", once=[client, 1, 1])
+    with refused("bad_request", "another queue"):
+        other.put("b", once=[client, 1, 1])
+    assert other.counts() == {}
+
+
 def test_repeat_in_the_same_commit_is_stored_once(wire, queue, client):
     args = {"queue": queue.name, "body": "b", "once": [client, 1, 1]}
     wire.socket.sendall(b"".join(frame([tag, "put", args]) for tag in (101, 102)))

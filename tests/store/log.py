@@ -26,13 +26,13 @@ class Log:
     def __init__(self, store):
         self.store = store
         self.notes = []
-        """The one record of each frame that was replayed."""
+        """What the one record of each frame that was replayed names."""
 
     async def replay(self):
         self.head = await self.store.open()
         self.end = self.head.checkpoint.start
         async for frame in self.store.scan(self.end):
-            self.notes.append(frame.records()[0][0])
+            self.notes.append(frame.records()[0][1])
             self.end = frame.header.end
         return self
 
@@ -48,7 +48,7 @@ class Log:
         assert store.reserve(batch.end + len(body) + 1024)
         start = batch.end
         batch.add_parcel((), contents_of([body]))
-        batch.records.append((note,))
+        batch.records.append(("delete", note))
         pieces, self.end = batch.seal(salt_of(self.head.log_id), self.epoch, self.end)
         self.position = store.position_after(self.end.position, self.end.position - batch.position, roll)
         await store.append(batch.position, pieces, self.end)

@@ -46,8 +46,8 @@ def test_a_put_waits_for_little_of_a_large_purge(harness):
     purge = harness.send("purge", queue="large", state="all")
     steps = progress_during_each_put(
         harness,
-        lambda: sum(chore.runs.count for chore in queue.chores) + queue.ready.count,
-        lambda: purge in harness.caller.replies and not queue.chores,
+        lambda: sum(table.runs.count for table in queue.detached) + queue.ready.count,
+        lambda: purge in harness.caller.replies and not queue.detached,
     )
     assert sum(steps) > MESSAGES // 2 and max(steps) <= MOST_FOR_ONE_PUT
 

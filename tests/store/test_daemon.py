@@ -12,6 +12,7 @@ import pytest
 
 from qd.testing import Daemon
 from tests.support.environment import eventually, require
+from tests.support.harness import Harness
 from tests.support.wire import Refused, Wire
 
 SEGMENT = "0000000001.log"
@@ -136,6 +137,20 @@ def test_a_damaged_body_goes_dead_with_its_error_however_it_is_found(qd_daemon):
             (dead,) = wire.call("peek", queue=op, state="dead", max=3)["messages"]
             assert (dead["body"], dead["damaged"]) == (b"", True)
             assert re.search(r"damaged, in \S+\.log at offset \d+", dead["error"])
+
+
+def test_a_damaged_pop_leaves_its_key_to_one_message():
+    harness = Harness()
+    harness.call("put", queue="q", body="body of the first", key="k", dedup_ms=1000)
+    harness.call("compact")
+    harness.restart()
+    for data in harness.disk.files.values():
+        data[:] = data.replace(b"body of", b"b0dy of")
+    assert harness.call("pop", queue="q") == {"messages": []}
+    second = harness.call("put", queue="q", body="second", key="k")
+    harness.advance(2000)
+    assert harness.call("put", queue="q", body="third", key="k") == second | {"duplicate": True}
+    harness.close()
 
 
 SLOW_READS = """

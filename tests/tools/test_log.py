@@ -7,15 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from qd.engine.state.state import KINDS
-from qd.tools.listing import FACTS
+from qd.records.schema import FORMAT_VERSION, RECORDS
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "format-1"
+GOLDEN = Path(__file__).parents[1] / "golden" / f"format-{FORMAT_VERSION}"
 QD = [sys.executable, "-m", "qd"]
-
-
-def test_every_kind_of_record_has_names_for_its_facts():
-    assert {*FACTS, "atomic", "take_each", "ack_each"} == set(KINDS)
 
 
 def test_text_and_json_give_one_line_for_each_operation(qd):
@@ -23,7 +18,7 @@ def test_text_and_json_give_one_line_for_each_operation(qd):
     assert [line.split()[:2] for line in lines] == [
         [f"{it['file']}:{it['offset']}", it["op"]] for it in objects
     ]
-    assert {it["op"] for it in objects} == FACTS.keys() - {"bury"}
+    assert {it["op"] for it in objects} == RECORDS.keys() - {"bury", "atomic", "take_each", "ack_each"}
     assert [it["op"] for it in objects if it.get("atomic")] == ["put", "put"]
 
 

@@ -11,7 +11,7 @@ import qd as embedded
 from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import Fatal
 from qd.tools.archive import Archive
-from qd.tools.rewrite import fresh_start
+from qd.writer.ids import fresh_start
 from tests.golden.make import use_everything
 from tests.support.wire import Refused
 from tests.tools.rig import bodies_in, files_in, messages, no_progress, opened, with_leases_released

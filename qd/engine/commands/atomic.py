@@ -1,12 +1,12 @@
 """Several operations as one record.
 
 They are planned by the ordinary functions against an overlay: a small State that holds copies of just
-the leases, messages and keys that they name. Only if all succeed do their records touch the real one.
+what each operation declares that it touches. Only if all succeed do their records change the real one.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from qd.engine.commands.core import Engine, Result
 from qd.engine.state.leases import Lease
@@ -15,23 +15,56 @@ from qd.engine.state.state import State
 from qd.engine.tables.table import Pool
 from qd.errors import NotYet, Refusal
 
-Step = tuple[Callable[..., Result], dict[str, Any]]
+
+class Touch(NamedTuple):
+    """A lease; or a queue and, if given, one of its messages or keys."""
+
+    lease: int | None = None
+    queue: str = ""
+    id: int | None = None
+    key: str | None = None
+    needs_order: bool = False
+    """Whether every message of the queue must be in its final place."""
+
+
+Touches = Callable[[dict[str, Any]], Iterable[Touch]]
+"""What an operation reads or changes, from its checked arguments."""
+
+
+def its_lease(args: dict[str, Any]) -> Iterable[Touch]:
+    yield Touch(lease=args["lease"])
+
+
+def its_target(args: dict[str, Any]) -> Iterable[Touch]:
+    yield Touch(queue=args["queue"], id=args.get("id"), key=args.get("key"), needs_order=True)
+
+
+def its_queue_and_key(args: dict[str, Any]) -> Iterable[Touch]:
+    yield Touch(queue=args["queue"], key=args.get("key"), needs_order="key" in args or "group" in args)
+
+
+class Step(NamedTuple):
+    run: Callable[..., Result]
+    args: dict[str, Any]
+    touches: Touches
 
 
 def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
+    touched = [touch for step in ops for touch in step.touches(step.args)]
     # A lease that has just run out is ended for real, before anything is copied.
-    for _, args in ops:
-        if "lease" in args:
-            engine.live_lease(args["lease"])
-    trial, batch = _Overlay(engine).covering(ops), engine.batch
+    for touch in touched:
+        if touch.lease is not None:
+            engine.live_lease(touch.lease)
+    trial, batch = _Overlay(engine).covering(touched), engine.batch
     roll_back, start = batch.savepoint(), len(batch.records)
     results: list[Result] = []
     try:
-        for run, args in ops:
-            results.append(run(trial, **args))
-    except Refusal as refusal:
+        for step in ops:
+            results.append(step.run(trial, **step.args))
+    except (Refusal, NotYet) as stop:
         roll_back()
-        refusal.error["index"] = len(results)
+        if isinstance(stop, Refusal):
+            stop.error["index"] = len(results)
         raise
     if records := batch.records[start:]:
         del batch.records[start:]
@@ -45,17 +78,17 @@ class _Overlay:
         self._state = State(Pool(engine.state.pool.page_rows, engine.state.pool.capacity))
         self._state.now, self._state.next_id = self._real.now, self._real.next_id
 
-    def covering(self, ops: Sequence[Step]) -> Engine:
+    def covering(self, touched: Iterable[Touch]) -> Engine:
         engine, real, state = self._engine, self._real, self._state
-        for _, args in ops:
-            if "lease" in args:
-                self._copy_lease(real.lease(args["lease"]))
-            elif source := real.queues.get(args["queue"]):
-                self._copy_named(source, args)
+        for touch in touched:
+            if touch.lease is not None:
+                self._copy_lease(real.lease(touch.lease))
+            elif source := real.queues.get(touch.queue):
+                self._copy_named(source, touch)
         for name, queue in state.queues.items():
             source = real.queues[name]
             # What was not copied still counts against the queue's limits.
-            queue.reviving, queue.size = source.count - queue.count, source.size
+            queue.redriving, queue.size = source.count - queue.count, source.size
         unseen = len(real.queues) - len(state.queues)
         limits = dataclasses.replace(engine.limits, queues=engine.limits.queues - unseen)
         trial = Engine(state, engine.batch, limits, engine.tuning)
@@ -75,11 +108,11 @@ class _Overlay:
             self._state.leases[lease.id] = copy
             self._state.deadlines.set(lease.id, self._real.deadlines.times[lease.id])
 
-    def _copy_named(self, source: Queue, args: dict[str, Any]) -> None:
-        if source.held and args.keys() & {"id", "key", "group"}:
+    def _copy_named(self, source: Queue, touch: Touch) -> None:
+        if touch.needs_order and source.is_reordering:
             raise NotYet
-        queue, id_ = self._copy_queue(source), args.get("id")
-        if (key := args.get("key")) and (id_ := source.key_owner(key, self._engine.wall)) is not None:
+        queue, id_ = self._copy_queue(source), touch.id
+        if (key := touch.key) and (id_ := source.key_owner(key, self._engine.wall)) is not None:
             row = source.keys.find(key)
             if row and not queue.keys.find(key):
                 queue.keys.add(row)

@@ -8,9 +8,9 @@ from qd.engine.commands import timers
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
-from qd.engine.state.state import TO_DEAD
 from qd.engine.tables.runs import Run, Span, spans_of
 from qd.errors import NoRoom, NotYet, Refusal
+from qd.records.schema import TO_DEAD
 from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
@@ -65,7 +65,7 @@ def deliver(
         return None
     if queue.expiring.pages:
         timers.expire_before_delivery(engine, queue)
-    if queue.chores and queue.held and not (queue.ready.pages and queue.ready.firsts[0][0] < queue.horizon):
+    if queue.detached and queue.is_reordering and not _front_is_settled(queue):
         raise NotYet
     if queue.settings.rate_per_s:
         most = min(most, _allowance(queue, state.now))
@@ -74,7 +74,7 @@ def deliver(
     runs = fitting(engine, _next_up(queue), most)
     if len(runs) > _FEW_RUNS and holder is not None:
         runs = _soon_read(runs)
-    spans = [run[2:4] for run in runs]
+    spans = [run.span for run in runs]
     if queue.settings.rate_per_s:
         queue.allowance -= sum([n for _, n in spans])
     if holder is None:
@@ -99,16 +99,20 @@ def _soon_read(runs: list[Run]) -> list[Run]:
     return runs
 
 
+def _front_is_settled(queue: Queue) -> bool:
+    return bool(queue.ready.pages) and queue.ready.firsts[0][0] < queue.first_unsettled_place
+
+
 def _next_up(queue: Queue) -> Iterator[Run]:
     first = queue.ready.first()
-    if first.alone:
+    if first.deliver_alone:
         yield first.split(1)[0]
         return
     yield first
-    horizon, rest = queue.horizon, queue.ready.starting_at()
+    unsettled, rest = queue.first_unsettled_place, queue.ready.starting_at()
     next(rest)
     for run in rest:
-        if run.alone or run.place >= horizon:
+        if run.deliver_alone or run.place >= unsettled:
             return
         yield run
 
@@ -189,7 +193,7 @@ def _named(engine: Engine, id_: int, ids: Sequence[int] | None) -> tuple[Lease, 
     if ids is None:
         return lease, None, lease.runs
     spans = [(ids[0], 1)] if len(ids) == 1 else spans_of(sorted(set(ids)))
-    if len(lease.runs) == 1 and spans == [lease.runs[0][2:4]]:
+    if len(lease.runs) == 1 and spans == [lease.runs[0].span]:
         return lease, None, lease.runs
     runs = lease.parts(spans)
     if runs is None:

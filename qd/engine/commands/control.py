@@ -5,10 +5,10 @@ from typing import Any
 
 from qd.engine.commands.consuming import fitting
 from qd.engine.commands.core import Engine, Fetch, Result
-from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, STATE_NAMES, Found
-from qd.engine.state.state import PURGED
+from qd.engine.state.queue import Found
 from qd.engine.tables.runs import spans_of
 from qd.errors import Refusal
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, LEASED, PURGED, READY, STATES
 from qd.settings.config import Settings
 
 
@@ -39,11 +39,14 @@ def cancel(
     force: bool = False,
     must: bool = False,
 ) -> Result:
-    result: Result = {"cancelled": False, "state": None, "attempt": None}
+    result: Result = {"cancelled": False, "state": None, "attempt": None, "delivered": False}
     why = "is gone or never existed"
     if located := locate(engine, queue, id, key):
         id_, (state, run, _) = located
-        result.update(state=STATE_NAMES[state], attempt=run.attempt + (state == LEASED))
+        attempt = run.attempt + (state == LEASED)
+        result.update(
+            state=STATES[state].shown_as, attempt=attempt, delivered=attempt > 0 or run.fact(DELIVERED)
+        )
         why = "is leased; use force to cancel it all the same"
         if force or state != LEASED:
             engine.emit("remove", queue, [(id_, 1)])
@@ -68,14 +71,14 @@ def reschedule(
     movable = state in (READY, BLOCKED, DELAYED)
     if movable and (state == DELAYED or due_at > engine.wall):
         engine.emit("reschedule", queue, id_, due_at, engine.wall)
-    return {"rescheduled": movable, "state": STATE_NAMES[state]}
+    return {"rescheduled": movable, "state": STATES[state].shown_as}
 
 
 def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fetch:
     source = engine.settled_queue(queue)
     if source is None or not (runs := fitting(engine, source.ready_from(offset), max)):
         return {"messages": []}
-    engine.emit_large(("remove", queue, [(run.id, run.n) for run in runs]), len(runs))
+    engine.emit_large(("remove", queue, [run.span for run in runs]), len(runs))
     return Fetch({}, queue, runs, removed=True)
 
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from qd.engine.commands.gathered import NO_QUEUE, Gathered
+from qd.engine.state.apply import APPLY
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
 from qd.records.batch import Batch
-from qd.records.frame import Record
 from qd.records.parcel import BYTES_PER_BODY, Contents, contents_of
+from qd.records.schema import Record
 from qd.settings.config import Limits, Tuning
 
 Result = dict[str, Any]
@@ -53,8 +54,9 @@ class Engine:
         """The bytes of messages that the request in hand may return without waiting."""
 
     def emit(self, *record: Any) -> None:
+        """The one way in which the state changes."""
         self.batch.records.append(record)
-        self.state.apply(record)
+        APPLY[record[0]](self.state, *record[1:])
 
     def emit_large(self, record: Record, rows: int, ids: int = 0) -> None:
         """For a record that does more work, or uses more ids, than its size shows."""
@@ -86,21 +88,11 @@ class Engine:
     def flush_takes(self) -> None:
         gathered, state = self.gathered, self.state
         if holders := gathered.holders:
-            name, lease_ms, size = (
-                gathered.take_queue,
-                gathered.lease_ms,
-                state.queues[gathered.take_queue].ready.size,
-            )
-            self.emit(
-                "take_each",
-                name,
-                gathered.first_taken,
-                state.next_lease,
-                lease_ms,
-                holders,
-                gathered.transient,
-            )
-            self.batch.weight += size - state.queues[name].ready.size
+            name, first, lease_ms = gathered.take_queue, gathered.first_taken, gathered.lease_ms
+            ready = state.queues[name].ready
+            size = ready.size
+            self.emit("take_each", name, first, state.next_lease, lease_ms, holders, gathered.transient)
+            self.batch.weight += size - ready.size
         gathered.holders, gathered.offered = [], 0
 
     def flush_puts(self) -> None:
@@ -118,16 +110,14 @@ class Engine:
             self._put(name, part, headers, options)
 
     def _put(self, name: str, contents: Contents, headers: Headers, options: Result | None) -> None:
-        state, wall = self.state, self.wall
-        id_ = state.next_id
+        id_, wall = self.state.next_id, self.wall
         stored = self.batch.add_parcel((name, id_, wall, headers), contents)
-        self.batch.records.append(("put", name, id_, wall, stored, options))
-        state.put(name, id_, wall, stored, options)
+        self.emit("put", name, id_, wall, stored, options)
 
     def settled_queue(self, name: str) -> Queue | None:
         """The queue, for an operation that needs every message of it in its final place."""
         queue = self.state.queues.get(name)
-        if queue is not None and queue.chores and queue.held:
+        if queue is not None and queue.detached and queue.is_reordering:
             raise NotYet
         return queue
 

@@ -1,10 +1,11 @@
 """Operations that add messages."""
 
 from qd.engine.commands.core import Engine, Headers, Result
-from qd.engine.state.queue import BLOCKED, Queue
+from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
+from qd.records.schema import BLOCKED
 
 _PARCEL_OVERHEAD = 320
 
@@ -28,8 +29,8 @@ def put(
         return {"ids": []}
     target = engine.settled_queue(queue) if key or group else engine.state.queues.get(queue)
     if target is not None:
-        if key and (holder := target.key_owner(key, engine.wall)) is not None:
-            return {"ids": [holder], "duplicate": True}
+        if key and (owner := target.key_owner(key, engine.wall)) is not None:
+            return {"ids": [owner], "duplicate": True}
         ttl_ms = target.settings.ttl_ms if ttl_ms is None else ttl_ms
         dedup_ms = target.settings.dedup_ms if dedup_ms is None else dedup_ms
     options = None
@@ -50,25 +51,25 @@ def insert(engine: Engine, queue: str, offset: int, body: Body, headers: Headers
     target = engine.settled_queue(queue)
     if target is None or (displaced := next(target.ready_from(offset), None)) is None:
         return put(engine, queue, body, headers=headers)
-    place, *tie = _just_before(target, displaced, engine.state.next_id)
-    options = {"place": place, "tie": tuple(tie), "priority": displaced.priority}
+    place, *sub_place = _just_before(target, displaced, engine.state.next_id)
+    options = {"place": place, "tie": tuple(sub_place), "priority": displaced.priority}
     options["ttl_ms"] = target.settings.ttl_ms
     return _store(engine, queue, target, _checked(engine, contents_of([body])), headers, options)
 
 
 def _just_before(queue: Queue, displaced: Run, id_: int) -> tuple[int, ...]:
-    """A place and tie that sort directly before `displaced`, and after any leased message that does.
+    """A place and sub-place that sort directly before `displaced`, and after any leased message that does.
 
-    The new id exceeds every number in an older tie, so one less than some field of the displaced,
-    followed by that id, always fits. The shortest that fits keeps ties short under repeated inserts.
+    The new id exceeds every number in an older sub-place, so one less than some number of the displaced's,
+    followed by that id, always fits. The shortest that fits keeps them short under repeated inserts.
     """
-    place, tie = displaced[:2]
-    if not tie:
+    rank = place, sub_place = displaced.rank
+    if not sub_place:
         return place - 1, id_
-    neighbours = [queue.ready.before((place, tie)), queue.tables[BLOCKED].before((place, tie))]
-    neighbours += [run for lease in queue.leased.leases.values() for run in lease.runs if run.tie]
-    floor = max((run[:2] for run in neighbours if run and run[:2] < (place, tie)), default=())
-    candidates = ((*tie[:depth], tie[depth] - 1, id_) for depth in range(len(tie)))
+    neighbours = [queue.ready.before(rank), queue.tables[BLOCKED].before(rank)]
+    neighbours += [run for lease in queue.leased.leases.values() for run in lease.runs if run.sub_place]
+    floor = max((run.rank for run in neighbours if run and run.rank < rank), default=())
+    candidates = ((*sub_place[:depth], sub_place[depth] - 1, id_) for depth in range(len(sub_place)))
     return place, *next(candidate for candidate in candidates if (place, candidate) > floor)
 
 

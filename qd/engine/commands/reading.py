@@ -11,11 +11,13 @@ from qd.engine.commands.consuming import fitting
 from qd.engine.commands.control import describe, locate
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.leases import Lease
-from qd.engine.state.queue import BLOCKED, DEAD, DELAYED, LEASED, READY, STATE_NAMES, Found, Queue
+from qd.engine.state.queue import Found, Queue
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.errors import Refusal
+from qd.records.schema import BLOCKED, DEAD, DELAYED, LEASED, READY, STATES
 
-STATES = ("ready", "delayed", "leased", "dead")
+STATE_NAMES = ("ready", "delayed", "leased", "dead")
+"""What a request may ask for."""
 
 _SCAN_ROWS = 2000
 # A state, a holder and a deadline.
@@ -44,7 +46,7 @@ def get(engine: Engine, queue: str, id: int | None = None, key: str | None = Non
         raise Refusal("not_found", f"{describe(queue, id, key)} is gone or never existed")
     id_, found = located
     only = found._replace(run=found.run.carve(id_, 1)[0])
-    fetch = _show(engine, queue, [only], 1, {"state": STATE_NAMES[found.state]})
+    fetch = _show(engine, queue, [only], 1, {"state": STATES[found.state].shown_as})
     fetch.single = True
     return fetch
 
@@ -62,7 +64,7 @@ def _show(
 
     def runs() -> Iterator[Run]:
         for state, run, lease in found:
-            notes.append({"state": STATE_NAMES[state]} if with_state else {})
+            notes.append({"state": STATES[state].shown_as} if with_state else {})
             if lease:
                 notes[-1] |= _holding(engine, lease) | {"attempt": run.attempt + 1}
             yield run
@@ -99,7 +101,7 @@ def scan(
             if seen >= _SCAN_ROWS and mark > cursor:
                 stopped_at = mark
                 return
-            if found and state in (None, STATE_NAMES[found.state]) and _matches(found.run, match):
+            if found and state in (None, STATES[found.state].shown_as) and _matches(found.run, match):
                 marks.append(mark)
                 yield found
         marks.append(ID_LIMIT)
@@ -133,7 +135,7 @@ def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, 
         plain = queue.ready.starting_at((cursor,))
         sources.append((run.place, None if run.indexed else Found(READY, run)) for run in plain)
     if state != "leased":
-        sources.append((row[0], queue.find(row[0])) for row in queue.moved.starting_at((cursor,)))
+        sources.append((row[0], queue.find(row[0])) for row in queue.locations.starting_at((cursor,)))
     if state in (None, "leased"):
         sources.append((run.id, Found(LEASED, run, lease)) for lease, run in queue.leased.from_id(cursor))
     # The cursor must never point into a run that was already shown.
@@ -148,10 +150,10 @@ def stats_of(engine: Engine, name: str) -> Result:
     queue = engine.state.queues.get(name)
     if queue is None:
         return _NO_QUEUE | {"paused": False}
-    ready, blocked, delayed, dead = queue.tables
-    oldest = min(_oldest(ready, engine.wall), _oldest(queue.tables[BLOCKED], engine.wall))
+    ready, blocked, delayed, dead = (queue.tables[it] for it in (READY, BLOCKED, DELAYED, DEAD))
+    oldest = min(_oldest(ready, engine.wall), _oldest(blocked, engine.wall))
     return {
-        "ready": ready.count + blocked.count + queue.reviving,
+        "ready": ready.count + blocked.count + queue.redriving,
         "blocked": blocked.count,
         "delayed": delayed.count,
         "leased": queue.leased.count,
@@ -171,7 +173,7 @@ def _oldest(table: RunTable, oldest: int) -> int:
     key: tuple[int, ...] = ()
     while table.pages and (run := table.at_or_after(key)):
         oldest = min(oldest, run.ready_at)
-        if run.tie:
+        if run.sub_place:
             oldest = min(oldest, *[it.ready_at for it in islice(table.starting_at(key), _INSERTED_LOOKAHEAD)])
         if not run.priority:
             break

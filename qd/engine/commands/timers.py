@@ -1,4 +1,4 @@
-"""What happens by itself: leases run out, messages fall due or expire, chores are worked off.
+"""What happens by itself: leases run out, messages fall due or expire, detached tables are tidied.
 
 Each call does a bounded number of rows. What is left stays due, and the writer calls again.
 """
@@ -8,10 +8,11 @@ from itertools import islice, takewhile
 from typing import Any
 
 from qd.engine.commands.core import Engine
-from qd.engine.state.queue import DELAYED, Queue
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import IDLE_QUEUE_MS
 from qd.engine.tables.table import Table
 from qd.errors import NotYet
+from qd.records.schema import DELAYED
 
 _ROWS_BEFORE_DELIVERY = 256
 
@@ -46,17 +47,17 @@ def _wake_queue(engine: Engine, rows: int) -> int:
     if (name := state.wall_alarms.pop_due(engine.wall)) is None:
         return 0
     queue = state.queues[name]
-    if queue.held:
-        return 1  # The chore sets the alarm again.
+    if queue.is_reordering:
+        return 1  # Tidying sets the alarm again.
     done = _expire(engine, queue, rows)
     spans, ids = [], 0
     for due in _due(queue.tables[DELAYED], engine.wall, rows):
-        spans.append((due.id, due.n))
+        spans.append(due.span)
         if (ids := ids + due.n) >= engine.limits.messages:
             break
     if spans:
         engine.emit_large(("due", name, spans), len(spans), ids)
-    if keys := list(_due(queue.remembered, engine.wall, rows)):
+    if keys := list(_due(queue.key_deadlines, engine.wall, rows)):
         engine.emit_large(("free_keys", name, keys), len(keys))
     state.set_alarm(queue)
     return max(1, done + len(spans) + len(keys))
@@ -81,11 +82,11 @@ def expire_before_delivery(engine: Engine, queue: Queue) -> None:
 
 
 def _tidy(engine: Engine, rows: int) -> int:
-    chores = engine.state.queues_to_tidy
-    if not chores:
+    waiting = engine.state.queues_to_tidy
+    if not waiting:
         return 0
-    name = next(iter(chores))
-    chores[name] = chores.pop(name)  # Queues take turns.
+    name = next(iter(waiting))
+    waiting[name] = waiting.pop(name)  # Queues take turns.
     engine.emit_large(("tidy", name, rows), rows)
     return rows
 
@@ -97,7 +98,7 @@ def _forget_idle(engine: Engine, _: int) -> int:
     queue = state.queues[name]
     if queue.configured:
         return 1
-    if queue.count or queue.keys.pages or queue.chores:
+    if queue.count or queue.remembers_ended_messages or queue.detached:
         state.idle_alarms.set(name, state.now + IDLE_QUEUE_MS)
     elif queue.active_at + IDLE_QUEUE_MS > state.now:
         state.idle_alarms.set(name, queue.active_at + IDLE_QUEUE_MS)

@@ -5,13 +5,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import attrgetter
+from typing import NamedTuple
 
 from qd.engine.tables.runs import Run, Span
-from qd.engine.tables.table import Pool, Table
+from qd.engine.tables.table import Pool, Table, table_of
 
 by_id = attrgetter("id")
 # Beyond this many open leases each is indexed as it is made, so that no lookup has a long catching up.
 _MOST_UNINDEXED = 1024
+RUNS_IN_ROW = 64
+"""A checkpoint stores a lease with more runs in several rows."""
+# The most that these take in a checkpoint, beside their parts of no fixed size.
+_LEASE_BYTES = 32
+_RUN_BYTES = 128
+
+
+class _Leasing(NamedTuple):
+    id: int
+    n: int
+    lease: int
+
+
+_LeasesById = table_of(_Leasing)
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +39,8 @@ class Lease:
     """Whether it ends with the process, as in embedded use."""
     runs: list[Run]
     """By id. Each keeps the place that it had, to return to."""
+    footprint: int = 0
+    """Once it has been measured."""
 
     def run_with(self, id_: int) -> Run | None:
         index = bisect_right(self.runs, id_, key=by_id) - 1
@@ -43,16 +60,16 @@ class Lease:
 
 
 class Leased:
-    """Most leases are settled before anyone looks for a message in them, so the index by id is lazy."""
+    """Most leases are settled before anyone searches or measures them, so both are done lazily."""
 
-    __slots__ = ("_index", "_indexed_up_to", "count", "leases")
+    __slots__ = ("_footprint", "_index", "_indexed_up_to", "count", "leases")
 
     def __init__(self, pool: Pool) -> None:
         self.leases: dict[int, Lease] = {}
         """In the order of their ids."""
         self.count = 0
-        self._index: Table[tuple[int, int, int]] = Table(pool)
-        self._indexed_up_to = 0
+        self._index: Table[tuple[int, int, int]] = _LeasesById(pool)
+        self._indexed_up_to = self._footprint = 0
 
     def open(self, leases: dict[int, Lease], count: int) -> None:
         self.leases |= leases
@@ -68,6 +85,7 @@ class Leased:
 
     def close(self, lease: Lease) -> list[Run]:
         del self.leases[lease.id]
+        self._footprint -= lease.footprint
         indexed = lease.id <= self._indexed_up_to
         for run in lease.runs:
             self.count -= run.n
@@ -83,8 +101,19 @@ class Leased:
             self._index.discard((old.id, old.n, lease.id))
             for run in new:
                 self._index.add((run.id, run.n, lease.id))
+        if lease.footprint:
+            change = _footprint_of(lease, new) - _footprint_of(lease, [old])
+            lease.footprint += change
+            self._footprint += change
         if not lease.runs:
-            del self.leases[lease.id]
+            self.close(lease)
+
+    def footprint(self) -> int:
+        """The most that the leases take in a checkpoint."""
+        for lease in takewhile(lambda lease: not lease.footprint, reversed(self.leases.values())):
+            lease.footprint = _footprint_of(lease, lease.runs)
+            self._footprint += lease.footprint
+        return self._footprint
 
     def find(self, id_: int) -> tuple[Lease, Run] | None:
         if not self.leases:
@@ -121,3 +150,9 @@ class Leased:
         self._indexed_up_to = max(self._indexed_up_to, lease.id)
         for run in lease.runs:
             self._index.add((run.id, run.n, lease.id))
+
+
+def _footprint_of(lease: Lease, runs: list[Run]) -> int:
+    rows = 1 + len(runs) // RUNS_IN_ROW
+    own = rows * (_LEASE_BYTES + len(lease.holder.encode()))
+    return own + sum([_RUN_BYTES + run.variable_bytes for run in runs])

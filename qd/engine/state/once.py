@@ -1,6 +1,7 @@
 """Outcomes of requests that a client may send again."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -10,6 +11,9 @@ from qd.errors import Refusal
 _SILENCE_MS = 15 * 60_000
 _MOST_CLIENTS = 100_000
 _MOST_OUTCOMES = 100_000
+# The most that these take in a checkpoint, beside an outcome's own bytes.
+_CALLER_BYTES = 96
+_OUTCOME_BYTES = 16
 
 ClientId = bytes | str
 
@@ -19,7 +23,7 @@ class Caller:
     heard_at: int
     floor: int = 0
     outcomes: dict[int, bytes] = field(default_factory=dict)
-    """By seq, as msgpack of error and result."""
+    """By seq, as msgpack of an Outcome."""
 
 
 class Outcomes:
@@ -28,6 +32,8 @@ class Outcomes:
         """The longest silent first."""
         self.soonest = NEVER
         """No client is to be forgotten before this time."""
+        self.footprint = 0
+        """The most that they take in a checkpoint."""
         self.unsaved: dict[ClientId, Caller] = {}
         """Callers that the checkpoint under way has not yet copied."""
         self.saved: list[tuple[ClientId, int, list[tuple[int, bytes]]]] = []
@@ -54,23 +60,39 @@ class Outcomes:
             self.save(client)
         caller = self.callers.get(client)
         if caller is None:
-            self.add(client, caller := Caller(now))
+            self._add(client, caller := Caller(now))
         outcomes = caller.outcomes
         if floor == seq == caller.floor + 1 and len(outcomes) == 1 and caller.floor in outcomes:
-            caller.floor, caller.outcomes = floor, {seq: outcome}  # A client with one request in flight.
+            # A client with one request in flight.
+            self.footprint += len(outcome) - len(outcomes[caller.floor])
+            caller.floor, caller.outcomes = floor, {seq: outcome}
             return
         if floor > caller.floor:
             passed = range(caller.floor, floor)
             for old in passed if len(passed) <= len(outcomes) else [old for old in outcomes if old < floor]:
-                outcomes.pop(old, None)
+                if dropped := outcomes.pop(old, None):
+                    self.footprint -= _OUTCOME_BYTES + len(dropped)
             caller.floor = floor
         outcomes[seq] = outcome
+        self.footprint += _OUTCOME_BYTES + len(outcome)
+
+    def load(self, client: ClientId, floor: int, outcomes: Sequence[tuple[int, bytes]], now: int) -> None:
+        if (caller := self.callers.get(client)) is None:
+            self._add(client, caller := Caller(now, floor))
+        caller.outcomes.update(outcomes)
+        self.footprint += sum([_OUTCOME_BYTES + len(outcome) for _, outcome in outcomes])
+
+    def forget(self, client: ClientId) -> None:
+        if caller := self.callers.pop(client, None):
+            kept = caller.outcomes.values()
+            self.footprint -= _CALLER_BYTES + sum(map(len, kept)) + _OUTCOME_BYTES * len(kept)
 
     def save(self, client: ClientId) -> None:
         if caller := self.unsaved.pop(client, None):
             self.saved.append((client, caller.floor, list(caller.outcomes.items())))
 
-    def add(self, client: ClientId, caller: Caller) -> None:
+    def _add(self, client: ClientId, caller: Caller) -> None:
+        self.footprint += _CALLER_BYTES
         self.callers[client] = caller
         crowded = len(self.callers) > _MOST_CLIENTS
         self.soonest = 0 if crowded else min(self.soonest, caller.heard_at + _SILENCE_MS)

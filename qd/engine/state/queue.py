@@ -1,9 +1,11 @@
 """One queue: where each message is, and the indexes that follow it.
 
-- A run is in exactly one of four tables, or in a lease. `link` and `unlink` keep the indexes exact.
-- Of a group, only the head is ever in `ready`, in a lease or backing off. The rest are in `blocked`.
-- Purge and redrive detach a whole table as a Chore. Until it is worked off, an index may name a
-  message that is gone, so whoever follows one checks what it finds.
+- A run is in exactly one table, or in a lease. `link` and `unlink` keep the indexes exact.
+- Of a group, only the head is ever ready, leased or backing off. The rest are blocked.
+- Purge and redrive detach a whole table at once, and `tidy` records then work it off. Until they have,
+  an index may name a message that is gone, so whoever follows one checks what it finds.
+
+The tables, indexes and counters are those that `qd.records.schema` declares.
 """
 
 import math
@@ -14,15 +16,15 @@ from typing import Any, NamedTuple
 
 from qd.engine.state.leases import Lease, Leased
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, skip
-from qd.engine.tables.table import Pool, Table
+from qd.engine.tables.table import Pool, Table, table_of
+from qd.records.schema import BLOCKED, COUNTERS, DETACHED, INDEXES, LEASED, READY, STATES, DetachedRow
 from qd.settings.config import Settings
 
-READY, BLOCKED, DELAYED, DEAD, LEASED = range(5)
-STATE_NAMES = ("ready", "ready", "delayed", "dead", "leased")
-INDEXES = ("moved", "expiring", "members", "heads", "keys", "remembered")
-COUNTERS = ("size", "prioritised", "put_total", "done_total", "expired_total", "dead_total")
-
 _DEFAULTS = Settings()
+_INDEX_TYPES = {index.attribute: table_of(index.row, index.text) for index in INDEXES.values()}
+_TIMED_STATES = [number for number, state in STATES.items() if state.timed]
+_TIMED_INDEXES = [index.attribute for index in INDEXES.values() if index.timed]
+_OUTLIVING_INDEXES = [index.attribute for index in INDEXES.values() if index.outlives_messages]
 
 
 class Found(NamedTuple):
@@ -32,91 +34,135 @@ class Found(NamedTuple):
 
 
 @dataclass(slots=True)
-class Chore:
-    """A detached table whose runs are still to be forgotten or, given an `arrival`, made ready."""
+class Detached:
+    """A table whose runs are still to be forgotten after a purge, or made ready after a redrive."""
 
     runs: RunTable
     state: int
-    holds: bool
+    decides_order: bool
     """Whether the order of the queue depends on the rest of it."""
-    arrival: int = 0
-    at: int = 0
+    next_arrival: int = 0
+    """Of a redrive, as is the next. Otherwise 0."""
+    redriven_at: int = 0
 
 
 class Queue:
     __slots__ = (
-        *INDEXES,
-        *COUNTERS,
+        *_INDEX_TYPES,
+        *COUNTERS.values(),
         "active_at",
         "allowance",
         "allowance_at",
-        "chores",
         "configured",
+        "detached",
         "leased",
         "name",
         "ready",
-        "reviving",
+        "redriving",
         "settings",
         "tables",
     )
+
+    locations: Table[tuple[int, int, int, int, tuple[int, ...]]]
+    expiring: Table[tuple[int, int]]
+    group_members: Table[tuple[str, int, int]]
+    group_heads: Table[tuple[str, int]]
+    keys: Table[tuple[str, int, int]]
+    key_deadlines: Table[tuple[int, str]]
+    size: int
+    has_used_priorities: bool
+    put_total: int
+    done_total: int
+    expired_total: int
+    dead_total: int
 
     def __init__(self, name: str, pool: Pool) -> None:
         self.name = name
         self.settings = _DEFAULTS
         self.configured = False
-        self.ready = RunTable(pool)
-        self.tables = [self.ready, RunTable(pool), RunTable(pool, step=0), RunTable(pool)]
+        self.tables = {
+            number: RunTable(pool, step=0 if state.timed else 1)
+            for number, state in STATES.items()
+            if state.table
+        }
+        self.ready = self.tables[READY]
         self.leased = Leased(pool)
-        self.moved: Table[tuple[int, int, int, int, tuple[int, ...]]] = Table(pool)
-        """Id, count, state, place and tie of each indexed run."""
-        self.expiring: Table[tuple[int, int]] = Table(pool)
-        """Expiry time and id."""
-        self.members: Table[tuple[str, int, int]] = Table(pool)
-        """Group, arrival and id of each blocked run."""
-        self.heads: Table[tuple[str, int]] = Table(pool)
-        """Group and id."""
-        self.keys: Table[tuple[str, int, int]] = Table(pool)
-        """Key, id and, once the message is done, until when the key stays held."""
-        self.remembered: Table[tuple[int, str]] = Table(pool)
-        self.chores: list[Chore] = []
-        self.reviving = 0
-        """Messages that count as ready, and are still in a chore."""
-        self.size = 0
-        self.prioritised = False
-        self.put_total = self.done_total = self.expired_total = self.dead_total = 0
+        for attribute, index_type in _INDEX_TYPES.items():
+            setattr(self, attribute, index_type(pool))
+        for attribute in COUNTERS.values():
+            setattr(self, attribute, 0)
+        self.detached: list[Detached] = []
+        self.redriving = 0
+        """Messages that count as ready, and are still in a detached table."""
         # Not in the log: a restart begins the idle hour and the rate's burst anew.
         self.active_at = self.allowance_at = 0
         self.allowance = math.inf
 
     @property
     def count(self) -> int:
-        return sum([table.count for table in self.tables]) + self.leased.count + self.reviving
+        return sum([table.count for table in self.tables.values()]) + self.leased.count + self.redriving
 
     @property
-    def held(self) -> bool:
-        return any(chore.holds for chore in self.chores)
+    def remembers_ended_messages(self) -> bool:
+        return any(getattr(self, attribute).pages for attribute in _OUTLIVING_INDEXES)
 
     @property
-    def horizon(self) -> float:
-        """No chore will put a message before this place."""
-        for chore in self.chores:
-            if chore.holds:
-                return chore.arrival if chore.arrival and not self.prioritised else -math.inf
+    def is_reordering(self) -> bool:
+        return any(table.decides_order for table in self.detached)
+
+    @property
+    def first_unsettled_place(self) -> float:
+        """Tidying will put no message before this place."""
+        for table in self.detached:
+            if table.decides_order:
+                return (
+                    table.next_arrival if table.next_arrival and not self.has_used_priorities else -math.inf
+                )
         return math.inf
 
     @property
     def next_alarm(self) -> int | None:
-        timed: list[Table[Any]] = [self.tables[DELAYED], self.expiring, self.remembered]
+        timed: list[Table[Any]] = [self.tables[number] for number in _TIMED_STATES]
+        timed += [getattr(self, attribute) for attribute in _TIMED_INDEXES]
         return min([table.firsts[0][0] for table in timed if table.pages], default=None)
+
+    def stored_tables(self) -> Iterator[tuple[str | None, Table[Any], DetachedRow | None]]:
+        """Each table, with its name in a checkpoint."""
+        for number, runs in self.tables.items():
+            yield STATES[number].table, runs, None
+        for name, index in INDEXES.items():
+            yield name, getattr(self, index.attribute), None
+        for it in self.detached:
+            yield DETACHED, it.runs, DetachedRow(it.state, it.decides_order, it.next_arrival, it.redriven_at)
+
+    def detach(self, state: int) -> RunTable:
+        """Replace the table of a state with an empty one, and return it."""
+        runs = self.tables[state]
+        self.tables[state] = RunTable(runs.pool, runs.step)
+        self.ready = self.tables[READY]
+        return runs
+
+    def tidy_later(self, table: Detached) -> None:
+        # One that holds requests back goes first. There is never a second, since it holds back its like.
+        self.detached.insert(0 if table.decides_order else len(self.detached), table)
+
+    def forget_detached(self) -> None:
+        """For a queue with nothing else in it, so that every row of an index is out of date."""
+        self.detached.clear()
+        for attribute in _INDEX_TYPES:
+            self.clear_index(attribute)
+
+    def clear_index(self, attribute: str) -> None:
+        setattr(self, attribute, _INDEX_TYPES[attribute](self.ready.pool))
 
     def link(self, state: int, run: Run) -> None:
         self.tables[state].add(run)
         if run.indexed:
-            self.moved.add((run.id, run.n, state, run.place, run.tie))
+            self.locations.add((run.id, run.n, state, run.place, run.sub_place))
             if run.expires_at and not run.attempt:
                 self.expiring.add((run.expires_at, run.id))
             if state == BLOCKED and run.group:
-                self.members.add((run.group, run.arrival, run.id))
+                self.group_members.add((run.group, run.arrival, run.id))
 
     def unlink(self, state: int, run: Run) -> None:
         self.tables[state].remove(run)
@@ -124,18 +170,18 @@ class Queue:
             self.unindex(state, run)
 
     def unindex(self, state: int, run: Run) -> None:
-        self.moved.discard((run.id, run.n, state, run.place, run.tie))
+        self.locations.discard((run.id, run.n, state, run.place, run.sub_place))
         if run.expires_at:
             self.expiring.discard((run.expires_at, run.id))
         if state == BLOCKED and run.group:
-            self.members.discard((run.group, run.arrival, run.id))
+            self.group_members.discard((run.group, run.arrival, run.id))
 
     def find(self, id_: int) -> Found | None:
         """The run that holds a message."""
-        row = self.moved.before((id_ + 1,))
+        row = self.locations.before((id_ + 1,))
         if row is not None and id_ < row[0] + row[1]:
-            first, _, state, place, tie = row
-            run = self.tables[state].at_or_after((place, tie, first))
+            first, _, state, place, sub_place = row
+            run = self.tables[state].at_or_after((place, sub_place, first))
             return Found(state, run) if run is not None and run.id == first else None
         run = self.ready.before((id_, (), ID_LIMIT))
         if run is not None and run.id <= id_ < run.id + run.n:
@@ -146,7 +192,7 @@ class Queue:
     def cut(self, found: Found, first: int, n: int) -> Run:
         """Take up to `n` messages, from id `first`, out of the run that was found."""
         state, run, lease = found
-        part, left = run.carve(first, n, int(state != DELAYED))
+        part, left = run.carve(first, n, 0 if STATES[state].timed else 1)
         if lease:
             self.leased.replace(lease, run, left)
         else:
@@ -159,39 +205,39 @@ class Queue:
         """Put a run at the back of ready, and of its group."""
         expires_at = run.expires_at or (run.ttl_ms and at + run.ttl_ms)
         place = arrival - run.priority * ID_LIMIT
-        run = run.replace(place=place, tie=(), ready_at=at, expires_at=expires_at, indexed=True)
+        run = run.replace(place=place, sub_place=(), ready_at=at, expires_at=expires_at, indexed=True)
         if not run.group:
             self.link(READY, run)
             return
-        head = self.heads.find(run.group)
+        head = self.group_heads.find(run.group)
         if head is not None and head[1] == run.id:
             self.link(READY, run)
         elif head is not None and self._is_live(head[1]):
             self.link(BLOCKED, run)
         else:
             if head is not None:
-                self.heads.discard(head)
-            self._lead(run.group, run)
+                self.group_heads.discard(head)
+            self._make_head(run.group, run)
 
-    def _lead(self, group: str, run: Run) -> None:
+    def _make_head(self, group: str, run: Run) -> None:
         if run.n > 1:
             run, rest = run.split(1)
             self.link(BLOCKED, rest)
-        self.heads.add((group, run.id))
+        self.group_heads.add((group, run.id))
         self.link(READY, run)
 
-    def let_go(self, run: Run, remember_key: bool = False) -> None:
-        """Free the key and the group of a run that is now gone or dead."""
+    def release_key_and_group(self, run: Run, keep_for_dedup: bool) -> None:
+        """For a run that has ended. `keep_for_dedup` holds its key for what is left of its `dedup_ms`."""
         if run.key and (row := self.keys.find(run.key)) and row[1] == run.id:
-            self.keys.discard(row)
-            if remember_key and run.dedup_until:
+            self._free_key(row)
+            if keep_for_dedup and run.dedup_until:
                 self.keys.add((run.key, run.id, run.dedup_until))
-                self.remembered.add((run.dedup_until, run.key))
-        if run.group and (head := self.heads.find(run.group)) and head[1] == run.id:
-            self.heads.discard(head)
-            if (member := self.members.find(run.group)) and (found := self.find(member[2])):
+                self.key_deadlines.add((run.dedup_until, run.key))
+        if run.group and (head := self.group_heads.find(run.group)) and head[1] == run.id:
+            self.group_heads.discard(head)
+            if (member := self.group_members.find(run.group)) and (found := self.find(member[2])):
                 self.unlink(BLOCKED, found.run)
-                self._lead(run.group, found.run)
+                self._make_head(run.group, found.run)
 
     def key_owner(self, key: str, wall: int) -> int | None:
         if (row := self.keys.find(key)) is None:
@@ -201,13 +247,18 @@ class Queue:
 
     def hold_key(self, key: str, id_: int) -> None:
         if row := self.keys.find(key):
-            self.keys.discard(row)
-            self.remembered.discard((row[2], key))
+            self._free_key(row)
         self.keys.add((key, id_, 0))
+
+    def _free_key(self, row: tuple[str, int, int]) -> None:
+        key, _, held_until = row
+        self.keys.discard(row)
+        if held_until:
+            self.key_deadlines.discard((held_until, key))
 
     def _is_live(self, id_: int) -> bool:
         """For an id that an index names, which only a purge can have outdated."""
-        return not self.chores or self.find(id_) is not None
+        return not self.detached or self.find(id_) is not None
 
     def ready_from(self, offset: int) -> Iterator[Run]:
         """Ready messages in order, the blocked among them."""

@@ -1,31 +1,38 @@
-"""The state at one frame boundary, as a stream of small entries, and back.
+"""The state at one frame boundary, as a stream of the entries that the schema lists, and back.
 
 Taking a Snapshot copies almost nothing. A queue is frozen when its turn comes or just before it
-changes, whichever is first, and freezing shares every packed page. The entries are:
-
-    ("counters", next id, next lease)
-    ("queue", name, settings or None, {counter: value}, reviving)    the next three belong to it
-    ("table", name, count, size, chore or None)
-    ("pages", [(first key, position, length, messages, usage), ...])    of the table before
-    ("leases", [(id, length, holder, transient, runs), ...])
-    ("callers", [(client, floor, [(seq, outcome), ...]), ...])
+changes, whichever is first, and freezing shares every packed page.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from qd.engine.state.leases import Lease
-from qd.engine.state.once import Caller
-from qd.engine.state.queue import COUNTERS, INDEXES, Chore, Queue
+from qd.engine.state.leases import RUNS_IN_ROW, Lease
+from qd.engine.state.once import ClientId
+from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
 from qd.engine.tables.pages import Image, Row
 from qd.engine.tables.runs import Run, RunTable
 from qd.engine.tables.table import Table
+from qd.records.position import Ref
+from qd.records.schema import (
+    COUNTERS,
+    INDEXES,
+    STATE_OF_TABLE,
+    CallerRow,
+    DetachedRow,
+    LeaseRow,
+    PageRow,
+    decode,
+    decode_entry,
+    too_new,
+)
 from qd.settings.config import Settings
 
+T = TypeVar("T")
 Entry = tuple[Any, ...]
 
-_RUN_TABLES = ("ready", "blocked", "delayed", "dead")
+# Of pages, runs or outcomes. A small entry fits wherever there is room, and holds nobody up.
 _ITEMS_IN_ENTRY = 64
 
 
@@ -42,14 +49,26 @@ class Leases(NamedTuple):
     """Stands for a "leases" entry, whose runs use extents too."""
 
     queue: str
-    leases: Sequence[tuple[int, int, str, bool, list[Run]]]
+    leases: Sequence[LeaseRow]
 
 
 Item = Entry | Pages | Leases
 
 
-def _in_parts(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (items[start : start + _ITEMS_IN_ENTRY] for start in range(0, len(items), _ITEMS_IN_ENTRY))
+def _in_parts(items: Sequence[T], size: int = _ITEMS_IN_ENTRY) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _in_entries(rows: Iterable[T], items_of: Callable[[T], int]) -> Iterator[list[T]]:
+    entry: list[T] = []
+    items = 0
+    for row in rows:
+        entry.append(row)
+        if (items := items + items_of(row)) >= _ITEMS_IN_ENTRY:
+            yield entry
+            entry, items = [], 0
+    if entry:
+        yield entry
 
 
 class Snapshot:
@@ -73,43 +92,56 @@ class Snapshot:
             while self._frozen:
                 yield from self._frozen.pop()
         self._state.before_change = None
+        for rows in _in_entries(self._callers(), lambda row: len(row.outcomes)):
+            yield "callers", rows
+
+    def _callers(self) -> Iterator[CallerRow]:
         outcomes = self._state.outcomes
-        for clients in _in_parts(list(outcomes.unsaved)):
-            for client in clients:
-                outcomes.save(client)
-            saved, outcomes.saved = outcomes.saved, []
-            for part in _in_parts(saved):
-                yield "callers", part
-        for part in _in_parts(outcomes.saved):
-            yield "callers", part
+        for client in list(outcomes.unsaved):
+            outcomes.save(client)
+            while outcomes.saved:
+                yield from _caller_rows(*outcomes.saved.pop())
+        while outcomes.saved:
+            yield from _caller_rows(*outcomes.saved.pop())
 
     def _freeze(self, name: str) -> None:
         if (queue := self._unfrozen.pop(name, None)) is None:
             return
         settings = queue.settings._asdict() if queue.configured else None
-        counters = {counter: value for counter in COUNTERS if (value := getattr(queue, counter))}
-        items: list[Item] = [("queue", name, settings, counters, queue.reviving)]
-        for label, table, chore in _tables_of(queue):
+        counters = {stored: value for stored, it in COUNTERS.items() if (value := getattr(queue, it))}
+        items: list[Item] = [("queue", name, settings, counters, queue.redriving)]
+        for label, table, detached in queue.stored_tables():
             if table.pages:
                 totals = (table.count, table.size) if isinstance(table, RunTable) else (0, 0)
-                items.append(("table", label, *totals, chore))
+                items.append(("table", label, *totals, detached, table.row_count, table.variable_bytes))
                 all_firsts, all_images = table.freeze()
                 parts = zip(_in_parts(all_firsts), _in_parts(all_images), strict=True)
                 items += [Pages(name, type(table), firsts, images) for firsts, images in parts]
-        leases = [
-            (it.id, it.lease_ms, it.holder, it.transient, it.runs[:]) for it in queue.leased.leases.values()
-        ]
-        items += [Leases(name, part) for part in _in_parts(leases)]
+        leases = (
+            LeaseRow(it.id, it.lease_ms, it.holder, it.transient, runs)
+            for it in queue.leased.leases.values()
+            for runs in _in_parts(it.runs, RUNS_IN_ROW)
+        )
+        items += [Leases(name, rows) for rows in _in_entries(leases, lambda row: len(row.runs))]
         self._frozen.append(items)
 
 
-def _tables_of(queue: Queue) -> Iterator[tuple[str, Table[Any], Entry | None]]:
-    for label, runs in zip(_RUN_TABLES, queue.tables, strict=True):
-        yield label, runs, None
-    for label in INDEXES:
-        yield label, getattr(queue, label), None
-    for chore in queue.chores:
-        yield "chore", chore.runs, (chore.state, chore.holds, chore.arrival, chore.at)
+def _caller_rows(client: ClientId, floor: int, outcomes: Sequence[tuple[int, bytes]]) -> Iterator[CallerRow]:
+    return (CallerRow(client, floor, part) for part in _in_parts(outcomes))
+
+
+def pages_of(entry: Entry) -> list[Ref]:
+    """Where the pages lie that an entry refers to."""
+    kind, facts = decode_entry(entry)
+    rows = [decode(PageRow, row) for row in facts.pages] if kind == "pages" else []
+    return [(row.position, row.length) for row in rows]
+
+
+def leases_of(entry: Entry) -> Iterator[LeaseRow]:
+    kind, facts = decode_entry(entry)
+    for stored in facts.leases if kind == "leases" else ():
+        row: LeaseRow = decode(LeaseRow, stored)
+        yield row._replace(runs=[decode(Run, run) for run in row.runs])
 
 
 class Loader:
@@ -119,52 +151,71 @@ class Loader:
         self._state = state
         self._queue: Queue
         self._table: Table[Any]
+        self._table_is_measured = False
 
-    def load(self, entry: Entry, pages: Sequence[bytes]) -> None:
-        """`pages` are the bodies that a "pages" entry refers to."""
-        kind, *facts = entry
-        if kind == "pages":
-            self._pages(facts[0], pages)
+    def load(self, entry: Entry, pages: Sequence[bytes] = ()) -> None:
+        """`pages` are the bodies that `pages_of` locates."""
+        state = self._state
+        kind, facts = decode_entry(entry)
+        if kind == "counters":
+            state.next_id, state.next_lease = facts.next_id, facts.next_lease
+        elif kind == "queue":
+            self._load_queue(facts)
+        elif kind == "table":
+            self._load_table(facts)
+        elif kind == "pages":
+            self._load_pages([decode(PageRow, row) for row in facts.pages], pages)
+        elif kind == "leases":
+            for lease in leases_of(entry):
+                self._load_lease(lease)
+        elif kind == "callers":
+            for caller in (decode(CallerRow, row) for row in facts.callers):
+                state.outcomes.load(caller.client, caller.floor, caller.outcomes, state.now)
+
+    def _load_queue(self, facts: Any) -> None:
+        self._queue = queue = self._state.changing(facts.name)
+        if facts.settings is not None:
+            queue.settings, queue.configured = Settings(**facts.settings), True
+        for counter, value in facts.counters.items():
+            if counter not in COUNTERS:
+                raise too_new(f"the counter {counter!r}")
+            setattr(queue, COUNTERS[counter], value)
+        queue.redriving = facts.redriving
+
+    def _load_table(self, facts: Any) -> None:
+        if facts.name in INDEXES:
+            self._table = getattr(self._queue, INDEXES[facts.name].attribute)
         else:
-            getattr(self, f"_{kind}_entry")(*facts)
+            self._table = runs = self._run_table(facts)
+            runs.count, runs.size = facts.count, facts.size
+        self._table_is_measured = facts.rows is not None
+        self._table.row_count, self._table.variable_bytes = facts.rows or 0, facts.variable_bytes or 0
 
-    def _counters_entry(self, next_id: int, next_lease: int) -> None:
-        self._state.open(next_id, next_lease)
-
-    def _queue_entry(self, name: str, settings: Any, counters: dict[str, int], reviving: int) -> None:
-        self._queue = queue = self._state.changing(name)
-        if settings is not None:
-            queue.settings, queue.configured = Settings(**settings), True
-        for counter, value in counters.items():
-            setattr(queue, counter, value)
-        queue.reviving = reviving
-
-    def _table_entry(self, label: str, count: int, size: int, chore: Entry | None) -> None:
+    def _run_table(self, facts: Any) -> RunTable:
         queue = self._queue
-        if label in INDEXES:
-            self._table = getattr(queue, label)
-            return
-        if chore is None:
-            runs = queue.tables[_RUN_TABLES.index(label)]
-        else:
-            runs = RunTable(self._state.pool, queue.tables[chore[0]].step)
-            queue.chores.append(Chore(runs, *chore))
-            self._state.queues_to_tidy[queue.name] = None
-        runs.count, runs.size, self._table = count, size, runs
+        if facts.detached is None:
+            if facts.name not in STATE_OF_TABLE:
+                raise too_new(f"the table {facts.name!r}")
+            return queue.tables[STATE_OF_TABLE[facts.name]]
+        row: DetachedRow = decode(DetachedRow, facts.detached)
+        runs = RunTable(self._state.pool, queue.tables[row.state].step)
+        queue.detached.append(Detached(runs, *row))
+        self._state.queues_to_tidy[queue.name] = None
+        return runs
 
-    def _pages(self, rows: Sequence[Entry], pages: Sequence[bytes]) -> None:
-        images = [Image(data=data) for data in pages]
-        for image, (_, position, length, count, usage) in zip(images, rows, strict=True):
-            image.saved, image.count, image.usage = (position, length), count, usage
-        self._table.load([row[0] for row in rows], images)
+    def _load_pages(self, rows: Sequence[PageRow], pages: Sequence[bytes]) -> None:
+        table, images = self._table, [Image(data=data) for data in pages]
+        for image, row in zip(images, rows, strict=True):
+            image.saved, image.count, image.usage = (row.position, row.length), row.messages, row.usage
+            if not self._table_is_measured:
+                table.measure(image.rows(table.shape, table.named_rows))
+        table.load([row.first_key for row in rows], images)
         self._state.set_alarm(self._queue)
 
-    def _leases_entry(self, leases: Sequence[Entry]) -> None:
-        for id_, lease_ms, holder, transient, rows in leases:
-            runs = list(map(Run._make, rows))
-            lease = Lease(id_, self._queue.name, lease_ms, holder, transient, runs)
-            self._state.add_leases(self._queue, [lease], sum([run.n for run in runs]))
-
-    def _callers_entry(self, callers: Sequence[Entry]) -> None:
-        for client, floor, outcomes in callers:
-            self._state.outcomes.add(client, Caller(self._state.now, floor, dict(outcomes)))
+    def _load_lease(self, row: LeaseRow) -> None:
+        queue, runs = self._queue, list(row.runs)
+        if earlier := queue.leased.leases.get(row.id):
+            queue.leased.replace(earlier, earlier.runs[-1], [earlier.runs[-1], *runs])
+        else:
+            lease = Lease(row.id, queue.name, row.lease_ms, row.holder, row.transient, runs)
+            self._state.add_leases(queue, [lease], sum([run.n for run in runs]))

@@ -9,6 +9,7 @@ from typing import Any
 import msgpack
 
 from qd.records.position import Ref
+from qd.records.schema import Shape, padding
 
 Row = tuple[Any, ...]
 
@@ -71,13 +72,20 @@ class Image:
             self._data = _pack((len(rows), [_pack_column(column) for column in zip(*rows, strict=True)]))
         return self._data
 
-    def rows(self, shape: type[Any]) -> list[Any]:
+    def rows(self, shape: Shape, named: bool = True) -> list[Any]:
+        """Columns that are newer than the page get their defaults. Unchanged, it outlives checkpoints."""
         if self._rows:
             return list(self._rows)
-        count, rows = msgpack.unpackb(self._data, use_list=False)
-        if count is not None:
-            rows = zip(*[_unpack_column(kind, stored, count) for kind, stored in rows], strict=True)
-        return list(rows if shape is tuple else map(tuple.__new__, repeat(shape), rows))
+        count, stored = msgpack.unpackb(self._data, use_list=False)
+        rows: Iterable[Row]
+        if count is None:
+            added = padding(shape, len(stored[0]))
+            rows = [row + added for row in stored] if added else stored
+        else:
+            columns = [_unpack_column(kind, values, count) for kind, values in stored]
+            columns += [repeat(default, count) for default in padding(shape, len(stored))]
+            rows = zip(*columns, strict=True)
+        return list(map(tuple.__new__, repeat(shape), rows) if named else rows)
 
 
 class Page:

@@ -1,15 +1,16 @@
-"""Runs: messages with consecutive ids that lie side by side in one parcel and differ in nothing else."""
+"""Runs, as `qd.records.schema.RunRow` defines them, and the table that holds those of one state."""
 
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from qd.engine.tables.pages import Image, Page
 from qd.engine.tables.table import Pool, Table
 from qd.records.parcel import BYTES_PER_BODY, PREFIX
 from qd.records.position import EXTENT_SHIFT
+from qd.records.schema import RARE_FACTS, RunRow, StoredBodies
 
 # Ids, and so arrivals, are below this. One step of priority outranks any arrival.
 ID_LIMIT = 1 << 53
@@ -18,60 +19,57 @@ Span = tuple[int, int]
 """A first id and a count."""
 
 _MOVE_BYTES = 48
+# From this column on, the parts of a run are alike.
+_FIRST_SHARED = RunRow._fields.index("position")
+_NUMBER_BYTES = 9
+_RARE_FACT_BYTES = 24
 _new = tuple.__new__
 
 
-class Run(NamedTuple):
-    place: int
-    """Ready: arrival less priority * ID_LIMIT. Dead: order of death. Both count up through the run.
-    Delayed: the due time. An arrival is drawn from the ids, and for a plain put it is the id."""
-    tie: tuple[int, ...]
-    """Orders an inserted message between two places."""
-    id: int
-    n: int
-    slot: int
-    """Which body of the parcel is the first."""
-    size: int
-    sizes: bytes
-    """Each body's size as a u32, or nothing if all are the same."""
-    position: int
-    length: int
-    label_bytes: int
-    ready_at: int
-    """When it became ready."""
-    attempt: int = 0
-    """Attempts spent, which excludes the one under way."""
-    indexed: bool = False
-    """False only while it is ready at its id, with no group, key or time to live."""
-    alone: bool = False
-    priority: int = 0
-    group: str | None = None
-    key: str | None = None
-    dedup_until: int = 0
-    ttl_ms: int = 0
-    expires_at: int = 0
-    due_at: int = 0
-    error: str | None = None
+class Run(RunRow):
+    __slots__ = ()
+
+    @property
+    def span(self) -> Span:
+        return self.id, self.n
+
+    @property
+    def rank(self) -> tuple[int, tuple[int, ...]]:
+        """What sorts it among the runs of its state."""
+        return self.place, self.sub_place
+
+    def fact(self, name: str) -> Any:
+        """One of the rare facts."""
+        return self.rare[name] if self.rare and name in self.rare else RARE_FACTS[name]
+
+    def with_fact(self, name: str, value: Any) -> "Run":
+        return self if self.fact(name) == value else self.replace(rare={**(self.rare or {}), name: value})
+
+    def moved_to(self, stored: StoredBodies) -> "Run":
+        _, size, sizes, position, length, label_bytes = stored
+        return self.replace(
+            slot=0, size=size, sizes=sizes, position=position, length=length, label_bytes=label_bytes
+        )
 
     def split(self, n: int, step: int = 1) -> "tuple[Run, Run]":
         """The first `n` messages and the rest. `step` is 0 where all share one place."""
-        place, tie, first, count, slot, size, sizes = self[:7]
+        place, first, count, slot, size, sizes = self.place, self.id, self.n, self.slot, self.size, self.sizes
         head_sizes = sizes[: 4 * n]
         head_size = sum(struct.unpack(f"<{n}I", head_sizes)) if sizes else size // count * n
-        shared = self[7:]
-        head = (place, tie, first, n, slot, head_size, head_sizes)
-        rest = (place + n * step, tie, first + n, count - n, slot + n, size - head_size, sizes[4 * n :])
+        sub_place, shared = self.sub_place, self[_FIRST_SHARED:]
+        head = (place, sub_place, first, n, slot, head_size, head_sizes)
+        rest = (place + n * step, sub_place, first + n, count - n, slot + n, size - head_size, sizes[4 * n :])
         return _new(Run, head + shared), _new(Run, rest + shared)
 
     def singles(self) -> "list[Run]":
         """A run for each message."""
         if self.n == 1:
             return [self]
-        place, tie, first, n, slot, size, sizes = self[:7]
-        shared = self[7:]
+        place, first, n, slot, size, sizes = self.place, self.id, self.n, self.slot, self.size, self.sizes
+        sub_place, shared = self.sub_place, self[_FIRST_SHARED:]
         each = struct.unpack(f"<{n}I", sizes) if sizes else [size // n] * n
         return [
-            _new(Run, (place + index, tie, first + index, 1, slot + index, size, b"") + shared)  # noqa: RUF005
+            _new(Run, (place + index, sub_place, first + index, 1, slot + index, size, b"") + shared)  # noqa: RUF005
             for index, size in enumerate(each)
         ]
 
@@ -102,14 +100,26 @@ class Run(NamedTuple):
         return max(struct.unpack(f"<{self.n}I", self.sizes)) if self.sizes else self.size // self.n
 
     @property
+    def variable_bytes(self) -> int:
+        """At most what its columns of no fixed size take in a checkpoint."""
+        size = len(self.sizes)
+        if self.indexed:
+            if self.group or self.key or self.error:
+                size += len(f"{self.group or ''}{self.key or ''}{self.error or ''}".encode())
+            if self.sub_place:
+                size += 4 * _NUMBER_BYTES * len(self.sub_place)  # Also in `locations`, and in page keys.
+        return size + _RARE_FACT_BYTES * len(self.rare) if self.rare else size
+
+    @property
     def stored_bytes(self) -> int:
         """What moving it would write: a parcel of its own, and a record."""
-        return _MOVE_BYTES + PREFIX.size + self.label_bytes + BYTES_PER_BODY * self.n + self.size
+        parcel = PREFIX.size + self.label_bytes + BYTES_PER_BODY * self.n + self.size
+        return parcel + _MOVE_BYTES + len(self.sizes)
 
 
 _FIELD_NUMBERS = {name: number for number, name in enumerate(Run._fields)}
 PLAIN = tuple(Run._field_defaults.values())
-"""The fields after `since`, for a put with no options."""
+"""The fields after `ready_at`, for a put with no options."""
 
 
 def spans_of(ids: Iterable[int]) -> list[Span]:
@@ -135,11 +145,12 @@ class RunTable(Table[Run]):
     """The messages of one state, in that state's order."""
 
     __slots__ = ("count", "size", "step")
-    shape = Run
+    shape, named_rows = Run, True
 
     def __init__(self, pool: Pool, step: int = 1) -> None:
         super().__init__(pool)
         self.step = step
+        """From the place of one message of a run to that of the next."""
         self.count = self.size = 0
 
     @classmethod
@@ -153,22 +164,30 @@ class RunTable(Table[Run]):
     def add(self, row: Run) -> None:
         self.count += row.n
         self.size += row.size
+        self.variable_bytes += row.variable_bytes
         Table.add(self, row)
 
     def remove(self, run: Run) -> None:
         self.count -= run.n
         self.size -= run.size
+        self.variable_bytes -= run.variable_bytes
         self.discard(run)
 
     def remove_first(self, n: int) -> Run:
         """Remove up to `n` messages of the first run."""
         run, rest = self.first(), None
+        self.variable_bytes -= run.variable_bytes
         if n < run.n:
             run, rest = run.split(n, self.step)
+            self.variable_bytes += rest.variable_bytes
         self.count -= run.n
         self.size -= run.size
         self.replace_at(0, 0, rest)
         return run
+
+    def measure(self, rows: Sequence[Run]) -> None:
+        super().measure(rows)
+        self.variable_bytes += sum([run.variable_bytes for run in rows])
 
     def counts_before_pages(self) -> list[int]:
         return list(accumulate(map(_count_of, self.pages), initial=0))

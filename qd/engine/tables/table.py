@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from qd.engine.tables.pages import Image, Page, Row
+from qd.records.schema import Shape
 
 R = TypeVar("R", bound=Row)
 
@@ -47,8 +48,11 @@ class Pool:
 
 
 class Table(Generic[R]):
-    __slots__ = ("firsts", "pages", "pool")
-    shape: ClassVar[type[Any]] = tuple
+    __slots__ = ("firsts", "pages", "pool", "row_count", "variable_bytes")
+    shape: ClassVar[Shape]
+    named_rows: ClassVar[bool] = False
+    """An index keeps plain tuples, which are quicker to make and which the collector stops following."""
+    text_column: ClassVar[int | None] = None
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
@@ -56,6 +60,9 @@ class Table(Generic[R]):
         """Never holds an empty page, so this is also the test for an empty table."""
         self.firsts: list[Row] = _NOTHING
         """The key of each page's first row."""
+        self.row_count = 0
+        self.variable_bytes = 0
+        """In the columns that have no fixed size. With `row_count`, this bounds the table's size on disk."""
 
     @classmethod
     def pack(cls, image: Image) -> bytes:
@@ -65,7 +72,7 @@ class Table(Generic[R]):
         if page.rows is None:
             assert page.image is not None
             self.pool.admit(page, type(self))
-            page.rows = page.image.rows(self.shape)
+            page.rows = page.image.rows(self.shape, self.named_rows)
         return page.rows
 
     def first(self) -> R:
@@ -96,6 +103,9 @@ class Table(Generic[R]):
                 yield rows[index]
 
     def add(self, row: R) -> None:
+        self.row_count += 1
+        if self.text_column is not None:
+            self.variable_bytes += len(row[self.text_column].encode())
         if not self.pages:
             self.pages, self.firsts = [], []
             self._add_page(0, [row])
@@ -148,6 +158,9 @@ class Table(Generic[R]):
         assert rows is not None
         page.image = None
         if row is None:
+            self.row_count -= 1
+            if self.text_column is not None:
+                self.variable_bytes -= len(rows[index][self.text_column].encode())
             del rows[index]
         else:
             rows[index] = row
@@ -160,8 +173,24 @@ class Table(Generic[R]):
         """The table as it is now, sharing every page that has not changed."""
         return self.firsts[:], [page.image or self.pool.freeze(page) for page in self.pages]
 
+    def measure(self, rows: Sequence[R]) -> None:
+        """Count rows that were loaded without their measures."""
+        self.row_count += len(rows)
+        if (column := self.text_column) is not None:
+            self.variable_bytes += sum([len(row[column].encode()) for row in rows])
+
     def load(self, firsts: Sequence[Row], images: Sequence[Image]) -> None:
         if not self.pages:
             self.pages, self.firsts = [], []
         self.firsts += firsts
         self.pages += [Page(None, image) for image in images]
+
+
+def table_of(row: Shape, text: str | None = None) -> type[Table[Any]]:
+    """The type of an index with these rows. `text` names the column that holds a str, if one does."""
+
+    class Index(Table[Any]):
+        __slots__ = ()
+        shape, text_column = row, row._fields.index(text) if text else None
+
+    return Index

@@ -1,0 +1,91 @@
+"""Records that add messages, or give them a new place among the ready or the delayed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from qd.engine.state.queue import Detached, Queue
+from qd.engine.state.state import State
+from qd.engine.tables.runs import PLAIN, Run, Span
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, PUT_OPTIONS, READY, StoredBodies
+
+_new = tuple.__new__
+
+
+def put(
+    state: State, name: str, id_: int, at: int, stored: StoredBodies, options: Mapping[str, Any] | None
+) -> None:
+    queue = state.changing(name)
+    n, size, sizes, position, length, label_bytes = stored
+    run = _new(Run, (id_, (), id_, n, 0, size, sizes, position, length, label_bytes, at) + PLAIN)  # noqa: RUF005
+    state.next_id = id_ + n
+    queue.size += size
+    queue.put_total += n
+    if options is None:
+        queue.ready.add(run)
+        return
+    run = run.replace(indexed=True, **{PUT_OPTIONS[option]: value for option, value in options.items()})
+    if run.priority:
+        queue.has_used_priorities = True
+    if run.key:
+        queue.hold_key(run.key, id_)
+    if run.sub_place:
+        _insert(queue, run)
+    elif run.due_at > at:
+        queue.link(DELAYED, run.replace(place=run.due_at))
+    else:
+        queue.arrive(run, id_, at)
+    state.set_alarm(queue)
+
+
+def _insert(queue: Queue, run: Run) -> None:
+    for which in READY, BLOCKED:
+        around = queue.tables[which].before(run.rank)
+        if around is not None and around.place + around.n > run.place + 1:
+            queue.unlink(which, around)
+            for part in around.split(run.place + 1 - around.place):
+                queue.link(which, part)
+    queue.link(READY, run.replace(expires_at=run.ttl_ms and run.ready_at + run.ttl_ms))
+
+
+def due(state: State, name: str, spans: Sequence[Span]) -> None:
+    queue = state.changing(name)
+    for _, run in state.extract(queue, spans):
+        queue.arrive(run, state.draw_arrivals(run.n), run.due_at)
+    state.set_alarm(queue)
+
+
+def reschedule(state: State, name: str, id_: int, due_at: int, at: int) -> None:
+    queue = state.changing(name)
+    for _, run in state.extract(queue, ((id_, 1),)):
+        schedule(state, queue, run, due_at, at)
+
+
+def schedule(state: State, queue: Queue, run: Run, due_at: int, at: int) -> None:
+    if due_at > at:
+        queue.link(DELAYED, run.replace(place=due_at, sub_place=(), due_at=due_at, indexed=True))
+    else:
+        queue.arrive(run.replace(due_at=0), state.draw_arrivals(run.n), at)
+    state.set_alarm(queue)
+
+
+def redrive(state: State, name: str, at: int, spans: Sequence[Span] | None) -> None:
+    queue = state.changing(name)
+    if spans is None:
+        dead = queue.detach(DEAD)
+        queue.redriving += dead.count
+        queue.tidy_later(Detached(dead, DEAD, True, state.draw_arrivals(dead.count), at))
+        state.queues_to_tidy[name] = None
+        return
+    for _, run in state.extract(queue, spans):
+        revive(state, queue, run, state.draw_arrivals(run.n), at)
+
+
+def revive(state: State, queue: Queue, run: Run, arrival: int, at: int) -> None:
+    """Make a dead run ready, with all its attempts."""
+    if run.key and queue.key_owner(run.key, at) is None:
+        queue.hold_key(run.key, run.id)
+    if run.attempt:
+        run = run.with_fact(DELIVERED, True)
+    queue.arrive(run.replace(attempt=0, due_at=0, error=None), arrival, at)
+    if run.ttl_ms:
+        state.set_alarm(queue)

@@ -1,0 +1,46 @@
+"""What each kind of record does: its function takes the state, and then the facts that the schema lists."""
+
+from collections.abc import Callable, Sequence
+
+from qd.engine.state import adding, ending, housekeeping, leasing
+from qd.engine.state.state import State
+from qd.records.schema import Record
+
+
+def apply(state: State, record: Record) -> None:
+    APPLY[record[0]](state, *record[1:])
+
+
+def _atomic(state: State, records: Sequence[Record]) -> None:
+    for record in records:
+        apply(state, record)
+
+
+APPLY: dict[str, Callable[..., None]] = {
+    "put": adding.put,
+    "due": adding.due,
+    "reschedule": adding.reschedule,
+    "redrive": adding.redrive,
+    "take": leasing.take,
+    "take_each": leasing.take_each,
+    "extend": leasing.extend,
+    "release": leasing.release,
+    "nack": leasing.nack,
+    "timeout": leasing.timeout,
+    "pop": ending.pop,
+    "ack": ending.ack,
+    "ack_each": ending.ack_each,
+    "remove": ending.remove,
+    "expire": ending.expire,
+    "bury": ending.bury,
+    "purge": ending.purge,
+    "delete": ending.delete,
+    "open": housekeeping.open_log,
+    "configure": housekeeping.configure,
+    "tidy": housekeeping.tidy,
+    "free_keys": housekeeping.free_keys,
+    "move": housekeeping.move,
+    "once": housekeeping.once,
+    "forget": housekeeping.forget,
+    "atomic": _atomic,
+}

@@ -1,0 +1,58 @@
+"""The footprint: the most that a checkpoint of the whole state would write. A full disk keeps room for it.
+
+It comes from counts that the tables keep, so taking it opens no page. The sizes here follow
+`qd.engine.tables.pages` and `snapshot`, and the crash simulator holds each checkpoint to them.
+"""
+
+from qd.engine.state.queue import Queue
+from qd.engine.state.state import State
+from qd.engine.tables.runs import RunTable
+from qd.settings.config import Limits
+
+_FIXED_BYTES = 1024
+_QUEUE_BYTES = 160
+_SETTINGS_BYTES = 200
+_TABLE_BYTES = 64
+_PAGE_BYTES = 112
+# A page that is packed by column names the form of each.
+_COLUMN_BYTES = 16
+_NUMBER_BYTES = 9
+_PLAIN_RUN_BYTES = 76
+# Every run pays this if it shares a page with one that has options.
+_OPTION_BYTES = 48
+_LONGEST_TEXT = Limits().key
+
+
+class Footprint:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._by_queue: dict[str, int] = {}
+        self._of_queues = 0
+
+    def measure(self) -> int:
+        state = self._state
+        for name in state.queues_to_measure:
+            self._of_queues -= self._by_queue.pop(name, 0)
+            if queue := state.queues.get(name):
+                self._by_queue[name] = size = _of_queue(queue, state.pool.page_rows)
+                self._of_queues += size
+        state.queues_to_measure.clear()
+        return _FIXED_BYTES + self._of_queues + state.outcomes.footprint
+
+
+def _of_queue(queue: Queue, page_rows: int) -> int:
+    size = _QUEUE_BYTES + len(queue.name) + queue.configured * _SETTINGS_BYTES + queue.leased.footprint()
+    for _, table, _ in queue.stored_tables():
+        if not (pages := len(table.pages)):
+            continue
+        rows, columns = table.row_count, len(table.shape._fields)
+        packed_by_column = min(pages, 4 * rows // page_rows)
+        size += _TABLE_BYTES + pages * _PAGE_BYTES + packed_by_column * columns * _COLUMN_BYTES
+        size += table.variable_bytes
+        if isinstance(table, RunTable):
+            beside_options = min(rows, queue.locations.row_count * page_rows)
+            size += rows * _PLAIN_RUN_BYTES + beside_options * _OPTION_BYTES
+        else:
+            # The first key of each page is stored a second time.
+            size += rows * columns * _NUMBER_BYTES + min(table.variable_bytes, pages * _LONGEST_TEXT)
+    return size

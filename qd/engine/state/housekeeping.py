@@ -1,0 +1,74 @@
+"""Records that no message's life depends on: settings, outcomes, and work in the background."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from qd.engine.state.adding import revive
+from qd.engine.state.ending import finish
+from qd.engine.state.once import ClientId
+from qd.engine.state.state import State
+from qd.records.schema import StoredBodies
+from qd.settings.config import Settings
+
+
+def open_log(state: State, next_id: int, next_lease: int) -> None:
+    state.next_id, state.next_lease = next_id, next_lease
+
+
+def configure(state: State, name: str, settings: Mapping[str, Any]) -> None:
+    queue = state.changing(name)
+    queue.settings, queue.configured = Settings(**settings), True
+
+
+def tidy(state: State, name: str, rows: int) -> None:
+    """Work off some rows of the queue's detached tables."""
+    queue = state.changing(name)
+    while rows and queue.detached:
+        table, rows = queue.detached[0], rows - 1
+        run = table.runs.remove_first(table.runs.count)
+        queue.unindex(table.state, run)
+        if table.next_arrival:
+            revive(state, queue, run, table.next_arrival, table.redriven_at)
+            table.next_arrival += run.n
+            queue.redriving -= run.n
+        else:
+            finish(state, queue, run, "purged")
+        if not table.runs.pages:
+            del queue.detached[0]
+    if not queue.detached:
+        state.queues_to_tidy.pop(name, None)
+    state.set_alarm(queue)
+
+
+def free_keys(state: State, name: str, entries: Sequence[tuple[int, str]]) -> None:
+    queue = state.changing(name)
+    for held_until, key in entries:
+        queue.key_deadlines.discard((held_until, key))
+        # Format 1 could leave a deadline behind, whose key may since have a new owner.
+        if (row := queue.keys.find(key)) and row[2] == held_until:
+            queue.keys.discard(row)
+
+
+def move(state: State, name: str, id_: int, old_position: int, stored: StoredBodies) -> None:
+    """Compaction copied the run that begins at `id_`."""
+    queue = state.changing(name)
+    found, n = queue.find(id_), stored[0]
+    if found is None or (*found.run.span, found.run.position) != (id_, n, old_position):
+        return
+    which, old, lease = found
+    new = old.moved_to(stored)
+    queue.size += new.size - old.size
+    if lease:
+        queue.leased.replace(lease, old, [new])
+    else:
+        queue.tables[which].remove(old)
+        queue.tables[which].add(new)
+
+
+def once(state: State, client: ClientId, seq: int, floor: int, outcome: bytes) -> None:
+    state.outcomes.keep(client, seq, floor, outcome, state.now)
+
+
+def forget(state: State, clients: Sequence[ClientId]) -> None:
+    for client in clients:
+        state.outcomes.forget(client)
