@@ -10,7 +10,7 @@ from ._async_messages import AsyncAtomic, AsyncBatch, AsyncMessage
 from ._channel import Channel
 from ._errors import ClientClosed, LeaseLost, QdError
 from ._keeper import Keeper, drain
-from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos
+from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos, put_id
 from ._pool import Pool, dial
 from ._requests import (
     NO_JSON,
@@ -59,10 +59,17 @@ class AsyncClient:
         return await self._request(op, args)
 
     async def put(
-        self, queue: str, body: Body | None = None, *, json: Any = NO_JSON, **options: Unpack[PutOptions]
+        self,
+        queue: str,
+        body: Body | None = None,
+        *,
+        json: Any = NO_JSON,
+        raise_on_duplicate: bool = False,
+        **options: Unpack[PutOptions],
     ) -> int:
-        """Store a message and return its id or, if its `key` is held, the holder's."""
-        return int((await self._request("put", requests.put(queue, body, json, options)))["ids"][0])
+        """Store a message and return its id. If its `key` is held, return the holder's id, or raise."""
+        result = await self._request("put", requests.put(queue, body, json, options))
+        return put_id(result, raise_on_duplicate)
 
     async def put_many(
         self,
@@ -138,9 +145,9 @@ class AsyncClient:
                 del batch  # or this frame would keep alive a message that the caller has dropped
 
     async def _release_unread(self, lease: Lease | None = None) -> None:
-        for args in self._keeper.unread(lease):
+        for args, log_id in self._keeper.unread(lease):
             with suppress(QdError):  # one try: failing this, the lease runs out
-                await self._request("release", args, 0)
+                await self._request("release", args, 0, log_id)
 
     def atomic(self) -> AsyncAtomic:
         """`async with client.atomic() as group:` collects puts, acks and cancels that land together."""

@@ -6,21 +6,35 @@ import math
 import os
 import time
 from collections import OrderedDict
-from typing import NamedTuple, cast
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import cast
 
 from ._errors import ClientClosed, QdError, from_wire
+from ._greeting import NO_GREETING, Greeting
 from ._requests import Args
-from ._retry import TAKES_ONCE, Retry, Route, frame_limit, framed, patience_s
+from ._retry import TAKES_ONCE, Retry, Route, patience_s
 from ._settings import Address, Settings
+from ._watch import TICKS_PER_HEARTBEAT, Step, Watch
 from ._wire import NotQd, ReplyReader, frame_encoder
 
-_TICKS_PER_HEARTBEAT = 4
 
-
-class _Pending(NamedTuple):
+@dataclass(slots=True)
+class _Pending:
     op: str
     reply: asyncio.Future[Args]
-    deadline: float
+    size: int
+    allowed_s: float
+    moved_at: float
+    """When the request or its reply was last seen on its way. `allowed_s` counts from here."""
+    cutoff: float
+
+
+def _restart_clocks(requests: Iterable[_Pending]) -> None:
+    now = time.monotonic()
+    for pending in requests:
+        pending.moved_at = now
 
 
 class _Connection(asyncio.Protocol):
@@ -30,12 +44,17 @@ class _Connection(asyncio.Protocol):
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._encode, self._reader = frame_encoder(), ReplyReader()
-        self._tags = itertools.count(1)
+        self._last_tag = 0
         self._pending: dict[int, _Pending] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._quiet_ticks = self._unsent = 0
-        self._greeted = self._finishing = False
-        self._frame_limit = math.inf
+        self._tick_s = settings.heartbeat_s / TICKS_PER_HEARTBEAT
+        self._watch = Watch(self._tick_s)
+        self._probing: asyncio.Task[None] | None = None
+        # These three compare one tick with the next.
+        self._heard = False
+        self._buffered_bytes = self._arrived_tag = 0
+        self._finishing = False
+        self.greeting = NO_GREETING
         self._lost = asyncio.Event()
         self.address = address
 
@@ -46,26 +65,32 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    async def greet(self) -> None:
+    async def connect(self) -> None:
+        loop, address, settings = self._loop, self.address, self._settings
+        async with asyncio.timeout(settings.silence_s):
+            if address.port is None:
+                await loop.create_unix_connection(lambda: self, address.host)
+            else:
+                await loop.create_connection(lambda: self, address.host, address.port, ssl=settings.tls)
         try:
-            self._frame_limit = frame_limit(await self.reply(self.send("hello", self._settings.hello)))
+            self.greeting = Greeting(await self.reply(self.send("hello", settings.hello)))
         except BaseException:
             self._transport.abort()
             raise
-        self._greeted = True
 
-    def send(self, op: str, args: Args) -> tuple[int, asyncio.Future[Args]]:
+    def send(self, op: str, args: Args, cutoff: float = math.inf) -> tuple[int, asyncio.Future[Args]]:
         if self._transport.is_closing():
             raise ConnectionResetError("it closed the connection")
-        tag = next(self._tags)
-        self._transport.write(framed(self._encode, (tag, op, args), self._frame_limit))
+        tag = self._last_tag + 1
+        frame = self.greeting.frame(self._encode, tag, op, args)
+        self._last_tag = tag
+        self._transport.write(frame)
         reply = self._loop.create_future()
-        self._pending[tag] = _Pending(
-            op, reply, time.monotonic() + self._settings.timeout_s + patience_s(op, args)
-        )
+        allowed_s = self._settings.timeout_s + patience_s(op, args)
+        self._pending[tag] = _Pending(op, reply, len(frame), allowed_s, time.monotonic(), cutoff)
         if self._timer is None:
-            self._quiet_ticks = 0
-            self._schedule_tick()
+            self._watch.moved()
+            self._timer = self._loop.call_later(self._tick_s, self._tick)
         return tag, reply
 
     async def reply(self, request: tuple[int, asyncio.Future[Args]]) -> Args:
@@ -93,7 +118,7 @@ class _Connection(asyncio.Protocol):
             self.send(op, args)[1].cancel()
 
     def data_received(self, data: bytes) -> None:
-        self._quiet_ticks = 0
+        self._heard = True
         try:
             replies = self._reader.feed(data)
         except NotQd as error:
@@ -113,25 +138,61 @@ class _Connection(asyncio.Protocol):
         if self._finishing:
             self._loop.call_soon(self._close_if_idle)  # after the callers, who may give something back
 
-    def _schedule_tick(self) -> None:
-        self._timer = self._loop.call_later(self._settings.heartbeat_s / _TICKS_PER_HEARTBEAT, self._tick)
-
     def _tick(self) -> None:
-        """Silence is counted in ticks, so that a blocked event loop is not blamed on the daemon."""
         if not self._pending or self._transport.is_closing():
             self._timer = None
             self._close_if_idle()
             return
-        self._schedule_tick()
-        unsent = self._transport.get_write_buffer_size()
-        self._quiet_ticks = 0 if unsent < self._unsent else self._quiet_ticks + 1
-        self._unsent = unsent
-        if self._quiet_ticks >= 2 * _TICKS_PER_HEARTBEAT:
+        self._timer = self._loop.call_later(self._tick_s, self._tick)
+        self._note_movement()
+        step = self._watch.tick(sum(pending.size for pending in self._in_transit()))
+        if step is Step.LEAVE and self._probing is None:
             self._fail(TimeoutError("it has stopped answering"))
-        elif self._quiet_ticks == _TICKS_PER_HEARTBEAT and self._greeted:
+        elif step is Step.PING and self.greeting is not NO_GREETING:
             self._tell("ping", {})
+        elif step is Step.PROBE and self.greeting is not NO_GREETING and self._probing is None:
+            self._probing = self._loop.create_task(self._probe())
+        self._end_overdue()
+
+    def _in_transit(self) -> list[_Pending]:
+        """The requests behind the last one answered. They travel in order, so the others have arrived."""
+        tags = itertools.takewhile(self._pending.__contains__, range(self._last_tag, 0, -1))
+        return [self._pending[tag] for tag in tags]
+
+    def _note_movement(self) -> None:
+        in_transit = self._in_transit()
+        arrived_tag, buffered = self._last_tag - len(in_transit), self._transport.get_write_buffer_size()
+        uploading = (
+            self._watch.uploading(self._transport.get_extra_info("socket"))
+            or buffered < self._buffered_bytes
+            or (self._heard and arrived_tag > self._arrived_tag)
+        )
+        if self._heard and self._reader.mid_reply:
+            _restart_clocks(self._pending.values())  # it may be the reply to any, or ahead of it
+        elif uploading:
+            _restart_clocks(in_transit)
+        if self._heard or uploading:
+            self._watch.moved()
+        self._heard, self._buffered_bytes, self._arrived_tag = False, buffered, arrived_tag
+
+    async def _probe(self) -> None:
+        """See whether the daemon answers on a second connection."""
+        probe = _Connection(self._settings, self.address)
+        with suppress(OSError, QdError):
+            async with asyncio.timeout(self._settings.heartbeat_s):
+                await probe.connect()
+            probe._transport.abort()
+            self._watch.probe_answered()
+            _restart_clocks(self._in_transit())
+        self._probing = None
+
+    def _end_overdue(self) -> None:
+        if any(pending.moved_at > pending.cutoff for pending in self._in_transit()):
+            self._fail(TimeoutError("it is too slow to send it again safely"))
+        if self._probing is not None:
+            return
         now = time.monotonic()
-        for tag in [tag for tag, pending in self._pending.items() if pending.deadline < now]:
+        for tag in [tag for tag, each in self._pending.items() if each.moved_at + each.allowed_s < now]:
             self._abort(tag)
             if not (reply := self._pending.pop(tag).reply).done():
                 reply.set_exception(TimeoutError("it has not answered in time"))
@@ -140,6 +201,8 @@ class _Connection(asyncio.Protocol):
         self._fail(error if isinstance(error, OSError) else ConnectionResetError("it closed the connection"))
         if self._timer is not None:
             self._timer.cancel()
+        if self._probing is not None:
+            self._probing.cancel()
         self._lost.set()
 
     def _fail(self, error: Exception) -> None:
@@ -186,21 +249,24 @@ class Channel:
                 raise RuntimeError("this AsyncClient is in use on another event loop; make one for each loop")
             self._reset(owner)
 
-    async def request(self, op: str, args: Args, retry_for_s: float | None = None) -> Args:
+    async def request(
+        self, op: str, args: Args, retry_for_s: float | None = None, log_id: str | None = None
+    ) -> Args:
+        """`log_id` is that of the lease that it names. The result of a `take` gains one."""
         self._adopt()
         if retry_for_s is None:
             retry_for_s = self._settings.retry_for_s
         if not retry_for_s or op not in TAKES_ONCE or "once" in args:
-            return await self._request(op, args, retry_for_s)
+            return await self._request(op, args, retry_for_s, log_id)
         awaited, seq = self._awaited, next(self._seqs)
         awaited[seq] = None
         args["once"] = (self._identity, seq, next(iter(awaited)))
         try:
-            return await self._request(op, args, retry_for_s)
+            return await self._request(op, args, retry_for_s, log_id)
         finally:
             del awaited[seq]
 
-    async def _request(self, op: str, args: Args, retry_for_s: float) -> Args:
+    async def _request(self, op: str, args: Args, retry_for_s: float, log_id: str | None) -> Args:
         started = time.monotonic()
         retry = None
         while True:
@@ -212,11 +278,19 @@ class Channel:
                     connection = await self._connected(address)
                 if self._closed or connection is None:
                     raise ClientClosed
-                if retry is not None:
-                    retry.before_sending()
-                request = connection.send(op, args)
+                greeting = connection.greeting
+                cutoff = math.inf if retry is None else retry.before_sending()
+                if log_id and (lost := greeting.foreign_lease(log_id)):
+                    # Only a connection that is still alive tells which log is served now.
+                    await connection.reply(connection.send("ping", {}))
+                    sent = True  # this is the answer that the daemon would give
+                    raise lost
+                request = connection.send(op, args, cutoff)
                 sent = True
-                return await connection.reply(request)
+                result = await connection.reply(request)
+                if op == "take" and "lease" in result:
+                    result["log_id"] = greeting.log_id
+                return result
             except (OSError, QdError) as error:
                 retry = retry or Retry(self._settings, self._route, op, args, started, retry_for_s)
                 pause_s = retry.pause_after(error, address, sent)
@@ -230,17 +304,9 @@ class Channel:
         return await asyncio.shield(self._dialling[address])
 
     async def _connect(self, address: Address) -> _Connection:
-        loop, settings = asyncio.get_running_loop(), self._settings
-        connection = _Connection(settings, address)
+        connection = _Connection(self._settings, address)
         try:
-            async with asyncio.timeout(settings.silence_s):
-                if address.port is None:
-                    await loop.create_unix_connection(lambda: connection, address.host)
-                else:
-                    await loop.create_connection(
-                        lambda: connection, address.host, address.port, ssl=settings.tls
-                    )
-            await connection.greet()
+            await connection.connect()
         except asyncio.CancelledError:
             if self._closed:
                 raise ClientClosed from None

@@ -114,6 +114,13 @@ class ClientClosed(QdError):
         super().__init__(message)
 
 
+class Duplicate(QdError):
+    """A put with `raise_on_duplicate` found its key held, by the message with this `id`."""
+
+    code = "duplicate"
+    id: int
+
+
 _BY_CODE = {kind.code: kind for kind in QdError.__subclasses__()}
 
 

@@ -7,7 +7,6 @@ from ._sync import Client
 from ._sync_messages import Message
 
 OUTAGES = (Unreachable, OutcomeUnknown, NotLeader, Busy)
-MOST_MESSAGES = 10_000  # of one request
 WAIT_S = 0.5  # one take's wait, and so how soon an idle consumer sees that it should stop
 PAUSE_S = 0.2  # between tries in an outage
 
@@ -16,7 +15,7 @@ def take_and_keep(
     client: Client, turns: deque[str], room: int, wait: float, lease: float | None
 ) -> list[Message]:
     """Take up to `room` messages and keep their lease alive. The queue that served goes last in `turns`."""
-    batch = client.take_many(list(turns), min(room, MOST_MESSAGES), wait=wait, lease=lease)
+    batch = client.take_many(list(turns), room, wait=wait, lease=lease)
     if batch:
         batch.keep_alive()
         turns.rotate(-1 - turns.index(batch[0].queue))

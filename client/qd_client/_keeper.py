@@ -37,7 +37,7 @@ class Keeper:
         self._pid = os.getpid()
         self._changed = threading.Condition()
         # Weak, so that a message which its program has dropped is delivered again.
-        self._leases: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+        self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
         self._running = False
         self._wake_at = math.inf
 
@@ -50,7 +50,7 @@ class Keeper:
         if not lease.holds():
             return
         with self._lock():
-            self._leases[lease.id] = lease
+            self._leases.add(lease)
             if not self._running:
                 threading.Thread(target=self._run, name="qd-leases", daemon=True).start()
                 self._running = True
@@ -68,15 +68,15 @@ class Keeper:
         self.keep(lease)
         return lease.unread
 
-    def unread(self, only: Lease | None = None) -> list[Args]:
-        """Withdraw what has not been handed out, and return the `release` requests for it."""
+    def unread(self, only: Lease | None = None) -> list[tuple[Args, str | None]]:
+        """Withdraw what has not been handed out, and return the `release` requests, each with its log."""
         releases = []
         with self._lock():
-            for lease in list(self._leases.values()) if only is None else [only]:
-                if lease.unread and lease.id in self._leases:
+            for lease in list(self._leases) if only is None else [only]:
+                if lease.unread and lease in self._leases:
                     ids = [fields["id"] for fields in drain(lease.unread)]
                     lease.settled(ids)
-                    releases.append(lease.which(ids))
+                    releases.append((lease.which(ids), lease.log_id))
         return releases
 
     def stop(self) -> None:
@@ -95,23 +95,23 @@ class Keeper:
             self._extend_due()
 
     def _next_due(self) -> float:
-        open_leases = (lease for lease in self._leases.values() if lease.holds())
+        open_leases = (lease for lease in self._leases if lease.holds())
         return min((lease.renewed + _interval_s(lease) for lease in open_leases), default=math.inf)
 
     def _extend_due(self) -> None:
         with self._changed:
-            leases = list(self._leases.values())
+            leases = list(self._leases)
         for lease in leases:
             if lease.holds() and time.monotonic() >= lease.renewed + _interval_s(lease):
                 self._extend(lease)
 
     def _extend(self, lease: Lease) -> None:
         try:
-            lease.extended(self._pool.request("extend", lease.extension(None)))
+            lease.extended(self._pool.request("extend", lease.extension(None), log_id=lease.log_id))
         except (LeaseLost, ClientClosed):
             lease.renewed = -math.inf
             with self._changed:
-                self._leases.pop(lease.id, None)
+                self._leases.discard(lease)
         except QdError:
             # A daemon that returns gives the lease its full length again, so go on trying.
             time.sleep(min(_interval_s(lease), 1))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, Unpack, overload
 
 from . import _requests as requests
+from ._errors import Duplicate, LeaseLost
 from ._requests import NO_JSON, Args, Body, Duration, PutOptions, State
 
 
@@ -23,6 +24,15 @@ class Cancellation(NamedTuple):
 
 def cancellation(result: Args) -> Cancellation:
     return Cancellation(result["cancelled"], result.get("state"), result.get("attempt"))
+
+
+def put_id(result: Args, raise_on_duplicate: bool) -> int:
+    message_id: int = result["ids"][0]
+    if raise_on_duplicate and result.get("duplicate"):
+        error = Duplicate(f"message {message_id} holds that key, so nothing was stored")
+        error.id = message_id
+        raise error
+    return message_id
 
 
 def _moment(unix_ms: int) -> datetime:
@@ -110,12 +120,24 @@ def found(result: Args, queue: str) -> MessageInfo:
 class Lease:
     """What one `take` returned. Only its messages, its batch and `consume` keep this object alive."""
 
-    __slots__ = ("__weakref__", "_settled", "client", "id", "length_ms", "queue", "renewed", "rows", "unread")
+    __slots__ = (
+        "__weakref__",
+        "_settled",
+        "client",
+        "id",
+        "length_ms",
+        "log_id",
+        "queue",
+        "renewed",
+        "rows",
+        "unread",
+    )
 
     def __init__(self, client: Any, result: Args) -> None:
         self.client = client
         self.rows: list[Args] = result["messages"]
         self.id: int = result.get("lease", 0)
+        self.log_id: str | None = result.get("log_id")
         self.queue: str = result.get("queue", "")
         self.length_ms: int = result.get("lease_ms", 0)
         self.renewed = time.monotonic()
@@ -186,6 +208,11 @@ class BaseMessage(MessageInfo, Held):
         self.id = fields["id"]
         self.queue = lease.queue
         self._lease = lease
+
+    @property
+    def log_id(self) -> str | None:
+        """The log that delivered it, in which alone `id` names it. None from a daemon of version 0.1.0."""
+        return self._lease.log_id
 
     def _ids(self) -> list[int]:
         return [self.id]
@@ -312,6 +339,13 @@ class BaseAtomic:
         """The request to send, if any."""
         ops, self._ops, self._ended = self._ops, [], True
         return {"ops": ops} if ops and error is None else None
+
+    def _log_id(self) -> str | None:
+        """The log of the leases that it settles."""
+        logs = {held._lease.log_id for held in self._settling if held._lease.log_id}
+        if len(logs) > 1:
+            raise LeaseLost("these leases are from different logs, so no daemon holds them all")
+        return logs.pop() if logs else None
 
     def _committed(self, result: Args) -> None:
         self.results = result["results"]

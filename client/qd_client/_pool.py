@@ -9,9 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ._errors import ClientClosed, QdError, from_wire
+from ._greeting import NO_GREETING, Greeting
 from ._requests import Args
-from ._retry import REPEATABLE, TAKES_ONCE, Retry, Route, frame_limit, framed, patience_s
+from ._retry import REPEATABLE, TAKES_ONCE, Retry, Route, patience_s
 from ._settings import Address, Settings
+from ._watch import TICKS_PER_HEARTBEAT, Step, Watch
 from ._wire import ReplyReader, frame_encoder
 
 Dial = Callable[[Address, float], socket.socket]
@@ -41,64 +43,90 @@ def dial(settings: Settings, address: Address, timeout: float) -> socket.socket:
 class _Link:
     """A connection with one request in flight. Its `once` identity outlives its sockets."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, open_socket: Dial) -> None:
+        self._settings, self._open_socket = settings, open_socket
+        self._tick_s = settings.heartbeat_s / TICKS_PER_HEARTBEAT
         self._reader = ReplyReader()
         self.identity, self.seq = os.urandom(16), 0
         self.encode = frame_encoder()
-        self.frame_limit = math.inf
+        self.greeting = NO_GREETING
         self.socket: socket.socket | None = None
         self.address: Address | None = None
 
-    def connect(self, address: Address, open_socket: Dial) -> None:
+    def connect(self, address: Address, within_s: float) -> None:
         """The greeting shows that the daemon is awake before any request is put in doubt."""
         self.drop()
-        settings = self._settings
-        self.socket, self._reader = open_socket(address, settings.silence_s), ReplyReader()
-        self.socket.settimeout(settings.heartbeat_s)
-        hello = framed(self.encode, (_REQUEST_TAG, "hello", settings.hello), math.inf)
-        self.frame_limit = frame_limit(self.exchange(hello, time.monotonic() + settings.silence_s))
+        self.socket, self._reader = self._open_socket(address, within_s), ReplyReader()
+        self.socket.settimeout(self._tick_s)
+        hello = NO_GREETING.frame(self.encode, _REQUEST_TAG, "hello", self._settings.hello)
+        self.greeting = Greeting(self.exchange(hello, within_s))
         self.address = address
 
-    def exchange(self, frame: bytes, deadline: float) -> Args:
+    def exchange(self, frame: bytes, allowed_s: float, cutoff: float = math.inf) -> Args:
+        """The reply may take `allowed_s`, not counting the time for which it or the request is on its way."""
         sock = self.socket
         assert sock is not None
-        self._send(sock, frame)
-        pinged = False
+        unsent: bytes | memoryview = frame
+        watch, pinging, moved_at = None, False, 0.0
         while True:
             try:
-                data = sock.recv(_READ_BYTES)
-            except TimeoutError:
-                if pinged or time.monotonic() >= deadline:
-                    raise TimeoutError("it has stopped answering") from None
-                if self.address is not None:  # nothing may overtake the greeting
-                    self._send(sock, self.encode((_PING_TAG, "ping", {})))
-                    pinged = True
-                continue
-            if not data:
-                raise ConnectionResetError("it closed the connection")
-            pinged = False
-            for tag, error, result in self._reader.feed(data):
-                if tag == _PING_TAG:
-                    continue
-                if error is None:
+                if unsent:
+                    # Not sendall, whose timeout covers the whole.
+                    sent = sock.send(unsent[:_WRITE_BYTES])
+                    unsent = memoryview(unsent)[sent:] if sent < len(unsent) else b""
+                    if pinging:
+                        continue
+                    moved_at = time.monotonic()
+                elif (result := self._receive(sock)) is not None:
                     return result
-                if tag is None:
-                    self.drop()
-                raise from_wire(error)
-
-    @staticmethod
-    def _send(sock: socket.socket, frame: bytes) -> None:
-        # Not sendall, whose timeout covers the whole: a large frame may be slow as long as it moves.
-        sent, stalled = 0, False
-        while sent < len(frame):
-            try:
-                sent += sock.send(memoryview(frame)[sent : sent + _WRITE_BYTES])
-                stalled = False
-            except TimeoutError:
-                if stalled:
+                elif self._reader.mid_reply:
+                    moved_at = time.monotonic()
+                if watch:
+                    watch.moved()
+            except TimeoutError as error:
+                if error.errno:  # the kernel has given the connection up; this was no tick
                     raise
-                stalled = True
+                watch = watch or Watch(self._tick_s)
+                if watch.uploading(sock):
+                    watch.moved()
+                    moved_at = time.monotonic()
+                step = watch.tick(len(frame))
+                if step is Step.PROBE and self._probe():
+                    watch.probe_answered()
+                    moved_at = time.monotonic()
+                elif step is Step.PING and not unsent and self.address:  # nothing may overtake the greeting
+                    unsent, pinging = self.encode((_PING_TAG, "ping", {})), True
+                elif step is Step.LEAVE or (moved_at and time.monotonic() >= moved_at + allowed_s):
+                    raise TimeoutError("it has stopped answering") from None
+            if moved_at > cutoff:
+                raise TimeoutError("it is too slow to send it again safely")
+
+    def _receive(self, sock: socket.socket) -> Args | None:
+        data = sock.recv(_READ_BYTES)
+        if not data:
+            raise ConnectionResetError("it closed the connection")
+        for tag, error, result in self._reader.feed(data):
+            if tag == _PING_TAG:
+                continue
+            if error is None:
+                return result
+            if tag is None:
+                self.drop()
+            raise from_wire(error)
+        return None
+
+    def _probe(self) -> bool:
+        """Whether the daemon answers on a second connection."""
+        if self.address is None:
+            return False
+        probe = _Link(self._settings, self._open_socket)
+        try:
+            probe.connect(self.address, self._settings.heartbeat_s)
+        except (OSError, QdError):
+            return False
+        finally:
+            probe.drop()
+        return True
 
     def hung_up(self) -> bool:
         """Whether the daemon left while this connection lay idle."""
@@ -111,7 +139,7 @@ class _Link:
         except OSError as error:
             return isinstance(error, (ConnectionError, TimeoutError))
         finally:
-            sock.settimeout(self._settings.heartbeat_s)
+            sock.settimeout(self._tick_s)
         return True
 
     def finish(self) -> None:
@@ -137,17 +165,20 @@ class Pool:
         self.closed = False
         _pools.add(self)
 
-    def request(self, op: str, args: Args, retry_for_s: float | None = None) -> Args:
+    def request(
+        self, op: str, args: Args, retry_for_s: float | None = None, log_id: str | None = None
+    ) -> Args:
+        """`log_id` is that of the lease that it names. The result of a `take` gains one."""
         if self._pid != os.getpid():  # servers that fork from C run no hooks
             self.leave_parent()
         try:
             link = self._idle.pop()
         except IndexError:
-            link = _Link(self._settings)
+            link = _Link(self._settings, self._open_socket)
             self._links.append(link)
         try:
             return self._request(
-                link, op, args, self._settings.retry_for_s if retry_for_s is None else retry_for_s
+                link, op, args, self._settings.retry_for_s if retry_for_s is None else retry_for_s, log_id
             )
         except QdError:
             raise
@@ -159,13 +190,13 @@ class Pool:
             if self.closed:
                 self._drop_idle()
 
-    def _request(self, link: _Link, op: str, args: Args, retry_for_s: float) -> Args:
+    def _request(self, link: _Link, op: str, args: Args, retry_for_s: float, log_id: str | None) -> Args:
         if retry_for_s and op in TAKES_ONCE and "once" not in args:
             link.seq += 1
             args["once"] = (link.identity, link.seq, link.seq)
         elif not (retry_for_s and op in REPEATABLE) and link.address is not None and link.hung_up():
             link.drop()  # this request gets one chance
-        started = now = time.monotonic()
+        settings, started = self._settings, time.monotonic()
         retry = None
         while True:
             address, sent = self._route.current, False
@@ -173,17 +204,24 @@ class Pool:
                 if self.closed:
                     raise ClientClosed
                 if link.address != address:
-                    link.connect(address, self._open_socket)
-                    now = time.monotonic()
-                if retry is not None:
-                    retry.before_sending()
-                frame = framed(link.encode, (_REQUEST_TAG, op, args), link.frame_limit)
+                    link.connect(address, settings.silence_s)
+                greeting = link.greeting
+                cutoff = math.inf if retry is None else retry.before_sending()
+                if log_id and (lost := greeting.foreign_lease(log_id)):
+                    # Only a connection that is still alive tells which log is served now.
+                    link.exchange(link.encode((_REQUEST_TAG, "ping", {})), settings.timeout_s)
+                    sent = True  # this is the answer that the daemon would give
+                    raise lost
+                frame = greeting.frame(link.encode, _REQUEST_TAG, op, args)
                 sent = True
-                return link.exchange(frame, now + self._settings.timeout_s + patience_s(op, args))
+                result = link.exchange(frame, settings.timeout_s + patience_s(op, args), cutoff)
+                if op == "take" and "lease" in result:
+                    result["log_id"] = greeting.log_id
+                return result
             except (OSError, QdError) as error:
                 if isinstance(error, OSError) or link.address is None:
                     link.drop()
-                retry = retry or Retry(self._settings, self._route, op, args, started, retry_for_s)
+                retry = retry or Retry(settings, self._route, op, args, started, retry_for_s)
                 pause_s = retry.pause_after(error, address, sent)
             link.drop()
             time.sleep(pause_s)

@@ -2,26 +2,23 @@
 
 - A request that never left, or that a standby refused, can always be tried again.
 - One that left and got no reply is *in doubt*. It is resent only if it reads, carries `once`, or is a
-  `take`, whose lost lease merely runs out.
+  `take`. What a lost `take` leased comes back when the lease runs out, with an attempt spent.
 - A change in doubt ends in the daemon's own answer to it or in `OutcomeUnknown`, and in nothing else.
 """
 
 import itertools
 import math
+import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from ._errors import (
-    BadRequest,
     Busy,
     ClientClosed,
     Forbidden,
     NotLeader,
     OutcomeUnknown,
     QdError,
-    TooLarge,
     Unauthorized,
     Unreachable,
 )
@@ -38,6 +35,12 @@ REPEATABLE = frozenset({"hello", "ping", "take", "peek", "scan", "get", "stats",
 _RESEND_WINDOW_S = 600  # the daemon forgets an outcome after 15 minutes
 _COMPACT_S = 3600
 _FIRST_PAUSE_S, _LONGEST_ROUND_S = 0.02, 0.5
+# OpenSSL's X509_V_ERR codes for what only strict checking refuses, as Python's does from 3.13.
+_STRICT_CHECKS = range(78, 95)
+_MAKE_A_CA = (
+    "; strict checking, the default from Python 3.13, needs a CA made with `openssl req -x509 -addext "
+    "keyUsage=critical,keyCertSign`, and certificates that name its key: see TLS in qd's docs/security.md"
+)
 
 
 def patience_s(op: str, args: Args) -> float:
@@ -46,24 +49,6 @@ def patience_s(op: str, args: Args) -> float:
     if isinstance(wait_ms, (int, float)) and wait_ms > 0:
         return wait_ms / 1000
     return _COMPACT_S if op == "compact" else 0
-
-
-def frame_limit(greeting: Args) -> float:
-    limit: float = greeting.get("limits", {}).get("frame", math.inf)
-    return limit
-
-
-def framed(encode: Callable[[Any], bytes], request: tuple[int, str, Args], limit: float) -> bytes:
-    """Refuse here what would make the daemon close a connection that other calls depend on."""
-    try:
-        frame = encode(request)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise BadRequest(f"cannot send this {request[1]}: {error}") from error
-    if len(frame) - 4 > limit:
-        raise TooLarge(
-            f"the request is {len(frame) - 4} bytes and the daemon takes {limit}; send less at once"
-        )
-    return frame
 
 
 class Route:
@@ -118,19 +103,20 @@ class Retry:
             return 0
         if now >= self._give_up_at and self._tried.issuperset(self._settings.addresses):
             raise self._final(error, address)
-        import random
-
         self._pause_s = min(2 * self._pause_s, _LONGEST_ROUND_S / len(self._settings.addresses))
-        # A private source: processes that seed or fork the global one would all return in step.
-        return self._pause_s * random.SystemRandom().uniform(0.25, 1)
+        # Not from `random`: processes that seed or fork its source would all return in step.
+        return self._pause_s * (0.25 + 0.75 * os.urandom(1)[0] / 255)
 
-    def before_sending(self) -> None:
-        """Bring the request up to date, just before it goes out again."""
+    def before_sending(self) -> float:
+        """Bring the request up to date, and return the time at which even a moving upload must end."""
         self._last_try = now = time.monotonic()
-        if self._doubted_since is not None and now - self._doubted_since > _RESEND_WINDOW_S:
-            raise OutcomeUnknown("it is too late to send it again safely")
         if self._wait_until:
             self._args["wait_ms"] = max(0, math.ceil((self._wait_until - now) * 1000))
+        if self._doubted_since is None:
+            return math.inf
+        if now - self._doubted_since > _RESEND_WINDOW_S:
+            raise OutcomeUnknown("it is too late to send it again safely")
+        return self._doubted_since + _RESEND_WINDOW_S
 
     def _refused(self, error: QdError, address: Address, sent: bool) -> None:
         if isinstance(error, NotLeader) or (isinstance(error, Busy) and not sent):
@@ -153,6 +139,8 @@ class Retry:
 
     def _final(self, error: OSError | QdError, address: Address) -> QdError:
         cause = f"{address}: {str(error) or 'timed out'}"
+        if getattr(error, "verify_code", None) in _STRICT_CHECKS:
+            cause += _MAKE_A_CA
         final: QdError
         if self._doubted_since is not None:
             final = OutcomeUnknown(f"the {self._op} may or may not have taken effect ({cause})")

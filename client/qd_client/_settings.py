@@ -4,7 +4,7 @@ import math
 import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_to_bytes
 
 from ._requests import Duration, seconds
 from ._wire import DEFAULT_HOST, DEFAULT_PORT, VERSION
@@ -34,6 +34,12 @@ def parse_address(text: str) -> Address:
     return Address(found[1] or found[2] or DEFAULT_HOST, int(found[3] or DEFAULT_PORT))
 
 
+def _path(quoted: str) -> str:
+    """A file's name need not be UTF-8, and no shell expands a `~` inside a URL."""
+    path = os.fsdecode(unquote_to_bytes(os.fsencode(quoted)))
+    return os.path.expanduser(path) if quoted.startswith("~") else path
+
+
 class Url(NamedTuple):
     addresses: list[Address]
     secure: bool
@@ -53,11 +59,11 @@ def parse_url(url: str) -> Url:
         name, _, path = option.partition("=")
         if scheme != "qds" or name not in ("ca", "cert", "key"):
             raise ValueError(f"unknown URL option {name!r}; only qds:// has options: ca, cert and key")
-        files[name] = unquote(path)
+        files[name] = _path(path)
     if scheme == "qd+unix":
         if not where:
             raise ValueError(f"the URL names no socket; {_FORMS}")
-        return Url([Address(unquote(where))], False, "", files)
+        return Url([Address(_path(where))], False, "", files)
     credentials, _, hosts = where.rpartition("@")
     addresses = [parse_address(host) for host in hosts.rstrip("/").split(",")]
     return Url(addresses, scheme == "qds", unquote(credentials.split(":", 1)[-1]), files)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from . import _requests as requests
 from ._errors import ClientClosed, LeaseLost, QdError
 from ._keeper import Keeper, drain
-from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos
+from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos, put_id
 from ._pool import Pool, dial
 from ._requests import (
     NO_JSON,
@@ -64,10 +64,17 @@ class Client:
         return self._request(op, args)
 
     def put(
-        self, queue: str, body: Body | None = None, *, json: Any = NO_JSON, **options: Unpack[PutOptions]
+        self,
+        queue: str,
+        body: Body | None = None,
+        *,
+        json: Any = NO_JSON,
+        raise_on_duplicate: bool = False,
+        **options: Unpack[PutOptions],
     ) -> int:
-        """Store a message and return its id or, if its `key` is held, the holder's."""
-        return int(self._request("put", requests.put(queue, body, json, options))["ids"][0])
+        """Store a message and return its id. If its `key` is held, return the holder's id, or raise."""
+        result = self._request("put", requests.put(queue, body, json, options))
+        return put_id(result, raise_on_duplicate)
 
     def put_many(
         self,
@@ -143,9 +150,9 @@ class Client:
                 del batch  # or this frame would keep alive a message that the caller has dropped
 
     def _release_unread(self, lease: Lease | None = None) -> None:
-        for args in self._keeper.unread(lease):
+        for args, log_id in self._keeper.unread(lease):
             with suppress(QdError):  # one try: failing this, the lease runs out
-                self._request("release", args, 0)
+                self._request("release", args, 0, log_id)
 
     def atomic(self) -> Atomic:
         """`with client.atomic() as group:` collects puts, acks and cancels that land together."""

@@ -29,13 +29,13 @@ class _Settles(Held):
         """Make the whole lease last this long from now; by default, its present length."""
         held = self._lease
         if held.rows:
-            held.extended(held.client._request("extend", held.extension(lease)))
+            held.extended(held.client._request("extend", held.extension(lease), log_id=held.log_id))
             held.client._keeper.reconsider(held)
 
     def _settle(self, op: str, options: Args) -> None:
         lease, ids = self._lease, self._ids()
         if lease.rows:
-            lease.client._request(op, lease.which(ids) | options)
+            lease.client._request(op, lease.which(ids) | options, log_id=lease.log_id)
             lease.settled(ids)
 
     def __enter__(self) -> Self:
@@ -78,4 +78,4 @@ class Atomic(BaseAtomic):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if args := self._end(error):
-            self._committed(self._client._request("atomic", args))
+            self._committed(self._client._request("atomic", args, log_id=self._log_id()))

@@ -41,6 +41,10 @@ class ReplyReader:
         # Until the first reply, so that another protocol's greeting is not taken for a huge length.
         self._longest = 1 << 20
 
+    @property
+    def mid_reply(self) -> bool:
+        return bool(self._buffer)
+
     def feed(self, data: bytes) -> list[Reply]:
         buffer = self._buffer
         if not buffer and len(data) > 4 and PREFIX.unpack_from(data)[0] == len(data) - 4:

@@ -1,11 +1,13 @@
 """Addresses, TLS, tokens and standbys, against mocks that answer as the protocol says."""
 
+import os
 import socket
 import socketserver
 import ssl
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
+from urllib.parse import quote
 
 import msgpack
 import pytest
@@ -91,6 +93,16 @@ def test_ipv6_and_unix_sockets(mock, connect):
         pytest.skip("this machine has no IPv6 loopback")
     connect(f"qd://[::1]:{server.server_address[1]}").ping()
     assert server.requests[-1] == ("ping", {})
+
+
+@pytest.mark.parametrize("name", ["100%25 a+b?c#d@é", "\udcff"], ids=["punctuation", "not UTF-8"])
+def test_a_socket_path_is_percent_decoded_once_and_may_start_at_home(mock, connect, monkeypatch, name):
+    with tempfile.TemporaryDirectory() as short:
+        monkeypatch.setenv("HOME", short)
+        server = mock(address=f"{short}/{name}", family=socket.AF_UNIX)
+        for folder in (short, "~"):
+            connect(f"qd+unix://{folder}/{quote(os.fsencode(name))}", retry_for=0).ping()
+    assert server.requests.count(("ping", {})) == 2
 
 
 def test_the_token_comes_from_the_argument_then_the_url_then_the_environment(mock, connect, monkeypatch):

@@ -1,8 +1,9 @@
+import pickle
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from qd_client import BadRequest, LeaseLost, NotFound, QueueFull, TooLarge, UnknownOp
+from qd_client import BadRequest, Duplicate, LeaseLost, NotFound, QueueFull, TooLarge, UnknownOp
 
 
 def bodies(messages):
@@ -173,3 +174,11 @@ def test_editing_listing_and_scanning(client, queue):
 
 def test_hello_gives_the_limits(client):
     assert client.hello()["limits"]["messages"] == 10_000
+
+
+def test_put_tells_a_duplicate_on_request(client, queue):
+    first = client.put(queue, "x", key="k", raise_on_duplicate=True)
+    with pytest.raises(Duplicate) as duplicate:
+        client.put(queue, "again", key="k", raise_on_duplicate=True)
+    assert pickle.loads(pickle.dumps(duplicate.value)).id == first
+    assert type(first) is int and client.length(queue) == 1

@@ -25,9 +25,11 @@ class _Link:
 
 
 class Proxy:
-    def __init__(self, target_port):
+    def __init__(self, target_port, buffer_bytes=None):
+        """With small `buffer_bytes`, a client's kernel sees how slow the link is, as with no proxy."""
         self.target_port = target_port  # for new connections; may be changed
         self.delay = 0  # seconds that each piece is held, in both directions
+        self.bytes_per_s = None  # of each connection, in both directions
         self.refusing = False  # new connections are closed at once
         self.accepted = 0
         self.dropped_replies = 0
@@ -36,6 +38,9 @@ class Proxy:
         self._frozen = self._closed = False
         self._links, self._threads = [], []
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self._read_bytes = buffer_bytes or 1 << 16
+        if buffer_bytes:
+            self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, buffer_bytes)
         self.port = self._listener.getsockname()[1]
         self.url = f"qd://127.0.0.1:{self.port}"
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -90,7 +95,7 @@ class Proxy:
         reading, on_reply = [link.client, link.server], None
         while not self._closed:
             for source in select.select(reading, [], [], 0.02)[0]:
-                data = source.recv(1 << 16)
+                data = source.recv(self._read_bytes)
                 time.sleep(self.delay)
                 while (self._frozen or link.silent) and not self._closed:
                     time.sleep(0.005)
@@ -100,16 +105,23 @@ class Proxy:
                         on_reply()
                     if on_reply or not data:
                         return
-                    link.client.sendall(data)
+                    self._pass_on(link.client, data)
                 elif data:
                     if self._dropping and self._dropping[0] in data:
                         on_reply, self._dropping = self._dropping[1], None
-                    link.server.sendall(data)
+                    self._pass_on(link.server, data)
                     self.sent += data
                     del self.sent[: -(1 << 20)]
                 else:
                     link.server.shutdown(socket.SHUT_WR)
                     reading.remove(source)
+
+    def _pass_on(self, target, data):
+        while data and (rate := self.bytes_per_s) and not self._closed:
+            piece, data = data[: rate // 50], data[rate // 50 :]
+            target.sendall(piece)
+            time.sleep(len(piece) / rate)
+        target.sendall(data)
 
     def close(self):
         self._closed = True

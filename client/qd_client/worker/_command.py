@@ -43,6 +43,7 @@ class _Watcher(asyncio.SubprocessProtocol):
 async def run_command(command: Sequence[str], message: Message) -> None:
     environment = os.environ | {
         "QD_JOB_ID": str(message.id),
+        "QD_JOB_LOG_ID": message.log_id or "",
         "QD_JOB_QUEUE": message.queue,
         "QD_JOB_ATTEMPT": str(message.attempt),
         "QD_JOB_HEADERS": json.dumps(dict(message.headers), ensure_ascii=False),

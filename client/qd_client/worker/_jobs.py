@@ -24,6 +24,8 @@ class Job:
     attempt: int
     headers: Mapping[str, str]
     client: Client
+    log_id: str | None = None
+    """The log in which `id` names this job."""
 
 
 class Retry(Exception):

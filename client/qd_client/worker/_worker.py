@@ -134,6 +134,7 @@ class Worker:
             type=type,
             version=int(version),
             id=message.id,
+            log_id=message.log_id,
             queue=message.queue,
             attempt=message.attempt,
             headers=message.headers,

@@ -1,0 +1,45 @@
+"""What the daemon said in `hello`, and requests framed to stay within it. No I/O."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ._errors import BadRequest, LeaseLost, TooLarge
+from ._requests import Args
+
+# Their callers ask again for the rest. From `peek` or `remove`, fewer would read as "there are no more".
+_MAY_RETURN_FEWER = frozenset({"take", "pop", "scan"})
+
+
+class Greeting:
+    def __init__(self, hello: Args) -> None:
+        limits = hello.get("limits", {})
+        self._frame_bytes: float = limits.get("frame", math.inf)
+        self._messages: float = limits.get("messages", math.inf)
+        self.log_id: str | None = hello.get("log_id")
+
+    def foreign_lease(self, log_id: str) -> LeaseLost | None:
+        """The error for a lease of that log, if this is another, where its number may be someone else's.
+
+        A daemon of version 0.1.0 tells no log id, and passes for any log.
+        """
+        if self.log_id in (log_id, None):
+            return None
+        return LeaseLost(f"the lease is from log {log_id}, and the daemon now serves log {self.log_id}")
+
+    def frame(self, encode: Callable[[Any], bytes], tag: int, op: str, args: Args) -> bytes:
+        """Refuse here what would make the daemon close a connection that other calls depend on."""
+        if "max" in args and op in _MAY_RETURN_FEWER and isinstance(args["max"], int):
+            args = args | {"max": min(args["max"], self._messages)}
+        try:
+            frame = encode((tag, op, args))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise BadRequest(f"cannot send this {op}: {error}") from error
+        if (size := len(frame) - 4) > self._frame_bytes:
+            raise TooLarge(
+                f"the request is {size} bytes and the daemon takes {self._frame_bytes}; send less at once"
+            )
+        return frame
+
+
+NO_GREETING = Greeting({})
