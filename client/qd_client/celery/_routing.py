@@ -14,6 +14,7 @@ from kombu.utils.functional import maybe_list
 
 from qd_client import Client
 from qd_client._holding import OUTAGES
+from qd_client.celery._batching import send_in_batches
 from qd_client.celery._envelope import Envelope, is_disposable, is_task, put_arguments
 from qd_client.celery._tables import DAY_MS, FOREVER_MS, Binding, Bindings, Revocations
 
@@ -158,10 +159,7 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
 
         usual_ttl_ms = DAY_MS if is_disposable(envelope) else None
         puts = [{**arguments, "queue": name, "ttl_ms": ttl or usual_ttl_ms} for name, ttl in targets.items()]
-        if len(puts) == 1:
-            client.call("put", **puts[0])
-        elif puts:
-            client.call("atomic", ops=[("put", put) for put in puts])
+        send_in_batches(client, [("put", put) for put in puts])
 
     def _route(self, client: Client, exchange: str, routing_key: str) -> dict[str, int | None]:
         """The queues that get a copy, each with its time to live."""

@@ -9,10 +9,9 @@ import json
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from qd_client import Client, NotFound
-from qd_client._holding import MOST_MESSAGES
+from qd_client import Client, MessageInfo, NotFound
+from qd_client.celery._batching import Step, send_in_batches
 
 DAY_MS = 86_400_000
 FOREVER_MS = 50 * 365 * DAY_MS
@@ -28,12 +27,11 @@ class _Table:
         return {"queue": self._queue, "key": hashlib.sha256(json.dumps(key).encode()).hexdigest()}
 
     def set(self, rows: Iterable[tuple[object, str]], lifetime_ms: int) -> None:
-        ops: list[tuple[str, dict[str, Any]]] = []
+        steps: list[Step] = []
         for key, value in rows:
             row = {**self._where(key), "body": value, "delay_ms": lifetime_ms, "ttl_ms": 1}
-            ops += [("cancel", self._where(key)), ("put", row)]
-        for start in range(0, len(ops), MOST_MESSAGES):
-            self._client.call("atomic", ops=ops[start : start + MOST_MESSAGES])
+            steps += [("cancel", self._where(key)), ("put", row)]
+        send_in_batches(self._client, steps, together=2)
 
     def add(self, key: object, until_ms: int) -> None:
         self._client.call("put", **self._where(key), body="", at_ms=until_ms, ttl_ms=1)
@@ -44,12 +42,9 @@ class _Table:
     def clear(self) -> None:
         self._client.call("delete", queue=self._queue)
 
-    def rows(self, offset: int = 0) -> list[dict[str, Any]]:
-        """Those that end soonest come first."""
-        found = self._client.call(
-            "peek", queue=self._queue, state="delayed", offset=offset, max=MOST_MESSAGES
-        )
-        return list(found["messages"])
+    def rows(self) -> list[MessageInfo]:
+        """One that is set again meanwhile may come twice."""
+        return list(self._client.scan(self._queue, state="delayed", bodies=True))
 
     def __len__(self) -> int:
         return int(self._client.call("stats", queue=self._queue)["delayed"])
@@ -86,7 +81,7 @@ class Bindings:
         self._table.clear()
 
     def read(self) -> list[Binding]:
-        rows = (json.loads(row["body"]) for row in self._table.rows())
+        rows = (row.json() for row in self._table.rows())
         return [Binding(row["queue"], row["routing_key"], row["type"], row["ttl_ms"]) for row in rows]
 
 
@@ -107,8 +102,8 @@ class Revocations:
 
     def add(self, task_ids: Iterable[str]) -> None:
         now_ms = _now_ms()
-        last_days = self._horizon.rows(offset=max(len(self._horizon) - 2, 0))
-        horizon_ms = max([now_ms + DAY_MS, *(row["due_at_ms"] for row in last_days)])
+        days_end_ms = (round(row.due_at.timestamp() * 1000) for row in self._horizon.rows() if row.due_at)
+        horizon_ms = max([now_ms + DAY_MS, *days_end_ms])
         lifetime_ms = min(horizon_ms - now_ms + _REVOKED_MARGIN_MS, FOREVER_MS)
         self._revoked.set(((task_id, task_id) for task_id in task_ids), lifetime_ms)
 
