@@ -3,11 +3,15 @@
 
 final class Qd
 {
-    // All else is sent with `once`, so it is safe to send again. `pop` and `remove` never are, and get refused.
-    private const HARMLESS = ['ping', 'take', 'peek', 'scan', 'get', 'stats', 'queues', 'compact'];
+    // Sent again as they are, though a lost `take` spends an attempt. All else is sent with `once`, for which
+    // the daemon refuses `pop` and `remove`.
+    private const REPEATABLE = ['hello', 'ping', 'take', 'peek', 'scan', 'get', 'stats', 'queues', 'compact'];
     private $socket = null;
     private string $address, $id;
     private int $seq = 0;
+    private ?string $servedLog = null;
+    /** The log that answered the latest `take`. Its ids and its lease hold in no other. */
+    public ?string $logId = null;
 
     public function __construct()
     {
@@ -19,14 +23,19 @@ final class Qd
 
     public function call(string $op, array $args = []): array
     {
-        if (!in_array($op, self::HARMLESS)) $args['once'] = [$this->id, ++$this->seq, $this->seq];
+        if (!in_array($op, self::REPEATABLE)) $args['once'] = [$this->id, ++$this->seq, $this->seq];
         $timeout = 30 + intdiv($args['wait_ms'] ?? 0, 1000);
         for ($deadline = time() + $timeout, $sent = false; time() < $deadline; usleep(random_int(0, 250_000))) {
             try {
                 if (!$this->socket) {
                     $this->socket = @stream_socket_client("tcp://$this->address", timeout: 5);
                     $hello = ['version' => 1, 'token' => getenv('QD_TOKEN') ?: null];
-                    if (!$this->socket || $this->exchange('hello', $hello, 5) === null) continue;
+                    if (!$this->socket || ($greeting = $this->exchange('hello', $hello, 5)) === null) continue;
+                    $this->servedLog = $greeting['log_id'] ?? null;
+                }
+                if ($op === 'take') $this->logId = $this->servedLog;
+                if (isset($args['lease'], $this->logId, $this->servedLog) && $this->logId !== $this->servedLog) {
+                    throw new QdError('lease_lost', "$this->address serves another log now");
                 }
                 if (($result = $this->exchange($op, $args, $timeout)) !== null) return $result;
                 $sent = true;

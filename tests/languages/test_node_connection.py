@@ -10,6 +10,7 @@ import trustme
 from tests.languages.node import run_node, start_node
 from tests.languages.peer import HangUp, Peer, closed_port, leader, refuse
 from tests.support.environment import eventually
+from tests.support.proxy import Proxy
 
 PUT = "print(await new Client().put('q', 'x').catch((error) => [error.code, error.message]));"
 
@@ -71,10 +72,11 @@ def test_a_busy_daemon_is_tried_again():
         assert run_node(PUT, QD_URL=peer.address) == [7]
 
 
-def test_a_unix_socket():
+@pytest.mark.parametrize("start", ["{}", "~"])
+def test_a_unix_socket(start):
     # A short path: pytest's own may be too long for a socket.
-    with tempfile.TemporaryDirectory() as folder, Peer(family=socket.AF_UNIX, address=f"{folder}/qd"):
-        assert run_node(PUT, QD_URL=f"qd+unix://{folder}/qd") == [7]
+    with tempfile.TemporaryDirectory() as folder, Peer(family=socket.AF_UNIX, address=f"{folder}/a%20?é"):
+        assert run_node(PUT, QD_URL=f"qd+unix://{start.format(folder)}/a%2520%3F%C3%A9", HOME=folder) == [7]
 
 
 def test_ipv6():
@@ -224,3 +226,47 @@ def test_a_refused_resend_does_not_claim_that_nothing_changed(refused, code):
         [[reported, message]] = run_node(PUT, QD_URL=peer.address)
     assert reported == "outcome_unknown"
     assert code in message
+
+
+def test_a_slow_upload_or_download_is_not_silence(qd_daemon, qd_client):
+    code = """
+    const client = () => new Client(undefined, { silence_ms: 600, timeout_ms: 1000 });
+    const upload = client().put("up", Buffer.alloc(180_000));
+    const [, { messages }] = await Promise.all([upload, client().call("pop", { queue: "down" })]);
+    print(messages[0].body.length);
+    """
+    qd_client.put("down", bytes(180_000))
+    with Proxy(qd_daemon.port) as proxy:
+        proxy.bytes_per_s = 100_000
+        assert run_node(code, QD_URL=proxy.url) == [180_000]
+    assert (qd_client.length("up"), proxy.sent.count(b"once")) == (1, 1)
+
+
+def test_max_is_lowered_to_the_daemons_limit():
+    with Peer(lambda op, args: {"limits": {"messages": 10}} if op == "hello" else leader(op, args)) as peer:
+        run_node("await new Client().takeMany('q', 16, { wait_ms: 1000 });", QD_URL=peer.address)
+    assert peer.seen("take")[0]["max"] == 10
+
+
+def test_a_lease_reaches_no_log_but_its_own():
+    def replaced_at_the_ping(op, args):
+        if op == "ping" and len(peer.seen("ping")) == 1:
+            raise HangUp
+        taken = {"queue": "q", "lease": 1, "lease_ms": 1000, "messages": [{"id": 1, "body": ""}]}
+        return {"hello": {"log_id": "new" if peer.seen("ping") else "old"}, "take": taken}.get(op, {})
+
+    code = """
+    const client = new Client();
+    const old = await client.take("q");
+    await client.call("ping");
+    const fresh = await client.take("q");
+    assert.deepEqual([old.log_id, fresh.log_id], ["old", "new"]);
+    await assert.rejects(old.ack(), { code: "lease_lost" });
+    await assert.rejects(old.extend(), { code: "lease_lost" });
+    const ops = [["ack", { lease: old.lease, all: true }]];
+    await assert.rejects(client.call("atomic", { ops }, { log_id: old.log_id }), { code: "lease_lost" });
+    await fresh.ack();
+    """
+    with Peer(replaced_at_the_ping) as peer:
+        run_node(code, QD_URL=peer.address)
+    assert [op for op, _ in peer.requests if op not in ("hello", "ping")] == ["take", "take", "ack"]

@@ -67,6 +67,19 @@ def test_a_resend_that_is_turned_away_leaves_the_outcome_unknown(refused, code, 
         assert kind_of_error("put", f"qd://{peer.address}") == [kind]
 
 
+def test_a_lease_is_not_sent_to_another_log():
+    def script(op, args):
+        if op == "ack":
+            raise HangUp
+        taken = {"lease": 1, "messages": [{"id": 1, "body": '{"to": "ada"}'}]}
+        return taken if op == "take" else {"log_id": "new" if peer.seen("ack") else "old"}
+
+    with Peer(script) as peer, start_php("consume.php", "1", QD_URL=f"qd://{peer.address}") as consumer:
+        assert consumer.lines() == ["sent to ada"]
+        assert "may run again" in consumer.errors
+    assert len(peer.seen("ack")) == 1
+
+
 def test_the_producer_stores_each_once_through_a_crash(qd_daemon, qd_client):
     names = [str(n) for n in range(1000)]
     with start_php("produce.php", *names, QD_URL=qd_daemon.url) as producer:

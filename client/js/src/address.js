@@ -2,6 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import net from "node:net";
+import { homedir } from "node:os";
 import { unescape } from "node:querystring";
 import tls from "node:tls";
 
@@ -36,6 +37,14 @@ export function parseAddress(text) {
 }
 
 /**
+ * No shell expands a `~` inside a URL.
+ * @param {string} path
+ */
+function expandHome(path) {
+  return path.startsWith("~/") ? homedir() + path.slice(1) : path;
+}
+
+/**
  * @param {string} scheme
  * @param {string} query
  * @returns {TlsFiles}
@@ -47,6 +56,7 @@ function parseFiles(scheme, query) {
     if (!TLS_FILES.includes(name)) throw badUrl(`unknown parameter "${name}"`);
     if (scheme !== "qds") throw badUrl(`"${name}" needs qds://`);
     if (!file) throw badUrl(`"${name}" names no file`);
+    files[name] = expandHome(file);
   }
   if (files.key && !files.cert) throw badUrl('"key" needs "cert"');
   return files;
@@ -64,7 +74,7 @@ export function parseUrl(url) {
   if (!["qd", "qds", "qd+unix"].includes(scheme)) throw badUrl(`unknown scheme "${scheme}"`);
   if (!place) throw badUrl("it has no address");
   const files = parseFiles(scheme, query);
-  if (scheme === "qd+unix") return { addresses: [{ name: place, path: unescape(place) }] };
+  if (scheme === "qd+unix") return { addresses: [{ name: place, path: expandHome(unescape(place)) }] };
   const [, token = "", hosts] = /^(?:(?:[^:]*:)?(.*)@)?(.*?)\/*$/s.exec(place) ?? [];
   const addresses = hosts.split(",").map(parseAddress);
   if (!addresses.every((address) => address !== undefined)) {

@@ -39,6 +39,8 @@ export interface ClientOptions {
 
 export interface CallOptions {
   timeout_ms?: number;
+  /** The log of the lease that the call names. If the daemon serves another, it fails with `lease_lost`. */
+  log_id?: string;
   /** Ends the wait of a `take` or `pop`, which then resolves as usual: empty, unless a message beat the signal. */
   signal?: AbortSignal;
 }
@@ -81,6 +83,8 @@ export interface MessageData {
 }
 
 export interface Lease {
+  /** The log in which alone the lease and the ids hold. A daemon of version 0.1.0 tells none. */
+  log_id?: string;
   queue: string;
   lease: number;
   lease_ms: number;

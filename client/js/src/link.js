@@ -8,13 +8,16 @@ import { FrameReader, VERSION, encodeFrame } from "./wire.js";
 export const TICK_MS = 100;
 const OWN_TAG = 0; // For hello and ping, of which one at a time is in flight.
 const MAX_HELLO_BYTES = 65_536;
-const SLOWEST_UPLOAD_BYTES_PER_MS = 500;
+const USUAL_UPLOAD_BYTES_PER_MS = 500;
+const SLOWEST_UPLOAD_BYTES_PER_MS = 8;
 
 /**
  * @typedef {object} Listener
  * @property {(hello: any) => void} ready
  * @property {(tag: number, error: QdError | undefined, result: any) => void} reply
  * @property {(reason: Error, lasting: boolean) => void} ended `lasting`: trying again will not help
+ * @property {() => Promise<boolean>} [probe] Whether the daemon answers on a second connection.
+ * @property {() => void} [transferring] A large request or reply is still on its way.
  */
 
 export class Link {
@@ -29,6 +32,9 @@ export class Link {
   #unanswered = new Map();
   #unansweredBytes = 0;
   #silentMs = 0;
+  /** How much of that silence a probe has explained. */
+  #excusedMs = 0;
+  #probing = false;
   /** @type {QdError | undefined} */
   #notLeader;
 
@@ -81,7 +87,7 @@ export class Link {
 
   /** @param {Buffer} chunk */
   #read(chunk) {
-    this.#silentMs = 0;
+    this.#silentMs = this.#excusedMs = 0;
     try {
       for (const [tag, error, result] of this.#reader.feed(chunk)) {
         if (this.state === "ended") return;
@@ -119,16 +125,26 @@ export class Link {
   /** Silence is counted in ticks, so that time for which this process was blocked is not held against the peer. */
   #watch() {
     if (this.state === "ready" && this.#unanswered.size === 0) return;
+    if (this.#silentMs === 0 && this.#reader.midFrame) this.#listener.transferring?.();
     this.#silentMs += TICK_MS;
+    const unexplainedMs = this.#silentMs - this.#excusedMs;
     // A ping queues behind whatever is still being uploaded.
-    if (this.#silentMs > this.#silenceMs + this.#unansweredBytes / SLOWEST_UPLOAD_BYTES_PER_MS) {
-      this.end(new Error(`no answer for ${this.#silentMs} ms`));
-    } else if (
-      this.state === "ready" &&
-      this.#silentMs >= this.#silenceMs / 3 &&
-      !this.#unanswered.has(OWN_TAG)
-    ) {
-      this.send(OWN_TAG, encodeFrame([OWN_TAG, "ping", {}]));
+    if (unexplainedMs > this.#silenceMs + this.#unansweredBytes / USUAL_UPLOAD_BYTES_PER_MS) {
+      return this.end(new Error(`no answer for ${this.#silentMs} ms`));
     }
+    if (this.state !== "ready" || unexplainedMs < this.#silenceMs / 3) return;
+    if (!this.#unanswered.has(OWN_TAG)) this.send(OWN_TAG, encodeFrame([OWN_TAG, "ping", {}]));
+    else if (unexplainedMs >= this.#silenceMs / 2 && !this.#probing) void this.#probe();
+  }
+
+  /** Buffers hide how an upload is getting on. While a slow link could be carrying it, a live daemon will do. */
+  async #probe() {
+    if (this.#silentMs > this.#unansweredBytes / SLOWEST_UPLOAD_BYTES_PER_MS) return;
+    this.#probing = true;
+    if ((await this.#listener.probe?.()) && this.state === "ready") {
+      this.#excusedMs = this.#silentMs;
+      this.#listener.transferring?.();
+    }
+    this.#probing = false;
   }
 }

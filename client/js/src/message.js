@@ -14,7 +14,7 @@ export class Message {
    * @param {qd.MessageData} data
    * @param {qd.Lease} lease
    */
-  constructor(client, data, { queue, lease, lease_ms }) {
+  constructor(client, data, { queue, lease, lease_ms, log_id }) {
     this.#client = client;
     Object.assign(this, data);
     this.id = data.id;
@@ -25,6 +25,7 @@ export class Message {
     this.queue = queue;
     this.lease = lease;
     this.lease_ms = lease_ms;
+    this.log_id = log_id;
   }
 
   /** @param {Message} message */
@@ -51,7 +52,7 @@ export class Message {
   }
 
   async extend(lease_ms = this.lease_ms) {
-    await this.#client.call("extend", { lease: this.lease, lease_ms });
+    await this.#client.call("extend", { lease: this.lease, lease_ms }, { log_id: this.log_id });
   }
 
   /** @type {(op: "ack" | "nack" | "release", options?: object) => Promise<void>} */
@@ -59,7 +60,7 @@ export class Message {
     const before = this.#settled;
     this.#settled = true;
     try {
-      await this.#client.call(op, { ...options, lease: this.lease, ids: [this.id] });
+      await this.#client.call(op, { ...options, lease: this.lease, ids: [this.id] }, { log_id: this.log_id });
     } catch (error) {
       this.#settled = before;
       throw error;

@@ -1,6 +1,7 @@
 // Calls that outlive connections. The rules:
 // - Every call ends by its deadline.
 // - After a lost connection, calls are sent again in their first order, where that is safe.
+// - A lease is sent to no log but its own. In another, its number may be someone else's.
 // - A call that may have changed something, and has no answer, fails with `outcome_unknown` and no other code.
 
 import { randomBytes } from "node:crypto";
@@ -14,12 +15,14 @@ import { PREFIX_BYTES, encodeFrame } from "./wire.js";
 /** @import { Address } from "./address.js" */
 
 /** The daemon recognises a repeat of these. */
-const ONCE = new Set(
+export const ONCE = new Set(
   "put ack nack release extend cancel reschedule atomic insert purge redrive configure delete".split(" "),
 );
-/** Repeating these loses nothing: what an unanswered `take` leased comes back when the lease runs out. */
-const HARMLESS = new Set("ping take peek scan get stats queues compact".split(" "));
-const WAITING = new Set(["take", "pop"]);
+/** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
+export const REPEATABLE = new Set("hello ping take peek scan get stats queues compact".split(" "));
+export const WAITING = new Set(["take", "pop"]);
+/** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
+const MAY_RETURN_FEWER = new Set(["take", "pop", "scan"]);
 
 const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and with it what was a repeat.
 const FIRST_BACKOFF_MS = 50;
@@ -33,7 +36,9 @@ const MAX_BACKOFF_MS = 1000;
  * @property {number} timeoutMs
  * @property {number} deadline
  * @property {number} waitEnds
- * @property {object} [waiting] The arguments, if it has a wait.
+ * @property {number} lastDeadline No transfer, however lively, puts the deadline beyond this.
+ * @property {Record<string, any>} [args] Kept if its `wait_ms` or `max` may have to be lowered.
+ * @property {string} [logId] The log of the lease that it names.
  * @property {boolean} [inFlight] Sent on the present connection.
  * @property {boolean} [inDoubt] Sent on an earlier one, and never answered.
  * @property {boolean} [aborted]
@@ -51,11 +56,16 @@ function checkDuration(name, value) {
  * @param {Call} call
  */
 function shortenWait(call) {
-  if (call.waiting) {
-    const wait_ms = Math.max(0, Math.ceil(call.waitEnds - performance.now()));
-    call.frame = encodeFrame([call.tag, call.op, { ...call.waiting, wait_ms }]);
+  if (call.args && Number.isInteger(call.args.wait_ms) && call.args.wait_ms > 0) {
+    lower(call, { wait_ms: Math.max(0, Math.ceil(call.waitEnds - performance.now())) });
   }
   return call;
+}
+
+/** @type {(call: Call, args: object) => void} */
+function lower(call, args) {
+  call.args = { ...call.args, ...args };
+  call.frame = encodeFrame([call.tag, call.op, call.args]);
 }
 
 export class Session {
@@ -73,6 +83,9 @@ export class Session {
   /** @type {Link | undefined} */
   #link;
   #maxFrameBytes = Infinity;
+  #maxMessages = Infinity;
+  /** @type {string | undefined} A daemon of version 0.1.0 tells none, and passes for any log. */
+  #logId;
   #connecting = false;
   #failedRounds = 0;
   /** @type {Error | undefined} Why the last connection ended. */
@@ -98,7 +111,7 @@ export class Session {
   }
 
   /** @type {(op: string, args: Record<string, any>, options: qd.CallOptions) => Promise<any>} */
-  call(op, args, { signal, timeout_ms = this.#timeoutMs }) {
+  call(op, args, { signal, log_id, timeout_ms = this.#timeoutMs }) {
     return new Promise((resolve, reject) => {
       if (this.closed) throw new QdError("closed", "the client is closed");
       if (signal && !WAITING.has(op)) throw new TypeError("only take and pop accept a signal");
@@ -108,6 +121,7 @@ export class Session {
         this.#forget(call);
         error ? reject(error) : resolve(result);
       });
+      call.logId = log_id;
       const abort = () => this.#abort(call);
       signal?.addEventListener("abort", abort);
       this.#calls.set(call.tag, call);
@@ -133,8 +147,10 @@ export class Session {
     const frame = encodeFrame([tag, op, ONCE.has(op) ? { ...args, once: [this.#id, tag, floor] } : args]);
     const now = performance.now();
     const waits = WAITING.has(op) && Number.isInteger(args.wait_ms) && args.wait_ms > 0;
-    const [waiting, waitEnds] = waits ? [structuredClone(args), now + args.wait_ms] : [undefined, now];
-    return { tag, op, frame, timeoutMs, deadline: now + timeoutMs, waitEnds, waiting, settle };
+    const waitEnds = waits ? now + args.wait_ms : now;
+    const kept = waits || (MAY_RETURN_FEWER.has(op) && args.max > 1) ? structuredClone(args) : undefined;
+    const [deadline, lastDeadline] = [now + timeoutMs, waitEnds + MAX_TIMEOUT_MS];
+    return { tag, op, frame, timeoutMs, deadline, lastDeadline, waitEnds, args: kept, settle };
   }
 
   /** @param {Call} call */
@@ -149,6 +165,11 @@ export class Session {
 
   /** @type {(call: Call, link: Link) => void} */
   #send(call, link) {
+    if (call.logId && this.#logId && call.logId !== this.#logId) {
+      const problem = `the lease is from log ${call.logId}, and the daemon now serves log ${this.#logId}`;
+      return call.settle(new QdError("lease_lost", problem));
+    }
+    if (call.args?.max > this.#maxMessages) lower(call, { max: this.#maxMessages });
     const bytes = call.frame.length - PREFIX_BYTES;
     if (bytes > this.#maxFrameBytes) {
       // The daemon would close the connection, on every other call too.
@@ -177,7 +198,7 @@ export class Session {
    * @type {(call: Call, error: QdError) => void}
    */
   #fail(call, error) {
-    if (HARMLESS.has(call.op) || !(call.inFlight || call.inDoubt)) return call.settle(error);
+    if (REPEATABLE.has(call.op) || !(call.inFlight || call.inDoubt)) return call.settle(error);
     const problem = `the ${call.op} was sent, and may or may not have taken effect: ${error.message}`;
     call.settle(new QdError("outcome_unknown", problem, { cause: error }));
   }
@@ -241,9 +262,13 @@ export class Session {
         ready: (hello) => {
           this.#trouble = undefined;
           this.#maxFrameBytes = hello.limits?.frame ?? Infinity;
+          this.#maxMessages = hello.limits?.messages ?? Infinity;
+          this.#logId = hello.log_id;
           for (const call of this.#calls.values()) this.#send(shortenWait(call), link);
         },
         reply: (tag, error, result) => this.#receive(tag, error, result),
+        probe: () => this.#probe(address),
+        transferring: () => this.#restartClocks(),
         ended: (reason, lasting) => {
           for (const call of this.#calls.values()) if (call.inFlight) this.#recover(call, reason);
           resolve({ reason, lasting });
@@ -253,13 +278,36 @@ export class Session {
     }).catch((reason) => ({ reason, lasting: true })); // A certificate's file cannot be used.
   }
 
-  /** @type {(tag: number, error: QdError | undefined, result: unknown) => void} */
+  /** @type {(address: Address) => Promise<boolean>} */
+  #probe(address) {
+    return new Promise((resolve) => {
+      const link = new Link(dial(address, this.#endpoint.tlsFiles), this.#hello, this.#silenceMs, {
+        ready: () => {
+          resolve(true);
+          link.end(new Error("the probe is over"));
+        },
+        reply: () => {},
+        ended: () => resolve(false),
+      });
+    }).catch(() => false);
+  }
+
+  /** The time that a request or a reply spends on its way is no delay of the daemon's. */
+  #restartClocks() {
+    const now = performance.now();
+    for (const call of this.#calls.values()) {
+      call.deadline = Math.max(call.deadline, Math.min(now + call.timeoutMs, call.lastDeadline));
+    }
+  }
+
+  /** @type {(tag: number, error: QdError | undefined, result: any) => void} */
   #receive(tag, error, result) {
     const call = this.#calls.get(tag);
     if (!call) return;
     call.inFlight = false;
     if (error?.code === "not_leader") return this.#requeue(call);
     this.#failedRounds = 0;
+    if (call.op === "take" && result?.lease !== undefined) result.log_id = this.#logId;
     // Rights are checked before the daemon looks for a repeat.
     if (hasCode(error, "unauthorized", "forbidden")) this.#fail(call, error);
     else call.settle(error, result);
@@ -269,7 +317,7 @@ export class Session {
   #recover(call, reason) {
     call.inFlight = false;
     call.inDoubt = true;
-    if (ONCE.has(call.op) || HARMLESS.has(call.op)) this.#requeue(call);
+    if (ONCE.has(call.op) || REPEATABLE.has(call.op)) this.#requeue(call);
     else this.#fail(call, this.#unreachable("was lost", reason));
   }
 

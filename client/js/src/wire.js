@@ -78,6 +78,10 @@ export class FrameReader {
     this.maxBytes = maxBytes;
   }
 
+  get midFrame() {
+    return this.#buffered > 0;
+  }
+
   /**
    * @param {Buffer} chunk
    * @returns {Generator<any>}
