@@ -4,26 +4,48 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar, Unpack, overload
+from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 from . import _requests as requests
 from ._errors import Duplicate, LeaseLost
 from ._requests import NO_JSON, Args, Body, Duration, PutOptions, State
 
 
-class Cancellation(NamedTuple):
-    """True if the cancel won. `state` and `attempt` are what the message had, or None if it was gone."""
-
+class _CancellationTuple(NamedTuple):
     cancelled: bool
     state: State | None
     attempt: int | None
 
+
+class Cancellation(_CancellationTuple):
+    """True if the cancel won. `state` and `attempt` are what the message had, or None if it was gone."""
+
+    delivered: bool | None = None
+    """Whether a worker was ever handed the message; None if that is not known. It is not in the tuple."""
+
+    def __new__(
+        cls, cancelled: bool, state: State | None, attempt: int | None, delivered: bool | None = None
+    ) -> Self:
+        result = super().__new__(cls, cancelled, state, attempt)
+        result.delivered = delivered
+        return result
+
+    @property
+    def undone(self) -> bool:
+        """True only if it was cancelled, and it is certain that no worker ever had it."""
+        return self.cancelled and self.delivered is False
+
     def __bool__(self) -> bool:
         return self.cancelled
 
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, delivered={self.delivered})"
+
 
 def cancellation(result: Args) -> Cancellation:
-    return Cancellation(result["cancelled"], result.get("state"), result.get("attempt"))
+    return Cancellation(
+        result["cancelled"], result.get("state"), result.get("attempt"), result.get("delivered")
+    )
 
 
 def put_id(result: Args, raise_on_duplicate: bool) -> int:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from qd_client import BadRequest, Duplicate, LeaseLost, NotFound, QueueFull, TooLarge, UnknownOp
+from tests.languages.peer import Peer
 
 
 def bodies(messages):
@@ -182,3 +183,15 @@ def test_put_tells_a_duplicate_on_request(client, queue):
         client.put(queue, "again", key="k", raise_on_duplicate=True)
     assert pickle.loads(pickle.dumps(duplicate.value)).id == first
     assert type(first) is int and client.length(queue) == 1
+
+
+def test_a_cancellation_is_still_a_tuple_of_three(client, queue):
+    result = pickle.loads(pickle.dumps(client.cancel(queue, client.put(queue, "x"))))
+    assert result == (True, "ready", 0)
+    assert (result.undone, result.delivered) == (True, False)
+
+
+def test_no_undo_is_claimed_where_the_daemon_does_not_say(connect):
+    with Peer(lambda op, args: {"cancelled": True, "state": "ready", "attempt": 0}) as old:
+        result = connect(old.address).cancel("q", key="k")
+    assert result and (result.undone, result.delivered) == (False, None)

@@ -13,7 +13,7 @@ import pytest
 
 from qd.testing import Daemon
 from qd_client import Client, Unreachable
-from tests.support.environment import require
+from tests.support.environment import eventually, require
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -28,6 +28,33 @@ def names_in(code):
     names = {"__name__": "recipe"}
     exec(code, names)
     return names
+
+
+def let_the_lease_run_out(client, message):
+    message.extend(0.001)
+    eventually(lambda: client.length("deletions"))
+
+
+def release(client, message):
+    message.release()
+
+
+def redrive(client, message):
+    message.nack(dead=True)
+    assert client.redrive("deletions", all=True) == 1
+
+
+@pytest.mark.parametrize("come_back", [let_the_lease_run_out, release, redrive])
+def test_the_undo_recipe_claims_no_undo_once_a_worker_had_the_job(daemon, come_back, monkeypatch, capsys):
+    undo = re.search(r'UNDO = """(.*?)"""', block("guide.md", "UNDO ="), re.DOTALL)[1]
+    monkeypatch.setenv("QD_URL", daemon.url)
+    with Client() as client:
+        client.put("deletions", "x", key="user-42")
+        come_back(client, client.take("deletions"))
+        names_in(undo), names_in(undo)
+        client.put("deletions", "x", key="user-42")
+        names_in(undo)
+    assert capsys.readouterr().out.splitlines() == ["stopped, but it may have run", "too late", "undone"]
 
 
 def test_the_database_recipe_records_each_payment_once_across_logs(qd_daemon, tmp_path, monkeypatch):

@@ -170,6 +170,8 @@ export interface Operations {
     cancelled: boolean;
     state: State | null;
     attempt: number | null;
+    /** Whether a worker was ever handed the message. Only `cancelled` with `delivered === false` is an undo. */
+    delivered?: boolean | null;
   };
   reschedule(args: One & ({ delay_ms: number } | { at_ms: number })): {
     rescheduled: boolean;

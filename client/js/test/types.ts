@@ -10,6 +10,7 @@ await client.consume("mail", async (job) => job.nack({ error: new Error(job.head
 (await client.call("stats")).ready satisfies number;
 (await client.call("configure", { queue: "mail" })).settings.paused satisfies boolean;
 await client.call("atomic", { ops: [["cancel", { queue: "mail", id, must: true }]] });
+(await client.call("cancel", { queue: "mail", id })).delivered === false;
 await client.call("compact", {}, { timeout_ms: 600_000 }).catch((error) => {
   return error instanceof QdError && error.code === "unreachable";
 });
