@@ -34,7 +34,10 @@ _force_option = click.option(
 def cancel(
     client: Client, queue: str, message_id: int | None, key: str | None, force: bool, as_json: bool
 ) -> None:
-    """Withdraw a message of QUEUE, so that it is never delivered again."""
+    """Withdraw a message of QUEUE, so that it is never delivered again.
+
+    That undoes the put only if no worker ever had the message; the output says if one did.
+    """
     result = client.call("cancel", queue=queue, force=force, **id_or_key(message_id, key))
     _report_change(
         result, "cancelled", as_json, remedy="a consumer may be at work; --force cancels it anyway"
@@ -62,7 +65,10 @@ def reschedule(
 def _report_change(result: dict[str, Any], done: str, as_json: bool, remedy: str) -> None:
     state = result.get("state")
     if result[done] or as_json:
-        report(result, as_json, f"{done.capitalize()} a {state} message.")
+        too_late = (
+            " A worker was handed it before, so its job may have run." if result.get("delivered") else ""
+        )
+        report(result, as_json, f"{done.capitalize()} a {state} message.{too_late}")
     if result[done]:
         return
     if state is None:

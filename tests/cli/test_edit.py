@@ -17,6 +17,19 @@ def test_cancel_tells_won_from_leased_from_gone(qd, queue):
     assert queue.bodies("leased") == queue.bodies("delayed") == []
 
 
+@pytest.mark.parametrize("past", ["held", "released", "redriven"])
+def test_cancel_says_when_a_worker_has_had_the_message(qd, queue, past):
+    for_people, for_scripts = queue.fill("a", "b")
+    lease = queue.call("take", max=2)["lease"]
+    if past == "released":
+        queue.wire.call("release", lease=lease, all=True)
+    elif past == "redriven":
+        queue.wire.call("nack", lease=lease, all=True, dead=True)
+        queue.call("redrive", all=True)
+    assert "its job may have run" in qd("cancel", queue, for_people, "--force").stdout
+    assert qd.json("cancel", queue, for_scripts, "--force")[0]["delivered"] is True
+
+
 def test_reschedule(qd, queue):
     [message_id] = queue.fill("x")
     qd("reschedule", queue, message_id, code=2)
