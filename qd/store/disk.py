@@ -110,7 +110,10 @@ class Disk:
 
     def watch(self, name: str) -> None:
         """From now on it is a loss if anything but `rename` or `remove` takes the file from its name."""
-        self._watch.add(name, os.stat(name, dir_fd=self._directory))
+        try:
+            self._watch.add(name, os.stat(name, dir_fd=self._directory))
+        except FileNotFoundError:
+            raise self._watch.lost(name, "removed or moved") from None
 
     def watch_commits(self, name: str, log_id: bytes) -> None:
         """Commits go to this watched file next, and it is a loss too if its label loses the log's id."""
@@ -245,10 +248,12 @@ class Disk:
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def rename(self, old: str, new: str) -> None:
+        self._watch.check(old)
         self._watch.discard(old)
         os.rename(old, new, src_dir_fd=self._directory, dst_dir_fd=self._directory)
 
     def remove(self, name: str) -> None:
+        self._watch.check(name)
         self._watch.discard(name)
         os.unlink(name, dir_fd=self._directory)
 

@@ -89,6 +89,17 @@ async def test_a_commit_into_a_lost_file_is_not_confirmed(data, loss):
 
 
 @on_a_loop
+async def test_a_segment_that_is_removed_while_it_is_made_is_not_blamed_on_the_disk(data, monkeypatch):
+    log, failures = await lead(data), []
+    log.store.on_failure = failures.append
+    monkeypatch.setattr(Disk, "uncache", lambda *_: max(data.glob("*.log")).unlink())
+    await roll(log)
+    await until(lambda: failures)
+    assert "removed or moved while the log was in use" in str(failures[0])
+    await log.store.close()
+
+
+@on_a_loop
 async def test_a_segment_that_was_moved_away_makes_no_message_look_damaged(data):
     log = await lead(data)
     ref = await log.add("first")
