@@ -6,10 +6,15 @@ from typing import Any
 from qd.ops import jsonform
 
 _EXAMPLE = '{"body": "hello"}'
+_FROM_ARRAY = "convert it with `jq -c '.[]'`"
 
 
 def parse_put(line: str) -> tuple[str | bytes, dict[str, Any]]:
     """The body and the other arguments of the `put` that a line stands for. The daemon judges those."""
+    if line.strip() == "{":
+        raise ValueError("indented JSON, but each object must be on one line: convert it with `jq -c .`")
+    if line.lstrip().startswith("["):
+        raise ValueError(f"a JSON array, but each line must be an object such as {_EXAMPLE}: {_FROM_ARRAY}")
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:

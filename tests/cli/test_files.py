@@ -63,7 +63,10 @@ def test_options_apply_to_every_line_of_every_batch(qd, queue):
     ("line", "cause"),
     [
         (b"plain text", "not JSON"),
-        (b'["body"]', "not a JSON object"),
+        (b'"body"', "not a JSON object"),
+        (b'[{"body": "x"}]', "a JSON array"),
+        (b'[\n  {\n    "body": "x"\n  }\n]', "a JSON array"),
+        (b'{\n  "body": "x"\n}', "indented JSON"),
         (b'{"payload": "x"}', '"body"'),
         (b'{"body": {"a": 1}}', "string"),
         (b'{"body": "x", "body_base64": "eA=="}', "either"),
@@ -77,7 +80,7 @@ def test_options_apply_to_every_line_of_every_batch(qd, queue):
         (b'{"body": "x", "priority": 256}', "priority"),
         (b'{"body": "x", "priority": 99999999999999999999999}', "range"),
         (b'{"body": "x", "headers": {"a": 1}}', "headers"),
-        pytest.param(b"[" * 200_000, "nested", id="deep"),
+        pytest.param(b'{"headers": ' + b"[" * 200_000, "nested", id="deep"),
     ],
 )
 def test_a_bad_line_is_named_before_anything_is_stored(qd, queue, good_lines, line, cause):
