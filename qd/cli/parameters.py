@@ -11,6 +11,7 @@ from qd.cli.output import note
 from qd.cli.units import DURATION, TIME
 from qd.settings.parameter_types import Parsed
 
+# A test holds this to the table of operations, whose import would slow the start of every command.
 STATES = ("ready", "delayed", "leased", "dead")
 
 

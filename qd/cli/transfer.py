@@ -20,7 +20,7 @@ from qd.cli.reading import Pages
 from qd.settings.parameter_types import UserFile
 from qd_client import Client
 
-_UNFINISHED = ("leased", "ready", "delayed")
+_UNFINISHED = set(STATES) - {"dead"}
 _WAITING_MEMORY_BYTES = 16 << 20
 
 

@@ -37,7 +37,8 @@ class Calls:
         if (operation := self.operations.get(op)) is None:
             served = [name for name, it in self.operations.items() if not it.needs_connection]
             raise Refusal("unknown_op", unknown("operation", op, served))
-        if operation.needs_connection or (op == "take" and args.get("expire_on_close")):
+        until_close = "expire_on_close" in operation.checks and args.get("expire_on_close")
+        if operation.needs_connection or until_close:
             what = op if operation.needs_connection else "expire_on_close"
             raise bad(f"`{what}` needs a connection; use the wire protocol for it")
 

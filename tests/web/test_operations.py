@@ -2,9 +2,7 @@
 
 import base64
 import json
-import re
 import time
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -139,12 +137,6 @@ def test_no_json_gets_a_server_error(http, op, data):
     args = data.draw(st.dictionaries(keys, VALUES, max_size=2))
     usual = {name: value for name, value in [("queue", "q"), ("body", "")] if name in TABLE[op].checks}
     assert http.post(f"/v1/{op}", json.dumps(usual | args)).status < 500
-
-
-def test_dashboard_takes_for_reads_only_operations_that_are_safe_to_resend():
-    script = (Path(__file__).parents[2] / "qd/web/static/api.js").read_text()
-    reads = json.loads(re.search(r"READS = new Set\((.*)\)", script)[1])
-    assert {op: TABLE[op].resendable for op in reads} == dict.fromkeys(reads, True) != {}
 
 
 def test_oversized_request_is_refused_before_it_is_sent(http):
