@@ -12,6 +12,8 @@ from qd_client import Client
 _CHURN = Workload("churn", "cycle", connections=4, batch=100, size=4096)
 _HOUR_MS = 3_600_000
 _STRAGGLE_EVERY_S = 0.02
+# For the work that a fill leaves behind, and the one write with which an idle log vouches for its end.
+_SETTLE_S = 2.5
 _IDLE_S = 5
 
 
@@ -80,7 +82,7 @@ def idle(rig: Rig) -> Iterator[Finding]:
     with rig.daemon.client() as client:
         client.call("put", queue="later", body=b"", delay_ms=_HOUR_MS)
         client.call("take", queue="backlog", lease_ms=_HOUR_MS)
-        time.sleep(seconds / 2)  # for the work that the fill left behind
+        time.sleep(_SETTLE_S)
         cpu_s, written = sum(rig.process.cpu_times()[:2]), rig.process.io_counters().write_bytes
         time.sleep(seconds)
         cpu_s = sum(rig.process.cpu_times()[:2]) - cpu_s
