@@ -1,11 +1,13 @@
 """The `backup` operation: hold the log still for one connection, and let it read the bytes."""
 
 from qd.engine.commands.core import Result
+from qd.errors import Refusal
 from qd.ops.arguments import bad
 from qd.ops.service import Call
 from qd.records.position import FIRST_OFFSET, extent_of, offset_of
 from qd.records.schema import FORMAT_VERSION
 from qd.settings.config import MIB
+from qd.writer.session import HeldLog
 from qd.writer.writer import Writer
 
 LARGEST_READ = MIB
@@ -18,10 +20,16 @@ def backup(call: Call, position: int | None = None, length: int | None = None) -
         raise bad("give both `position` and `length`, or neither")
     if call.session.backup is None:
         raise bad("no backup was begun on this connection; send `backup` with no arguments first")
+    _check_still_held(call.session.backup)
     size = call.session.backup.sizes.get(extent_of(position), 0)
     if not FIRST_OFFSET <= offset_of(position) <= size - length:
         raise bad("`position` and `length` reach outside the extents of this backup")
-    return _read(call.writer, position, length)
+    return _read(call.writer, call.session.backup, position, length)
+
+
+def _check_still_held(held: HeldLog) -> None:
+    if not held.sizes:
+        raise Refusal("disk_full", "the disk is full and needed the room that this backup held; begin again")
 
 
 def _begin(call: Call) -> Result:
@@ -41,6 +49,7 @@ def _begin(call: Call) -> Result:
     }
 
 
-async def _read(writer: Writer, position: int, length: int) -> Result:
+async def _read(writer: Writer, held: HeldLog, position: int, length: int) -> Result:
     (data,) = await writer.store.read_many([(position, length)])
+    _check_still_held(held)
     return {} if data is None else {"data": data.ljust(length, b"\0")}

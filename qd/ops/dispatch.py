@@ -10,7 +10,7 @@ from qd.errors import NoRoom, NotYet, Refusal
 from qd.ops import arguments
 from qd.ops.service import Call
 from qd.ops.shortcuts import Shortcuts
-from qd.ops.table import Operation, operations
+from qd.ops.table import Operation, effects, operations
 from qd.records.schema import Outcome, decode
 from qd.settings.access import Token
 from qd.writer.session import Session
@@ -29,7 +29,7 @@ class Dispatcher:
         self.operations = operations(writer.engine.limits)
         self._shortcuts = Shortcuts(writer, self.operations["take"].check).by_op
         self._engine, self._batch = writer.engine, writer.batch
-        self._state = writer.engine.state
+        self._state, self._space = writer.engine.state, writer.space
         self._full_weight = writer.tuning.batch_weight
         self._pack = msgpack.Packer().pack
         self._deferred = 0
@@ -51,6 +51,8 @@ class Dispatcher:
                 args = arguments.mapping("args", args)
             if session.guard is not None:
                 self._check_right(session.guard.token, op, args)
+            if self._space.guarded:
+                self._admit(op, args)
             if "once" in args:
                 self._run_once(session, tag, op, args)
             elif (shortcut := self._shortcuts.get(op)) and (result := shortcut(session, args)):
@@ -105,6 +107,18 @@ class Dispatcher:
             self._operation(op).right(token, args, self._state)
         elif op != "hello":
             raise Refusal("unauthorized", "the daemon requires a token; send it in `hello` first")
+
+    def _admit(self, op: str, args: dict[str, Any]) -> None:
+        """The disk is full, or may turn out to be. A refusal here is not logged, even with `once`."""
+        operation = self._operation(op)
+        if self._space.paused and not operation.only_monitors:
+            raise NotYet
+        if operation.once and (given := args.get("once")) is not None:
+            client, seq, floor = arguments.once(given)
+            if self._state.outcomes.recall(client, seq, floor, self._state.now) is not None:
+                return
+        for effect in effects(self.operations, op, args):
+            self._space.admit(effect)
 
     def _operation(self, op: str) -> Operation:
         operation = self.operations.get(op)
@@ -165,6 +179,8 @@ class Dispatcher:
                 result = self._run(session, tag, operation, checked)
             except Refusal as refusal:
                 error = refusal.error
+                if error["code"] == "disk_full" and not self._space.may_grow:
+                    raise  # There is no room even to remember that.
             if error is None and type(result) is not dict:
                 self._answer(session, tag, result)  # Compacting again is harmless.
                 return

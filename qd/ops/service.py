@@ -112,7 +112,7 @@ def _add_up(writer: Writer, total: Result, names: list[str]) -> Result:
 
 def _daemon_stats(call: Call, names: list[str]) -> Result:
     writer, session, _ = call
-    figures = {"queues": len(names), "disk_full": writer.store.full, "uptime_ms": writer.engine.state.now}
+    figures = {"queues": len(names), "disk_full": writer.space.full, "uptime_ms": writer.engine.state.now}
     if not sees_all(session):
         # The other figures would tell of queues that are not its business.
         lines = writer.waiters.lines

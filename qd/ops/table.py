@@ -12,6 +12,7 @@ from qd.ops.arguments import Check, bad
 from qd.records.schema import PURGED
 from qd.settings.access import Token
 from qd.settings.config import Limits
+from qd.writer.space import Effect
 
 _WHICH = ("ids", "all")
 _TARGET = ("id", "key")
@@ -30,6 +31,7 @@ class Operation:
     waits             it may wait for `wait_ms`
     returns_bodies    its result may hold messages
     needs_connection  it means nothing outside a lasting connection
+    effect            what it does to the room on a full disk
     touches           it may be a step of `atomic`, and this says what it reads or changes
     """
 
@@ -37,6 +39,7 @@ class Operation:
         self,
         run: Callable[..., Any],
         right: rights.Rule,
+        effect: Effect,
         checks: Mapping[str, Check],
         needs: Sequence[str | tuple[str, str]] = (),
         rule: Callable[[dict[str, Any]], None] | None = None,
@@ -50,7 +53,8 @@ class Operation:
         self.run, self.right, self.checks, self.once = run, right, checks, once
         self.by_service, self.returns_bodies = by_service, returns_bodies
         self.resendable, self.needs_connection = resendable, needs_connection
-        self.touches = touches
+        self.effect, self.touches = effect, touches
+        self.only_monitors = effect is Effect.READS and not returns_bodies
         self.waits = "wait_ms" in checks
         self._fields, self._rule = a.fields(checks, "argument"), rule
         self._required = [need for need in needs if isinstance(need, str)]
@@ -119,6 +123,13 @@ def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Ch
     return check
 
 
+def effects(table: Mapping[str, Operation], op: str, args: dict[str, Any]) -> set[Effect]:
+    """Of a request whose arguments are not yet checked. `atomic` has those of its steps as well."""
+    steps = args["ops"] if op == "atomic" and type(args.get("ops")) is list else ()
+    names = {step[0] for step in steps if type(step) is list and step and type(step[0]) is str}
+    return {table[name].effect for name in {op, *names} & table.keys()}
+
+
 def operations(limits: Limits) -> dict[str, Operation]:
     most, key, headers = a.integer(1, limits.messages, "too_large"), a.label(limits.key), a.headers(limits)
     queue: dict[str, Check] = {"queue": a.queue_name}
@@ -140,15 +151,17 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "hello": Operation(
             service.hello,
             rights.anyone,
+            Effect.READS,
             {"version": a.number, "token": a.text, "name": key},
             ["version"],
             by_service=True,
             resendable=True,
         ),
-        "ping": Operation(lambda _: {}, rights.anyone, {}, resendable=True),
+        "ping": Operation(lambda _: {}, rights.anyone, Effect.READS, {}, resendable=True),
         "put": Operation(
             producing.put,
             rights.produce,
+            Effect.STORES,
             message,
             ["queue", ("body", "bodies")],
             _put_rule,
@@ -158,6 +171,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "take": Operation(
             service.take,
             rights.consume,
+            Effect.SPLITS,
             taking | {"lease_ms": a.positive_duration, "expire_on_close": a.flag},
             ["queue"],
             by_service=True,
@@ -165,11 +179,18 @@ def operations(limits: Limits) -> dict[str, Operation]:
             resendable=True,
         ),
         "pop": Operation(
-            service.pop, rights.consume, taking, ["queue"], by_service=True, returns_bodies=True
+            service.pop,
+            rights.consume,
+            Effect.DRAINS,
+            taking,
+            ["queue"],
+            by_service=True,
+            returns_bodies=True,
         ),
         "ack": Operation(
             consuming.ack,
             rights.consume_lease,
+            Effect.DRAINS,
             settling,
             ["lease", _WHICH],
             once=True,
@@ -178,6 +199,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "nack": Operation(
             consuming.nack,
             rights.consume_lease,
+            Effect.GROWS,
             settling | {"delay_ms": a.duration, "error": a.text, "dead": a.flag},
             ["lease", _WHICH],
             once=True,
@@ -186,6 +208,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "release": Operation(
             consuming.release,
             rights.consume_lease,
+            Effect.DRAINS,
             settling,
             ["lease", _WHICH],
             once=True,
@@ -194,27 +217,41 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "extend": Operation(
             consuming.extend,
             rights.consume_lease,
+            Effect.DRAINS,
             {"lease": a.number, "lease_ms": a.positive_duration},
             ["lease", "lease_ms"],
             once=True,
         ),
         "abort": Operation(
-            service.abort, rights.anyone, {"tag": a.tag}, ["tag"], by_service=True, needs_connection=True
+            service.abort,
+            rights.anyone,
+            Effect.READS,
+            {"tag": a.tag},
+            ["tag"],
+            by_service=True,
+            needs_connection=True,
         ),
         "cancel": Operation(
             control.cancel,
             rights.produce,
+            Effect.DRAINS,
             target | {"force": a.flag, "must": a.flag},
             ["queue", _TARGET],
             once=True,
             touches=atomic.its_target,
         ),
         "reschedule": Operation(
-            control.reschedule, rights.produce, target | when, ["queue", _TARGET, _WHEN], once=True
+            control.reschedule,
+            rights.produce,
+            Effect.GROWS,
+            target | when,
+            ["queue", _TARGET, _WHEN],
+            once=True,
         ),
         "peek": Operation(
             reading.peek,
             rights.consume,
+            Effect.READS,
             queue | state | {"offset": a.number, "max": most},
             ["queue"],
             returns_bodies=True,
@@ -223,17 +260,25 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "scan": Operation(
             reading.scan,
             rights.consume,
+            Effect.READS,
             queue | state | {"match": match, "cursor": a.number, "max": most, "bodies": a.flag},
             ["queue"],
             returns_bodies=True,
             resendable=True,
         ),
         "get": Operation(
-            reading.get, rights.consume, target, ["queue", _TARGET], returns_bodies=True, resendable=True
+            reading.get,
+            rights.consume,
+            Effect.READS,
+            target,
+            ["queue", _TARGET],
+            returns_bodies=True,
+            resendable=True,
         ),
         "insert": Operation(
             producing.insert,
             rights.produce,
+            Effect.STORES,
             queue | {"offset": a.number, "body": a.body, "headers": headers},
             ["queue", "offset", "body"],
             once=True,
@@ -241,36 +286,55 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "remove": Operation(
             control.remove,
             rights.admin,
+            Effect.DRAINS,
             queue | {"offset": a.number, "max": most},
             ["queue", "offset"],
             returns_bodies=True,
         ),
         "purge": Operation(
-            control.purge, rights.admin, queue | {"state": a.choice(*PURGED)}, ["queue", "state"], once=True
+            control.purge,
+            rights.admin,
+            Effect.CLEARS,
+            queue | {"state": a.choice(*PURGED)},
+            ["queue", "state"],
+            once=True,
         ),
-        "redrive": Operation(control.redrive, rights.admin, queue | which, ["queue", _WHICH], once=True),
+        "redrive": Operation(
+            control.redrive, rights.admin, Effect.GROWS, queue | which, ["queue", _WHICH], once=True
+        ),
         "configure": Operation(
             control.configure,
             rights.admin,
+            Effect.STORES,
             queue | {"settings": a.fields(settings, "setting")},
             ["queue"],
             once=True,
         ),
-        "delete": Operation(control.delete, rights.admin, queue, ["queue"], once=True),
-        "stats": Operation(service.stats, rights.monitor, queue, by_service=True, resendable=True),
+        "delete": Operation(control.delete, rights.admin, Effect.CLEARS, queue, ["queue"], once=True),
+        "stats": Operation(
+            service.stats, rights.monitor, Effect.READS, queue, by_service=True, resendable=True
+        ),
         "queues": Operation(
             service.queues,
             rights.anyone,
+            Effect.READS,
             {"prefix": a.text, "after": a.text, "max": most},
             by_service=True,
             resendable=True,
         ),
         "compact": Operation(
-            service.compact, rights.admin_of_all, {}, once=True, by_service=True, resendable=True
+            service.compact,
+            rights.admin_of_all,
+            Effect.CLEARS,
+            {},
+            once=True,
+            by_service=True,
+            resendable=True,
         ),
         "backup": Operation(
             backup.backup,
             rights.admin_of_all,
+            Effect.CLEARS,
             {"position": a.tag, "length": a.integer(1, backup.LARGEST_READ)},
             by_service=True,
             needs_connection=True,
@@ -280,6 +344,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
     table["atomic"] = Operation(
         atomic.atomic,
         _right_to_each_step(table, is_step, limits),
+        Effect.DRAINS,
         {"ops": _steps(table, is_step, limits)},
         ["ops"],
         once=True,

@@ -25,13 +25,10 @@ class Batch:
         "position",
         "records",
         "replay_bytes",
-        "reserve",
         "weight",
     )
 
-    def __init__(self, position: int, reserve: Callable[[int], bool]) -> None:
-        self.reserve = reserve
-        """Whether the store has room for new messages up to a position."""
+    def __init__(self, position: int) -> None:
         self._pack = msgpack.Packer().pack
         self.reopen(position)
 
@@ -46,12 +43,12 @@ class Batch:
         """Roughly the bytes that this commit costs, replies included. Each id used adds at least 8."""
         self.replay_bytes = 0
         """The work of replaying it, in bytes of ordinary records."""
-        self._pieces = [b""]
+        self._pieces: list[bytes] = []
         self._checksum = 0
 
     @property
     def empty(self) -> bool:
-        return not self.records and len(self._pieces) == 1
+        return not self.records and not self._pieces
 
     def add_parcel(self, label: Sequence[Any], contents: Contents) -> StoredBodies:
         bodies, raw, sizes, _, kinds, size = contents
@@ -84,8 +81,7 @@ class Batch:
         """Return the frame's bytes, in pieces, and its end."""
         records = self._pack(self.records)
         self.replay_bytes += HEADER_BYTES + len(records)
-        pieces = self._pieces
-        pieces[0], checksum = encode_header(
+        header, checksum = encode_header(
             salt,
             self.position,
             previous.position,
@@ -96,5 +92,4 @@ class Batch:
             self._checksum,
             crc32(records),
         )
-        pieces.append(records)
-        return pieces, _new(Mark, (self.end + len(records), checksum))
+        return [header, *self._pieces, records], _new(Mark, (self.end + len(records), checksum))

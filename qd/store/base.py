@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from qd.records.frame import Frame
 from qd.records.position import Checkpoint, Mark, Ref
+from qd.store.spares import Spares
 
 
 class Head(NamedTuple):
@@ -17,8 +18,8 @@ class Store(Protocol):
     """Called when the store finds, between appends, that it cannot go on."""
 
     @property
-    def full(self) -> bool:
-        """Whether only the room kept for draining is left."""
+    def spares(self) -> Spares | None:
+        """None for a store that does not keep room of its own."""
 
     async def open(self) -> Head: ...
 
@@ -34,14 +35,15 @@ class Store(Protocol):
         `roll` asks for the next extent early, and may be ignored.
         """
 
-    def reserve(self, end: int, draining: bool = False) -> bool:
-        """Whether the frame being formed may grow up to position `end`.
+    def reserve(self, end: int) -> bool:
+        """Whether the frame being formed may grow up to position `end`."""
 
-        Only what serves `draining`, such as a checkpoint, may use the room that a full store keeps.
+    async def append(self, position: int, pieces: Sequence[bytes], end: Mark, draft: bool = False) -> None:
+        """Return once the frame is on stable storage. Any exception is the end of this writer.
+
+        A store with spares forgets `draft` frames at its next start, and gets their room back, unless
+        another frame or a `publish` has followed them.
         """
-
-    async def append(self, position: int, pieces: Sequence[bytes], end: Mark) -> None:
-        """Return once the frame is on stable storage. Any exception is the end of this writer."""
 
     async def barrier(self) -> None:
         """Return once this is known still to be the writer, for replies that wrote nothing."""

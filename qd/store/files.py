@@ -1,39 +1,30 @@
-"""The log as files in one directory.
+"""The log as files in one directory, with one segment file for each extent.
 
-- The manifest names a segment before a frame goes into it, and stops naming it before it is removed.
-- Segments are made ahead of need, in the background. These spares are also the room that lets a full
-  disk be drained: once they cannot be replaced, new messages are refused.
+- Segments are made ahead of need, in the background: see `spares`.
 - Each frame vouches for the one before it. Once the log is idle, the manifest vouches for the last.
 """
 
 import asyncio
 import errno
-import logging
-import os
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 from qd.errors import Fatal
 from qd.records.frame import Frame
-from qd.records.position import FIRST_OFFSET, Checkpoint, Damage, Mark, Ref, extent_of, offset_of, position_at
+from qd.records.position import Checkpoint, Mark, Ref, extent_of, offset_of, position_at
 from qd.settings.config import Tuning
-from qd.store import manifest, segments, strays, tail
+from qd.store import manifest, segments
 from qd.store.base import Head
+from qd.store.directory import LogDirectory
 from qd.store.disk import BLOCK, NO_DESCRIPTOR, NO_ROOM, Disk
-from qd.store.manifest import Manifest
+from qd.store.spares import Spares
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
 
-_SPARES = 2
-# Enough to recycle all that is used between two checkpoints, so that steady traffic makes no new file.
-_MOST_SPARES = 6
 _RETRY_FULL_S = 1.0
 _IDLE_S = 1.0
 _PADDING = bytes(BLOCK)
-_FILL_BYTES = 256 << 10
-_SHRINK_BYTES = 256 << 10
 # With frames this large, writing a segment twice costs more than the file system's bookkeeping saves.
 _LARGE_FRAME = 64 << 10
 _LARGEST_OFFSET = 1 << 31
@@ -44,168 +35,95 @@ class FileStore:
         self, disk: Disk, tuning: Tuning, new_log_id: bytes | None = None, *, must_exist: bool = False
     ) -> None:
         self._disk, self._segment_bytes, self._must_exist = disk, tuning.extent_bytes, must_exist
-        self._manifest = Manifest(new_log_id or os.urandom(16))
-        self._expects_new_log = new_log_id is not None
-        self._write_order: tuple[str, ...] = manifest.COPIES
-        self._segments: segments.Segments
+        self._directory = LogDirectory(disk, tuning.extent_bytes, new_log_id, must_exist)
         self._sizes: dict[int, int] = {}
         self._last_frame: Frame | None = None
         self._files: dict[int, int] = {}
         """Open for writing: the segment in use, and the next once a frame is being formed for it."""
         self._forming_in = 0
-        self._reserved_to = 0
-        self._cramped = False
-        """The segment in use could not be lengthened, so what was refused needs the next."""
+        self._allocated_to = 0
         self._durable = 0
+        self._drafting = False
         self._usual_frame = 0.0
         self._housekeeping = asyncio.Lock()
-        self._spare_wanted = asyncio.Event()
         self._preparer: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._vouching: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
         self._closing = False
-        self.full = False
+        self.spares = Spares()
         self.on_failure: Callable[[BaseException], None] = lambda error: None
 
     async def open(self) -> Head:
+        directory = self._directory
         try:
             self._disk.lock(create=not self._must_exist)
-            self._open()
+            self._sizes = directory.open()
             self._disk.start(self._fail)
         except OSError as error:
             missing = self._must_exist and error.errno == errno.ENOENT
-            raise (self._no_log() if missing else self._unusable(error)) from error
-        return Head(self._manifest.log_id, self._manifest.checkpoint)
-
-    def _no_log(self) -> Fatal:
-        return Fatal(
-            f"{self._disk.path} holds no log, and one must exist; check the path and that it is mounted"
-        )
-
-    def _unusable(self, error: OSError) -> Fatal:
-        if isinstance(error, BlockingIOError):
-            return Fatal(f"{self._disk.path} is in use by another qd; stop it, or choose another directory")
-        return Fatal(f"cannot use the data directory {self._disk.path}: {error.strerror}")
-
-    def _open(self) -> None:
-        disk = self._disk
-        manifest.refuse_unfinished(disk)
-        disk.sync_directory()
-        found, self._write_order = manifest.read(disk)
-        present = segments.numbers_in(disk)
-        if found:
-            self._manifest = found
-        else:
-            self._begin_log(present)
-        known = self._manifest
-        unlisted = sorted(set(present).difference(known.segments))
-        strays.refuse_other_logs(disk, known.log_id, unlisted)
-        self._segments = segments.Segments(disk, known.log_id)
-        self._sizes = {number: self._segments.checked_size(number) for number in known.segments}
-        for number in unlisted:
-            later = number > max(known.segments, default=0) and strays.beginning_of(disk, number)
-            if later and self._segments.header_at(position_at(number)):
-                raise Damage(
-                    position_at(number), "the file holds frames, but the manifest is too old to name it"
-                )
-        if not self._sizes:
-            disk.make_lock_file()
-            self._remove_leftovers()
-            self._sizes[1] = self._make_segment(1, self._segment_bytes)
-            self._update(segments=(1,))
-
-    def _begin_log(self, present: list[int]) -> None:
-        disk = self._disk
-        if manifest.was_written(disk) or any(strays.may_be_segment(disk, number) for number in present):
-            raise Damage(0, "both copies of the manifest are missing or damaged")
-        if self._must_exist:
-            raise self._no_log()
-        disk.make_lock_file()
-        disk.make_private()
-        manifest.write(disk, self._manifest)
-        if not self._expects_new_log:
-            log.warning("made a new, empty log in %s, with id %s", disk.path, self._manifest.log_id.hex())
+            raise (directory.no_log() if missing else directory.unusable(error)) from error
+        return Head(directory.manifest.log_id, directory.manifest.checkpoint)
 
     async def scan(self, start: Mark) -> AsyncIterator[Frame]:
-        for frame in self._segments.chain(start, self._manifest.segments):
+        known = self._directory.manifest
+        for frame in self._directory.segments.chain(start, known.segments):
+            if known.draft and frame.header.position >= known.durable:
+                return
             self._last_frame = frame
             yield frame
 
     async def acquire(self, end: Mark) -> int:
         try:
-            self._mend(end)
+            self._directory.mend(end, self._last_frame)
             for name in *manifest.COPIES, *map(segments.name_of, self._sizes):
                 self._disk.watch(name)
             self._form_in(extent_of(end.position))
         except OSError as error:
-            raise self._unusable(error) from error
-        self._durable = end.position
+            raise self._directory.unusable(error) from error
+        self._durable, self._last_frame = end.position, None
+        self.spares.add(max(self._sizes) - self._forming_in)
         # Before serving, since preparing them would slow the first commits.
-        await self._add_spares()
+        await self._adjust_spares()
         self._preparer = asyncio.create_task(self._keep_spares())
-        return self._manifest.epoch
-
-    def _mend(self, end: Mark) -> None:
-        disk, known = self._disk, self._manifest
-        pieces = tail.find(disk, known, end)
-        disk.make_lock_file()
-        self._remove_leftovers()
-        for piece in pieces:
-            tail.cut_off(disk, known, piece)
-        if last := self._last_frame:
-            # Written again, not just synced: after a failed sync the cache counts lost pages as clean.
-            with disk.opened(segments.name_of(extent_of(last.header.position)), write=True) as file:
-                disk.write_synced(file, offset_of(last.header.position), [last.data], len(last.data))
-        self._last_frame = None
-        self._update(epoch=known.epoch + 1, durable=end.position)
-
-    def _remove_leftovers(self) -> None:
-        disk, known = self._disk, self._manifest
-        for number in sorted(set(segments.numbers_in(disk)).difference(known.segments)):
-            if strays.is_leftover(disk, known.log_id, number, max(known.segments, default=0)):
-                disk.remove(segments.name_of(number))
-                disk.sync_directory()
-
-    def _update(self, **changes: Any) -> None:
-        changed = replace(self._manifest, generation=self._manifest.generation + 1, **changes)
-        manifest.write(self._disk, changed, self._write_order)
-        self._manifest = changed
+        return self._directory.manifest.epoch
 
     # Appending.
 
     def position_after(self, end: int, length: int, roll: bool = False) -> int:
-        number, usual = self._forming_in, self._segment_bytes
-        # Records are never refused, so a frame starts only where there is room for a good many.
-        room = usual // 4 if self.full else usual // 32 + min(length, usual // 4)
-        # What a segment was lengthened by does not count, or steady frames could lengthen it for ever.
-        used_up = self._cramped or offset_of(end) + room > min(self._sizes[number], usual)
-        if (roll or used_up) and number + 1 in self._sizes:
+        number, usual, offset = self._forming_in, self._segment_bytes, offset_of(end)
+        if offset < usual // 2 and not roll:
+            return end
+        self.spares.expect_demand()
+        # A frame starts only where another like it has room. What a segment was lengthened by does not
+        # count, or steady frames could lengthen it for ever.
+        used_up = offset + usual // 32 + min(length, usual // 4) > min(self._sizes[number], usual)
+        if (roll or used_up) and self.spares.count:
             try:
                 self._form_in(number + 1)
             except OSError as error:
                 if error.errno not in NO_DESCRIPTOR:
                     raise
                 return end  # The segment in use is lengthened until the next can be opened.
-            self._sizes[number] = max(self._sizes[number], offset_of(end))
-            self._spare_wanted.set()
+            self._sizes[number] = max(self._sizes[number], offset)
+            self.spares.use_one()
             return position_at(number + 1)
         return end
 
     def _form_in(self, number: int) -> None:
         name = segments.name_of(number)
         self._files[number] = self._disk.open(name, write=True)
-        self._disk.watch_commits(name, self._manifest.log_id)
-        self._forming_in, self._cramped = number, False
-        self._reserved_to = position_at(number, self._sizes[number] - self._segment_bytes // 64)
+        self._disk.watch_commits(name, self._directory.manifest.log_id)
+        self._forming_in, self._allocated_to = number, position_at(number, self._sizes[number])
 
-    def reserve(self, end: int, draining: bool = False) -> bool:
-        return (draining or not self.full) and (end <= self._reserved_to or self._grow(end))
+    def reserve(self, end: int) -> bool:
+        # Not up to the very end: even a frame with no records has a byte that says so.
+        return end < self._allocated_to or self._lengthen(end)
 
-    def _grow(self, end: int) -> bool:
+    def _lengthen(self, end: int) -> bool:
         """A frame never spans segments, so a large one, or one that finds no spare, lengthens its own."""
-        number, margin = self._forming_in, self._segment_bytes // 64
-        size, wanted = self._sizes[number], end - position_at(number, 0) + 4 * margin
+        number = self._forming_in
+        size, wanted = self._sizes[number], end - position_at(number, 0) + self._segment_bytes // 16
         if wanted > _LARGEST_OFFSET:
             return False
         try:
@@ -213,12 +131,13 @@ class FileStore:
         except OSError as error:
             if error.errno not in NO_ROOM:
                 raise
-            self._cramped = True
             return False
-        self._sizes[number], self._reserved_to = wanted, position_at(number, wanted - margin)
+        self._sizes[number], self._allocated_to = wanted, position_at(number, wanted)
         return True
 
-    async def append(self, position: int, pieces: Sequence[bytes], end: Mark) -> None:
+    async def append(self, position: int, pieces: Sequence[bytes], end: Mark, draft: bool = False) -> None:
+        if draft is not self._drafting:
+            await self._set_draft(draft)
         if self._failure:
             raise self._failure
         number, offset, length = extent_of(position), offset_of(position), end.position - position
@@ -237,6 +156,20 @@ class FileStore:
         if not self._idle_timer:
             self._await_idleness()
 
+    async def _set_draft(self, draft: bool) -> None:
+        async with self._housekeeping:
+            await self._change_files(lambda: self._directory.update(durable=self._durable, draft=draft))
+            self._drafting = draft
+
+    async def _change_files(self, change: Callable[[], T], doing: str = "updating") -> T:
+        """The caller holds the housekeeping lock."""
+        if self._failure:
+            raise self._failure
+        try:
+            return await self._disk.offload(change)
+        except (OSError, Fatal) as error:
+            raise self._stopped(f"{doing} {self._disk.path}", error) from None
+
     def _await_idleness(self) -> None:
         self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_S, self._vouch_if_idle, self._durable)
 
@@ -249,11 +182,9 @@ class FileStore:
     async def _vouch(self) -> None:
         """Record where the log ends, so that damage in the last frame cannot pass for a tear."""
         async with self._housekeeping:
-            if not self._failure and self._manifest.durable < self._durable:
-                try:
-                    await self._disk.offload(lambda: self._update(durable=self._durable))
-                except (OSError, Fatal) as error:
-                    self._stopped(f"updating {self._disk.path}", error)
+            if self._directory.manifest.durable < self._durable:
+                with suppress(Fatal):  # `on_failure` has been told.
+                    await self._change_files(lambda: self._directory.vouch(self._durable))
 
     def _stopped(self, doing: str, error: OSError | Fatal) -> Fatal:
         """Fail for this reason, and return what to raise."""
@@ -274,117 +205,70 @@ class FileStore:
             raise self._failure
 
     async def read_many(self, refs: Sequence[Ref]) -> list[bytes | None]:
-        return await self._disk.offload_read(self._segments.read_many, refs)
+        return await self._disk.offload_read(self._directory.segments.read_many, refs)
 
     # Segments come and go.
 
-    def _spares(self) -> int:
-        return self._manifest.segments[-1] - self._forming_in
-
     async def _keep_spares(self) -> None:
+        spares = self.spares
         while not self._closing and not self._failure:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_RETRY_FULL_S if self.full else None):
-                    await self._spare_wanted.wait()
-            self._spare_wanted.clear()
-            await self._add_spares()
+                async with asyncio.timeout(_RETRY_FULL_S if spares.exhausted else None):
+                    await spares.work_wanted.wait()
+            spares.work_wanted.clear()
+            await self._adjust_spares()
 
-    async def _add_spares(self) -> None:
-        try:
-            while self._spares() < _SPARES and not self._closing and await self._add_spare():
-                pass
-        except (OSError, Fatal) as error:
-            self._stopped(f"preparing a segment in {self._disk.path}", error)
+    async def _adjust_spares(self) -> None:
+        spares = self.spares
+        with suppress(Fatal):  # `on_failure` has been told.
+            while spares.count < spares.wanted and not self._closing:
+                spares.set_exhausted(not await self._add_spare())
+                if spares.exhausted:
+                    return
+            spares.set_exhausted(False)
+            while spares.count > spares.most and not self._closing:
+                await self._remove_spare()
 
     async def _add_spare(self) -> bool:
+        directory = self._directory
+
+        def worth_filling() -> bool:
+            return self._usual_frame < _LARGE_FRAME and not self._closing
+
+        def add() -> bool:
+            return directory.add_segment(self._durable, worth_filling)
+
         async with self._housekeeping:
-            number, size = self._manifest.segments[-1] + 1, self._segment_bytes
-            made = self._disk.free_bytes() >= size and await self._disk.offload(
-                self._name_new_segment, number
-            )
-            if made:
-                self._sizes[number] = size
-            self._set_full(not made or (self.full and self._spares() < _SPARES))
+            if self.spares.count >= self.spares.wanted:
+                return True  # Some were recycled meanwhile.
+            has_room = self._disk.free_bytes() >= self._segment_bytes
+            if made := has_room and await self._change_files(add, "preparing a segment in"):
+                self._sizes[directory.manifest.segments[-1]] = self._segment_bytes
+                self.spares.add(1)
             return made
 
-    def _set_full(self, full: bool) -> None:
-        if full != self.full:
-            log.warning("the disk is full: refusing new messages" if full else "the disk has room again")
-        self.full = full
-
-    def _name_new_segment(self, number: int) -> bool:
-        try:
-            self._make_segment(number, self._segment_bytes)
-        except OSError as error:
-            if error.errno not in NO_ROOM:
-                raise
-            if strays.is_leftover(self._disk, self._manifest.log_id, number, number - 1):
-                self._disk.remove(segments.name_of(number))
-            return False
-        self._update(segments=(*self._manifest.segments, number), durable=self._durable)
-        return True
-
-    def _make_segment(self, number: int, size: int) -> int:
-        disk, size = self._disk, max(size, 2 * FIRST_OFFSET)
-        strays.make_way(disk, number)
-        with disk.opened(segments.name_of(number), write=True) as file:
-            disk.allocate(file, 0, size)
-            for offset in range(0, size, _FILL_BYTES):
-                # A sync into blocks that were written before has no metadata to wait for.
-                if self._usual_frame < _LARGE_FRAME and not self._closing:
-                    length = min(_FILL_BYTES, size - offset)
-                    disk.write_synced(file, offset, [bytes(length)], length)
-            self._label(file, number, zeroed=True)
-        disk.sync_directory()
-        return size
-
-    def _label(self, file: int, number: int, zeroed: bool = False) -> None:
-        label = segments.label(self._manifest.log_id, number, zeroed)
-        self._disk.write_synced(file, 0, [label], FIRST_OFFSET)
-        self._disk.sync(file)
-        self._disk.uncache(file)
-        self._disk.watch(segments.name_of(number))
+    async def _remove_spare(self) -> None:
+        async with self._housekeeping:
+            if self.spares.count > self.spares.most:
+                del self._sizes[self._directory.manifest.segments[-1]]
+                self.spares.add(-1)
+                await self._change_files(self._directory.remove_last_segment)
 
     async def publish(self, checkpoint: Checkpoint, drop: Collection[int]) -> None:
         async with self._housekeeping:
-            sizes = {number: self._sizes.pop(number) for number in drop}
+            spares, sizes = self.spares, {number: self._sizes.pop(number) for number in drop}
             # Old frames in a recycled file are harmless: each names a position in its former segment.
             usable = [number for number, size in sizes.items() if size >= self._segment_bytes]
-            recycled = usable[: _MOST_SPARES - self._spares()]
-            try:
-                renamed = await self._disk.offload(self._publish, checkpoint, sizes, recycled)
-            except (OSError, Fatal) as error:
-                raise self._stopped(f"updating {self._disk.path}", error) from None
+            recycled = usable[: max(0, spares.most - spares.count)]
+            renamed = await self._change_files(
+                lambda: self._directory.publish(checkpoint, self._durable, sizes, recycled)
+            )
+            self._drafting = False
             self._sizes |= dict.fromkeys(renamed, self._segment_bytes)
-            self._set_full(self.full and self._spares() < _SPARES)
-            self._spare_wanted.set()
-
-    def _publish(self, checkpoint: Checkpoint, drop: Collection[int], recycled: list[int]) -> range:
-        disk = self._disk
-        kept = tuple(number for number in self._manifest.segments if number not in drop)
-        self._update(checkpoint=checkpoint, segments=kept, durable=self._durable)
-        renamed = range(kept[-1] + 1, kept[-1] + 1 + len(recycled))
-        for old, new in zip(recycled, renamed, strict=True):
-            strays.make_way(disk, new)
-            disk.rename(segments.name_of(old), segments.name_of(new))
-            with disk.opened(segments.name_of(new), write=True) as file:
-                disk.truncate(file, self._segment_bytes)
-                self._label(file, new)
-        for number in drop:
-            if number not in recycled:
-                self._remove_gently(segments.name_of(number))
-        if drop:
-            disk.sync_directory()
-        if renamed:
-            self._update(segments=(*kept, *renamed))
-        return renamed
-
-    def _remove_gently(self, name: str) -> None:
-        """Where freed blocks are discarded, commits wait for that, so few are freed at a time."""
-        with self._disk.opened(name, write=True) as file:
-            for size in reversed(range(_SHRINK_BYTES, self._disk.size(file), _SHRINK_BYTES)):
-                self._disk.truncate(file, size)
-        self._disk.remove(name)
+            spares.add(len(renamed))
+        if spares.exhausted:
+            await self._adjust_spares()  # So that the caller can tell whether the disk is still full.
+        spares.work_wanted.set()
 
     def extents(self) -> dict[int, int]:
         return dict(self._sizes)
@@ -400,14 +284,14 @@ class FileStore:
             self._idle_timer.cancel()
         try:
             if self._preparer:
-                self._spare_wanted.set()
+                self.spares.work_wanted.set()
                 await self._preparer
                 if self._vouching:
                     await self._vouching
                 async with self._housekeeping:
                     if not self._failure:
                         # Now even the last frame is vouched for, and rot in it cannot pass for a tear.
-                        await self._disk.offload(lambda: self._update(durable=self._durable))
+                        await self._disk.offload(self._directory.vouch, self._durable)
         finally:
             self._disk.stop()
             while self._files:

@@ -30,6 +30,8 @@ class Manifest:
     checkpoint: Checkpoint = NO_CHECKPOINT
     durable: int = 0
     """The log is known to reach this position."""
+    draft: bool = False
+    """All that follows `durable` is a checkpoint under way, which nothing depends on. A start erases it."""
 
     def encode(self) -> bytes:
         fields = {
@@ -41,6 +43,8 @@ class Manifest:
             "parts": self.checkpoint.parts,
             "segments": self.segments,
         }
+        if self.draft:
+            fields["draft"] = True
         body = json.dumps(fields, separators=(",", ":")).encode()
         return b"qd manifest %d %08x\n%s\n" % (FORMAT_VERSION, crc32(body, FORMAT_VERSION), body)
 
@@ -72,7 +76,8 @@ def read_copy(disk: Disk, name: str) -> Manifest | None:
     fields = json.loads(found[3])
     checkpoint = Checkpoint(Mark(*fields["start"]), tuple(map(tuple, fields["parts"])))
     log_id, segments = bytes.fromhex(fields["log_id"]), tuple(fields["segments"])
-    return Manifest(log_id, fields["generation"], fields["epoch"], segments, checkpoint, fields["durable"])
+    durable, draft = fields["durable"], fields.get("draft", False)
+    return Manifest(log_id, fields["generation"], fields["epoch"], segments, checkpoint, durable, draft)
 
 
 def read(disk: Disk) -> tuple[Manifest | None, tuple[str, ...]]:
@@ -109,3 +114,12 @@ def write(disk: Disk, manifest: Manifest, order: tuple[str, ...] = COPIES) -> No
             disk.write_synced(file, 0, [padded], len(padded))
         if not size:
             disk.sync_directory()
+
+
+def keep_headroom(disk: Disk, manifest: Manifest) -> None:
+    """Lengthen the copies while the disk has room, so that no later update needs any."""
+    length = len(manifest.encode())
+    for name in COPIES:
+        with disk.opened(name, write=True) as file:
+            if (size := disk.size(file)) < length + _HEADROOM * 3 // 4:
+                disk.allocate(file, size, length + _HEADROOM - size)

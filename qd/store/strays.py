@@ -59,7 +59,7 @@ def is_leftover(disk: Disk, log_id: bytes, number: int, last: int) -> bool:
         return False
     if segments.log_id_of(data) == log_id:
         # Even if every segment was being recycled, none got a higher number. That is somebody's copy.
-        return number <= 2 * last
+        return number <= max(2 * last, 1)
     return number == last + 1 and _is_half_made(disk, log_id, number, data)
 
 

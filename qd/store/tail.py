@@ -49,6 +49,16 @@ def _resembles_header(data: bytes, position: int, end: Mark) -> bool:
     return any(any(field) and data.startswith(field, at) for at, field in fields)
 
 
+def erase_draft(disk: Disk, manifest: Manifest) -> None:
+    for number in manifest.segments:
+        if number >= extent_of(manifest.durable):
+            offset = offset_of(max(manifest.durable, position_at(number)))
+            with disk.opened(name_of(number), write=True) as file:
+                # All of it, since after a failed sync the medium may hold what the cache does not.
+                length = disk.size(file) - offset
+                disk.write_synced(file, offset, [bytes(length)], length)
+
+
 def cut_off(disk: Disk, manifest: Manifest, piece: Ref) -> None:
     name, offset = name_of(extent_of(piece[0])), offset_of(piece[0])
     with disk.opened(name, write=True) as file:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qd.errors import Fatal
-from qd.records.position import NO_CHECKPOINT, Damage, extent_of, position_at
+from qd.records.position import NO_CHECKPOINT, Damage, extent_of, offset_of, position_at
 from qd.store import manifest, segments, strays
 from qd.store.disk import Disk
 from qd.store.manifest import Manifest
@@ -54,6 +54,11 @@ class Directory(Source):
             newest, flaws = None, flaws + [Flaw(0, 0, what, file=it) for it in copies if copies[it]]
         if newest:
             sizes = {number: present.get(number, 0) for number in newest.segments}
+            if newest.draft:
+                # A start would erase it.
+                last = extent_of(newest.durable)
+                sizes = {number: size for number, size in sizes.items() if number <= last}
+                sizes[last] = min(sizes[last], offset_of(newest.durable))
             super().__init__(log_id, newest.checkpoint, sizes, newest.durable)
         else:
             super().__init__(log_id, NO_CHECKPOINT, present, 0)

@@ -68,7 +68,7 @@ class _NewLog:
     def __init__(self, store: Store, log_id: bytes) -> None:
         self._store, self._salt = store, salt_of(log_id)
         self.tuning, self.end = Tuning(), ORIGIN
-        self.batch = Batch(store.position_after(ORIGIN.position, 0), store.reserve)
+        self.batch = Batch(store.position_after(ORIGIN.position, 0))
 
     async def spend(self, cost: int) -> None:
         """Nobody is kept waiting."""
@@ -76,7 +76,7 @@ class _NewLog:
     async def make_room(self, size: int) -> None:
         if self.batch.weight >= self.tuning.batch_weight:
             await self.commit()
-        if not self._store.reserve(self.batch.end + size + _MARGIN, draining=True):
+        if not self._store.reserve(self.batch.end + size + _MARGIN):
             raise Fatal(f"there is no room left in {self._store.describe(0)}; free some, and try again")
 
     async def commit(self) -> None:

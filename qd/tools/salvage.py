@@ -89,7 +89,7 @@ class Salvage:
     def _read_log(self, checkpoints: list[Saved]) -> None:
         source, replay = self._source, self._replay
         base, *pending = checkpoints
-        start = base.start
+        start, previous = base.start, None
         overlay.load(replay, base)
         with self._progress("Reading the log", sum(source.sizes.values())) as advance:
             for step in walk(source, advance):
@@ -105,11 +105,17 @@ class Salvage:
                 if stop <= start:
                     continue
                 if isinstance(step, Frame):
-                    replay.apply(step.records())
+                    replay.apply(records := step.records())
+                    previous = None if records else step
                 elif isinstance(step, Hole):
                     replay.gap(hides_puts=True)
+                    previous = None
                 else:
                     self._bridge(step, start, stop)
+                    if previous and step.cost is not Cost.NOTHING:
+                        # Where a frame's records found no room, they are in the next.
+                        self._adopt(previous.header.position, previous.data)
+                        previous = None
         if pending:
             self._overlay(pending.pop())
         self._add_flaws(checkpoints[-1].flaws)
@@ -128,7 +134,9 @@ class Salvage:
             return
         self._replay.gap(hides_puts=flaw.cost is Cost.FRAMES)
         start = max(start, flaw.position)
-        data = self._source.read(start, stop - start) if flaw.length else b""
+        self._adopt(start, self._source.read(start, stop - start) if flaw.length else b"")
+
+    def _adopt(self, start: int, data: bytes) -> None:
         for position, length, found in parcels_in(start, data):
             if found.label:
                 self._replay.adopt(position, length, found)

@@ -37,4 +37,4 @@ class Health:
         await asyncio.wait([probe], timeout=_PATIENCE_S)
         if not probe.done() or probe.cancelled():
             return {"status": "stalled"}
-        return {"status": "ok", "disk_full": writer.store.full}
+        return {"status": "ok", "disk_full": writer.space.full}

@@ -146,7 +146,7 @@ class Metrics:
         if writer:
             yield _Gauge("qd_queues", "Queues.", len(writer.engine.state.queues))
             yield _Gauge("qd_disk_bytes", "Room that the log takes.", sum(writer.store.extents().values()))
-            yield _Gauge("qd_disk_full", "1 while puts are refused for lack of room.", writer.store.full)
+            yield _Gauge("qd_disk_full", "1 while puts are refused for lack of room.", writer.space.full)
             alone = isinstance(writer.store, PostgresStore) and writer.store.unreplicated
             yield _Gauge("qd_database_unreplicated", "1 while PostgreSQL waits for no standby.", alone)
             yield _Counter("qd_checkpoints", "Checkpoints written.", writer.totals.checkpoints)

@@ -10,7 +10,7 @@ from qd.engine.state.snapshot import Entry, Item, Leases, Pages
 from qd.engine.tables.pages import Image
 from qd.engine.tables.runs import Run, usage_of
 from qd.records.batch import Batch
-from qd.records.parcel import BYTES_PER_BODY, Body, contents_of
+from qd.records.parcel import BYTES_PER_BODY, PREFIX, Body, contents_of
 from qd.records.position import Checkpoint, Mark, Ref, extent_of
 from qd.records.schema import PageRow
 from qd.settings.config import Tuning
@@ -18,6 +18,9 @@ from qd.settings.config import Tuning
 # In the bytes that could be written in the same time.
 _COST_OF_ROW = 128
 _COST_OF_ENTRY = 1024
+_PARCEL_BYTES = PREFIX.size + 1
+# The manifest lists the parts, so those of a large checkpoint grow, and stay few.
+_PARTS_OF_ONE_SIZE = 32
 _POINTER = msgpack.packb("checkpoint")
 
 
@@ -50,6 +53,7 @@ class CheckpointWriter:
         self.written_bytes = 0
         self.usage: Counter[int] = Counter()
         """The bytes that this checkpoint refers to, by extent. No other extent before it is needed."""
+        self.last_extent_with_bodies = 0
         self.holders: list[tuple[str, Image | Sequence[Run]]] = []
         """Each queue's runs, for compaction to look through."""
 
@@ -58,33 +62,44 @@ class CheckpointWriter:
             entry = msgpack.packb(await self._entry_for(item))
             self._entries.append(entry)
             self._entry_bytes += len(entry)
-            if self._entry_bytes >= self._writer.tuning.slice_bytes:
+            if self._entry_bytes >= self._part_bytes:
                 await self._end_part()
             await self._pacer.spend(_COST_OF_ENTRY + 4 * len(entry))
         await self._end_part()
         await self._add([_POINTER + msgpack.packb((start, self.parts))])
 
+    @property
+    def _part_bytes(self) -> int:
+        tuning = self._writer.tuning
+        return min(
+            tuning.slice_bytes * (1 + len(self.parts) // _PARTS_OF_ONE_SIZE), tuning.extent_bytes // 16
+        )
+
     async def _entry_for(self, item: Item) -> Entry:
         if isinstance(item, Leases):
             runs = [run for lease in item.leases for run in lease.runs]
-            self.usage.update(usage_of(runs))
+            self._note_bodies(usage_of(runs).items())
             self.holders.append((item.queue, runs))
             return "leases", item.leases
         if not isinstance(item, Pages):
             return item
-        rows, usage = [], self.usage
+        rows = []
         for first, image in zip(item.firsts, item.images, strict=True):
             if image.saved is None or extent_of(image.saved[0]) not in self._staying:
                 cost = _COST_OF_ROW * len(image.unpacked_rows)
                 image.saved = await self._add([item.kind.pack(image)])
                 await self._pacer.spend(cost + image.saved[1])
-            usage[extent_of(image.saved[0])] += image.saved[1]
-            for extent, size in image.usage:
-                usage[extent] += size
+            self.usage[extent_of(image.saved[0])] += image.saved[1]
+            self._note_bodies(image.usage)
             if image.usage:
                 self.holders.append((item.queue, image))
             rows.append(PageRow(first, *image.saved, image.count, image.usage))
         return "pages", rows
+
+    def _note_bodies(self, usage: Iterable[tuple[int, int]]) -> None:
+        for extent, size in usage:
+            self.usage[extent] += size
+            self.last_extent_with_bodies = max(self.last_extent_with_bodies, extent)
 
     async def _end_part(self) -> None:
         if self._entries:
@@ -93,7 +108,7 @@ class CheckpointWriter:
 
     async def _add(self, bodies: list[bytes]) -> Ref:
         contents = contents_of(bodies)
-        await self._pacer.make_room(contents.size + BYTES_PER_BODY * len(bodies))
+        await self._pacer.make_room(_PARCEL_BYTES + contents.size + BYTES_PER_BODY * len(bodies))
         stored = self._writer.batch.add_parcel((), contents)
         self.written_bytes += stored.length
         return stored.position, stored.length

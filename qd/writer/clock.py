@@ -1,9 +1,9 @@
 """The real clock of a writer. It leaves out the time in which the daemon could not serve.
 
-Nobody can extend or settle a lease while the process is stopped, its loop is blocked or its disk hangs, so
-that time must cost no lease. While there are leases, a heartbeat lets the clock run a little further each
-time, and without the heartbeat the clock stands still. With no lease there is no heartbeat, so that an idle
-daemon sleeps.
+Nobody can extend or settle a lease while the process is stopped, its loop is blocked, its disk hangs or
+it has paused to make room, so that time must cost no lease. While there are leases, a heartbeat lets the
+clock run a little further each time, and without the heartbeat the clock stands still. With no lease there
+is no heartbeat, so that an idle daemon sleeps.
 """
 
 import asyncio
@@ -45,7 +45,8 @@ class _ServedTime:
         earlier_commit = None  # One that two beats running find under way counts as hanging.
         while writer.engine.state.leases:
             real_ns = self.now_ns() + self._left_out_ns
-            if writer.commit_under_way is None or writer.commit_under_way != earlier_commit:
+            hangs = writer.commit_under_way is not None and writer.commit_under_way == earlier_commit
+            if not hangs and not writer.space.paused:
                 self._runs_until_ns = real_ns + _RUN_AFTER_BEAT_NS
             earlier_commit = writer.commit_under_way
             await asyncio.sleep(_BEAT_S)

@@ -1,13 +1,14 @@
 """Copying the live bodies out of sparse extents, so that the next checkpoint can drop them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Container, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from qd.engine.commands.core import Engine
 from qd.engine.tables.pages import Image
 from qd.engine.tables.runs import Run
 from qd.records.parcel import Parcel, contents_of
-from qd.records.position import extent_of
+from qd.records.position import Ref, extent_of
 from qd.store.base import Store
 from qd.writer.cache import decode
 from qd.writer.pacing import Pacer
@@ -27,14 +28,45 @@ class CompactedLog(Protocol):
     totals: Totals
 
 
+Holders = Iterable[tuple[str, Image | Sequence[Run]]]
+"""Each queue's runs, from a checkpoint. Whatever is live in an extent before it is among them."""
+
+
+def sparsest(live: Mapping[int, int], room: int) -> set[int]:
+    """As many extents as have no more than `room` of live bytes together."""
+    chosen: set[int] = set()
+    for extent in sorted(live, key=live.__getitem__):
+        if (room := room - live[extent]) < 0:
+            break
+        chosen.add(extent)
+    return chosen
+
+
 class Evacuation:
-    def __init__(self, writer: CompactedLog, pacer: Pacer, extents: set[int]) -> None:
+    def __init__(self, writer: CompactedLog, pacer: Pacer, extents: Container[int]) -> None:
         self._writer, self._pacer, self._extents = writer, pacer, extents
 
-    async def run(self, holders: Iterable[tuple[str, Image | Sequence[Run]]]) -> None:
-        """`holders` come from a checkpoint: whatever is live in the extents now was in it."""
-        pending: list[tuple[str, Run]] = []
-        size = 0
+    async def costs(self, holders: Holders) -> Counter[int]:
+        """The most that `run` would write for each extent."""
+        costs: Counter[int] = Counter()
+        async for name, run in self._runs_in(holders):
+            costs[extent_of(run.position)] += _cost_of_move(name, run)
+        return costs
+
+    async def run(self, holders: Holders) -> None:
+        pending: defaultdict[Ref, list[tuple[str, Run]]] = defaultdict(list)
+        size = runs = 0
+        async for name, run in self._runs_in(holders):
+            ref = run.position, run.length
+            if ref not in pending and (size >= _READ_BYTES or runs >= _READ_RUNS):
+                await self._move(pending)
+                pending.clear()
+                size = runs = 0
+            size, runs = size + (ref not in pending) * run.length, runs + 1
+            pending[ref].append((name, run))
+        await self._move(pending)
+
+    async def _runs_in(self, holders: Holders) -> AsyncIterator[tuple[str, Run]]:
         for name, holder in holders:
             if not isinstance(holder, Image):
                 runs = holder
@@ -45,33 +77,37 @@ class Evacuation:
             await self._pacer.spend(_COST_OF_PAGE if runs else _COST_OF_LOOK)
             for run in runs:
                 if extent_of(run.position) in self._extents:
-                    pending.append((name, run))
-                    if (size := size + run.length) >= _READ_BYTES or len(pending) >= _READ_RUNS:
-                        await self._move(pending)
-                        pending, size = [], 0
-        await self._move(pending)
+                    yield name, run
 
-    async def _move(self, pending: list[tuple[str, Run]]) -> None:
-        refs = list({(run.position, run.length): None for _, run in pending})
-        stored = dict(zip(dict(refs), await self._writer.store.read_many(refs), strict=True))
-        for name, old in pending:
+    async def _move(self, pending: Mapping[Ref, list[tuple[str, Run]]]) -> None:
+        stored = await self._writer.store.read_many(list(pending))
+        for ((position, length), runs), data in zip(pending.items(), stored, strict=True):
             # What the medium would not give may yet be read another day, so it stays.
-            if (data := stored[old.position]) is None:
+            if data is None:
                 continue
-            parcel = decode(old.position, data)
-            await self._pacer.make_room(old.size + old.n * (old.stored_bytes - old.size))
-            for run in self._still_live(name, old):
-                self._copy(name, run, parcel)
-            await self._pacer.spend(_COST_OF_RUN + old.length + _COST_OF_LOOK * old.n)
+            parcel = decode(position, data)
+            await self._pacer.spend(length)
+            for name, old in runs:
+                await self._move_what_is_left(name, old, parcel)
 
-    def _still_live(self, name: str, old: Run) -> Iterator[Run]:
-        """The runs into which `old` has since been split."""
-        queue, id_ = self._writer.engine.state.queues.get(name), old.id
-        while queue and id_ < old.id + old.n:
+    async def _move_what_is_left(self, name: str, old: Run, parcel: Parcel) -> None:
+        """`old` may since have been split, and may be again during each wait for room."""
+        id_, end = old.id, old.id + old.n
+        while run := self._next_live(name, id_, end, old.position):
+            await self._pacer.make_room(_cost_of_move(name, run))
+            if run := self._next_live(name, run.id, end, old.position):
+                self._copy(name, run, parcel)
+                await self._pacer.spend(_COST_OF_RUN + run.size + _COST_OF_LOOK * (run.id + run.n - id_))
+            id_ = run.id + run.n if run else end
+
+    def _next_live(self, name: str, id_: int, end: int, position: int) -> Run | None:
+        queue = self._writer.engine.state.queues.get(name)
+        while queue and id_ < end:
             found = queue.find(id_)
-            if found and found.run.position == old.position:
-                yield found.run
+            if found and found.run.position == position:
+                return found.run
             id_ = found.run.id + found.run.n if found else id_ + 1
+        return None
 
     def _copy(self, name: str, run: Run, parcel: Parcel) -> None:
         engine = self._writer.engine
@@ -80,3 +116,7 @@ class Evacuation:
         stored = engine.batch.add_parcel((name, run.id, put_at, headers), contents_of(bodies))
         engine.emit_large(("move", name, run.id, run.position, stored), 1)
         self._writer.totals.moved_bytes += run.size
+
+
+def _cost_of_move(name: str, run: Run) -> int:
+    return run.stored_bytes + len(name)

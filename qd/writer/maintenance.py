@@ -6,18 +6,17 @@ refer to it. Nothing is counted as messages come and go, so no count can drift.
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple, Protocol, TypeVar
 
 from qd.engine.state.snapshot import Snapshot
-from qd.records.batch import Batch
 from qd.records.position import Checkpoint, Mark, extent_of, offset_of
-from qd.writer.cache import Cache
 from qd.writer.checkpoint import CheckpointWriter
-from qd.writer.compaction import CompactedLog, Evacuation
-from qd.writer.pacing import Abandoned, PacedLog, Pacer
+from qd.writer.compaction import Evacuation, sparsest
+from qd.writer.pacing import Abandoned, Pacer
 from qd.writer.recovery import Recovered
+from qd.writer.rescue import LOOK_AGAIN_S, Rescue, RescuedLog
 from qd.writer.session import HeldLog
 
 T = TypeVar("T")
@@ -29,15 +28,11 @@ _SPARSE = 0.4
 _SPARSE_ON_DEMAND = 0.9
 
 
-class _Log(PacedLog, CompactedLog, Protocol):
-    batch: Batch
-    cache: Cache
+class _Log(RescuedLog, Protocol):
     end: Mark
 
     @property
     def boundary(self) -> Mark: ...
-
-    async def committed(self) -> None: ...
 
     async def at_boundary(self, call: Callable[[], T]) -> T: ...
 
@@ -51,7 +46,9 @@ class _Boundary(NamedTuple):
 class Maintenance:
     def __init__(self, writer: _Log, found: Recovered) -> None:
         self._writer, self._tuning, self._state = writer, writer.tuning, found.state
-        self._pacer = Pacer(writer)
+        self._space, self._pacer = writer.space, Pacer(writer)
+        self._rescue = Rescue(writer, self._pacer, self)
+        self._backups: list[HeldLog] = []
         self.checkpoint = found.head.checkpoint
         """The published one."""
         self._log_bytes, self._record_bytes = found.log_bytes, found.record_bytes
@@ -65,36 +62,47 @@ class Maintenance:
         if self.checkpoint.parts and found.log_bytes < self._tuning.checkpoint_bytes:
             # A compaction may have been cut short, and only a checkpoint can tell.
             self._state.freed_bytes += self._waste_hint()
+        if self._space.guarded:
+            # Until the spares are made, or a checkpoint has shown which extents hold bodies.
+            self._space.set_paused(True)
+            self._due.set()
 
     def _waste_hint(self) -> int:
         live = sum(queue.size for queue in self._state.queues.values())
-        spares = 7 * self._tuning.extent_bytes
-        return max(0, sum(self._writer.store.extents().values()) - spares - int(live / _SPARSE))
+        return max(0, self._used_bytes() - self._tuning.extent_bytes - int(live / _SPARSE))
 
     def note_commit(self, length: int, record_bytes: int) -> None:
         self._log_bytes += length
         self._record_bytes += record_bytes
+        if self._space.guarded and not self._space.paused and self._space.last_chance:
+            self._space.set_paused(True)
         if self._is_due():
             self._due.set()
 
+    def note_change_of_room(self) -> None:
+        self._rescue.untried |= not self._space.full
+        self.note_commit(0, 0)
+        self._due.set()
+
     def _is_due(self) -> bool:
+        if self._space.guarded:
+            return self._space.paused or (self._space.full and self._rescue.is_worth_a_pause)
         tuning, freed = self._tuning, self._state.freed_bytes
-        if self._writer.store.full:
-            # Room is short, so look for some after little work, and after little was freed.
-            return max(self._log_bytes, 16 * freed) >= tuning.extent_bytes // 4 + self._root_bytes
         # A large state is written less often, so that checkpoints stay a small part of the work.
         grown = max(self._log_bytes, freed) >= max(tuning.checkpoint_bytes, 4 * self._root_bytes)
         return grown or self._record_bytes >= tuning.checkpoint_record_bytes + self._root_bytes
 
     async def run(self) -> None:
         while not self._pacer.stopping:
-            await self._due.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_AGAIN_S if self._space.full else None):
+                    await self._due.wait()
             with suppress(Abandoned):
                 async with self.working:
                     if self._is_due():
-                        await self.tidy_log()
+                        await (self._rescue.run(_SPARSE) if self._space.guarded else self.tidy_log())
             self._due.clear()
-            if self._is_due() and not self._writer.store.full:
+            if self._is_due():
                 await self._writer.committed()
                 self._due.set()
 
@@ -107,10 +115,19 @@ class Maintenance:
         """Reclaim all that is worth it, and return by how many bytes the log shrank."""
         async with self.working:
             used = self._used_bytes()
-            with suppress(Abandoned):
-                await self._writer.roll()
-                await self.tidy_log(_SPARSE_ON_DEMAND, before=extent_of(self._writer.batch.position))
+            await self._rescue_on_demand()
+            if not self._space.full:
+                with suppress(Abandoned):
+                    await self._writer.roll()
+                    await self.tidy_log(_SPARSE_ON_DEMAND, before=extent_of(self._writer.batch.position))
+                await self._rescue_on_demand()
             return max(0, used - self._used_bytes())
+
+    async def _rescue_on_demand(self) -> None:
+        await self._space.settled()
+        if self._space.full:
+            with suppress(Abandoned):
+                await self._rescue.run(_SPARSE_ON_DEMAND)
 
     def hold_still(self) -> HeldLog:
         """Keep the log as it is up to the last frame sealed, whatever compaction does meanwhile."""
@@ -121,12 +138,22 @@ class Maintenance:
         unpin = writer.cache.pin(sizes)
 
         def release() -> None:
+            if not sizes:
+                return
+            self._backups = [it for it in self._backups if it is not held]
+            sizes.clear()
             unpin()
             # Only a checkpoint can drop what was kept for this, and a quiet daemon would write none.
             self._state.freed_bytes += self._waste_hint()
             self.note_commit(0, 0)
 
-        return HeldLog(self.checkpoint, sizes, release)
+        self._backups.append(held := HeldLog(self.checkpoint, sizes, release))
+        return held
+
+    def end_backups(self) -> None:
+        for held in self._backups:
+            log.warning("ending a backup, since the full disk needs the room that it holds")
+            held.release()
 
     def _used_bytes(self) -> int:
         end = self._writer.batch.position
@@ -141,7 +168,7 @@ class Maintenance:
         tried: set[int] = set()
         last = before
         while True:
-            written = await self._write_checkpoint()
+            written = await self.write_checkpoint(self._writer.store.extents().keys() - self._leaving)
             # Never an extent that this call has filled, so that it ends.
             last = last or extent_of(self.checkpoint.start.position)
             sizes = self._writer.store.extents()
@@ -151,27 +178,18 @@ class Maintenance:
                 if extent < last and extent not in tried and used < sparse * sizes[extent]
             }
             waste = sum([sizes[extent] - used for extent, used in live.items()])
-            urgent = before is not None or self._writer.store.full
-            if not live or (waste <= self._tuning.garbage_bytes and not urgent):
+            if not live or (waste <= self._tuning.garbage_bytes and before is None):
                 return
-            self._leaving = self._sparsest(live)
+            # As many as can be moved before the next checkpoint is due.
+            self._leaving = sparsest(live, max(self._tuning.garbage_bytes, min(live.values())))
             tried |= self._leaving
             await Evacuation(self._writer, self._pacer, self._leaving).run(written.holders)
 
-    def _sparsest(self, live: dict[int, int]) -> set[int]:
-        """As many as can be moved before the next checkpoint is due, or in the room that a full disk has."""
-        room = self._tuning.extent_bytes // 4 if self._writer.store.full else self._tuning.garbage_bytes
-        chosen: set[int] = set()
-        for extent in sorted(live, key=live.__getitem__):
-            if (room := room - live[extent]) < 0 and chosen:
-                break
-            chosen.add(extent)
-        return chosen
-
-    async def _write_checkpoint(self) -> CheckpointWriter:
+    async def write_checkpoint(self, staying: Collection[int]) -> CheckpointWriter:
+        """And drop what it makes needless. Pages that lie in the `staying` extents are not written again."""
         writer = self._writer
         boundary = await writer.at_boundary(self._begin)
-        written = CheckpointWriter(writer, self._pacer, writer.store.extents().keys() - self._leaving)
+        written = CheckpointWriter(writer, self._pacer, staying)
         try:
             await written.write(boundary.snapshot.items(), boundary.start)
         finally:
@@ -186,7 +204,8 @@ class Maintenance:
             if extent < first_kept and extent not in needed
         ]
         self.checkpoint = Checkpoint(boundary.start, tuple(written.parts))
-        self._dropped = set(drop)
+        self._dropped, writer.drafting = set(drop), False
+        self._space.measure()  # It decides how many of the dropped extents stay as spares.
         await writer.store.publish(self.checkpoint, drop)
         self._root_bytes = sum(length for _, length in written.parts)
         self._leaving = set()

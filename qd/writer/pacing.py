@@ -2,11 +2,15 @@
 
 from typing import Protocol
 
+from qd.errors import NotYet
 from qd.settings.config import Tuning
+from qd.writer.space import Space
 
 
 class PacedLog(Protocol):
     tuning: Tuning
+    space: Space
+    drafting: bool
 
     @property
     def slices(self) -> int: ...
@@ -37,15 +41,22 @@ class Pacer:
         if self._spent >= writer.tuning.slice_bytes * writer.slices:
             self._spent = 0
             await writer.give_way()
-        if self.stopping:
+        if self.stopping and not writer.drafting:
             raise Abandoned
 
     async def make_room(self, size: int) -> None:
-        """On return, a parcel with `size` bytes of bodies may be added to the batch."""
-        writer = self._writer
-        for _ in range(2):
+        """On return, `size` more bytes may go into the batch."""
+        writer, rolled = self._writer, False
+        while True:
             await writer.room_in_batch()
-            if writer.reserve_for_background(size):
-                return
+            try:
+                if writer.reserve_for_background(size):
+                    return
+            except NotYet:
+                await writer.space.settled()
+                await writer.give_way()
+                continue
+            if rolled or not writer.drafting:
+                raise Abandoned
             await writer.roll()
-        raise Abandoned
+            rolled = True

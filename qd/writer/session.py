@@ -17,7 +17,7 @@ class HeldLog(NamedTuple):
 
     checkpoint: Checkpoint
     sizes: dict[int, int]
-    """Of each extent, none of which is dropped until `release` is called."""
+    """Of each extent, none of which is dropped until `release` is called, which empties this."""
     release: Callable[[], None]
 
 

@@ -8,9 +8,8 @@ dispatcher, and a task by `committed` or `room_in_batch`, so nothing else needs 
 """
 
 import asyncio
-import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,10 +26,13 @@ from qd.writer.fetching import Fetcher
 from qd.writer.maintenance import Maintenance
 from qd.writer.recovery import Recovered, recover
 from qd.writer.session import Reply, Session
+from qd.writer.space import Space
 from qd.writer.totals import Totals
 from qd.writer.waiters import Waiters
 
 T = TypeVar("T")
+_Sealed = tuple[int, list[bytes], Mark]
+"""A frame's position, bytes and end."""
 
 _WEIGHT_OF_REPLY = 512
 # With no client in sight for this long, background work takes larger slices.
@@ -39,13 +41,11 @@ _QUIET_SLICES = 64
 _WEIGHT_FOR_SLICE = 8 * _WEIGHT_OF_REPLY
 # The wall clock can be stepped, so a wait for it is checked this often.
 _WALL_CHECK_MS = 1000
-# What a parcel's label and table may add to its bodies.
-_PARCEL_MARGIN = 4096
 
 
 class Clock(NamedTuple):
-    wall_ns: Callable[[], int] = time.time_ns
-    monotonic_ns: Callable[[], int] = time.monotonic_ns
+    wall_ns: Callable[[], int]
+    monotonic_ns: Callable[[], int]
     watch: "Callable[[Writer], None] | None" = None
     """Called when an `unwatched` writer has leases. See `qd.writer.clock`."""
 
@@ -55,15 +55,17 @@ class Writer:
         self.store, self.tuning, self.totals = store, tuning, Totals()
         self.log_id, self.epoch, self.end = found.head.log_id, found.epoch, found.end
         """`end` is that of the last frame sealed."""
-        self.batch = Batch(store.position_after(found.end.position, 0), store.reserve)
-        self.engine = Engine(found.state, self.batch, limits, tuning)
+        self.batch = Batch(store.position_after(found.end.position, 0))
+        self.space = Space(store, self.batch, found.state, tuning)
+        self.engine = Engine(found.state, self.batch, limits, tuning, self.space.reserve)
         self.cache = Cache(store, self.engine, self.spawn)
         self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
         self.waiters: Waiters = Waiters(self, self.fetcher)
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
         """Told each commit's seconds, bytes and replies."""
-        self._roll_wanted = False
+        self.drafting = False
+        """Whether frames that hold only background work are drafts: see `Store.append`."""
         self._salt = salt_of(self.log_id)
         self._wall_ns, self._monotonic_ns, self._watch = clock
         self.unwatched = True
@@ -96,7 +98,7 @@ class Writer:
             await store.close()
             raise
         writer = cls(store, found, limits, tuning, clock)
-        store.on_failure = writer.fail
+        store.on_failure, writer.space.on_change = writer.fail, writer._room_changed
         writer.engine.open(first_time=found.end == ORIGIN and found.epoch == 1)
         writer.spawn(writer._run())
         writer.spawn(writer.maintenance.run())
@@ -135,6 +137,10 @@ class Writer:
         self._tasks.add(task)
         task.add_done_callback(self._reap)
         return task
+
+    def _room_changed(self) -> None:
+        self.maintenance.note_change_of_room()
+        self.wake()
 
     def _reap(self, task: "asyncio.Task[Any]") -> None:
         self._tasks.discard(task)
@@ -178,10 +184,12 @@ class Writer:
             engine.flush()
         if timers_are_due and self._timer_rows > 0:
             self._timer_rows = self._run_timers()
-        if engine.state.queues_to_serve:
+        if engine.state.queues_to_serve and not self.space.paused:
             self.waiters.serve()
 
     def _run_timers(self) -> int:
+        if not self.space.timers_may_run:
+            return 0
         before = self.batch.weight
         rows_left = timers.run(self.engine, self._timer_rows)
         self._background_weight += self.batch.weight - before
@@ -240,17 +248,15 @@ class Writer:
                 await self.next_commit()
 
     def reserve_for_background(self, size: int) -> bool:
-        """Whether a parcel with `size` bytes of bodies may be added, from the room kept for draining."""
-        if not self.store.reserve(self.batch.end + size + _PARCEL_MARGIN, draining=True):
+        """Whether `size` more bytes may go into the batch. Raises NotYet while room is being made."""
+        if not (self.store.reserve(self.batch.end + size) if self.drafting else self.space.reserve(size, 0)):
             return False
         self._background_weight += size
         return True
 
     async def roll(self) -> None:
         """Move on to the next extent, if there is one."""
-        # Only a frame can end an extent, and this record changes nothing.
-        self.engine.emit("atomic", ())
-        self._roll_wanted = True
+        self.space.roll_wanted = True
         await self.committed()
 
     async def at_boundary(self, call: Callable[[], T]) -> T:
@@ -268,7 +274,7 @@ class Writer:
     def slices(self) -> int:
         """How many slices of background work one commit may carry: few enough for clients not to notice,
         yet growing with their traffic, so that it keeps up with them."""
-        if self.engine.state.now - self._served_at > _QUIET_MS:
+        if self.engine.state.now - self._served_at > _QUIET_MS or self.space.paused:
             return _QUIET_SLICES
         return 1 + self._client_weight // _WEIGHT_FOR_SLICE
 
@@ -296,41 +302,39 @@ class Writer:
         if self._replies:
             self._served_at = state.now
             self._client_weight = max(0, self.batch.weight - self._background_weight)
-        if state.queues_to_tidy or state.now >= self._timer_at or state.now >= state.outcomes.soonest:
+        is_due = state.queues_to_tidy or state.now >= self._timer_at or state.now >= state.outcomes.soonest
+        if is_due and not self.space.paused:
             self._timer_at = NEVER
             self._run_timers()
             waiters.run_timers()
 
     async def _commit(self) -> None:
-        batch, store = self.batch, self.store
+        batch, store, space = self.batch, self.store, self.space
         replies, self._replies = self._replies, defaultdict(list)
         waiting, self._commit_waiters = self._commit_waiters, []
         self._wanted = False
-        position, pieces = batch.position, None
-        if batch.records or not batch.empty:
-            pieces, self.end = batch.seal(self._salt, self.epoch, self.end)
-            length, replay_bytes = self.end.position - position, batch.replay_bytes
-            self.cache.committing = batch.parcels
-            batch.reopen(store.position_after(self.end.position, length, self._roll_wanted))
-            self._roll_wanted = False
-        elif position == self.end.position:
-            # A put that was refused for lack of room writes nothing, yet may have ended the extent.
-            batch.reopen(store.position_after(position, 0))
+        if self.drafting and any(record[0] != "move" for record in batch.records):
+            self.drafting = False  # A reply may depend on this record.
+        weight, draft = batch.weight, self.drafting
+        has_frame = batch.records or not batch.empty or space.roll_wanted
+        frames, replay_bytes = self._seal() if has_frame else ((), 0)
         batch.weight = self._background_weight = 0
         while self._boundary_calls:
             self._boundary_calls.pop()()
         self.commit_under_way = began = perf_counter()
-        if pieces:
-            await store.append(position, pieces, self.end)
-            seconds = perf_counter() - began
-        elif replies or waiting:
+        length = 0
+        for position, pieces, end in frames:
+            await store.append(position, pieces, end, draft)
+            length += end.position - position
+        if not frames and (replies or waiting):
             await store.barrier()
-        self.commit_under_way = None
+        self.commit_under_way, seconds = None, perf_counter() - began
         for session, answers in replies.items():
             session.send(answers)
         # Bookkeeping comes after the replies, while their clients think.
-        if pieces:
+        if frames:
             self.cache.committed(self.end.position)
+            space.note_commit(weight + replay_bytes)
             self.maintenance.note_commit(length, replay_bytes)
             self.totals.commits += 1
             self.totals.log_bytes += length
@@ -339,6 +343,29 @@ class Writer:
         for done in waiting:
             if not done.done():
                 done.set_result(None)
+
+    def _seal(self) -> tuple[Sequence[_Sealed], int]:
+        """Return the batch as frames, and the work of replaying them. The batch is then open anew."""
+        batch, space = self.batch, self.space
+        self.cache.committing = batch.parcels
+        pieces, end = batch.seal(self._salt, self.epoch, self.end)
+        frames, replay_bytes = [], batch.replay_bytes
+        if not self.store.reserve(end.position):
+            # Parcels reserve their room and records do not, so these go on in the next extent.
+            records, batch.records = batch.records, []
+            frames.append(self._move_past(*batch.seal(self._salt, self.epoch, self.end), roll=True))
+            batch.records = records
+            pieces, end = batch.seal(self._salt, self.epoch, self.end)
+        frames.append(self._move_past(pieces, end, space.roll_wanted and not frames))
+        space.roll_wanted = False
+        return frames, replay_bytes
+
+    def _move_past(self, pieces: list[bytes], end: Mark, roll: bool) -> _Sealed:
+        position, self.end = self.batch.position, end
+        # On a full disk no room is left unused for the sake of a next frame that may be as long.
+        length = 0 if self.space.guarded else end.position - position
+        self.batch.reopen(self.store.position_after(end.position, length, roll))
+        return position, pieces, end
 
     def _resume_held(self) -> None:
         # One that fills the batch again goes to the back, so that all get their turn.
@@ -350,16 +377,16 @@ class Writer:
     def _arm_timer(self) -> None:
         engine, waiters = self.engine, self.waiters
         state = engine.state
-        at = min(
-            state.deadlines.soonest,
-            state.idle_alarms.soonest,
-            state.outcomes.soonest,
-            waiters.deadlines.soonest,
-            waiters.throttles.soonest,
-        )
-        if state.wall_alarms.times:
-            at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
-        if at <= state.now or state.queues_to_tidy or (state.queues_to_serve and not self.fetcher.busy):
+        if self.space.paused:
+            return
+        at = min(waiters.deadlines.soonest, waiters.throttles.soonest)
+        if self.space.timers_may_run:
+            at = min(at, state.deadlines.soonest, state.idle_alarms.soonest, state.outcomes.soonest)
+            if state.wall_alarms.times:
+                at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
+            if state.queues_to_tidy:
+                at = state.now
+        if at <= state.now or (state.queues_to_serve and not self.fetcher.busy):
             self._timer_at = min(at, self._timer_at)
             self.wake()
         elif at < self._timer_at:

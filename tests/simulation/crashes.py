@@ -1,8 +1,10 @@
 """The file store through kills, power cuts, failed syncs, a full disk and rot."""
 
+import dataclasses
 from contextlib import closing
 
 from qd.errors import Fatal
+from qd.settings.config import KIB
 from qd.store.files import FileStore
 from tests.simulation.disk import PLENTY, Medium, SimulatedDisk
 from tests.simulation.faults import Crash, Fuse, Pace
@@ -10,6 +12,7 @@ from tests.simulation.loop import Loop
 from tests.simulation.process import Process
 from tests.simulation.rot import check_rot
 from tests.simulation.simulator import Simulation
+from tests.simulation.way_out import check_way_out
 
 CRASHES_PER_SEED = 50
 # The store looks for room again once a second.
@@ -27,14 +30,28 @@ _FUSES = (
 
 
 class Crashes(Simulation):
+    crashes_per_seed = CRASHES_PER_SEED
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.medium, self._in_doubt, self._fills_disk = Medium(), [], self.rng.random() < 0.3
+        self._roomy = PLENTY
+        """The disk's capacity while nothing else fills it."""
+        if self._fills_disk:
+            # The room kept for draining counts on a segment being several times a page or a frame.
+            self.tuning = dataclasses.replace(self.tuning, extent_bytes=self.rng.choice([16, 32]) * KIB)
+
     def run(self):
-        rng = self.rng
-        self.medium, self._in_doubt, self._fills_disk = Medium(), [], rng.random() < 0.3
-        while self.counts["crashes"] < CRASHES_PER_SEED:
-            lit_by, steps = rng.choice(_FUSES)
-            self._live(Fuse(rng.randrange(steps), lit_by, spoils_sync=rng.random() < 0.15), self._serve)
+        while self.counts["crashes"] < self.crashes_per_seed:
+            self._live(self._first_fuse(), self._serve)
         self.medium.capacity = PLENTY
         self._live(Fuse(), lambda process: None)
+
+    def _choose_fuse(self):
+        lit_by, steps = self.rng.choice(_FUSES)
+        return Fuse(self.rng.randrange(steps), lit_by, spoils_sync=self.rng.random() < 0.15)
+
+    _first_fuse = _choose_fuse
 
     def _live(self, fuse, serve):
         with closing(Loop(self.time)) as loop:
@@ -48,9 +65,9 @@ class Crashes(Simulation):
                 ending = "crashes"
                 self.counts.update([f"crashes at: {fuse.blown_in}", f"crashes in: {process.phase}"])
             except (Fatal, OSError):
-                if not fuse.failed_call:
+                if not fuse.failed_syncs:
                     raise
-                ending = "exits on a failed sync" if fuse.failed_syncs else "exits with no room left to drain"
+                ending = "exits on a failed sync"
             finally:
                 fuse.blown_in = fuse.blown_in or "exit"
         self.counts[ending] += 1
@@ -59,9 +76,10 @@ class Crashes(Simulation):
         if process.writer:
             self.counts["checkpoints"] += process.writer.totals.checkpoints
             self.counts["bytes compacted"] += process.writer.totals.moved_bytes
-        self._stay_down(ending)
+        self.counts.update(process.counts)
+        self._stay_down(ending, process.saw_full_disk)
 
-    def _stay_down(self, ending):
+    def _stay_down(self, ending, was_full):
         rng = self.rng
         if rng.random() < 0.65:
             self.counts.update(self.medium.lose_power(rng))
@@ -72,8 +90,15 @@ class Crashes(Simulation):
                 for file in self.medium.files.values():
                     file.evict()
         self.time.wall_ms += rng.choice([0, 0, 0, 15, 2000])
+        if was_full and self.medium.capacity < PLENTY:
+            self._check_way_out()
         if rng.random() < 0.15:
-            self.medium.capacity = PLENTY
+            self.medium.capacity = self._roomy
+
+    def _check_way_out(self):
+        self.counts[
+            f"full disks emptied by: {check_way_out(self.rng, self.medium, self.tuning, self.time)}"
+        ] += 1
 
     def _recover(self, process):
         self.disk = SimulatedDisk(self.medium, process.loop, self.rng, process.fuse, Pace.chosen_by(self.rng))
@@ -108,8 +133,11 @@ class Crashes(Simulation):
             process.run_until_idle()
             effect = check_rot(rng, self.disk, self.tuning, self.time, self.oracle.model)
             self.counts[f"flipped bits: {effect}"] += 1
-        if rng.random() < 0.9:
-            process.loop.after(rng.randint(1, 12), self._crash_now, process)
+        self._end_badly(process)
+
+    def _end_badly(self, process):
+        if self.rng.random() < 0.9:
+            process.loop.after(self.rng.randint(1, 12), self._crash_now, process)
             self._burst(process)
             process.run_until_idle()
 
@@ -117,12 +145,14 @@ class Crashes(Simulation):
         process.fuse.blown_in = process.fuse.blown_in or "no call"
 
     def _fill_or_free_disk(self, process):
+        process.run_until_idle()
         if self.medium.capacity == PLENTY:
             self.medium.capacity = self.medium.used_bytes() + self.rng.choice([0, 3000, 20_000])
             self.oracle.disk_may_be_full = True
             return
+        if process.saw_full_disk:
+            self._check_way_out()
         self.medium.capacity = PLENTY
-        process.run_until_idle()
         self._pass_time(process, _ROOM_NOTICED_MS)
         process.run_until_idle()
-        self.oracle.disk_may_be_full = process.fuse.failed_call
+        self.oracle.disk_may_be_full = False

@@ -206,11 +206,7 @@ class SimulatedDisk(Disk):
         data = b"".join(pieces)
         assert len(data) == length
         self._step(call)
-        try:
-            self._claim(file, offset + length)
-        except OSError:
-            self._fuse.failed_call = True
-            raise
+        self._claim(file, offset + length)
         try:
             self._fuse.step(call, self._in_background)
         except Crash:

@@ -31,9 +31,11 @@ class Fuse:
         self._steps, self._lit_by, self._spoils_sync = steps, lit_by, spoils_sync
         self.blown_in = None
         """The call in which the process crashed."""
-        self.failed_call = False
-        """Whether a write or sync returned an error, which entitles the daemon to exit."""
         self.failed_syncs = 0
+        """Nothing else entitles the daemon to exit."""
+
+    def become(self, other):
+        self._steps, self._lit_by, self._spoils_sync = other._steps, other._lit_by, other._spoils_sync
 
     def light(self, steps, spoils_sync=False):
         self._steps, self._lit_by, self._spoils_sync = steps, None, spoils_sync
@@ -57,6 +59,6 @@ class Fuse:
     def fails_sync(self):
         if self._steps >= 0:
             return False
-        self._steps, self.failed_call = math.inf, True
+        self._steps = math.inf
         self.failed_syncs += 1
         return True

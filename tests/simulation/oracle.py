@@ -7,6 +7,8 @@ from tests.model.queue import STATES
 from tests.model.verify import ALL, verify
 from tests.simulation.process import Request, result_of
 
+_WAYS_OUT = {"ack", "pop", "cancel", "remove", "release", "extend", "purge", "delete", "compact"}
+
 
 class Oracle:
     def __init__(self, time):
@@ -17,28 +19,32 @@ class Oracle:
         """Compare each reply with the model's."""
         for request in requests:
             op, args = request.op, request.args
+            assert self.disk_may_be_full or not request.lost_its_error, "an error was given up for no reason"
             reply = request.reply or msgpack.unpackb(msgpack.packb(request.unsent_reply))
             if reply is None:
                 # It took effect, and the crash came while its bodies were being read.
                 outcome(self.model.apply, op, args, {"lease": request.lease, "messages": []})
-            elif not self._refused_for_room(op, args, actual := outcome(result_of, reply)):
+            elif not self._refused_for_room(op, args, actual := outcome(result_of, reply), request.logged):
                 self.model.compare(op, args, actual)
         for client in self.model.clients.values():
             client.outcomes = {seq: first for seq, first in client.outcomes.items() if seq >= client.floor}
 
-    def _refused_for_room(self, op, args, actual):
+    def _refused_for_room(self, op, args, actual, logged):
         """The model has no disk."""
         if actual.get("refused") != "disk_full":
             return False
+        steps = [step for step, _ in args["ops"]] if op == "atomic" else [op]
+        refused = steps if actual["index"] is None else [steps[actual["index"]]]
+        assert not _WAYS_OUT.issuperset(refused), f"{refused} was refused for a full disk"
+        assert self.disk_may_be_full, f"{op} was refused for a full disk, which has room"
         if "once" in args:
             name, seq, floor = args["once"]
             client = self.model.clients.setdefault(name, Client())
             if seq in client.outcomes or seq < client.floor:
                 return False
-            client.outcomes[seq], client.floor = actual, max(client.floor, floor)
-        refused = args["ops"][actual["index"]][0] if op == "atomic" else op
-        assert refused in ("put", "insert"), f"{refused} was refused for a full disk"
-        assert self.disk_may_be_full, f"{op} was refused for a full disk, which has room"
+            # Where the log has no room even for the outcome, the request counts as never sent.
+            if logged:
+                client.outcomes[seq], client.floor = actual, max(client.floor, floor)
         return True
 
     def follow_survivors(self, requests, end):

@@ -1,11 +1,12 @@
 """One life of the daemon: the real dispatcher, engine and writer, on a simulated loop."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 import msgpack
 
+from qd.engine.commands.consuming import NO_ROOM_FOR_ERROR
 from qd.ops.dispatch import Dispatcher
 from qd.settings.config import Limits
 from qd.writer.session import Session
@@ -30,6 +31,8 @@ class Request:
     frame: int = 0
     unsent_reply: list | None = None
     lease: int = 0
+    lost_its_error: bool = False
+    logged: bool = False
 
 
 class Connection(Session):
@@ -61,6 +64,7 @@ class Process:
         self.writer, self._stopping = None, False
         self.accepted = []
         """Requests in the order in which they took effect."""
+        self.counts, self.saw_full_disk = Counter(), False
         self._inspector = Connection(self, "inspector")
 
     def start(self, store, tuning):
@@ -71,6 +75,36 @@ class Process:
         clock = Clock(lambda: time.wall_ms * 10**6, lambda: time.monotonic_ms * 10**6)
         self.writer = await Writer.start(store, Limits(), tuning, clock)
         self.dispatcher, self._started_ms = Dispatcher(self.writer), time.monotonic_ms
+        self._watch_frames(self.writer)
+        self._watch_checkpoints(self.writer)
+
+    def _watch_frames(self, writer):
+        seal = writer._seal
+
+        def watched():
+            frames, replay_bytes = seal()
+            self.saw_full_disk |= writer.space.full
+            if len(frames) > 1:
+                self.counts["frames whose records went apart"] += 1
+                for request in self.accepted:
+                    if request.frame == frames[0][0]:
+                        request.frame = frames[1][0]
+            return frames, replay_bytes
+
+        writer._seal = watched
+
+    def _watch_checkpoints(self, writer):
+        write = writer.maintenance.write_checkpoint
+
+        async def watched(staying):
+            footprint, paused = writer.space.footprint, writer.drafting
+            written = await write(staying)
+            if paused:
+                self.counts["checkpoints of a full disk"] += 1
+                assert written.written_bytes <= footprint, f"{written.written_bytes} bytes, of {footprint}"
+            return written
+
+        writer.maintenance.write_checkpoint = watched
 
     def stop(self):
         writer, self.writer, self._stopping = self.writer, None, True
@@ -80,6 +114,8 @@ class Process:
     def phase(self):
         if self.writer is None:
             return "stopping" if self._stopping else "recovery"
+        if self.writer.drafting:
+            return "draft"
         if self.writer.maintenance.working.locked():
             return "compaction" if self.writer.maintenance._leaving else "checkpoint"
         return "serving"
@@ -112,8 +148,8 @@ class Process:
         if writer is None or self.fuse.blown_in or writer.failed.done():
             return False
         if writer.engine.state.queues_to_tidy:
-            _allow_for_chores(request)
-        request.frame = writer.batch.position
+            _allow_for_tidying(request)
+        request.frame, earlier = writer.batch.position, len(writer.batch.records)
         if not self.dispatcher.submit(connection, tag, request.op, _over_the_wire(request.args)):
             return False
         if connection is not self._inspector:
@@ -121,6 +157,8 @@ class Process:
             formed = writer._replies.get(connection)
             request.unsent_reply = formed[-1][1:] if formed and formed[-1][0] == tag else None
             request.lease = writer.engine.state.next_lease - 1
+            request.logged = any(it[0] == "once" for it in writer.batch.records[earlier:])
+            _note_lost_errors(request, writer.batch.records[earlier:])
         return True
 
     def call_all(self, requests):
@@ -141,6 +179,7 @@ class Process:
             or state.wall_alarms.soonest <= time.wall_ms
             or state.queues_to_tidy
         ):
+            assert self.writer.space.timers_may_run or self.writer.space.paused, "timers have no room"
             worked = self.call("ping") is not None
         if worked:
             self.call("ping")
@@ -153,7 +192,17 @@ def result_of(reply):
     return result
 
 
-def _allow_for_chores(request):
+def _note_lost_errors(request, records):
+    """The model has no disk, so it is told which errors a full one has given up."""
+    records = [it for record in records for it in (record[1] if record[0] == "atomic" else [record])]
+    steps = request.args["ops"] if request.op == "atomic" else [(request.op, request.args)]
+    nacks = [args for op, args in steps if op == "nack"]
+    for args, (_, _, _, error, _) in zip(nacks, [it for it in records if it[0] == "nack"], strict=False):
+        if error == NO_ROOM_FOR_ERROR != args["error"]:
+            args["error"], request.lost_its_error = error, True
+
+
+def _allow_for_tidying(request):
     """While a redrive or purge is worked off, a batch may be short and `blocked` may lag."""
     if request.op in ("take", "pop"):
         request.args.pop("max", None)

@@ -4,6 +4,7 @@ import logging
 import warnings
 
 from tests.simulation.crashes import Crashes
+from tests.simulation.pressure import Pressure
 from tests.simulation.takeovers import Takeovers
 
 
@@ -12,7 +13,7 @@ class Failure(AssertionError):
 
 
 def kind_of(seed):
-    return Takeovers if seed % 10 == 9 else Crashes
+    return {8: Pressure, 9: Takeovers}.get(seed % 10, Crashes)
 
 
 def simulate(seed):

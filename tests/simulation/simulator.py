@@ -63,7 +63,7 @@ class Simulation:
             self._burst(process, resends)
 
     def _burst(self, process, requests=None):
-        requests = requests or list(self.workload.burst())
+        requests = list(self.workload.burst()) if requests is None else requests
         turn, gaps = 1, self.rng.choice([(0,), (0, 0, 1), (0, 1, 4)])
         for request in requests:
             turn += self.rng.choice(gaps)
@@ -77,7 +77,7 @@ class Simulation:
         for request in requests:
             self.counts["requests"] += 1
             if request.reply and (error := request.reply[0]):
-                self.counts["puts refused by a full disk"] += error["code"] == "disk_full"
+                self.counts[f"refused by a full disk: {request.op}"] += error["code"] == "disk_full"
             self.digest = crc32(f"{request.op} {request.frame} {not request.reply}".encode(), self.digest)
 
     def _move_clocks(self, process):

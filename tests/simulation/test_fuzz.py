@@ -135,7 +135,7 @@ def test_a_mangled_stream_costs_no_more_than_its_own_connection(qd_daemon, wire)
 def test_a_mangled_frame_of_the_log_never_verifies_nor_yields_a_wrong_body(seed):
     rng, position, outcomes = random.Random(seed), ORIGIN.position, Counter()
     for _ in range(1000):
-        batch = Batch(position, reserve=None)
+        batch = Batch(position)
         bodies = [rng.choice([rng.randbytes(30), rng.randbytes(9).hex()]) for _ in range(rng.randint(1, 4))]
         *_, at, length, _ = batch.add_parcel(("q", 1, 0, None), parcel.contents_of(bodies))
         batch.records.append(("ack", 1, None))

@@ -2,14 +2,19 @@
 
 import pytest
 
+from qd.engine.commands import consuming
 from qd.engine.commands.core import Engine
 from qd.records.position import extent_of
+from qd.store.directory import LogDirectory
 from qd.store.files import FileStore
 from qd.store.postgres.store import PostgresStore
 from qd.store.postgres.tenure import Tenure
+from qd.writer import compaction
+from qd.writer.space import Space
 from qd.writer.writer import Writer
 from tests.simulation.crashes import Crashes
 from tests.simulation.disk import SimulatedDisk
+from tests.simulation.pressure import Pressure
 from tests.simulation.seeds import Failure, kind_of, simulate
 from tests.simulation.takeovers import Takeovers
 from tests.support.memory_database import Contents
@@ -28,29 +33,29 @@ def no_sync(patch):
 
 def no_directory_sync(patch):
     """Only that after making a segment, so that every other sync of the directory can hide it."""
-    make_segment = FileStore._make_segment
+    make_segment = LogDirectory._make_segment
 
-    def unsynced(store, number, size):
+    def unsynced(directory, number, worth_filling):
         with pytest.MonkeyPatch.context() as meanwhile:
             if number > 1:
-                meanwhile.setattr(store._disk, "sync_directory", lambda: None)
-            return make_segment(store, number, size)
+                meanwhile.setattr(directory._disk, "sync_directory", lambda: None)
+            return make_segment(directory, number, worth_filling)
 
-    patch.setattr(FileStore, "_make_segment", unsynced)
+    patch.setattr(LogDirectory, "_make_segment", unsynced)
 
 
 def segment_dropped_too_early(patch):
     """Its file goes before the manifest stops naming it, so only a crash between the two shows."""
-    publish = FileStore._publish
+    publish = LogDirectory.publish
 
-    def early(store, checkpoint, drop, recycled):
+    def early(directory, checkpoint, durable, drop, recycled):
         for number in drop:
-            store._disk.remove(f"{number:010}.log")
+            directory._disk.remove(f"{number:010}.log")
         with pytest.MonkeyPatch.context() as meanwhile:
-            meanwhile.setattr(store._disk, "remove", lambda name: None)
-            return publish(store, checkpoint, drop, [])
+            meanwhile.setattr(directory, "_remove_gently", lambda name: None)
+            return publish(directory, checkpoint, durable, drop, [])
 
-    patch.setattr(FileStore, "_publish", early)
+    patch.setattr(LogDirectory, "publish", early)
 
 
 def segment_dropped_with_live_bodies(patch):
@@ -85,6 +90,32 @@ def half_applied_atomic(patch):
             engine.batch.records[-1] = "atomic", record[1][: (len(record[1]) + 1) // 2]
 
     patch.setattr(Engine, "emit", half_logged)
+
+
+def no_room_kept_for_checkpoints(patch):
+    patch.setattr(Space, "_spares_for", lambda space, footprint: 2)
+
+
+def errors_kept_on_a_full_disk(patch):
+    patch.setattr(consuming, "_error_to_keep", lambda engine, error, rows: error)
+    patch.setattr(Space, "admit", lambda space, effect: None)
+
+
+def moves_reserved_by_the_square_of_the_batch(patch):
+    patch.setattr(
+        compaction, "_cost_of_move", lambda name, run: run.size + run.n * (run.stored_bytes - run.size)
+    )
+
+
+def records_that_outgrow_their_segment(patch):
+    seal = Writer._seal
+
+    def unchecked(writer):
+        with pytest.MonkeyPatch.context() as meanwhile:
+            meanwhile.setattr(writer.store, "reserve", lambda end: True)
+            return seal(writer)
+
+    patch.setattr(Writer, "_seal", unchecked)
 
 
 def no_fence(patch):
@@ -123,6 +154,10 @@ def unknown_outcome_settled_by_reading_back(patch):
         (Crashes, segment_dropped_with_live_bodies),
         (Crashes, reply_before_the_sync),
         (Crashes, half_applied_atomic),
+        (Pressure, no_room_kept_for_checkpoints),
+        (Pressure, errors_kept_on_a_full_disk),
+        (Pressure, moves_reserved_by_the_square_of_the_batch),
+        (Pressure, records_that_outgrow_their_segment),
         (Takeovers, no_fence),
         (Takeovers, reads_answered_without_a_barrier),
         (Takeovers, unknown_outcome_settled_by_reading_back),

@@ -22,11 +22,13 @@ MUST_HAPPEN = [
     *[f"crashes at: {call}" for call in CALLS],
     *["crashes by: kill", "crashes by: power cut", "exits on a failed sync", "clean stops"],
     *[f"crashes in: {phase}" for phase in ("recovery", "serving", "checkpoint", "compaction", "stopping")],
+    *["crashes in: draft", "checkpoints of a full disk", "refused by a full disk: put"],
+    *[f"full disks emptied by: {way}" for way in ("ack", "pop", "purge", "delete")],
     *[f"unsynced sectors: {fate}" for fate in ("lost", "landed", "landed out of order", "torn", "scrambled")],
     *["unsynced names: lost", "unsynced names: landed", "failed syncs", "bytes compacted"],
     *["flipped bits: refused", "flipped bits: harmless", "flipped bits: dead letters"],
     *["unanswered requests: kept", "unanswered requests: lost", "resends"],
-    *["puts refused by a full disk", "clock steps", "database failovers", "daemons fenced or left behind"],
+    *["clock steps", "database failovers", "daemons fenced or left behind"],
     *[f"statements in doubt: {fate}" for fate in ("lost", "unanswered", "unreplicated", "delayed")],
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],
 ]
@@ -44,7 +46,7 @@ def test_seeds_replay_identically_in_any_number_of_other_processes():
         return subprocess.check_output(command, cwd=ROOT, env=env, text=True)
 
     first = run("1")
-    assert "seeds 8 to 10 passed, with digest" in first and "takeovers" in first
+    assert "seeds 8 to 11 passed, with digest" in first and "takeovers" in first
     assert run("2") == first
 
 

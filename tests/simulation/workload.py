@@ -9,6 +9,7 @@ _WEIGHTS = {
     "plain_take": 10,
     "plain_ack": 10,
     "put": 12,
+    "wide_put": 0.1,
     "take": 6,
     "pop": 3,
     "ack": 3,
@@ -53,6 +54,7 @@ class Workload:
         self._sizes = rng.choice([(0, 9, 60), (9, 60, 300, 900), (9, 9, 300, 700, 1500, 1500, 6000)])
         self._crowd = rng.choice([6, 12, 12, 30])
         self._once_share = rng.choice([0, 0.2, 0.7])
+        self._error_bytes = rng.choice([4, 60, 600])
         self._sent_once = []
         self._seq = 0
 
@@ -69,7 +71,7 @@ class Workload:
                 yield self._thin_out(name, queue)
         for kind in kinds:
             if kind != "resend":
-                yield self._perhaps_once(kind.removeprefix("plain_"), getattr(self, f"_{kind}")())
+                yield self._perhaps_once(kind.rpartition("_")[2], getattr(self, f"_{kind}")())
             elif self._sent_once:
                 again = rng.choice(self._sent_once)
                 yield Request(again.op, again.args)
@@ -94,7 +96,14 @@ class Workload:
     def _thin_out(self, name, queue):
         state = self._rng.choice(queue.messages).state
         if state == "ready":
-            return Request("remove", {"queue": name, "offset": self._pick(0, 1, 2), "max": self._crowd // 2})
+            return Request(
+                "remove",
+                {
+                    "queue": name,
+                    "offset": self._pick(0, 1, 2),
+                    "max": max(self._crowd, len(queue.messages)) // 2,
+                },
+            )
         if state == "leased":
             return Request("ack", self._ack())
         return Request("purge", {"queue": name, "state": state})
@@ -150,7 +159,26 @@ class Workload:
         )
         if self._rng.random() < 0.4:
             return args | {"bodies": [self._body() for _ in range(self._rng.randint(1, 6))]}
-        return args | {"body": self._body()} | self._some(0.5, key=("k1", "k2"), dedup_ms=_TIMES)
+        return (
+            args
+            | {"body": self._body()}
+            | self._some(0.5, key=("k1", "k2", self._random_key()), dedup_ms=_TIMES)
+        )
+
+    def _random_key(self):
+        return self._rng.randbytes(100).hex()
+
+    def _wide_put(self):
+        width = self._pick(40, 150, 150) if self._has_room_for_wide_batch() else 2
+        bodies = [self._rng.randbytes(self._pick(1, 1, 2)) for _ in range(width)]
+        return self._queue() | {"bodies": bodies} | self._some(0.5, delay_ms=(1000, 10**9, 10**9))
+
+    def _has_room_for_wide_batch(self):
+        """The model is slow with many messages."""
+        return sum(len(queue.messages) for queue in self._model.queues.values()) < self._crowd
+
+    def _error(self):
+        return self._rng.randbytes(self._error_bytes // 2).hex()
 
     def _pop(self):
         return {"queue": self._pick(*self._queues, ["b", "a"]), "max": self._pick(1, 2, 3, 7)}
@@ -161,7 +189,9 @@ class Workload:
     def _nack(self):
         # With a delay of its own: the model could not learn the jitter of one whose reply was lost.
         return (
-            self._ack() | {"delay_ms": self._pick(0, *_TIMES)} | self._some(0.4, error=["boom"], dead=[True])
+            self._ack()
+            | {"delay_ms": self._pick(0, *_TIMES)}
+            | self._some(0.4, error=[self._error()], dead=[True])
         )
 
     def _extend(self):

@@ -44,7 +44,7 @@ class Log:
 
     async def add(self, note, body=b"body", roll=False):
         """Commit one frame, and return the reference of its parcel."""
-        store, batch = self.store, Batch(self.position, self.store.reserve)
+        store, batch = self.store, Batch(self.position)
         assert store.reserve(batch.end + len(body) + 1024)
         start = batch.end
         batch.add_parcel((), contents_of([body]))

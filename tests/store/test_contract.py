@@ -47,7 +47,7 @@ async def roll(log):
 async def test_a_new_log_is_empty_and_each_opening_raises_the_epoch(new_store):
     first = await Log(new_store()).lead()
     assert (first.head.checkpoint, first.notes, first.end, first.epoch) == (NO_CHECKPOINT, [], ORIGIN, 1)
-    assert not first.store.full
+    assert not (first.store.spares and first.store.spares.full)
     second = await reopened(first, new_store)
     assert (second.head, second.notes, second.epoch) == (first.head, [], 2)
     await second.store.close()

@@ -2,10 +2,9 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from zlib import crc32
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from qd.testing import Daemon
 from tests.support.environment import eventually, require
 from tests.support.harness import Harness
-from tests.support.wire import Refused, Wire
+from tests.support.wire import Wire
 
 SEGMENT = "0000000001.log"
 
@@ -49,24 +48,6 @@ def patched(tmp_path, code):
     """An environment in which the daemon first runs `code`."""
     (tmp_path / "sitecustomize.py").write_text(code)
     return os.environ | {"PYTHONPATH": str(tmp_path)}
-
-
-@pytest.fixture
-def mount(tmp_path):
-    """Mounts a file system of the test's own, until the test ends."""
-    with ExitStack() as mounted:
-
-        def mount(name, *how):
-            (path := tmp_path / name).mkdir()
-            if (
-                sys.platform != "linux"
-                or subprocess.run(["mount", *how, path], capture_output=True).returncode
-            ):
-                pytest.skip("needs the right to mount file systems on Linux")
-            mounted.callback(subprocess.run, ["umount", path], check=True)
-            return path
-
-        yield mount
 
 
 def test_a_torn_tail_is_mended_unaided(qd_daemon, wire):
@@ -182,34 +163,6 @@ def test_a_slow_read_of_one_queue_does_not_stop_another(tmp_path):
             assert bodies(wire, "other") == ["before", "body of other", "after", "new"]
             gate.unlink()
             assert wire.result(slow)["messages"][0]["body"] == "before"
-
-
-def test_a_full_disk_refuses_puts_restarts_drains_and_resumes(mount):
-    small, body = mount("small", "-t", "tmpfs", "-o", "size=64m", "tmpfs"), bytes(256 << 10)
-
-    def accepts_put(wire):
-        try:
-            return wire.call("put", queue="q", body=body)
-        except Refused as refused:
-            assert refused.code == "disk_full"
-
-    with Daemon(small / "data") as daemon:
-        with Wire(daemon.port) as wire:
-            count = next(count for count in range(256) if not accepts_put(wire))
-        with suppress(OSError):
-            (small / "another program's").write_bytes(bytes(64 << 20))
-        assert count > 0 and shutil.disk_usage(small).free == 0
-        daemon.restart()
-        with Wire(daemon.port) as wire:
-            # A start finds the end of a segment that was passed over, and no other room.
-            squeezed_in = next(count for count in range(4) if not accepts_put(wire))
-            assert wire.call("stats")["disk_full"]
-            for _ in range(count + squeezed_in):
-                taken = wire.call("take", queue="q")
-                assert taken["messages"][0]["body"] == body
-                wire.call("ack", lease=taken["lease"], all=True)
-            eventually(lambda: accepts_put(wire))
-            assert bodies(wire) == [body]
 
 
 class Load:

@@ -259,9 +259,10 @@ async def test_a_lack_of_file_descriptors_is_waited_out(data, monkeypatch, house
             log.position = log.store.position_after(log.position, 0, roll=True)  # Calls for a spare.
         patch.setattr(os, "open", refuse)
         waiting = asyncio.gather(log.bodies([ref]), log.store.publish(checkpoint, ()))
+        await until(lambda: housekeeping in refused)
         for number in range(10):
             await log.add(number, bytes(20_000), roll=True)
-        await until(lambda: {SEGMENT, name_of(extent_of(log.position) + 1), housekeeping} <= refused)
+        await until(lambda: {SEGMENT, name_of(extent_of(log.position) + 1)} <= refused)
     assert (await waiting)[0] == [b"first"]
     await roll(log)
     await log.store.close()

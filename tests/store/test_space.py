@@ -93,7 +93,7 @@ def test_segments_keep_their_size_under_steady_frames_of_any_size(cramped, size)
     assert max(cramped.process.writer.store.extents().values()) < 1.25 * cramped.tuning.extent_bytes
 
 
-def test_a_large_put_that_found_no_room_resumes_in_a_spare(cramped):
+def test_a_large_put_that_finds_no_room_goes_into_a_spare(cramped):
     body = bytes(150_000)
     cramped.medium.capacity = PLENTY
     for _ in range(7):
@@ -102,8 +102,6 @@ def test_a_large_put_that_found_no_room_resumes_in_a_spare(cramped):
     cramped.call("compact")
     cramped.call("put", queue="q", body=body)
     cramped.medium.capacity = cramped.medium.used_bytes()
-    with pytest.raises(Refused, match="disk_full"):
-        cramped.call("put", queue="q", body=body)
     cramped.call("put", queue="q", body=body)
     cramped.cut_power()
     assert cramped.start().bodies() == [body, body]

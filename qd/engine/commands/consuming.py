@@ -14,6 +14,7 @@ from qd.records.schema import TO_DEAD
 from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
+NO_ROOM_FOR_ERROR = "(not kept: disk full)"
 # Upper bounds on what a reply takes beside bodies, headers and errors.
 _REPLY_BYTES = 1024
 _MESSAGE_BYTES = 128
@@ -168,10 +169,16 @@ def nack(
             fates.append((run.id, run.n, engine.wall + wait_ms))
     count = sum([run.n for run in runs])
     if count:
-        error = error and error[:_ERROR_BYTES].encode()[:_ERROR_BYTES].decode(errors="ignore")
+        error = error and _error_to_keep(engine, error, len(fates))
         engine.emit_large(("nack", lease, engine.wall, error, fates), len(fates), count)
         engine.batch.weight += len(error or "")
     return {"count": count}
+
+
+def _error_to_keep(engine: Engine, error: str, rows: int) -> str:
+    """A full disk gives up the text, since the messages can be settled without it."""
+    text = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
+    return text.decode(errors="ignore") if engine.reserve(len(text), rows * len(text)) else NO_ROOM_FOR_ERROR
 
 
 def _backoff_ms(settings: Settings, run: Run, lease: int) -> int:

@@ -120,6 +120,7 @@ def configure(engine: Engine, queue: str, settings: dict[str, Any] | None = None
     merged = (target.settings if target else Settings())._asdict() | (settings or {})
     if target is None:
         engine.check_new_queue()
+        engine.require_room(0)
     if target is None or not target.configured or merged != target.settings._asdict():
         engine.emit("configure", queue, merged)
     return {"settings": merged}

@@ -1,6 +1,6 @@
 """The engine: the state, the batch that records go into, and the time as it was last told."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -18,6 +18,11 @@ from qd.settings.config import Limits, Tuning
 
 Result = dict[str, Any]
 Headers = dict[str, str] | None
+Reserve = Callable[[int, int], bool]
+"""Whether there is room for so many more bytes in the batch, and so many more in each checkpoint.
+
+It raises NotYet while room is being made.
+"""
 
 # A frame uses fewer ids and leases than this, since each adds to a batch's weight.
 OPEN_JUMP = 1 << 20
@@ -45,8 +50,9 @@ class Fetch:
 
 
 class Engine:
-    def __init__(self, state: State, batch: Batch, limits: Limits, tuning: Tuning) -> None:
+    def __init__(self, state: State, batch: Batch, limits: Limits, tuning: Tuning, reserve: Reserve) -> None:
         self.state, self.batch, self.limits, self.tuning = state, batch, limits, tuning
+        self.reserve = reserve
         self.wall = 0
         """Unix time. `state.now` is monotonic."""
         self.gathered = Gathered()
@@ -124,6 +130,12 @@ class Engine:
     def check_new_queue(self) -> None:
         if len(self.state.queues) >= self.limits.queues:
             raise Refusal("busy", "the daemon has as many queues as its limit allows; delete some first")
+
+    def require_room(self, size: int) -> None:
+        if not self.reserve(size, 0):
+            raise Refusal(
+                "disk_full", "the disk is full; puts resume once messages are taken or space is freed"
+            )
 
     def live_lease(self, id_: int) -> Lease | None:
         state = self.state

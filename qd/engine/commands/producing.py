@@ -98,8 +98,7 @@ def _store(
     stored = size + count * BYTES_PER_BODY
     parcels = min(count, 1 + 2 * stored // engine.tuning.parcel_bytes)
     label = _PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
-    if not engine.batch.reserve(engine.batch.end + stored + parcels * label):
-        raise Refusal("disk_full", "the disk is full; puts resume once messages are taken or space is freed")
+    engine.require_room(stored + parcels * label)
     first = engine.state.next_id
     engine.store(name, contents, headers, options)
     return {"ids": list(range(first, first + count))}

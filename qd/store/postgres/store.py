@@ -41,7 +41,7 @@ _EXTENTS_BETWEEN_MANIFESTS = 256
 
 
 class PostgresStore:
-    full = False
+    spares = None
     """The server's disk is not ours to measure. If it fills up, commits wait as in any outage."""
 
     def __init__(
@@ -236,10 +236,10 @@ class PostgresStore:
         self._sizes[extent + 1] = FIRST_OFFSET
         return position_at(extent + 1)
 
-    def reserve(self, end: int, draining: bool = False) -> bool:
+    def reserve(self, end: int) -> bool:
         return offset_of(end) <= _LARGEST_OFFSET
 
-    async def append(self, position: int, pieces: Sequence[bytes], end: Mark) -> None:
+    async def append(self, position: int, pieces: Sequence[bytes], end: Mark, draft: bool = False) -> None:
         await self._leading.append((position, b"".join(pieces)), end)
         self._sizes[extent_of(position)] = offset_of(end.position)
         self._reader.witness = Witness(self._reader.log_id, self._leading.epoch, position, end)

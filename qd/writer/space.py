@@ -1,0 +1,184 @@
+"""What may still be written as the disk fills, so that there is always a way out.
+
+Room comes back only through a checkpoint, which must itself be written first. So the store keeps spares
+for two whole checkpoints, each with room for records after it, and no message body ever goes into those.
+Once the disk is full, the log alternates between the two halves: when it enters the last of the spares,
+clients are paused, a whole checkpoint is written, and the half before it is recycled. Draining can go
+on like that for ever, as long as the checkpoint does not outgrow its half. Requests that would make it
+do so are refused, the least needed first.
+"""
+
+import math
+from collections.abc import Callable
+from enum import Enum, auto
+
+from qd.engine.state.footprint import Footprint
+from qd.engine.state.state import State
+from qd.errors import NotYet, Refusal
+from qd.records.batch import Batch
+from qd.records.position import FIRST_OFFSET, extent_of, offset_of
+from qd.settings.config import Tuning
+from qd.store.base import Store
+
+
+class Effect(Enum):
+    """What an operation does to the room that is left."""
+
+    READS = auto()
+    CLEARS = auto()
+    """It writes one small record at most, and may free any amount."""
+    DRAINS = auto()
+    STORES = auto()
+    """It adds bodies or a queue, and reserves that room itself."""
+    SPLITS = auto()
+    """It may make the state larger, and draining cannot do without it."""
+    GROWS = auto()
+
+
+_OUTGROWN = (
+    "the disk is full, and has no room to keep track of more; ack, pop or purge messages, or free space"
+)
+_JAMMED = "the disk is too full to drain; purge or delete a queue, or free space"
+
+
+def _usable(size: int) -> int:
+    """A large parcel that does not fit leaves the end of an extent unused."""
+    return size * 3 // 4
+
+
+class Space:
+    def __init__(self, store: Store, batch: Batch, state: State, tuning: Tuning) -> None:
+        self._store, self._spares, self._batch, self._state = store, store.spares, batch, state
+        self._extent_bytes = tuning.extent_bytes
+        self.usable = _usable(tuning.extent_bytes - FIRST_OFFSET)
+        """Of one extent."""
+        self._footprint = Footprint(state)
+        self.footprint = 0
+        self._promised = self._unmeasured = 0
+        """Since the footprint was measured: what `reserve` let it grow by, and the weight of the commits."""
+        self.last_body = batch.position
+        """No body lies beyond this position."""
+        self.last_chance_taken_in = 0
+        """The extent in which the latest checkpoint of a full disk ended, or was found not to fit."""
+        self.paused = False
+        """Requests and timers wait, so that nothing competes with a checkpoint for the last room."""
+        self.guarded = False
+        """Whether every request must pass `admit`."""
+        self.timers_may_run = True
+        self.roll_wanted = False
+        """Whether the next frame is to be the last of its extent."""
+        self.on_change: Callable[[], None] = lambda: None
+        if self._spares:
+            self._spares.on_change = self._spares_changed
+        self.measure()
+
+    @property
+    def full(self) -> bool:
+        return self._spares is not None and self._spares.full
+
+    async def settled(self) -> None:
+        """Return once the spares that are needed are there, or the disk is known to be full."""
+        if self._spares:
+            await self._spares.settled()
+
+    def _spares_changed(self) -> None:
+        self._update()
+        self.on_change()
+
+    def _update(self) -> None:
+        self.guarded = self.paused or (self._spares is not None and self._spares.count < self._spares.needed)
+        self.timers_may_run = not self.paused and not self._is_jammed(self.usable // 8)
+
+    def set_paused(self, paused: bool) -> None:
+        self.paused = paused
+        self._spares_changed()
+
+    # The footprint.
+
+    def note_commit(self, weight: int) -> None:
+        self._unmeasured += weight
+        if self.guarded or self._promised or self._unmeasured > self.usable // 16:
+            self.measure()
+
+    def measure(self) -> None:
+        self._promised = self._unmeasured = 0
+        if self._spares is None:
+            self._state.queues_to_measure.clear()
+            return
+        self.footprint = size = self._footprint.measure()
+        self._spares.need(self._spares_for(size), self._spares_for(size + self.usable // 4))
+        self._update()
+
+    def _spares_for(self, footprint: int) -> int:
+        return 2 * math.ceil(footprint / self.usable + 1 / 2)
+
+    # Requests.
+
+    def reserve(self, size: int, growth: int) -> bool:
+        """As `qd.engine.commands.core.Reserve`."""
+        end, spares = self._batch.end + size, self._spares
+        if spares is None:
+            return self._store.reserve(end)
+        needed = self._spares_for(self.footprint + self._promised + growth) if growth else spares.needed
+        if spares.count < needed:
+            if spares.ask_for(needed):
+                raise NotYet
+            return False
+        if not self._store.reserve(end):
+            if size > self._extent_bytes - 2 * FIRST_OFFSET:
+                return False
+            self.roll_wanted = True
+            self.on_change()
+            raise NotYet
+        self._promised += growth
+        self.last_body = end
+        return True
+
+    def admit(self, effect: Effect) -> None:
+        """For a request that comes while `guarded`. Raise NotYet or a Refusal if it may not go ahead."""
+        if effect is Effect.READS:
+            return
+        if self._is_jammed(self.usable // (32 if effect is Effect.CLEARS else 4)):
+            self._refuse(_JAMMED)
+        if effect is Effect.GROWS and not self.may_grow:
+            self._refuse(_OUTGROWN)
+        # One lease at a time is always allowed, or a state that has outgrown its room could never shrink.
+        if effect is Effect.SPLITS and self._state.leases and self._room_to_grow < self.usable * 3 // 16:
+            self._refuse(_OUTGROWN)
+
+    @property
+    def may_grow(self) -> bool:
+        return not self.guarded or self._room_to_grow >= self.usable // 4
+
+    def _refuse(self, why: str) -> None:
+        raise Refusal("disk_full", why) if self.full else NotYet
+
+    @property
+    def _room_to_grow(self) -> int:
+        """By how much the footprint falls short of half the extents that hold no bodies."""
+        assert self._spares
+        extents = self._spares.count + extent_of(self._batch.position) - extent_of(self.last_body)
+        return extents // 2 * self.usable - self.footprint
+
+    def _is_jammed(self, floor: int) -> bool:
+        """The rules above never let it come to this, but a directory may be opened on a disk that is full."""
+        return self._spares is not None and not self._spares.count and self.room_in_extent < floor
+
+    # Checkpoints.
+
+    @property
+    def room_in_extent(self) -> int:
+        return _usable(max(0, self._extent_bytes - offset_of(self._batch.end)))
+
+    @property
+    def room_in_spares(self) -> int:
+        return self._spares.count * self.usable if self._spares else 0
+
+    @property
+    def last_chance(self) -> bool:
+        """Whether the log has just entered the spares that a whole checkpoint needs."""
+        return (
+            self.guarded
+            and self.room_in_spares < self.footprint + self.usable // 8
+            and extent_of(self._batch.position) != self.last_chance_taken_in
+        )

@@ -1,0 +1,92 @@
+"""A small disk that a backlog fills, while workers fail and the process crashes.
+
+Sizes keep the proportions of the real ones, so a checkpoint can outgrow several segments.
+"""
+
+import dataclasses
+
+from qd.settings.config import KIB
+from tests.simulation.crashes import Crashes
+from tests.simulation.faults import Fuse
+from tests.simulation.process import Request
+from tests.simulation.workload import Workload
+
+_MOST_MESSAGES = 700
+_ROUNDS = 14
+_MANIFESTS_KIB = 128
+# The largest bodies, and the shares of random keys, of wide batches and of failing jobs.
+_SHAPES = (
+    ((200,), 1, 0, 0),
+    ((200,), 1, 0.03, 0.5),
+    ((900,), 0, 0, 1),
+    ((9, 900), 0.5, 0.03, 1),
+    ((3000,), 0, 0.03, 0),
+)
+
+
+class Backlog(Workload):
+    """Producers outrun the workers, of whom a share fails."""
+
+    def __init__(self, rng, model):
+        super().__init__(rng, model)
+        self._crowd = _MOST_MESSAGES
+        self._sizes, self._key_share, self._wide_share, self._failing_share = rng.choice(_SHAPES)
+        self._error_bytes = rng.choice([60, 900, 900])
+
+    def flood(self):
+        return [self._perhaps_once("put", self._backlog_put()) for _ in range(12)]
+
+    def _backlog_put(self):
+        if self._rng.random() < self._wide_share and self._has_room_for_wide_batch():
+            return self._wide_put()
+        args = self._plain_put()
+        return args | {"key": self._random_key()} if self._rng.random() < self._key_share else args
+
+    def takes(self):
+        return [Request("take", self._queue() | {"max": self._pick(1, 1, 3)}) for _ in range(8)]
+
+    def settlements(self):
+        def settle(lease):
+            if self._rng.random() >= self._failing_share:
+                return self._perhaps_once("ack", {"lease": lease, "all": True})
+            how = self._pick({"dead": True}, {"delay_ms": 0}, {"delay_ms": 10**9})
+            return self._perhaps_once("nack", {"lease": lease, "all": True, "error": self._error()} | how)
+
+        return [settle(lease) for lease in list(self._model.leases)[:12]]
+
+
+class Pressure(Crashes):
+    crashes_per_seed = 12
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.tuning = dataclasses.replace(
+            self.tuning, extent_bytes=64 * KIB, parcel_bytes=4 * KIB, page_rows=8, batch_weight=8 * KIB
+        )
+        self.workload = Backlog(self.rng, self.oracle.model)
+        self._fills_disk = False
+        self._roomy = self.medium.capacity = (
+            _MANIFESTS_KIB + self.rng.randint(3, 9) * 64 + self.rng.choice([0, 32])
+        ) * KIB
+
+    def _serve(self, process):
+        fuse, workload = process.fuse, self.workload
+        self._reconnect(process)
+        # The backlog needs time to grow, so the fuse is lit part of the way through.
+        lit_in, chosen = self.rng.randrange(_ROUNDS), self._choose_fuse()
+        for number in range(_ROUNDS):
+            if number == lit_in:
+                fuse.become(chosen)
+            if not process.writer.space.full or self.rng.random() < 0.1:
+                self._burst(process, workload.flood())
+            if process.writer.space.full or self.rng.random() < 0.2:
+                self._burst(process, workload.takes())
+                self._burst(process, workload.settlements())
+            if self.rng.random() < 0.1:
+                self._move_clocks(process)
+            if self.rng.random() < 0.3:
+                self._burst(process)
+        self._end_badly(process)
+
+    def _first_fuse(self):
+        return self._choose_fuse() if self.rng.random() < 0.25 else Fuse()

@@ -1,0 +1,61 @@
+"""A full disk has a way out. On a copy of the files, with no more room: it starts, drains and takes puts."""
+
+import dataclasses
+from contextlib import closing
+
+from qd.records.position import extent_of
+from qd.store.files import FileStore
+from tests.simulation.disk import Medium, SimulatedDisk
+from tests.simulation.faults import Fuse, Pace
+from tests.simulation.loop import Loop
+from tests.simulation.process import Process
+
+# Longer than any lease, and than any key is remembered after the clock has stepped back.
+_A_WHILE_MS = 10**8
+_FEW_ROWS = 12
+
+
+def check_way_out(rng, medium, tuning, time):
+    """Return which way it took."""
+    copy, time, fuse = Medium(medium.contents()), dataclasses.replace(time), Fuse()
+    copy.capacity = medium.capacity
+    with closing(Loop(time)) as loop:
+        process = Process(loop, time, fuse)
+        process.start(FileStore(SimulatedDisk(copy, loop, rng, fuse, Pace()), tuning), tuning)
+
+        def wait_a_while():
+            time.wall_ms += _A_WHILE_MS
+            time.monotonic_ms += _A_WHILE_MS
+            process.finish_timers()
+            process.run_until_idle()
+
+        way = rng.choice(["ack", "ack", "pop", "purge", "delete"])
+        wait_a_while()
+        for name in list(process.writer.engine.state.queues):
+            _empty(process, name, way, rng.choice([1, 7, 1000]))
+        wait_a_while()
+        wait_a_while()
+        process.call("put", queue="again", body="room")
+        # So little is live that nothing need stay where it was.
+        newest = extent_of(process.writer.batch.position)
+        process.call("compact")
+        assert min(process.writer.store.extents()) >= newest, "compaction left a sparse segment"
+        return way
+
+
+def _empty(process, name, way, most):
+    if way == "delete":
+        process.call("delete", queue=name)
+        return
+    if way != "purge":
+        process.call("configure", queue=name, settings={"paused": False})
+        while (found := process.call("take" if way == "ack" else "pop", queue=name, max=most))["messages"]:
+            if way == "ack":
+                process.call("ack", lease=found["lease"], all=True)
+        # A few small messages that stay, delayed or dead, must not keep the disk full.
+        queue = process.writer.engine.state.queues[name]
+        runs = [run for table in queue.tables.values() for run in table.starting_at()]
+        size = sum(run.stored_bytes + 4 * run.variable_bytes for run in runs)
+        if len(runs) <= _FEW_ROWS and size < process.writer.tuning.extent_bytes // 8:
+            return
+    process.call("purge", queue=name, state="all")
