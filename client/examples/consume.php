@@ -10,8 +10,17 @@ function send(array $mail): void
 }
 
 $qd = new Qd();
+$refusedAt = 0;
 for ($left = (int) ($argv[1] ?? PHP_INT_MAX); $left > 0;) {
-    $taken = $qd->call('take', ['queue' => 'mail', 'wait_ms' => 10_000]);
+    try {
+        $taken = $qd->call('take', ['queue' => 'mail', 'wait_ms' => 10_000]);
+    } catch (QdError $error) {
+        if ($error->kind !== 'disk_full') throw $error;
+        if (time() - $refusedAt > 60) error_log("cannot take messages, still trying: {$error->getMessage()}");
+        $refusedAt = time();
+        usleep(200_000);
+        continue;
+    }
     foreach ($taken['messages'] as $message) {
         $left--;
         $held = ['lease' => $taken['lease'], 'ids' => [$message['id']]];
@@ -26,8 +35,8 @@ for ($left = (int) ($argv[1] ?? PHP_INT_MAX); $left > 0;) {
         try {
             $qd->call(...$verdict);
         } catch (QdError $error) {
-            if ($error->kind !== 'lease_lost') throw $error;
-            error_log("message {$message['id']} outlasted its lease, and may run again");
+            if (!in_array($error->kind, ['lease_lost', 'disk_full'])) throw $error;
+            error_log("message {$message['id']} may run again: {$error->getMessage()}");
         }
     }
 }

@@ -3,7 +3,8 @@
 from typing import Self
 
 from . import _requests as requests
-from ._errors import QdError
+from ._errors import DiskFull, QdError
+from ._full_disk import warn
 from ._messages import BaseAtomic, BaseBatch, BaseMessage, Held, leaving
 from ._requests import Args, Duration
 
@@ -35,7 +36,11 @@ class _Settles(Held):
     async def _settle(self, op: str, options: Args) -> None:
         lease, ids = self._lease, self._ids()
         if lease.rows:
-            await lease.client._request(op, lease.which(ids) | options, log_id=lease.log_id)
+            try:
+                await lease.client._request(op, lease.which(ids) | options, log_id=lease.log_id)
+            except DiskFull:
+                lease.settled(ids)  # let the lease run out: while it is open, takes may be refused
+                raise
             lease.settled(ids)
 
     async def __aenter__(self) -> Self:
@@ -48,6 +53,8 @@ class _Settles(Held):
         except QdError as failure:
             if error is None:
                 raise
+            if isinstance(failure, DiskFull):
+                warn("%r returns when its lease runs out: %s", self, failure)
             error.add_note(f"qd was not told of this failure: {failure}")
 
 

@@ -63,7 +63,7 @@ class QueueFull(QdError):
 
 
 class DiskFull(QdError):
-    """The daemon has no room for more messages."""
+    """The daemon has no room for more messages or, at worst, to keep track of a nack or a take."""
 
     code = "disk_full"
 

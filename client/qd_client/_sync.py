@@ -1,12 +1,14 @@
 """The blocking client. `_async` mirrors this file, and a test holds the two to one surface."""
 
 import socket
+import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _requests as requests
-from ._errors import ClientClosed, LeaseLost, QdError
+from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
+from ._full_disk import RefusedTakes
 from ._keeper import Keeper, drain
 from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos, put_id
 from ._pool import Pool, dial
@@ -132,15 +134,20 @@ class Client:
     ) -> Generator[Message, None, None]:
         """Yield messages, keeping their leases alive, until the client closes or none comes for `wait`."""
         poll = requests.POLL_S if wait is None else wait
+        refused = RefusedTakes()
         with suppress(ClientClosed):
             while True:
-                batch = self.take_many(
-                    queue, prefetch, wait=poll, lease=lease, expire_on_close=expire_on_close
-                )
+                try:
+                    batch = self.take_many(
+                        queue, prefetch, wait=poll, lease=lease, expire_on_close=expire_on_close
+                    )
+                except DiskFull as error:
+                    time.sleep(refused.pause_after(error))
+                    continue
                 if not batch and wait is not None:
                     return
                 try:
-                    with suppress(LeaseLost):
+                    with suppress(LeaseLost, DiskFull):
                         for fields in drain(self._keeper.stock(batch._lease)):
                             if batch._lease.overdue():
                                 batch.extend()  # hand out nothing that another consumer may have by now

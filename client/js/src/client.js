@@ -1,5 +1,6 @@
 // What users call. Its documentation is in index.d.ts.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_HOST } from "./address.js";
 import { hasCode } from "./error.js";
 import { Message } from "./message.js";
@@ -9,10 +10,13 @@ import { Session } from "./session.js";
 
 const POLL_MS = 30_000;
 const MAX_EXTEND_INTERVAL_MS = 60_000;
+const FULL_DISK_PAUSE_MS = 200;
+const FULL_DISK_QUIET_MS = 60_000; // Refusals closer together than this share one warning.
 
 /** @implements {qd.Client} */
 export class Client {
   #session;
+  #takeRefusedAt = -Infinity;
 
   /**
    * @param {string} [url]
@@ -51,20 +55,41 @@ export class Client {
   /** @type {qd.Client["consume"]} */
   async consume(queue, handler, options = {}) {
     while (!options.signal?.aborted && !this.#session.closed) {
-      const message = await this.take(queue, { ...options, wait_ms: POLL_MS });
+      const message = await this.take(queue, { ...options, wait_ms: POLL_MS }).catch((error) =>
+        this.#waitOutFullDisk(error),
+      );
       if (!message || this.#session.closed) continue;
       try {
         await (options.signal?.aborted ? message.release() : handle(message, handler));
       } catch (error) {
-        if (!hasCode(error, "lease_lost")) throw error;
-        process.emitWarning(`the lease on message ${message.id} was lost, so it may run again`, "QdWarning");
+        if (Message.isRefusal(message, error)) {
+          warn(`the disk is full, so message ${message.id} returns when its lease runs out`);
+        } else if (hasCode(error, "lease_lost")) {
+          warn(`the lease on message ${message.id} was lost, so it may run again`);
+        } else throw error;
       }
     }
+  }
+
+  /** @param {unknown} error Why a take failed. */
+  async #waitOutFullDisk(error) {
+    if (!hasCode(error, "disk_full")) throw error;
+    const now = performance.now();
+    if (now - this.#takeRefusedAt > FULL_DISK_QUIET_MS) {
+      warn(`cannot take messages, still trying: ${error.message}`);
+    }
+    this.#takeRefusedAt = now;
+    await sleep(FULL_DISK_PAUSE_MS);
   }
 
   close() {
     return this.#session.close();
   }
+}
+
+/** @param {string} text */
+function warn(text) {
+  process.emitWarning(text, "QdWarning");
 }
 
 /** @type {(message: Message, handler: qd.Handler) => Promise<void>} */

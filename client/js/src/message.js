@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import { hasCode } from "./error.js";
 
 /** @import * as qd from "./index.js" */
 
@@ -8,6 +9,8 @@ const MAX_ERROR_LENGTH = 4096; // The daemon keeps no more.
 export class Message {
   #client;
   #settled = false;
+  /** @type {unknown} */
+  #refusal;
 
   /**
    * @param {qd.Client} client
@@ -31,6 +34,11 @@ export class Message {
   /** @param {Message} message */
   static isSettled(message) {
     return message.#settled;
+  }
+
+  /** @type {(message: Message, error: unknown) => boolean} Whether a full disk refused to settle it. */
+  static isRefusal(message, error) {
+    return error !== undefined && error === message.#refusal;
   }
 
   json() {
@@ -62,7 +70,9 @@ export class Message {
     try {
       await this.#client.call(op, { ...options, lease: this.lease, ids: [this.id] }, { log_id: this.log_id });
     } catch (error) {
-      this.#settled = before;
+      // The lease is then left to run out, and a handler that catches this must not have its failure acked.
+      if (hasCode(error, "disk_full")) this.#refusal = error;
+      else this.#settled = before;
       throw error;
     }
   }

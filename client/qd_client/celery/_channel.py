@@ -19,7 +19,7 @@ from typing import Any
 from celery.worker import state as worker_state
 from kombu.exceptions import ChannelError
 
-from qd_client import LeaseLost, Message
+from qd_client import DiskFull, LeaseLost, Message
 from qd_client._holding import OUTAGES, PAUSE_S, WAIT_S, let_go, take_and_keep
 from qd_client.celery._envelope import TASK_ID_HEADER, Delivery, unpack
 from qd_client.celery._routing import RoutingChannel
@@ -131,6 +131,7 @@ class Channel(RoutingChannel):
         try:
             if not self._in_outage:
                 _settle_once(message, settle)
+                self._room_changed.set()  # On a full disk, `fetch` may be waiting for this lease to close.
                 return
         except OUTAGES:
             if not self.consuming and self._feeder is None:
@@ -153,7 +154,10 @@ class Channel(RoutingChannel):
             self._renew_bindings()
             turns, room = self._turns, self._room()
             if turns and room > 0 and not self._taken:
-                self._taken += take_and_keep(self._link.brief, turns, room, wait, self._link.lease)
+                try:
+                    self._taken += take_and_keep(self._link.brief, turns, room, wait, self._link.lease)
+                except DiskFull as error:
+                    self._room_changed.wait(min(wait, self._link.refused.pause_after(error)))
             elif self._in_outage:
                 self._link.brief.ping()
             elif not self._taken:
@@ -272,5 +276,5 @@ class Channel(RoutingChannel):
 def _settle_once(message: Message, settle: Callable[[], object]) -> None:
     try:
         settle()
-    except LeaseLost as error:
+    except (LeaseLost, DiskFull) as error:
         _log.warning("lost message %d of %r, so it may run again: %s", message.id, message.queue, error)

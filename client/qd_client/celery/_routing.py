@@ -4,7 +4,7 @@ import contextlib
 import logging
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kombu import compression, serialization
@@ -12,7 +12,8 @@ from kombu.exceptions import ChannelError
 from kombu.transport import base, virtual
 from kombu.utils.functional import maybe_list
 
-from qd_client import Client
+from qd_client import Client, DiskFull
+from qd_client._full_disk import RefusedTakes
 from qd_client._holding import OUTAGES
 from qd_client.celery._batching import send_in_batches
 from qd_client.celery._envelope import Envelope, is_disposable, is_task, put_arguments
@@ -32,6 +33,7 @@ class Link:
     prefix: str
     patience: float
     lease: float | None
+    refused: RefusedTakes = field(default_factory=RefusedTakes)
 
 
 @dataclass
@@ -125,7 +127,8 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
             return
         for (queue, exchange, _), binding in list(self._bound.items()):
             if self._queue(queue).auto_delete:
-                self._bindings(exchange, self._link.brief).add(binding, _TEMPORARY_BINDING_MS)
+                with contextlib.suppress(DiskFull):  # The first renewal that finds room restores it.
+                    self._bindings(exchange, self._link.brief).add(binding, _TEMPORARY_BINDING_MS)
         self._renewed_at = time.monotonic()
 
     def basic_publish(self, message: Envelope, exchange: str, routing_key: str, **_: Any) -> None:
@@ -134,10 +137,17 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
             # A worker sends events from its main loop, which must stay free to handle signals.
             try:
                 self._publish(self._link.brief, message, exchange, routing_key)
-            except OUTAGES as error:
+            except (*OUTAGES, DiskFull) as error:
                 _log.debug("dropped the event %s: %s", routing_key, error)
         else:
-            self._publish(self._link.patient, message, exchange, routing_key)
+            try:
+                self._publish(self._link.patient, message, exchange, routing_key)
+            except DiskFull as error:
+                task_id = message["properties"].get("correlation_id")
+                if exchange or not task_id or not is_disposable(message):
+                    raise
+                # An rpc:// result. Raising would not save it, and ends a worker whose pool is solo.
+                _log.warning("dropped the result of task %s: %s", task_id, error)
 
     def _publish(self, client: Client, envelope: Envelope, exchange: str, routing_key: str) -> None:
         arguments = put_arguments(envelope, exchange, routing_key)

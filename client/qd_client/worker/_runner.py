@@ -16,7 +16,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from qd_client import Client, Message, QdError
+from qd_client import Client, DiskFull, Message, QdError
+from qd_client._full_disk import RefusedTakes
 from qd_client._holding import OUTAGES, PAUSE_S, WAIT_S, let_go, take_and_keep
 from qd_client.worker._jobs import GiveUp, Retry
 from qd_client.worker._threads import Threads
@@ -60,6 +61,7 @@ class Runner:
         self._settling = asyncio.Semaphore(_SETTLING_AT_ONCE)
         self._stopping = asyncio.Event()
         self._aborting = False
+        self._refused = RefusedTakes()
 
     def stop(self) -> None:
         """Take no more, and finish the running jobs. Called again, interrupt them."""
@@ -110,12 +112,17 @@ class Runner:
     async def _take_until_stopped(self) -> None:
         while not self._stopping.is_set():
             busy = len(self._running)
+            self._slot_freed.clear()
             if busy >= self._options.concurrency:
-                self._slot_freed.clear()
                 await self._slot_freed.wait()
                 continue
             last_look = self._options.burst and not busy
-            messages = await self._take(self._options.concurrency - busy, 0 if last_look else WAIT_S)
+            try:
+                messages = await self._take(self._options.concurrency - busy, 0 if last_look else WAIT_S)
+            except DiskFull as error:
+                with contextlib.suppress(TimeoutError):  # A job that ends may close the last open lease.
+                    await asyncio.wait_for(self._slot_freed.wait(), self._refused.pause_after(error))
+                continue
             if self._stopping.is_set():
                 await asyncio.gather(*map(self._hand_back, messages))
             elif last_look and not messages:

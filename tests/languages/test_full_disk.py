@@ -1,0 +1,63 @@
+import pytest
+
+from qd_client import Client
+from tests.client.full_disk import FillableDaemon
+from tests.languages.node import start_node
+from tests.languages.php import start_php
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """Full, with a message that fails and then one that does not."""
+    with FillableDaemon(tmp_path) as daemon, Client(daemon.url) as client:
+        client.configure("mail", max_attempts=1, lease=1.5)
+        client.put_many("mail", ["{}", '{"to": "ada"}'])
+        daemon.fill()
+        yield daemon
+
+
+def check_drained(daemon, errors):
+    with Client(daemon.url) as client:
+        assert [message.body for message in client.peek("mail", 9, state="dead")] == ["{}"]
+        assert client.stats("mail")["leased"] == 0
+    assert daemon.refused_takes() > 1
+    assert errors.count("cannot take") == 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "warned"),
+    [
+        ("throw new Error('no recipient')", True),
+        ("await message.nack()", True),
+        ("await assert.rejects(message.nack(), { code: 'disk_full' })", False),
+    ],
+)
+def test_node_drains_a_full_disk(daemon, failure, warned):
+    code = f"""
+    const client = new Client(), stop = new AbortController();
+    await client.consume("mail", async (message) => {{
+      if (message.json().to) stop.abort();
+      else {failure};
+    }}, {{ signal: stop.signal }});
+    """
+    with start_node(code, QD_URL=daemon.url) as script:
+        assert script.lines() == []
+        assert ("returns when its lease runs out" in script.errors) == warned
+        check_drained(daemon, script.errors)
+
+
+def test_node_does_not_hide_a_put_that_is_refused_after_the_ack(daemon):
+    code = """
+    const client = new Client();
+    const handler = (message) => message.ack().then(() => client.put("next", "x"));
+    await assert.rejects(client.consume("mail", handler), { code: "disk_full" });
+    """
+    with start_node(code, QD_URL=daemon.url) as script:
+        assert script.lines() == []
+
+
+def test_php_drains_a_full_disk(daemon):
+    with start_php("consume.php", "2", QD_URL=daemon.url) as script:
+        assert script.lines() == ["sent to ada"]
+        assert "may run again: disk_full" in script.errors
+        check_drained(daemon, script.errors)
