@@ -87,8 +87,12 @@ class Shortcuts:
         }
 
     def _learn_take(self, args: dict[str, Any]) -> bool:
-        if args.get("max", 1) != 1 or "expire_on_close" in args or type(args.get("queue")) is not str:
+        name = args.get("queue")
+        if args.get("max", 1) != 1 or "expire_on_close" in args or type(name) is not str:
             return False
+        queue = self._state.queues.get(name)
+        if queue is None or not queue.ready.pages or queue.locations.pages:
+            return False  # Most likely the operation will have to do it, and check the arguments again.
         self._take_args, self._take_checked = args, self._check_take(args)
         self._gathered.offered = 0
         return True

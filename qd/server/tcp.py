@@ -141,6 +141,29 @@ class Hub:
 
 
 class Connection(Session, asyncio.Protocol):
+    # From thirty attributes on, CPython would otherwise look each one up slowly.
+    __slots__ = (
+        "_at_end_of_input",
+        "_closed",
+        "_dispatcher",
+        "_encode",
+        "_finishing",
+        "_hello_requests",
+        "_hello_timer",
+        "_hub",
+        "_input",
+        "_is_tcp",
+        "_large",
+        "_largest_frame",
+        "_needed",
+        "_output",
+        "_peer_may_send",
+        "_submit",
+        "_transport",
+        "_unanswered",
+        "paused",
+    )
+
     def __init__(self, hub: Hub) -> None:
         super().__init__("local", hub.transient, hub.output)
         self._hub, self._dispatcher = hub, hub.node.dispatcher

@@ -218,7 +218,7 @@ class Disk:
         self._usual_write_s += (ended - began - self._usual_write_s) / 16
         if ended - self._name_checked_at > _CHECK_NAME_S:
             self._name_checked_at = ended
-            self._watch.check_in_use()
+            self._watch.check_in_use_exists()
 
     def sync(self, file: int) -> None:
         if sys.platform == "darwin":

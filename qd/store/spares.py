@@ -32,7 +32,7 @@ class Spares:
 
     @property
     def wanted(self) -> int:
-        """A busy log has one in hand, so that moving on to the next extent keeps no put waiting."""
+        """One more once the extent in use is half full, so that moving on keeps no put waiting."""
         return max(self._needed_soon + self._in_demand, self._asked)
 
     @property
@@ -69,7 +69,7 @@ class Spares:
 
     def use_one(self) -> None:
         self.count -= 1
-        self._asked, self._in_demand = 0, True
+        self._asked, self._in_demand = 0, False
         self.work_wanted.set()
         self._announce()
 

@@ -25,7 +25,7 @@ class Watch:
         self._path = path
         self._identities: dict[str, tuple[int, int]] = {}
         """The device and inode that each name must lead to."""
-        self._in_use = _DIRECTORY, b""
+        self._in_use, self._path_in_use = (_DIRECTORY, b""), os.fsencode(path)
         self._stopped = threading.Event()
 
     def add(self, name: str, status: os.stat_result) -> None:
@@ -39,7 +39,7 @@ class Watch:
 
     def set_in_use(self, name: str, log_id: bytes) -> None:
         """Name the file that commits go to, and the id that its label must go on showing."""
-        self._in_use = name, log_id
+        self._in_use, self._path_in_use = (name, log_id), os.fsencode(self._path / name)
 
     def start(self, directory: os.stat_result, report: Callable[[Fatal], object]) -> None:
         self.add(_DIRECTORY, directory)
@@ -48,8 +48,10 @@ class Watch:
     def stop(self) -> None:
         self._stopped.set()
 
-    def check_in_use(self) -> None:
-        self.check(self._in_use[0])
+    def check_in_use_exists(self) -> None:
+        """For after a commit. A `stat` there would make Linux update the file's times at every write."""
+        if not os.access(self._path_in_use, os.F_OK):
+            self.check(self._in_use[0])
 
     def check(self, name: str) -> None:
         """Raise Fatal if the name, or else the directory, is watched and no longer leads to its file."""
@@ -84,7 +86,7 @@ class Watch:
                         for name in list(self._identities):
                             self.check(name)
                     changed_at = [changed_at[1], latest]
-                    self.check_in_use()
+                    self.check(self._in_use[0])
                     self._check_label()
         except Fatal as loss:
             with suppress(RuntimeError):  # The loop has closed.

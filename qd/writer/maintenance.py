@@ -52,7 +52,8 @@ class Maintenance:
         self.checkpoint = found.head.checkpoint
         """The published one."""
         self._log_bytes, self._record_bytes = found.log_bytes, found.record_bytes
-        self._root_bytes = sum(length for _, length in self.checkpoint.parts)
+        self._due_at_bytes = self._due_at_record_bytes = 0
+        self._schedule_after(self.checkpoint)
         self._leaving: set[int] = set()
         """Extents that were evacuated, but for the pages that the next checkpoint writes again."""
         self._dropped: set[int] = set()
@@ -87,10 +88,14 @@ class Maintenance:
     def _is_due(self) -> bool:
         if self._space.guarded:
             return self._space.paused or (self._space.full and self._rescue.is_worth_a_pause)
-        tuning, freed = self._tuning, self._state.freed_bytes
-        # A large state is written less often, so that checkpoints stay a small part of the work.
-        grown = max(self._log_bytes, freed) >= max(tuning.checkpoint_bytes, 4 * self._root_bytes)
-        return grown or self._record_bytes >= tuning.checkpoint_record_bytes + self._root_bytes
+        grown = self._log_bytes >= self._due_at_bytes or self._state.freed_bytes >= self._due_at_bytes
+        return grown or self._record_bytes >= self._due_at_record_bytes
+
+    def _schedule_after(self, checkpoint: Checkpoint) -> None:
+        """A large state is written less often, so that checkpoints stay a small part of the work."""
+        tuning, root_bytes = self._tuning, sum(length for _, length in checkpoint.parts)
+        self._due_at_bytes = max(tuning.checkpoint_bytes, 4 * root_bytes)
+        self._due_at_record_bytes = tuning.checkpoint_record_bytes + root_bytes
 
     async def run(self) -> None:
         while not self._pacer.stopping:
@@ -207,7 +212,7 @@ class Maintenance:
         self._dropped, writer.drafting = set(drop), False
         self._space.measure()  # It decides how many of the dropped extents stay as spares.
         await writer.store.publish(self.checkpoint, drop)
-        self._root_bytes = sum(length for _, length in written.parts)
+        self._schedule_after(self.checkpoint)
         self._leaving = set()
         writer.totals.checkpoints += 1
         log.debug("checkpoint of %d bytes; dropped %d extents", written.written_bytes, len(drop))

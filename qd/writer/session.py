@@ -24,6 +24,20 @@ class HeldLog(NamedTuple):
 class Session:
     """A transport subclasses this."""
 
+    __slots__ = (
+        "backup",
+        "budget",
+        "congested",
+        "ended",
+        "fetching_bytes",
+        "guard",
+        "leases_to_expire",
+        "name",
+        "peers",
+        "transient",
+        "waiting",
+    )
+
     def __init__(self, name: str, transient: bool = False, budget: OutputBudget | None = None) -> None:
         self.name = name
         """Shown as the holder of its leases."""

@@ -51,6 +51,46 @@ class Clock(NamedTuple):
 
 
 class Writer:
+    __slots__ = (
+        "_background_weight",
+        "_boundary_calls",
+        "_client_weight",
+        "_commit_waiters",
+        "_held",
+        "_loop",
+        "_monotonic_ns",
+        "_replies",
+        "_salt",
+        "_served_at",
+        "_started_ns",
+        "_tasks",
+        "_timer",
+        "_timer_at",
+        "_timer_rows",
+        "_wakeup",
+        "_wall_ns",
+        "_wanted",
+        "_watch",
+        "batch",
+        "cache",
+        "commit_under_way",
+        "drafting",
+        "end",
+        "engine",
+        "epoch",
+        "failed",
+        "fetcher",
+        "log_id",
+        "maintenance",
+        "on_commit",
+        "space",
+        "store",
+        "totals",
+        "tuning",
+        "unwatched",
+        "waiters",
+    )
+
     def __init__(self, store: Store, found: Recovered, limits: Limits, tuning: Tuning, clock: Clock) -> None:
         self.store, self.tuning, self.totals = store, tuning, Totals()
         self.log_id, self.epoch, self.end = found.head.log_id, found.epoch, found.end
@@ -349,16 +389,17 @@ class Writer:
         batch, space = self.batch, self.space
         self.cache.committing = batch.parcels
         pieces, end = batch.seal(self._salt, self.epoch, self.end)
-        frames, replay_bytes = [], batch.replay_bytes
-        if not self.store.reserve(end.position):
-            # Parcels reserve their room and records do not, so these go on in the next extent.
-            records, batch.records = batch.records, []
-            frames.append(self._move_past(*batch.seal(self._salt, self.epoch, self.end), roll=True))
-            batch.records = records
-            pieces, end = batch.seal(self._salt, self.epoch, self.end)
-        frames.append(self._move_past(pieces, end, space.roll_wanted and not frames))
-        space.roll_wanted = False
-        return frames, replay_bytes
+        replay_bytes, roll, space.roll_wanted = batch.replay_bytes, space.roll_wanted, False
+        if self.store.reserve(end.position):
+            return (self._move_past(pieces, end, roll),), replay_bytes
+        # Parcels reserve their room and records do not, so these go on in the next extent.
+        records, batch.records = batch.records, []
+        first = self._move_past(*batch.seal(self._salt, self.epoch, self.end), roll=True)
+        batch.records = records
+        return (
+            first,
+            self._move_past(*batch.seal(self._salt, self.epoch, self.end), roll=False),
+        ), replay_bytes
 
     def _move_past(self, pieces: list[bytes], end: Mark, roll: bool) -> _Sealed:
         position, self.end = self.batch.position, end
@@ -379,13 +420,15 @@ class Writer:
         state = engine.state
         if self.space.paused:
             return
-        at = min(waiters.deadlines.soonest, waiters.throttles.soonest)
+        at = NEVER
         if self.space.timers_may_run:
-            at = min(at, state.deadlines.soonest, state.idle_alarms.soonest, state.outcomes.soonest)
+            at = min(state.deadlines.soonest, state.idle_alarms.soonest, state.outcomes.soonest)
             if state.wall_alarms.times:
                 at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
             if state.queues_to_tidy:
                 at = state.now
+        if waiters.all:
+            at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest)
         if at <= state.now or (state.queues_to_serve and not self.fetcher.busy):
             self._timer_at = min(at, self._timer_at)
             self.wake()

@@ -58,6 +58,10 @@ class Connection(Session):
                 self.unanswered.pop(tag).reply = reply
 
 
+class _WatchedWriter(Writer):
+    """Without slots, so that a method can be wrapped."""
+
+
 class Process:
     def __init__(self, loop, time, fuse):
         self.loop, self.fuse, self._time = loop, fuse, time
@@ -73,7 +77,7 @@ class Process:
     async def starting(self, store, tuning):
         time = self._time
         clock = Clock(lambda: time.wall_ms * 10**6, lambda: time.monotonic_ms * 10**6)
-        self.writer = await Writer.start(store, Limits(), tuning, clock)
+        self.writer = await _WatchedWriter.start(store, Limits(), tuning, clock)
         self.dispatcher, self._started_ms = Dispatcher(self.writer), time.monotonic_ms
         self._watch_frames(self.writer)
         self._watch_checkpoints(self.writer)

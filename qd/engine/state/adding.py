@@ -6,7 +6,7 @@ from typing import Any
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import PLAIN, Run, Span
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, PUT_OPTIONS, READY, StoredBodies
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, READY, StoredBodies
 
 _new = tuple.__new__
 
@@ -23,7 +23,7 @@ def put(
     if options is None:
         queue.ready.add(run)
         return
-    run = run.replace(indexed=True, **{PUT_OPTIONS[option]: value for option, value in options.items()})
+    run = run.with_options(options)
     if run.priority:
         queue.has_used_priorities = True
     if run.key:
@@ -34,7 +34,8 @@ def put(
         queue.link(DELAYED, run.replace(place=run.due_at))
     else:
         queue.arrive(run, id_, at)
-    state.set_alarm(queue)
+    if run.due_at or run.ttl_ms:
+        state.set_alarm(queue)
 
 
 def _insert(queue: Queue, run: Run) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -10,7 +10,7 @@ from qd.engine.tables.pages import Image, Page
 from qd.engine.tables.table import Pool, Table
 from qd.records.parcel import BYTES_PER_BODY, PREFIX
 from qd.records.position import EXTENT_SHIFT
-from qd.records.schema import RARE_FACTS, RunRow, StoredBodies
+from qd.records.schema import PUT_OPTIONS, RARE_FACTS, RunRow, StoredBodies
 
 # Ids, and so arrivals, are below this. One step of priority outranks any arrival.
 ID_LIMIT = 1 << 53
@@ -44,6 +44,14 @@ class Run(RunRow):
 
     def with_fact(self, name: str, value: Any) -> "Run":
         return self if self.fact(name) == value else self.replace(rare={**(self.rare or {}), name: value})
+
+    def with_options(self, options: Mapping[str, Any]) -> "Run":
+        """Those of a put record."""
+        fields = list(self)
+        fields[_FIELD_NUMBERS["indexed"]] = True
+        for option, value in options.items():
+            fields[_OPTION_NUMBERS[option]] = value
+        return _new(Run, fields)
 
     def moved_to(self, stored: StoredBodies) -> "Run":
         _, size, sizes, position, length, label_bytes = stored
@@ -118,6 +126,7 @@ class Run(RunRow):
 
 
 _FIELD_NUMBERS = {name: number for number, name in enumerate(Run._fields)}
+_OPTION_NUMBERS = {option: _FIELD_NUMBERS[column] for option, column in PUT_OPTIONS.items()}
 PLAIN = tuple(Run._field_defaults.values())
 """The fields after `ready_at`, for a put with no options."""
 
@@ -164,7 +173,8 @@ class RunTable(Table[Run]):
     def add(self, row: Run) -> None:
         self.count += row.n
         self.size += row.size
-        self.variable_bytes += row.variable_bytes
+        if row.indexed or row.sizes or row.rare:
+            self.variable_bytes += row.variable_bytes
         Table.add(self, row)
 
     def remove(self, run: Run) -> None:
@@ -175,11 +185,12 @@ class RunTable(Table[Run]):
 
     def remove_first(self, n: int) -> Run:
         """Remove up to `n` messages of the first run."""
-        run, rest = self.first(), None
-        self.variable_bytes -= run.variable_bytes
+        run = whole = self.first()
+        rest = None
         if n < run.n:
             run, rest = run.split(n, self.step)
-            self.variable_bytes += rest.variable_bytes
+        if self.variable_bytes:
+            self.variable_bytes -= whole.variable_bytes - (rest.variable_bytes if rest else 0)
         self.count -= run.n
         self.size -= run.size
         self.replace_at(0, 0, rest)

@@ -81,11 +81,17 @@ class Table(Generic[R]):
 
     def find(self, value: object) -> R | None:
         """The first row whose first field is `value`."""
-        row = self.at_or_after((value,))
+        row = self.at_or_after((value,)) if self.pages else None
         return row if row is not None and row[0] == value else None
 
     def at_or_after(self, key: Row) -> R | None:
-        return next(self.starting_at(key), None) if self.pages else None
+        number = bisect_right(self.firsts, key)
+        if number:
+            page = self.pages[number - 1]
+            rows = page.rows or self.rows_of(page)
+            if (index := bisect_left(rows, key)) < len(rows):
+                return rows[index]
+        return self.rows_of(self.pages[number])[0] if number < len(self.pages) else None
 
     def before(self, key: Row) -> R | None:
         number = bisect_left(self.firsts, key) - 1
