@@ -1,5 +1,6 @@
 """Time in which the daemon cannot serve costs no lease, since no worker can extend one then."""
 
+import asyncio
 import os
 import select
 import signal
@@ -13,6 +14,8 @@ import pytest
 import qd
 from qd.store.disk import Disk
 from qd.testing import Daemon
+from qd.writer.rescue import Rescue
+from qd.writer.space import Space
 from qd_client import Client
 from tests.postgres.rig import Member
 from tests.support.postgres import new_log_name
@@ -94,3 +97,24 @@ def test_a_hanging_disk_costs_no_lease(tmp_path, monkeypatch):
                 assert not wait([extending], STALL_S).done
             extending.result()
         assert queues.call("ack", lease=lease, all=True) == {"count": 1}
+
+
+def test_a_pause_to_make_room_costs_no_lease_and_leaves_pings_answered(tmp_path, monkeypatch):
+    paused, may_go_on = threading.Event(), threading.Event()
+
+    async def slow_checkpoint(rescue, sparse):
+        paused.set()
+        await asyncio.to_thread(may_go_on.wait, 60)
+
+    with qd.open(tmp_path) as queues, ThreadPoolExecutor(2) as threads, monkeypatch.context() as patch:
+        queues.put("jobs", "a")
+        lease = queues.call("take", queue="jobs", lease_ms=LEASE_MS)["lease"]
+        patch.setattr(Space, "full", True)
+        patch.setattr(Rescue, "_reclaim", slow_checkpoint)
+        compacting = threads.submit(queues.call, "compact")
+        assert paused.wait(30) and queues.call("ping") == {}
+        acking = threads.submit(queues.call, "ack", lease=lease, all=True)
+        assert not wait([acking], STALL_S).done
+        may_go_on.set()
+        assert acking.result() == {"count": 1}
+        compacting.result()

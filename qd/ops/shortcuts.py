@@ -52,7 +52,7 @@ class Shortcuts:
     def _begin_puts(self, name: object, size: int) -> bool:
         engine, gathered = self._engine, self._gathered
         queue = self._state.queues.get(name) if type(name) is str else None
-        if queue is None or queue.settings.max_messages or queue.settings.max_bytes:
+        if queue is None or not queue.is_plain:
             return False
         if gathered.bodies:
             self._writer.read_clock()
@@ -91,7 +91,7 @@ class Shortcuts:
         if args.get("max", 1) != 1 or "expire_on_close" in args or type(name) is not str:
             return False
         queue = self._state.queues.get(name)
-        if queue is None or not queue.ready.pages or queue.locations.pages:
+        if queue is None or not queue.ready.pages or queue.ready.first().indexed:
             return False  # Most likely the operation will have to do it, and check the arguments again.
         self._take_args, self._take_checked = args, self._check_take(args)
         self._gathered.offered = 0
@@ -106,7 +106,7 @@ class Shortcuts:
         if queue is None or not queue.ready.pages or timers_are_due or name in writer.waiters.lines:
             return False
         settings, run = queue.settings, queue.ready.first()
-        if settings.paused or settings.rate_per_s or queue.detached or run.indexed or run.deliver_alone:
+        if not queue.is_plain or run.indexed or run.deliver_alone:
             return False
         if session.budget.tight:
             return False

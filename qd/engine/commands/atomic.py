@@ -97,7 +97,8 @@ class _Overlay:
 
     def _copy_queue(self, source: Queue) -> Queue:
         queue = self._state.changing(source.name)
-        queue.settings, queue.configured = source.settings, source.configured
+        if source.configured:
+            queue.configure(source.settings)
         return queue
 
     def _copy_lease(self, lease: Lease | None) -> None:

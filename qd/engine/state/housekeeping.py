@@ -16,8 +16,7 @@ def open_log(state: State, next_id: int, next_lease: int) -> None:
 
 
 def configure(state: State, name: str, settings: Mapping[str, Any]) -> None:
-    queue = state.changing(name)
-    queue.settings, queue.configured = Settings(**settings), True
+    state.changing(name).configure(Settings(**settings))
 
 
 def tidy(state: State, name: str, rows: int) -> None:

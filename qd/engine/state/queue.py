@@ -21,6 +21,11 @@ from qd.records.schema import BLOCKED, COUNTERS, DETACHED, INDEXES, LEASED, READ
 from qd.settings.config import Settings
 
 _DEFAULTS = Settings()
+# Any other setting, and so any new one, takes a queue off the shortcuts.
+_HARMLESS_SETTINGS = {
+    name: getattr(_DEFAULTS, name)
+    for name in ("lease_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms")
+}
 _INDEX_TYPES = {index.attribute: table_of(index.row, index.text) for index in INDEXES.values()}
 _TIMED_STATES = [number for number, state in STATES.items() if state.timed]
 _TIMED_INDEXES = [index.attribute for index in INDEXES.values() if index.timed]
@@ -55,6 +60,7 @@ class Queue:
         "allowance_at",
         "configured",
         "detached",
+        "has_plain_settings",
         "leased",
         "name",
         "ready",
@@ -80,6 +86,7 @@ class Queue:
         self.name = name
         self.settings = _DEFAULTS
         self.configured = False
+        self.has_plain_settings = True
         self.tables = {
             number: RunTable(pool, step=0 if state.timed else 1)
             for number, state in STATES.items()
@@ -97,6 +104,15 @@ class Queue:
         # Not in the log: a restart begins the idle hour and the rate's burst anew.
         self.active_at = self.allowance_at = 0
         self.allowance = math.inf
+
+    def configure(self, settings: Settings) -> None:
+        self.settings, self.configured = settings, True
+        self.has_plain_settings = settings._replace(**_HARMLESS_SETTINGS) == _DEFAULTS
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no rule of the queue can stand in the way of a put or a take."""
+        return self.has_plain_settings and not self.detached
 
     @property
     def count(self) -> int:

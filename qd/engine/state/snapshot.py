@@ -175,7 +175,7 @@ class Loader:
     def _load_queue(self, facts: Any) -> None:
         self._queue = queue = self._state.changing(facts.name)
         if facts.settings is not None:
-            queue.settings, queue.configured = Settings(**facts.settings), True
+            queue.configure(Settings(**facts.settings))
         for counter, value in facts.counters.items():
             if counter not in COUNTERS:
                 raise too_new(f"the counter {counter!r}")
