@@ -33,10 +33,6 @@ class Oracle:
         """The model has no disk."""
         if actual.get("refused") != "disk_full":
             return False
-        steps = [step for step, _ in args["ops"]] if op == "atomic" else [op]
-        refused = steps if actual["index"] is None else [steps[actual["index"]]]
-        assert not _WAYS_OUT.issuperset(refused), f"{refused} was refused for a full disk"
-        assert self.disk_may_be_full, f"{op} was refused for a full disk, which has room"
         if "once" in args:
             name, seq, floor = args["once"]
             client = self.model.clients.setdefault(name, Client())
@@ -45,6 +41,10 @@ class Oracle:
             # Where the log has no room even for the outcome, the request counts as never sent.
             if logged:
                 client.outcomes[seq], client.floor = actual, max(client.floor, floor)
+        steps = [step for step, _ in args["ops"]] if op == "atomic" else [op]
+        refused = steps if actual["index"] is None else [steps[actual["index"]]]
+        assert not _WAYS_OUT.issuperset(refused), f"{refused} was refused for a full disk"
+        assert self.disk_may_be_full, f"{op} was refused for a full disk, which has room"
         return True
 
     def follow_survivors(self, requests, end):
