@@ -19,7 +19,7 @@ import psutil
 import pytest
 import trustme
 
-from qd.server import tcp
+from qd.server.input import BUDGET_BYTES as INPUT_BUDGET
 from qd.settings.config import KIB, MIB, Limits, Tuning
 from qd.testing import Daemon
 from qd.writer import fetching, output
@@ -32,7 +32,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the daemo
 PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
 FRAME = Limits().frame
 SHARED = {
-    "Large requests that are arriving or await their turn": tcp._INPUT_BUDGET,
+    "Large requests that are arriving or await their turn": INPUT_BUDGET,
     "Replies that clients have not read": output.BUDGET_BYTES,
     "Bodies in the cache or on their way from the disk": Tuning().cache_bytes + fetching._ALL_FETCHING_BYTES,
     "The requests and replies in hand, with their copies": 10 * FRAME,
@@ -290,7 +290,7 @@ def test_many_tricklers_of_small_frames_hold_up_nobody(scene):
 )
 def test_tricklers_that_hold_all_room_for_large_frames_give_way(scene, first):
     scene.polite.put("large", bytes(15 * MIB))
-    for link in scene.crowd(tcp._INPUT_BUDGET // FRAME):
+    for link in scene.crowd(INPUT_BUDGET // FRAME):
         link.sendall(first + (FRAME - 4).to_bytes(4, "big"))
         scene.assert_serves()
     with Wire(scene.port, timeout=20) as wire:

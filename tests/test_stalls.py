@@ -18,6 +18,7 @@ from qd.writer.rescue import Rescue
 from qd.writer.space import Space
 from qd_client import Client
 from tests.postgres.rig import Member
+from tests.support.environment import eventually
 from tests.support.postgres import new_log_name
 from tests.support.wire import Wire
 
@@ -118,3 +119,33 @@ def test_a_pause_to_make_room_costs_no_lease_and_leaves_pings_answered(tmp_path,
         may_go_on.set()
         assert acking.result() == {"count": 1}
         compacting.result()
+
+
+SLOW_TO_MAKE_ROOM = """
+import asyncio, os
+from qd.writer import rescue, space
+
+async def reclaim(self, sparse):
+    open({paused!r}, "w").close()
+    while not os.path.exists({done!r}):
+        await asyncio.sleep(0.01)
+
+space.Space.full, rescue.Rescue._reclaim = True, reclaim
+"""
+
+
+def test_pings_pass_requests_that_wait_for_a_pause_to_make_room(tmp_path):
+    paused, done = tmp_path / "paused", tmp_path / "done"
+    (tmp_path / "sitecustomize.py").write_text(SLOW_TO_MAKE_ROOM.format(paused=str(paused), done=str(done)))
+    with Daemon(tmp_path / "data", env={"PYTHONPATH": str(tmp_path)}) as daemon, Wire(daemon.port) as wire:
+        wire.call("put", queue="jobs", bodies=["a", "b"])
+        wire.send("compact")
+        eventually(paused.exists)
+        first = wire.send("pop", queue="jobs")
+        assert wire.call("ping") == {}
+        second, stats = wire.send("pop", queue="jobs"), wire.send("stats", queue="jobs")
+        last_ping = wire.send("ping")
+        assert wire.receive() == [last_ping, None, {}]
+        done.touch()
+        assert [wire.result(tag)["messages"][0]["body"] for tag in (first, second)] == ["a", "b"]
+        assert wire.result(stats)["ready"] == 0

@@ -8,6 +8,7 @@ from msgpack import unpackb
 
 from qd.errors import Refusal
 from qd.ops import arguments
+from qd_client._wire import PREFIX
 
 Payload = bytes | bytearray | memoryview
 
@@ -17,6 +18,7 @@ UNCOUNTED_BYTES = 512 << 10
 _HARMLESS_BYTES = 2 << 10
 MOST_ITEMS = 1 << 15
 _MOST_VALUES = 500_000
+_LONGEST_PING = 32
 _ANY_LENGTH = 1 << 32
 _ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
@@ -49,6 +51,24 @@ def decode_request(payload: Payload) -> tuple[int, str, Any]:
         if type(op) is str:
             return tag if type(tag) is int and tag >= 0 else _tag(tag), op, {} if args is None else args
     raise bad_frame(_SHAPE)
+
+
+def cut_pings(frames: bytearray) -> list[int]:
+    """Remove every whole `ping` from frames that wait their turn, and return their tags."""
+    tags, at = [], 0
+    while at + PREFIX.size <= len(frames):
+        start = at + PREFIX.size
+        if (end := start + PREFIX.unpack_from(frames, at)[0]) > len(frames):
+            break
+        if end - start <= _LONGEST_PING:
+            with suppress(Undecodable):
+                tag, op, args = decode_request(frames[start:end])
+                if op == "ping" and args in ({}, []):
+                    tags.append(tag)
+                    del frames[at:end]
+                    continue
+        at = end
+    return tags
 
 
 def _tag(value: Any) -> int:

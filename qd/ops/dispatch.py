@@ -67,7 +67,7 @@ class Dispatcher:
             session.budget.wait(session, session, lack.size, lambda: self.caught_up(session))
             return False
         except NotYet:
-            writer.hold(session)
+            writer.hold(session, for_the_pause=self._space.paused)
             return False
         except Exception as bug:
             # The state may be half changed. The log is not, so the way on is a restart.
@@ -91,6 +91,15 @@ class Dispatcher:
     def dismiss_waiters(self, session: Session) -> None:
         for taker in list(session.waiting.values()):
             self.writer.waiters.dismiss(taker)
+
+    @property
+    def is_making_room(self) -> bool:
+        """Whether requests are held for a full disk, which may last for seconds."""
+        return self._space.paused
+
+    def answer_ping(self, session: Session, tag: int) -> None:
+        """Ahead of requests that are held."""
+        self.writer.reply(session, (tag, None, {}))
 
     def refuse(self, session: Session, tag: int | None, error: Result) -> None:
         """Answer something that never became a request."""

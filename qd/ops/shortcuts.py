@@ -58,7 +58,7 @@ class Shortcuts:
             self._writer.read_clock()
             engine.flush_puts()
         room = max(size, engine.tuning.parcel_bytes)
-        if not engine.reserve(room + _LARGEST_LABEL, 0):
+        if not engine.room.reserve(room + _LARGEST_LABEL, 0):
             return False
         gathered.any, gathered.put_queue, gathered.put_room = True, name, room
         return True

@@ -2,27 +2,24 @@
 
 import asyncio
 import socket
-from collections import OrderedDict, deque
+from collections import deque
 from contextlib import suppress
 from typing import Any, cast
 
 from qd.errors import Refusal
-from qd.ops.decoding import Undecodable, bad_frame, decode_request
+from qd.ops.decoding import Undecodable, bad_frame, cut_pings, decode_request
+from qd.server.input import InputBudget
 from qd.server.node import Node
 from qd.settings.access import Guard, Keyring
-from qd.settings.config import KIB, MIB
+from qd.settings.config import KIB
 from qd.writer.output import OutputBudget, in_transit
 from qd.writer.session import Reply, Session
 from qd_client._wire import PREFIX, frame_encoder
 
 # A connection may buffer this much by itself. Beyond that it draws on a budget that all share.
 _OWN_BYTES = 64 * KIB
-_INPUT_BUDGET = 128 * MIB
 # A transport keeps all of a write until its last byte has left, and under TLS does not even report it.
 _WRITE_BYTES = 256 * KIB
-# While others wait for the input budget, a frame that holds some must arrive at this pace.
-_PACE_CHECK_S = 1.0
-_LEAST_PROGRESS = 1 * MIB
 # Closing on a peer that still sends would reset the connection, and could destroy its last replies.
 _LINGER_S = 2.0
 _ARRIVAL_CHECK_S = 0.05
@@ -46,11 +43,7 @@ class Hub:
         self.connections: set[Connection] = set()
         self.draining = False
         self._empty = asyncio.Event()
-        self._receiving: dict[Connection, int] = {}
-        self._awaiting_budget: OrderedDict[Connection, int] = OrderedDict()
-        self._pace_timer: asyncio.TimerHandle | None = None
-        self._paced: dict[Connection, int] = {}
-        """How much of each frame had come when that timer was set."""
+        self.input = InputBudget()
         self.output = OutputBudget()
 
     def connect(self) -> "Connection":
@@ -58,7 +51,7 @@ class Hub:
 
     def leave(self, connection: "Connection") -> None:
         self.connections.discard(connection)
-        self.end_large_frame(connection)
+        self.input.end(connection)
         self.output.leave(connection)
         if not self.connections:
             self._empty.set()
@@ -98,46 +91,6 @@ class Hub:
     def refresh_tokens(self) -> None:
         for connection in list(self.connections):
             connection.refresh_token()
-
-    def begin_large_frame(self, connection: "Connection", size: int) -> bool:
-        """Whether it may be read now. If not, `connection.resume` is called when it may."""
-        if connection not in self._receiving:
-            self._awaiting_budget[connection] = size
-            self._grant(asking=connection)
-        return connection in self._receiving
-
-    def end_large_frame(self, connection: "Connection") -> None:
-        self._awaiting_budget.pop(connection, None)
-        self._paced.pop(connection, None)
-        if self._receiving.pop(connection, None):
-            self._grant()
-
-    def _grant(self, asking: "Connection | None" = None) -> None:
-        loop = asyncio.get_running_loop()
-        free = _INPUT_BUDGET - sum(self._receiving.values())
-        # Smaller frames pass larger ones that must wait, so that tricklers cannot block everyone.
-        for connection, size in list(self._awaiting_budget.items()):
-            if size <= free or not self._receiving:
-                free -= size
-                self._receiving[connection] = self._awaiting_budget.pop(connection)
-                if connection is not asking:
-                    loop.call_soon(connection.resume)
-        if self._awaiting_budget and not self._pace_timer:
-            self._paced = {connection: connection.buffered for connection in self._receiving}
-            self._pace_timer = loop.call_later(_PACE_CHECK_S, self._drop_tricklers)
-
-    def _drop_tricklers(self) -> None:
-        slow = [it for it, buffered in self._paced.items() if it.buffered - buffered < _LEAST_PROGRESS]
-        # Waiting for the disk is not a client's fault, but leaving its replies unread is.
-        tricklers = [it for it in slow if it.congested or not it.paused]
-        if tricklers:
-            # The line may be full of their like, so the smallest frames go first.
-            self._awaiting_budget = OrderedDict(sorted(self._awaiting_budget.items(), key=lambda it: it[1]))
-        for connection in tricklers:
-            if self._awaiting_budget:
-                connection.refuse(Refusal("busy", "this frame comes too slowly while others wait").error)
-        self._pace_timer = None
-        self._grant()
 
 
 class Connection(Session, asyncio.Protocol):
@@ -215,7 +168,9 @@ class Connection(Session, asyncio.Protocol):
             self._peer_may_send = True
         elif self._input or self.paused:
             self._input += data
-            if len(self._input) >= self._needed and not self.paused:
+            if self.paused:
+                self._answer_pings()
+            elif len(self._input) >= self._needed:
                 self._serve_input()
         else:
             self._serve(data)
@@ -254,13 +209,28 @@ class Connection(Session, asyncio.Protocol):
             at = end
         if self._large and at:
             self._large = False
-            self._hub.end_large_frame(self)
+            self._hub.input.end(self)
         if at < size:
             self._input, self._needed = bytearray(memoryview(data)[at:]), needed
             if needed > 2 * _OWN_BYTES:
                 self._large = True
-                if not self._hub.begin_large_frame(self, needed):
+                if not self._hub.input.begin(self, needed):
                     self._pause()
+            elif self.paused and self._dispatcher.is_making_room:
+                self._answer_pings()
+
+    def _answer_pings(self) -> None:
+        """Making room takes a while, and a client that gave up on the daemon would lose what it pops."""
+        listens = self._dispatcher.is_making_room and not (self._large or self.congested or self._hello_timer)
+        for tag in cut_pings(self._input) if listens else ():
+            self._unanswered += 1
+            self._dispatcher.answer_ping(self, tag)
+        if self._transport.is_closing() or self._at_end_of_input:
+            return
+        if listens and len(self._input) < _OWN_BYTES:
+            self._transport.resume_reading()
+        else:
+            self._transport.pause_reading()
 
     def _over_limit(self, length: int) -> dict[str, Any]:
         if not self._hello_requests:
@@ -402,7 +372,7 @@ class Connection(Session, asyncio.Protocol):
     def _end(self) -> None:
         if not self.ended:
             self._input = bytearray()
-            self._hub.end_large_frame(self)
+            self._hub.input.end(self)
             self._dispatcher.end(self, by_client=not self._hub.draining)
             if not self._unanswered:
                 self._close()

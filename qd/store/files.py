@@ -226,7 +226,7 @@ class FileStore:
                 if spares.exhausted:
                     return
             spares.set_exhausted(False)
-            while spares.count > spares.most and not self._closing:
+            while spares.need_is_known and spares.count > spares.most and not self._closing:
                 await self._remove_spare()
 
     async def _add_spare(self) -> bool:

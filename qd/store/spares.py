@@ -26,6 +26,8 @@ class Spares:
         self.exhausted = False
         """The latest try to make one failed."""
         self._needed_soon = _FEWEST
+        self.need_is_known = False
+        """None is given up before that, since another program could take its room."""
         self._asked = 0
         self._in_demand = False
         self._changed = asyncio.Event()
@@ -42,6 +44,7 @@ class Spares:
     # For the writer.
 
     def need(self, now: int, soon: int) -> None:
+        self.need_is_known = True
         if (now, soon) != (self.needed, self._needed_soon):
             self.needed, self._needed_soon = now, soon
             self.work_wanted.set()

@@ -90,8 +90,9 @@ class Rescue:
             if not last_chance:
                 return
             self._checkpoints.end_backups()
-        room = space.room_in_spares + space.room_in_extent
-        if space.footprint > (room if last_chance else max(space.room_in_spares, room // 2)):
+        # One that frees no extent uses room up, so one that could wait must leave enough for another.
+        times = 1 if last_chance or space.footprint <= space.room_in_spares else 2
+        if not space.has_room_for(times * space.footprint):
             return
         written = await self._rewrite()
         while space.full and (leaving := await self._worth_moving(written, sparse)):

@@ -16,7 +16,7 @@ from qd.engine.state.footprint import Footprint
 from qd.engine.state.state import State
 from qd.errors import NotYet, Refusal
 from qd.records.batch import Batch
-from qd.records.position import FIRST_OFFSET, extent_of, offset_of
+from qd.records.position import FIRST_OFFSET, extent_of
 from qd.settings.config import Tuning
 from qd.store.base import Store
 
@@ -39,23 +39,21 @@ _OUTGROWN = (
     "the disk is full, and has no room to keep track of more; ack, pop or purge messages, or free space"
 )
 _JAMMED = "the disk is too full to drain; purge or delete a queue, or free space"
-
-
-def _usable(size: int) -> int:
-    """A large parcel that does not fit leaves the end of an extent unused."""
-    return size * 3 // 4
+_NO_ROOM_AT_ALL = "the disk has no room for even one more record; free some space"
+# By how much a message can enlarge the footprint when it is split off from its run, and fails.
+_ROW_BYTES = 224
 
 
 class Space:
     def __init__(self, store: Store, batch: Batch, state: State, tuning: Tuning) -> None:
         self._store, self._spares, self._batch, self._state = store, store.spares, batch, state
         self._extent_bytes = tuning.extent_bytes
-        self.usable = _usable(tuning.extent_bytes - FIRST_OFFSET)
-        """Of one extent."""
+        self.usable = (tuning.extent_bytes - FIRST_OFFSET) * 3 // 4
+        """Of one extent, since a large parcel that does not fit leaves the end unused."""
         self._footprint = Footprint(state)
         self.footprint = 0
         self._promised = self._unmeasured = 0
-        """Since the footprint was measured: what `reserve` let it grow by, and the weight of the commits."""
+        """Since the footprint was measured: the growth that was allowed, and the weight of the commits."""
         self.last_body = batch.position
         """No body lies beyond this position."""
         self.last_chance_taken_in = 0
@@ -115,7 +113,7 @@ class Space:
     # Requests.
 
     def reserve(self, size: int, growth: int) -> bool:
-        """As `qd.engine.commands.core.Reserve`."""
+        """As in `qd.engine.commands.core.Room`."""
         end, spares = self._batch.end + size, self._spares
         if spares is None:
             return self._store.reserve(end)
@@ -138,13 +136,28 @@ class Space:
         """For a request that comes while `guarded`. Raise NotYet or a Refusal if it may not go ahead."""
         if effect is Effect.READS:
             return
-        if self._is_jammed(self.usable // (32 if effect is Effect.CLEARS else 4)):
+        if self._is_jammed(self.usable // 128):
+            self._refuse(_NO_ROOM_AT_ALL)
+        if effect is not Effect.CLEARS and self._is_jammed(self.usable // 4):
             self._refuse(_JAMMED)
         if effect is Effect.GROWS and not self.may_grow:
             self._refuse(_OUTGROWN)
         # One lease at a time is always allowed, or a state that has outgrown its room could never shrink.
-        if effect is Effect.SPLITS and self._state.leases and self._room_to_grow < self.usable * 3 // 16:
+        if effect is Effect.SPLITS and self._state.leases and self._room_to_split < 0:
             self._refuse(_OUTGROWN)
+
+    def grant_rows(self, wanted: int) -> int:
+        """As in `qd.engine.commands.core.Room`. Every leased message may yet need a row of its own."""
+        if not self.full:
+            return wanted
+        rows = (self._room_to_split - self._promised) // _ROW_BYTES - self._footprint.leased_messages
+        granted = max(0, min(wanted, rows))
+        self._promised += granted * _ROW_BYTES
+        return granted
+
+    @property
+    def _room_to_split(self) -> int:
+        return self._room_to_grow - self.usable * 3 // 16
 
     @property
     def may_grow(self) -> bool:
@@ -161,14 +174,17 @@ class Space:
         return extents // 2 * self.usable - self.footprint
 
     def _is_jammed(self, floor: int) -> bool:
-        """The rules above never let it come to this, but a directory may be opened on a disk that is full."""
-        return self._spares is not None and not self._spares.count and self.room_in_extent < floor
+        """The last resort, for a state whose checkpoint no longer fits, as format 1 could leave one."""
+        return not (
+            self._spares is None or self._spares.count or self._store.reserve(self._batch.end + floor)
+        )
 
     # Checkpoints.
 
-    @property
-    def room_in_extent(self) -> int:
-        return _usable(max(0, self._extent_bytes - offset_of(self._batch.end)))
+    def has_room_for(self, footprint: int) -> bool:
+        """In the spares and what is left of the extent in use."""
+        lacking = footprint - self.room_in_spares
+        return lacking <= 0 or self._store.reserve(self._batch.end + lacking * 4 // 3)
 
     @property
     def room_in_spares(self) -> int:

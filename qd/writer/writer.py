@@ -57,6 +57,7 @@ class Writer:
         "_client_weight",
         "_commit_waiters",
         "_held",
+        "_held_for_pause",
         "_loop",
         "_monotonic_ns",
         "_replies",
@@ -97,7 +98,7 @@ class Writer:
         """`end` is that of the last frame sealed."""
         self.batch = Batch(store.position_after(found.end.position, 0))
         self.space = Space(store, self.batch, found.state, tuning)
-        self.engine = Engine(found.state, self.batch, limits, tuning, self.space.reserve)
+        self.engine = Engine(found.state, self.batch, limits, tuning, self.space)
         self.cache = Cache(store, self.engine, self.spawn)
         self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
         self.waiters: Waiters = Waiters(self, self.fetcher)
@@ -116,6 +117,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._replies: defaultdict[Session, list[Reply]] = defaultdict(list)
         self._held: deque[Session] = deque()
+        self._held_for_pause: list[Session] = []
         self._commit_waiters: list[asyncio.Future[None]] = []
         self._boundary_calls: list[Callable[[], None]] = []
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -180,6 +182,9 @@ class Writer:
 
     def _room_changed(self) -> None:
         self.maintenance.note_change_of_room()
+        if not self.space.paused:
+            self._held += self._held_for_pause
+            self._held_for_pause.clear()
         self.wake()
 
     def _reap(self, task: "asyncio.Task[Any]") -> None:
@@ -246,9 +251,9 @@ class Writer:
         """Count work that leaves neither bytes nor a reply in the batch, so that it too takes turns."""
         self.batch.weight += weight
 
-    def hold(self, session: Session) -> None:
-        """Call `session.resume()` once things have moved on."""
-        self._held.append(session)
+    def hold(self, session: Session, for_the_pause: bool = False) -> None:
+        """Call `session.resume()` once things have moved on, or once a full disk's pause is over."""
+        (self._held_for_pause if for_the_pause else self._held).append(session)
         if self.batch.weight or not self.batch.empty:
             self.wake()
 

@@ -7,7 +7,7 @@ from tests.model.queue import STATES
 from tests.model.verify import ALL, verify
 from tests.simulation.process import Request, result_of
 
-_WAYS_OUT = {"ack", "pop", "cancel", "remove", "release", "extend", "purge", "delete", "compact"}
+_WAYS_OUT = {"ack", "pop", "release", "extend", "purge", "delete", "compact"}
 
 
 class Oracle:

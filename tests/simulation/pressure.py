@@ -43,10 +43,15 @@ class Backlog(Workload):
         return args | {"key": self._random_key()} if self._rng.random() < self._key_share else args
 
     def takes(self):
-        return [Request("take", self._queue() | {"max": self._pick(1, 1, 3)}) for _ in range(8)]
+        return [
+            Request("take", self._queue() | {"max": self._pick(1, 1, 3, 150 if self._wide_share else 1)})
+            for _ in range(8)
+        ]
 
     def settlements(self):
         def settle(lease):
+            if len(ids := self._model.leases[lease].ids) > 3:
+                return self._perhaps_once("ack", {"lease": lease, "ids": ids[::2]})
             if self._rng.random() >= self._failing_share:
                 return self._perhaps_once("ack", {"lease": lease, "all": True})
             how = self._pick({"dead": True}, {"delay_ms": 0}, {"delay_ms": 10**9})

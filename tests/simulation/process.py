@@ -162,6 +162,8 @@ class Process:
             request.unsent_reply = formed[-1][1:] if formed and formed[-1][0] == tag else None
             request.lease = writer.engine.state.next_lease - 1
             request.logged = any(it[0] == "once" for it in writer.batch.records[earlier:])
+            if writer.space.full and request.op == "take":
+                _note_short_take(request, writer.batch.records[earlier:])
             _note_lost_errors(request, writer.batch.records[earlier:])
         return True
 
@@ -194,6 +196,12 @@ def result_of(reply):
     if error:
         raise Refused(error)
     return result
+
+
+def _note_short_take(request, records):
+    """A full disk may lease fewer messages than were asked for."""
+    for _, _, spans, *_ in [record for record in records if record[0] == "take"]:
+        request.args["max"] = sum(count for _, count in spans)
 
 
 def _note_lost_errors(request, records):

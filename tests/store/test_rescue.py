@@ -6,9 +6,12 @@ import random
 
 import pytest
 
+from qd.records.position import offset_of
 from qd.store import manifest
+from qd.store.directory import LogDirectory
 from qd.tools.directory import stopped_directory
 from qd.tools.salvage import Salvage
+from qd.writer.rescue import Rescue
 from qd.writer.space import Space
 from tests.simulation.faults import Crash
 from tests.store.rig import Rig
@@ -101,6 +104,53 @@ def test_a_log_that_kept_no_room_for_its_checkpoint_can_still_be_emptied(op, arg
     rig.start().pass_time(60_000)
     assert rig.call(op, queue="q", **args) == {"count": count}
     drain(rig, 0)
+
+
+def test_batches_that_fail_in_part_cannot_outgrow_the_room_for_draining():
+    rig = small_disk(4)
+    rig.call("configure", queue="q", settings={"max_attempts": 1})
+    with pytest.raises(Refused, match="disk_full"):
+        for _ in range(1000):
+            rig.call("put", queue="q", bodies=[b"x"] * 25)
+    for _ in range(10):
+        taken = rig.call("take", queue="q", max=1000, lease_ms=10)
+        rig.call("ack", lease=taken["lease"], ids=[message["id"] for message in taken["messages"]][::2])
+        rig.pass_time(20)
+    with pytest.raises(Refused, match="split a batch"):
+        for message in rig.call("peek", queue="q", max=2000)["messages"][::2]:
+            rig.call("cancel", queue="q", id=message["id"])
+    for _ in range(2000):
+        rig.call("release", lease=rig.call("take", queue="q")["lease"], all=True)
+    while rig.call("pop", queue="q", max=1000)["messages"]:
+        pass
+    rig.call("purge", queue="q", state="dead")
+    drain(rig, 0)
+
+
+def test_a_start_gives_up_no_spare_that_the_backlog_needs(monkeypatch):
+    rig, removed = small_disk(40), []
+    fill_with_keys(rig)
+    assert rig.process.writer.store.spares.count > 6
+    monkeypatch.setattr(LogDirectory, "remove_last_segment", removed.append)
+    rig.start().kill()
+    assert not removed
+
+
+def test_a_lengthened_last_segment_still_has_room_for_a_delete():
+    """Format 1 lengthened it until the disk was all but full."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Space, "admit", lambda space, effect: None)
+        patch.setattr(Space, "last_chance", False)
+        patch.setattr(Rescue, "is_worth_a_pause", False)
+        rig = small_disk(3)
+        count = fill_with_keys(rig)
+        rig.medium.capacity += TUNING.extent_bytes // 2
+        while offset_of(rig.process.writer.batch.position) < TUNING.extent_bytes + 8 * KIB:
+            rig.call("release", lease=rig.call("take", queue="q")["lease"], all=True)
+    assert rig.start().call("delete", queue="q") == {"count": count}
+    rig.call("compact")
+    assert "0000000001.log" not in rig.medium.files
+    rig.kill()
 
 
 def test_repair_finds_the_puts_of_a_frame_whose_records_went_apart(tmp_path):

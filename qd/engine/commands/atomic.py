@@ -91,7 +91,7 @@ class _Overlay:
             queue.redriving, queue.size = source.count - queue.count, source.size
         unseen = len(real.queues) - len(state.queues)
         limits = dataclasses.replace(engine.limits, queues=engine.limits.queues - unseen)
-        trial = Engine(state, engine.batch, limits, engine.tuning, engine.reserve)
+        trial = Engine(state, engine.batch, limits, engine.tuning, engine.room)
         trial.wall = engine.wall
         return trial
 

@@ -72,6 +72,8 @@ def deliver(
         most = min(most, _allowance(queue, state.now))
     if not queue.ready.pages or not most:
         return None
+    if most > 1 and holder is not None:
+        most = engine.room.grant_rows(min(most, queue.ready.count)) or 1
     runs = fitting(engine, _next_up(queue), most)
     if len(runs) > _FEW_RUNS and holder is not None:
         runs = _soon_read(runs)
@@ -178,7 +180,11 @@ def nack(
 def _error_to_keep(engine: Engine, error: str, rows: int) -> str:
     """A full disk gives up the text, since the messages can be settled without it."""
     text = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
-    return text.decode(errors="ignore") if engine.reserve(len(text), rows * len(text)) else NO_ROOM_FOR_ERROR
+    return (
+        text.decode(errors="ignore")
+        if engine.room.reserve(len(text), rows * len(text))
+        else NO_ROOM_FOR_ERROR
+    )
 
 
 def _backoff_ms(settings: Settings, run: Run, lease: int) -> int:

@@ -49,11 +49,21 @@ def cancel(
         )
         why = "is leased; use force to cancel it all the same"
         if force or state != LEASED:
+            if state != LEASED and run.id < id_ < run.id + run.n - 1:
+                _require_row(engine)
             engine.emit("remove", queue, [(id_, 1)])
             result["cancelled"] = True
     if must and not result["cancelled"]:
         raise Refusal("not_found", f"{describe(queue, id, key)} {why}")
     return result
+
+
+def _require_row(engine: Engine) -> None:
+    """Taking messages out of the middle of a run leaves two."""
+    if not engine.room.grant_rows(1):
+        raise Refusal(
+            "disk_full", "the disk is too full to split a batch; drain from the front, or free space"
+        )
 
 
 def reschedule(
@@ -78,6 +88,8 @@ def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fe
     source = engine.settled_queue(queue)
     if source is None or not (runs := fitting(engine, source.ready_from(offset), max)):
         return {"messages": []}
+    if offset and source.ready.row_count < source.ready.count:
+        _require_row(engine)
     engine.emit_large(("remove", queue, [run.span for run in runs]), len(runs))
     return Fetch({}, queue, runs, removed=True)
 

@@ -1,8 +1,8 @@
 """The engine: the state, the batch that records go into, and the time as it was last told."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from qd.engine.commands.gathered import NO_QUEUE, Gathered
 from qd.engine.state.apply import APPLY
@@ -18,17 +18,25 @@ from qd.settings.config import Limits, Tuning
 
 Result = dict[str, Any]
 Headers = dict[str, str] | None
-Reserve = Callable[[int, int], bool]
-"""Whether there is room for so many more bytes in the batch, and so many more in each checkpoint.
-
-It raises NotYet while room is being made.
-"""
 
 # A frame uses fewer ids and leases than this, since each adds to a batch's weight.
 OPEN_JUMP = 1 << 20
 _WEIGHT_OF_ID = 8
 _REPLAY_BYTES_OF_ROW = 64
 _REPLAY_BYTES_OF_SINGLE = 8
+
+
+class Room(Protocol):
+    """What the disk allows."""
+
+    def reserve(self, size: int, growth: int) -> bool:
+        """Whether `size` more bytes fit in the batch, and `growth` more in each checkpoint.
+
+        It raises NotYet while room is being made.
+        """
+
+    def grant_rows(self, wanted: int) -> int:
+        """How many messages, of those wanted, may be split off from their runs."""
 
 
 @dataclass(slots=True)
@@ -50,9 +58,9 @@ class Fetch:
 
 
 class Engine:
-    def __init__(self, state: State, batch: Batch, limits: Limits, tuning: Tuning, reserve: Reserve) -> None:
+    def __init__(self, state: State, batch: Batch, limits: Limits, tuning: Tuning, room: Room) -> None:
         self.state, self.batch, self.limits, self.tuning = state, batch, limits, tuning
-        self.reserve = reserve
+        self.room = room
         self.wall = 0
         """Unix time. `state.now` is monotonic."""
         self.gathered = Gathered()
@@ -132,7 +140,7 @@ class Engine:
             raise Refusal("busy", "the daemon has as many queues as its limit allows; delete some first")
 
     def require_room(self, size: int) -> None:
-        if not self.reserve(size, 0):
+        if not self.room.reserve(size, 0):
             raise Refusal(
                 "disk_full", "the disk is full; puts resume once messages are taken or space is freed"
             )

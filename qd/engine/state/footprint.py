@@ -26,16 +26,23 @@ _LONGEST_TEXT = Limits().key
 class Footprint:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._by_queue: dict[str, int] = {}
+        self._by_queue: dict[str, tuple[int, int]] = {}
         self._of_queues = 0
+        self.leased_messages = 0
+        """At the latest measuring."""
 
     def measure(self) -> int:
         state = self._state
         for name in state.queues_to_measure:
-            self._of_queues -= self._by_queue.pop(name, 0)
+            old_size, old_leased = self._by_queue.pop(name, (0, 0))
+            size = leased = 0
             if queue := state.queues.get(name):
-                self._by_queue[name] = size = _of_queue(queue, state.pool.page_rows)
-                self._of_queues += size
+                self._by_queue[name] = size, leased = (
+                    _of_queue(queue, state.pool.page_rows),
+                    queue.leased.count,
+                )
+            self._of_queues += size - old_size
+            self.leased_messages += leased - old_leased
         state.queues_to_measure.clear()
         return _FIXED_BYTES + self._of_queues + state.outcomes.footprint
 
