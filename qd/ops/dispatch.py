@@ -97,10 +97,6 @@ class Dispatcher:
         """Whether requests are held for a full disk, which may last for seconds."""
         return self._space.paused
 
-    def answer_ping(self, session: Session, tag: int) -> None:
-        """Ahead of requests that are held."""
-        self.writer.reply(session, (tag, None, {}))
-
     def refuse(self, session: Session, tag: int | None, error: Result) -> None:
         """Answer something that never became a request."""
         self.writer.reply(session, (tag, error, None))

@@ -9,6 +9,8 @@ from qd.writer.session import Session
 
 
 class Standby:
+    is_making_room = False
+
     def __init__(self, leader: Callable[[], str | None]) -> None:
         self._leader = leader
 

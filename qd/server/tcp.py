@@ -222,9 +222,9 @@ class Connection(Session, asyncio.Protocol):
     def _answer_pings(self) -> None:
         """Making room takes a while, and a client that gave up on the daemon would lose what it pops."""
         listens = self._dispatcher.is_making_room and not (self._large or self.congested or self._hello_timer)
-        for tag in cut_pings(self._input) if listens else ():
-            self._unanswered += 1
-            self._dispatcher.answer_ping(self, tag)
+        if listens and (tags := cut_pings(self._input)):
+            self._unanswered += len(tags)
+            self.send([(tag, None, {}) for tag in tags])
         if self._transport.is_closing() or self._at_end_of_input:
             return
         if listens and len(self._input) < _OWN_BYTES:
