@@ -46,12 +46,15 @@ class Evacuation:
     def __init__(self, writer: CompactedLog, pacer: Pacer, extents: Container[int]) -> None:
         self._writer, self._pacer, self._extents = writer, pacer, extents
 
-    async def costs(self, holders: Holders) -> Counter[int]:
-        """The most that `run` would write for each extent."""
+    async def costs(self, holders: Holders) -> dict[int, int]:
+        """The most that `run` would write for each extent, of those that it could empty."""
         costs: Counter[int] = Counter()
+        staying, being_tidied = set(), self._writer.engine.state.queues_to_tidy
         async for name, run in self._runs_in(holders):
             costs[extent_of(run.position)] += _cost_of_move(name, run)
-        return costs
+            if name in being_tidied:
+                staying.add(extent_of(run.position))  # A run in a detached table cannot be moved.
+        return {extent: cost for extent, cost in costs.items() if extent not in staying}
 
     async def run(self, holders: Holders) -> None:
         pending: defaultdict[Ref, list[tuple[str, Run]]] = defaultdict(list)
