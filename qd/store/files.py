@@ -98,7 +98,9 @@ class FileStore:
         # A frame starts only where another like it has room. What a segment was lengthened by does not
         # count, or steady frames could lengthen it for ever.
         used_up = offset + usual // 32 + min(length, usual // 4) > min(self._sizes[number], usual)
-        if (roll or used_up) and self.spares.count:
+        # While the next spare is being made, lengthening this segment keeps no put waiting for it.
+        can_wait = self.spares.count == self.spares.needed and not self.spares.exhausted
+        if (roll or (used_up and not can_wait)) and self.spares.count:
             try:
                 self._form_in(number + 1)
             except OSError as error:

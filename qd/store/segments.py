@@ -20,6 +20,7 @@ _MAGIC = b"qd segment"
 # Follows the label of a segment that was made new, not recycled: all that is not zero in it was appended.
 _ZEROED = b"zeroed"
 _READ_BYTES = 4 << 20
+_SEARCHED_WHOLE = 7
 # Reading over a gap this small is cheaper than another call.
 _SMALL_GAP = 16 << 10
 
@@ -144,6 +145,9 @@ class Segments:
     def headers_from(self, position: int, numbers: Sequence[int]) -> Iterator[Header]:
         """Every sound header at or after `position`, whether or not a chain leads to it."""
         for number in numbers:
+            # A large backlog has many spares. A segment that was used begins with a frame.
+            if number > extent_of(position) + _SEARCHED_WHOLE and not self.header_at(position_at(number)):
+                continue
             at = max(position, position_at(number))
             while extent_of(at) == number and (data := self.read(at, _READ_BYTES + HEADER_BYTES - 1)):
                 yield from find_headers(self._salt, at, data)
