@@ -2,6 +2,7 @@
  *
  * A body is its serial number and then a window on a pool of random bytes, at a place that the number fixes.
  * So every byte can be compared on arrival, at the cost of a memcmp, and only a flag is kept for each message.
+ * Its headers, key and group follow from the number too.
  */
 #include "load.h"
 
@@ -30,6 +31,8 @@ void open_ledger(uint64_t first_serial, uint64_t already_put) {
     for (int i = 0; i < PLACES + size; i++) pool[i] = random();
 }
 
+uint64_t next_serial(void) { return first + ledger.issued; }
+
 void new_body(void) {
     if (ledger.issued == room) make_room();
     uint64_t serial = first + ledger.issued++;
@@ -37,15 +40,40 @@ void new_body(void) {
     raw(filler(serial), size - SERIAL_BYTES);
 }
 
-void check_body(const u8 *body, size_t length) {
-    u8 *rest = (u8 *)body;
-    uint64_t serial = length == (size_t)size ? number(&rest, SERIAL_BYTES) : UINT64_MAX;
-    if (serial - first >= ledger.issued || memcmp(rest, filler(serial), size - SERIAL_BYTES)) {
+char *trace_of(uint64_t serial, char *text) {
+    strcpy(text, "00-00000000000000000000000000000000-0000000000000001-01");
+    for (char *digit = text + 34; serial; serial >>= 4) *digit-- = "0123456789abcdef"[serial & 15];
+    return text;
+}
+/* Multiplying modulo a prime scatters the keys and repeats none. */
+char *key_of(uint64_t serial, char *text) {
+    sprintf(text, "order-%lx", (serial + 1) * 2654435761 % 4294967291);
+    return text;
+}
+char *group_name_of(uint64_t serial, char *text) {
+    sprintf(text, "customer-%d", group_of(serial));
+    return text;
+}
+
+static int labels_fit(const Delivery *it, uint64_t serial) {
+    char text[LABEL_BYTES];
+    if (it->headers != 2 * headers) return 0;
+    if (headers && !(is(it->type, JOB_TYPE) && is(it->trace, trace_of(serial, text)))) return 0;
+    if (keys ? !is(it->key, key_of(serial, text)) : it->key.length) return 0;
+    return groups ? is(it->group, group_name_of(serial, text)) : !it->group.length;
+}
+
+void check(const Delivery *it) {
+    u8 *rest = (u8 *)it->body.bytes;
+    uint64_t serial = it->body.length == (size_t)size ? number(&rest, SERIAL_BYTES) : UINT64_MAX;
+    if (serial - first >= ledger.issued || memcmp(rest, filler(serial), size - SERIAL_BYTES) ||
+        !labels_fit(it, serial)) {
         ledger.altered++;
     } else if (seen[serial - first]) {
         ledger.doubled++;
     } else {
         seen[serial - first] = 1;
         ledger.arrived++;
+        if (groups) check_turn(it->queue, serial);
     }
 }

@@ -3,13 +3,18 @@
  *   load NAME=VALUE ...
  *
  *   protocol, host, port, queue   where to connect; qd's token, if any, is in LOAD_TOKEN
- *   mode         put; cycle: put, take and acknowledge; drain: take and acknowledge what another run put
+ *   mode         put; cycle: put, take and acknowledge; drain: take and acknowledge what another run put;
+ *                job (qd and Redis): on four queues, a quarter of the connections put and the rest wait for work,
+ *                with `headers` and `once`; keyed: a job that also has, for qd, a key and a group
  *   connections, batch, size      each connection has one batch of bodies of `size` bytes in flight
  *   seconds, count                start no more after this long, or this many messages, or at SIGTERM
  *   rate         start this many messages a second on a fixed schedule, instead of as fast as replies come
  *   first        the serial number of the first message
  *   spread       qd: each message is a request of its own, to the next of this many queues
  *   once         qd: puts and acks carry `once`
+ *   headers      each single put has two headers, of which one is its own
+ *   keys         qd: each single put has a key of its own
+ *   least_ms     fail if a put is answered sooner than this
  *   keep         leave the queue as it is at the end, instead of sweeping it empty to check every message
  *   samples      a file for the latencies, as native 32-bit microseconds
  *
@@ -29,19 +34,22 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SWEEP_BATCH = 100, SILENCE_S = 60, PUSH_PATIENCE_S = 5, FRAMING_BYTES = 512 };
+enum { SWEEP_BATCH = 100, SILENCE_S = 60, PUSH_PATIENCE_S = 5, FRAMING_BYTES = 512, CROWD = 128 };
 
 const char *queue;
-int size, spread, once, sweeping;
+int size, spread, once, jobs, headers, keys, groups, sweeping;
+uint64_t polls;
 u8 *o;
 
 static char **arguments;
 static const Protocol *protocol;
 static Step first_step, last_step;
 static int connections, batch, busy, poller;
+static int workers; /* those that are still at work */
+static int crowd = CROWD; /* jobs still to be put after the last worker has stopped */
 static Conn *conns, **idle; /* idle[0 .. connections - busy) */
 static u8 *out;
-static double rate, start, deadline, heard;
+static double rate, start, deadline, heard, least_s;
 static uint64_t count, started, done;
 static FILE *samples;
 static volatile sig_atomic_t stopped;
@@ -100,6 +108,7 @@ static void dial(Conn *c) {
     c->room = (size_t)batch * (size + FRAMING_BYTES);
     c->in = malloc(c->room + FRAMING_BYTES); /* slack, since keys are compared at a fixed length */
     c->step = IDLE;
+    c->number = c - conns;
     for (int round = 0; (c->due = protocol->greet(c, round)); round++)
         for (flush(c); c->due;) receive(c);
     epoll_ctl(poller, EPOLL_CTL_ADD, c->fd, &(struct epoll_event){EPOLLIN, {.ptr = c}});
@@ -110,6 +119,7 @@ static void dial(Conn *c) {
 static void send_step(Conn *c, Step step) {
     c->step = step;
     if (!rate) c->sent = now();
+    c->serial = next_serial();
     c->due += (step == PUT ? protocol->put : step == TAKE ? protocol->take : protocol->ack)(c);
     flush(c);
 }
@@ -134,11 +144,30 @@ static void timed_step(Conn *c) {
     if (rate) record(c->sent);
     rest(c);
 }
+/* Past the deadline each worker stops after one more job, so puts go on until no take is left waiting. */
+static void job_step(Conn *c) {
+    if (c->step == PUT) {
+        if (groups) note_confirmed(c->serial);
+        return workers || crowd-- > 0 ? send_step(c, PUT) : rest(c);
+    }
+    if (c->taken) return send_step(c, ACK);
+    if (deadline) return send_step(c, TAKE);
+    workers--;
+    rest(c);
+}
+static void start_jobs(void) {
+    busy = connections, workers = connections - connections / 4;
+    for (Conn *c = conns; c < conns + connections; c++) {
+        c->want = 1, c->queue = c->number % JOB_QUEUES;
+        send_step(c, c->number < connections - workers ? PUT : TAKE);
+    }
+}
 static void advance(Conn *c) {
     while (answered(c)) {
+        if (c->step == PUT && heard - c->sent < least_s) die("a put took less than the time added to a sync", 0, 0);
         if (!sweeping && c->step == last_step) done += c->step == PUT ? c->want : c->taken;
         if (c->step == ACK) c->taken = 0;
-        (sweeping ? sweep_step : timed_step)(c);
+        (sweeping ? sweep_step : jobs ? job_step : timed_step)(c);
     }
 }
 static double scheduled(void) { return start + started / rate; }
@@ -154,6 +183,7 @@ static void start_operations(void) {
 static void serve(void) {
     struct epoll_event ready[256];
     int events = epoll_wait(poller, ready, 256, 20);
+    polls++;
     for (int i = 0; i < events; i++) {
         Conn *c = ready[i].data.ptr;
         if (!c) continue; /* the schedule's timer */
@@ -173,6 +203,7 @@ static void run_timed(void) {
     epoll_ctl(poller, EPOLL_CTL_ADD, timer, &(struct epoll_event){EPOLLIN | EPOLLET, {0}});
     heard = start = now();
     deadline = start + value("seconds", "inf");
+    if (jobs) start_jobs();
     while (!stopped && now() < deadline && (busy || started < count)) {
         start_operations();
         if (rate && busy < connections) {
@@ -183,8 +214,8 @@ static void run_timed(void) {
         serve();
     }
     deadline = 0;
-    /* Work under way has taken time, so it counts. A take that awaits a push might never end, though. */
-    while (busy && !rate && !(protocol->pushes && last_step == ACK)) serve();
+    /* Work under way has taken time, so it counts. A take that waits might never end, though. */
+    while (busy && !rate && !jobs && !(protocol->pushes && last_step == ACK)) serve();
     double end = now();
     close(timer);
     printf("{\"messages\": %lu, \"seconds\": %.6f}\n", done, end - start);
@@ -205,6 +236,8 @@ static void sweep_once(void) {
 }
 /* An empty take is final, except where deliveries are pushed and some may still be on their way. */
 static void sweep(void) {
+    crowd_groups();
+    while (jobs && busy) serve();
     sweeping = 1;
     double progress = now();
     for (int pass = 0;; pass++) {
@@ -226,6 +259,12 @@ static void configure(void) {
     queue = text("queue", 0);
     connections = value("connections", 0), batch = value("batch", 0), size = value("size", 0);
     spread = value("spread", "0"), once = value("once", "0"), rate = value("rate", "0");
+    headers = value("headers", "0"), keys = value("keys", "0"), least_s = value("least_ms", "0") / 1000;
+    if ((jobs = !strcmp(mode, "job") || !strcmp(mode, "keyed"))) {
+        spread = JOB_QUEUES, once = headers = 1;
+        keys = groups = protocol == &qd && !strcmp(mode, "keyed");
+        if (rate || batch != 1 || connections < 4 * JOB_QUEUES) die("see the top of load.c", 0, 0);
+    }
     count = value("count", first_step == TAKE ? 0 : "1e18");
     if (!protocol || connections < 1 || batch < 1 || batch > MAX_BATCH) die("see the top of load.c", 0, 0);
     if (!(samples = fopen(text("samples", 0), "w"))) die("cannot write the samples", 0, 0);
@@ -249,5 +288,6 @@ int main(int argc, char **argv) {
     if (!keep) sweep();
     while (busy) serve();
     uint64_t lost = keep && last_step == PUT ? 0 : ledger.issued - ledger.arrived;
-    printf("{\"lost\": %lu, \"doubled\": %lu, \"altered\": %lu}\n", lost, ledger.doubled, ledger.altered);
+    printf("{\"lost\": %lu, \"doubled\": %lu, \"altered\": %lu, \"misordered\": %lu, \"overlapped\": %lu}\n",
+           lost, ledger.doubled, ledger.altered, ledger.misordered, ledger.overlapped);
 }

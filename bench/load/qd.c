@@ -4,24 +4,26 @@
 #include <sys/random.h>
 
 static u8 *frame;
+static Delivery found;
 
 static void str(const char *text) {
     size_t length = strlen(text);
     if (length < 32) *o++ = 0xa0 | length;
+    else if (length < 256) *o++ = 0xd9, *o++ = length;
     else *o++ = 0xda, big_endian(length, 2);
     raw(text, length);
 }
 static void integer(uint64_t value) { *o++ = 0xcf; big_endian(value, 8); }
 static void body(void) { *o++ = 0xc6; big_endian(size, 4); new_body(); }
 
-static void begin(int tag, const char *op, int keys) {
+static void begin(int tag, const char *op, int arguments) {
     frame = o;
     o += 4;
     *o++ = 0x93;
     if (tag < 128) *o++ = tag;
     else *o++ = 0xcd, big_endian(tag, 2);
     str(op);
-    *o++ = 0x80 | keys;
+    *o++ = 0x80 | arguments;
 }
 static int end(void) {
     u8 *last = o;
@@ -46,6 +48,16 @@ static void name_once(Conn *c, int earlier) {
     integer(c->seq - earlier);
 }
 
+static void label(uint64_t serial) {
+    char text[LABEL_BYTES];
+    if (headers) {
+        str("headers"), *o++ = 0x82;
+        str(TYPE_HEADER), str(JOB_TYPE), str(TRACE_HEADER), str(trace_of(serial, text));
+    }
+    if (keys) str("key"), str(key_of(serial, text));
+    if (groups) str("group"), str(group_name_of(serial, text));
+}
+
 static int greet(Conn *c, int round) {
     if (round) return 0;
     if (getrandom(c->client, sizeof c->client, 0) < 0) die("no random bytes", 0, 0);
@@ -58,9 +70,11 @@ static int greet(Conn *c, int round) {
 
 static int put_singly(Conn *c) {
     for (int i = 0; i < c->want; i++) {
-        begin(i, "put", 2 + once);
-        name_queue(spread ? ledger.issued % spread : 0);
+        uint64_t serial = next_serial();
+        begin(i, "put", 2 + headers + keys + groups + once);
+        name_queue(jobs ? c->queue : spread ? ledger.issued % spread : 0);
         str("body"), body();
+        label(serial);
         name_once(c, i);
         end();
     }
@@ -78,18 +92,20 @@ static int put(Conn *c) {
 static int take(Conn *c) {
     begin(1, "take", 2);
     name_queue(c->queue);
-    str("max"), integer(c->want);
+    if (jobs && !sweeping) str("wait_ms"), integer(JOB_WAIT_MS);
+    else str("max"), integer(c->want);
     return end();
 }
 static int ack(Conn *c) {
     begin(1, "ack", 2 + once);
     str("lease"), integer(c->lease);
-    str("all"), *o++ = 0xc3;
+    if (jobs && !sweeping) str("ids"), *o++ = 0x91, integer(c->id);
+    else str("all"), *o++ = 0xc3;
     name_once(c, 0);
     return end();
 }
 
-/* Steps over one value, acting on the keys that matter. Returns an integer's value or a string's length. */
+/* Steps over one value, acting on the keys that matter. Returns an integer's value, or else a length. */
 static uint64_t walk(Conn *c, u8 **p) {
     u8 type = *(*p)++;
     uint64_t count;
@@ -101,17 +117,31 @@ static uint64_t walk(Conn *c, u8 **p) {
         count = number(p, 1 << (type - (type < 0xd9 ? 0xc4 : 0xd9)));
         return *p += count, count;
     }
-    int map = (type & 0xf0) == 0x80 || type >= 0xde;
-    for (count = type < 0xa0 ? type & 15u : number(p, type & 1 ? 4 : 2); count--;) {
-        u8 *key = *p;
-        if (map) walk(c, p);
+    int map = (type & 0xf0) == 0x80 || type >= 0xde, is_message = 0;
+    count = type < 0xa0 ? type & 15u : number(p, type & 1 ? 4 : 2);
+    for (uint64_t i = 0; i < count; i++) {
+        Span key = {0};
+        if (map) key.length = walk(c, p), key.bytes = *p - key.length;
         uint64_t value = walk(c, p);
         if (!map || c->step == IDLE) continue; /* the greeting names limits with the same words */
-        if (!memcmp(key, "\xa4" "body", 5)) check_body(*p - value, value), c->taken++;
-        else if (!memcmp(key, "\xa5" "lease", 6)) c->lease = value;
-        else if (!memcmp(key, "\xa5" "count", 6) && value != (uint64_t)c->taken) die("short ack", key, *p - key);
+        Span text = {*p - value, value};
+        if (is(key, "body")) found.body = text, is_message = 1;
+        else if (is(key, "id")) c->id = value;
+        else if (is(key, "headers")) found.headers = value;
+        else if (is(key, TYPE_HEADER)) found.type = text;
+        else if (is(key, TRACE_HEADER)) found.trace = text;
+        else if (is(key, "key")) found.key = text;
+        else if (is(key, "group")) found.group = text;
+        else if (is(key, "lease")) c->lease = value;
+        else if (is(key, "count") && value != (uint64_t)c->taken) die("short ack", key.bytes, *p - key.bytes);
     }
-    return 0;
+    if (is_message) {
+        found.queue = c->queue;
+        check(&found);
+        found = (Delivery){0};
+        c->taken++;
+    }
+    return count;
 }
 static u8 *reply(Conn *c, u8 *from, u8 *end) {
     u8 *p = from;
