@@ -9,7 +9,7 @@ from bench.harness import Bench, with_bench
 from bench.offered import RATES, run_latency, run_ramp
 from bench.peers import PEERS
 from bench.postgres import run_postgres
-from bench.scale import FULL_SIZE, SIZES, STALLS, run_scale
+from bench.scale import BACKLOGS, FULL_SIZE, SIZES, STALLS, run_scale
 from bench.servers import Qd
 from bench.throughput import run_compare, run_http, run_slow_sync
 from bench.workloads import AT_THE_WIRE
@@ -28,6 +28,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "postgres-long": lambda bench: run_postgres(bench, ["cycle-batch"], False, 1, 60),
     "scale": lambda bench: run_scale(bench, list(SIZES), FULL_SIZE, 1),
     "stalls": lambda bench: run_scale(bench, list(STALLS), FULL_SIZE, 5),
+    "backlogs": lambda bench: run_scale(bench, list(BACKLOGS), FULL_SIZE, 1),
 }
 
 

@@ -14,9 +14,19 @@ class WrongAnswer(ClickException):
     """The server did not do what it confirmed, so the run has no score."""
 
 
-def judge(server: str, *, lost: int, doubled: int, altered: int) -> None:
+def judge(
+    server: str, *, lost: int, doubled: int, altered: int, misordered: int = 0, overlapped: int = 0
+) -> None:
     if lost or doubled or altered:
         raise WrongAnswer(f"{server} failed the check: {lost} lost, {doubled} doubled, {altered} altered")
+    if misordered or overlapped:
+        raise WrongAnswer(
+            f"{server} failed the check of groups: {misordered} out of order, {overlapped} out of turn"
+        )
+
+
+def serial_of(body: bytes) -> int:
+    return int.from_bytes(body[:_SERIAL_BYTES])
 
 
 class Ledger:
@@ -40,7 +50,7 @@ class Ledger:
 
     def receive(self, bodies: Iterable[bytes | str]) -> None:
         for body in bodies:
-            serial = int.from_bytes(body[:_SERIAL_BYTES]) if isinstance(body, bytes) else len(self._seen)
+            serial = serial_of(body) if isinstance(body, bytes) else len(self._seen)
             if serial >= len(self._seen) or body != self._body(serial):
                 self._altered += 1
             elif self._seen[serial]:

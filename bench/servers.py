@@ -88,6 +88,7 @@ class Server(ABC):
     port = 0
     token: str | None = None
     once = False  # whether requests at the wire carry `once`
+    env: Mapping[str, str] = {}  # added to its environment at each start
     process: Process | None = None
 
     @abstractmethod
@@ -141,7 +142,7 @@ class Qd(Server):
     def start(self, data: Path) -> None:
         self.data = data
         where = ["--data", data, "--listen", f"{LOOPBACK}:0"]
-        self.process = Process([sys.executable, *self._launcher, "serve", *where, *self._flags])
+        self.process = Process([sys.executable, *self._launcher, "serve", *where, *self._flags], self.env)
         self.port = self._announced_port("qd")
         self.url = f"qd://{LOOPBACK}:{self.port}"
 

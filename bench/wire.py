@@ -69,9 +69,15 @@ class Generator:
     def __init__(self, directory: Path) -> None:
         if sys.platform != "linux" or not shutil.which("cc"):
             raise ClickException("this needs Linux and a C compiler; `compare --view client` needs neither")
-        self._program = directory / "load"
-        sources = sorted(Path(__file__).with_name("load").glob("*.c"))
-        subprocess.run(["cc", "-O2", "-o", self._program, *sources, "-lm"], check=True)
+        self._program, here = directory / "load", Path(__file__).parent
+        subprocess.run(["cc", "-O2", "-o", self._program, *sorted(here.glob("load/*.c")), "-lm"], check=True)
+        for source in here.glob("preload/*.c"):
+            library = directory / f"{source.stem}.so"
+            subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+
+    def preloading(self, name: str) -> dict[str, str]:
+        """The environment that gives a server that library of preload/."""
+        return {"LD_PRELOAD": str(self._program.with_name(f"{name}.so"))}
 
     @contextmanager
     def start(self, server: Server, workload: Workload, queue: str, **options: float) -> Iterator[Load]:

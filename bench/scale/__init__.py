@@ -7,7 +7,7 @@ import click
 
 from bench.harness import Bench, rounds_option, with_bench
 from bench.report import Table
-from bench.scale import breadth, depth, stalls, upkeep
+from bench.scale import backlogs, breadth, depth, extremes, stalls, upkeep
 from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 
@@ -28,7 +28,17 @@ STALLS: dict[str, Scenario] = {
     "purge": stalls.purge,
     "due": stalls.due,
 }
-SCENARIOS = SIZES | STALLS
+BACKLOGS: dict[str, Scenario] = {
+    "keys": backlogs.keys,
+    "groups": backlogs.groups,
+    "delays": backlogs.delays,
+    "dead": backlogs.dead,
+    "errors": extremes.errors,
+    "retried": extremes.retried,
+    "redrive": extremes.redrive,
+    "inserts": extremes.inserts,
+}
+SCENARIOS = SIZES | STALLS | BACKLOGS
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:

@@ -68,6 +68,10 @@ class Rig:
     def rss(self) -> int:
         return self.process.memory_info().rss
 
+    def cpu_s(self) -> float:
+        """From its CPU clock, whose id Linux derives so. The usual counters tick only every 10 ms."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
     def peak_rss(self) -> int:
         """The kernel's own high-water mark, which misses no brief peak."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -1,0 +1,158 @@
+"""Messages as an application sends them: a request each, with headers and `once`."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import shake_128
+from typing import Any, Self
+
+import msgpack
+
+from bench.integrity import Ledger, WrongAnswer, serial_of
+from bench.scale.neighbour import KEY_PREFIX
+from bench.scale.rig import Rig, expect
+from bench.servers import PATIENCE_S
+from bench.workloads import BODY_BYTES
+from qd_client._wire import PREFIX, frame_encoder
+
+HOUR_MS = 3_600_000
+SLICE = 5_000
+MOST = 10_000  # that one request may return
+_WINDOW = 250  # requests in one write; two writes are in flight
+_CHECKED = ("headers", "key", "group", "due_at_ms", "error")
+
+Fields = dict[str, Any]
+Labels = Callable[[int], Fields]
+"""From a serial number to what that message has besides body and headers, named as the daemon returns it."""
+
+
+def noise(serial: int, digits: int) -> str:
+    """Hex digits that look random, and that the check can make again."""
+    return shake_128(serial.to_bytes(8)).hexdigest(digits // 2)
+
+
+def random_key(serial: int) -> Fields:
+    it = noise(serial, 32)
+    return {"key": f"{it[:8]}-{it[8:12]}-{it[12:16]}-{it[16:20]}-{it[20:]}"}
+
+
+@dataclass
+class Cost:
+    requests: int = 0
+    seconds: float = 0
+    cpu_s: float = 0
+
+    def __iadd__(self, other: "Cost") -> Self:
+        self.requests += other.requests
+        self.seconds += other.seconds
+        self.cpu_s += other.cpu_s
+        return self
+
+    @property
+    def us(self) -> float:
+        return self.seconds * 1e6 / self.requests
+
+    @property
+    def cpu_us(self) -> float:
+        return self.cpu_s * 1e6 / self.requests
+
+
+class Application:
+    """Fills one queue, and can prove later that the queue holds just what it was given."""
+
+    def __init__(self, rig: Rig, labels: Labels, queue: str = "backlog") -> None:
+        self.rig, self.queue, self.count = rig, queue, 0
+        self._labels, self._ledger = labels, Ledger(BODY_BYTES)
+        self._client, self._seq = os.urandom(16), 0
+
+    def put(self, count: int) -> Cost:
+        cost = Cost()
+        for left in range(count, 0, -SLICE):
+            cost += self._pipeline("put", map(self._put_args, self._ledger.issue(min(left, SLICE))))
+        self.count += count
+        return cost
+
+    def bury(self, count: int) -> Cost:
+        """Take that many and fail each for good, with its own error. The cost is that of the nacks."""
+        cost = Cost()
+        while cost.requests < count:
+            taken = self.take(min(count - cost.requests, SLICE))
+            fail = {"lease": taken["lease"], "dead": True}
+            nacks = [
+                fail | {"ids": [it["id"]], "error": self._labels(serial_of(it["body"]))["error"]}
+                for it in taken["messages"]
+            ]
+            cost += self._pipeline("nack", nacks)
+        return cost
+
+    def take(self, most: int) -> Fields:
+        taken = self.rig.call("take", queue=self.queue, max=most, lease_ms=HOUR_MS)
+        if not taken["messages"]:
+            raise WrongAnswer(f"a take found nothing in {self.queue}")
+        return taken
+
+    def verify(self, state: str, among_others: bool = False) -> None:
+        """Read every message back, and leave it there. This can be done once."""
+        if not among_others:
+            expect(state, self.rig.call("stats", queue=self.queue)[state], self.count)
+        with self.rig.daemon.client() as client:
+            args: Fields = {"queue": self.queue, "state": state, "max": MOST, "bodies": True}
+            while True:
+                page = client.call("scan", **args)
+                own = (it for it in page["messages"] if not it.get("key", "").startswith(KEY_PREFIX))
+                self._ledger.receive(map(self._body_if_intact, own))
+                if page["cursor"] is None:
+                    break
+                args["cursor"] = page["cursor"]
+        self._ledger.close("qd")
+
+    def _fields(self, body: bytes) -> Fields:
+        serial = serial_of(body)
+        headers = {"job-type": "send-mail", "traceparent": f"00-{serial:032x}-{1:016x}-01"}
+        return {"headers": headers} | self._labels(serial)
+
+    def _put_args(self, body: bytes) -> Fields:
+        args = {"queue": self.queue, "body": body} | self._fields(body)
+        args.pop("error", None)
+        if "due_at_ms" in args:
+            args["at_ms"] = args.pop("due_at_ms")
+        return args
+
+    def _body_if_intact(self, message: Fields) -> bytes:
+        body: bytes = message["body"]
+        return body if {it: message[it] for it in _CHECKED if it in message} == self._fields(body) else b""
+
+    def _pipeline(self, op: str, requests: Iterable[Fields]) -> Cost:
+        """Everything is encoded first, so that the time is the daemon's."""
+        encode, frames, first = frame_encoder(), [], self._seq + 1
+        for index, args in enumerate(requests):
+            floor = first + max(index // _WINDOW - 1, 0) * _WINDOW
+            frames.append(encode([index, op, args | {"once": [self._client, first + index, floor]}]))
+        self._seq += len(frames)
+        with self._link() as (link, await_replies):
+            began, cpu_s = time.perf_counter(), self.rig.cpu_s()
+            earlier: Sequence[bytes] = ()
+            for start in range(0, len(frames), _WINDOW):
+                link.sendall(b"".join(window := frames[start : start + _WINDOW]))
+                await_replies(len(earlier))
+                earlier = window
+            await_replies(len(earlier))
+            return Cost(len(frames), time.perf_counter() - began, self.rig.cpu_s() - cpu_s)
+
+    @contextmanager
+    def _link(self) -> Iterator[tuple[socket.socket, Callable[[int], None]]]:
+        def await_replies(count: int) -> None:
+            for _ in range(count):
+                if not (prefix := replies.read(PREFIX.size)):
+                    raise WrongAnswer("qd closed the connection")
+                _, error, result = msgpack.unpackb(replies.read(*PREFIX.unpack(prefix)))
+                if error or result.get("duplicate"):
+                    raise WrongAnswer(f"qd answered {error or result}")
+
+        address = self.rig.daemon.host, self.rig.daemon.port
+        with socket.create_connection(address, PATIENCE_S) as link, link.makefile("rb") as replies:
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            yield link, await_replies
