@@ -5,6 +5,7 @@ import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from heapq import heappush, heappushpop
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,11 @@ from qd.web.calls import Caller
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _QUEUES_IN_SLICE = 100
+# Each read waits for a commit, so a hundred thousand queues must not take a thousand of them.
+_QUEUES_IN_READ = 500
+MOST_QUEUES = 2000
+_OLD_MS = 60_000
+_FULL = 100
 
 
 class _Series(NamedTuple):
@@ -61,6 +67,43 @@ def _depths(rows: Iterable[Result]) -> Metric:
         for state in STATE_NAMES:
             metric.add_metric([row["name"], state], row[state])
     return metric
+
+
+class _Shortlist:
+    """The queues that get series: all of them, or `MOST_QUEUES` where there are more.
+
+    Each kind of trouble has places of its own, so that one cannot crowd out another and silence its alert.
+    Counts rank by their power of two and ties go to the first name, so that a series does not come and go.
+    """
+
+    def __init__(self) -> None:
+        self.offered = 0
+        self._oldest, self._deadest, self._fullest, self._busiest = self._heaps = [
+            list[tuple[int, int, Result]]() for _ in range(4)
+        ]
+
+    def offer(self, row: Result) -> None:
+        """Rows come in the order of their names."""
+        self.offered += 1
+        places = MOST_QUEUES // len(self._heaps)
+        if row["oldest_ready_ms"] >= _OLD_MS and not row["paused"]:
+            self._rank(self._oldest, places, row["oldest_ready_ms"], row)
+        if row["dead"]:
+            self._rank(self._deadest, places, row["dead"].bit_length(), row)
+        if (held := row["ready"] + row["delayed"] + row["leased"]) >= _FULL:
+            self._rank(self._fullest, places, held.bit_length(), row)
+        self._rank(self._busiest, MOST_QUEUES, row["put_total"].bit_length(), row)
+
+    def _rank(self, heap: list[tuple[int, int, Result]], places: int, score: int, row: Result) -> None:
+        (heappush if len(heap) < places else heappushpop)(heap, (score, -self.offered, row))
+
+    def rows(self) -> list[Result]:
+        kept: dict[str, Result] = {}
+        for heap in self._heaps:
+            for _, _, row in sorted(heap, reverse=True):
+                if len(kept) < MOST_QUEUES:
+                    kept[row["name"]] = row
+        return [kept[name] for name in sorted(kept)]
 
 
 class _Histogram:
@@ -111,8 +154,13 @@ class Metrics:
 
     async def scrape(self, _: web.Request, caller: Caller) -> web.Response:
         async with self._one_at_a_time:
-            slices = await self._read_queues(caller) if self._node.writer else []
-            parts = [generate_latest(_Given(self._of_daemon(sees_all(caller))))]
+            leading = self._node.writer is not None
+            kept, omitted = await self._read_queues(caller) if leading else ([], 0)
+            slices = [kept[at : at + _QUEUES_IN_SLICE] for at in range(0, len(kept), _QUEUES_IN_SLICE)]
+            metrics = list(self._of_daemon(sees_all(caller)))
+            if leading:
+                metrics.append(_Gauge("qd_queues_omitted", "Queues that have no series here.", omitted))
+            parts = [generate_latest(_Given(metrics))]
             for metric_of in [_depths, *(series.of for series in _OF_EACH_QUEUE)]:
                 for index, rows in enumerate(slices):
                     text = generate_latest(_Given([metric_of(rows)]))
@@ -121,13 +169,18 @@ class Metrics:
                     await asyncio.sleep(0)
         return web.Response(body=b"".join(parts), headers={"Content-Type": _CONTENT_TYPE})
 
-    async def _read_queues(self, caller: Caller) -> list[list[Result]]:
-        slices: list[list[Result]] = []
+    async def _read_queues(self, caller: Caller) -> tuple[list[Result], int]:
+        """Those that get series, and the number of the others."""
+        shortlist = _Shortlist()
         args: Result = {"max": min(_QUEUES_IN_SLICE, self._node.limits.messages)}
         while rows := (await caller.call("queues", args))["queues"]:
-            slices.append(rows)
+            for row in rows:
+                shortlist.offer(row)
             args["after"] = rows[-1]["name"]
-        return slices
+            if shortlist.offered > MOST_QUEUES:
+                args["max"] = min(_QUEUES_IN_READ, self._node.limits.messages)
+        kept = shortlist.rows()
+        return kept, shortlist.offered - len(kept)
 
     def _of_daemon(self, whole: bool) -> Iterator[Metric]:
         writer = self._node.writer

@@ -1,10 +1,15 @@
+import random
 import re
+from collections import Counter
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from qd.testing import Daemon
+from qd.web.metrics import MOST_QUEUES, _Shortlist
 from tests.support.environment import eventually
 from tests.support.wire import Wire
+from tests.web.http import WITH_HTTP, http_of
 
 
 def scrape(http):
@@ -53,6 +58,62 @@ def test_queues_beyond_one_slice_each_appear_once_under_one_heading(http):
     text = http.get("/metrics").body.decode()
     assert (text.count("# TYPE qd_put_total "), text.count("\nqd_put_total{")) == (1, len(names))
     assert {key[1] for key in scrape(http) if key[0] == "qd_messages"} == set(names)
+
+
+def test_beyond_the_limit_the_queues_that_matter_stay_and_the_rest_are_counted(tmp_path):
+    def shown(found):
+        return {key[1] for key in found if key[0] == "qd_messages"}
+
+    with Daemon(tmp_path, *WITH_HTTP) as daemon:
+        http, names = http_of(daemon), [f"q{number:05}" for number in range(MOST_QUEUES)]
+        http.call("atomic", ops=[["put", {"queue": name, "body": ""}] for name in names])
+        found = scrape(http)
+        assert (shown(found), found[("qd_queues_omitted",)]) == (set(names), 0)
+        for name, count in {"z-dead": 1, "z-full": 100, "z-plain": 1}.items():
+            http.call("put", queue=name, bodies=[""] * count)
+        http.call("nack", lease=http.call("take", queue="z-dead")["lease"], all=True, dead=True)
+        found = scrape(http)
+    assert (shown(found), found[("qd_queues_omitted",)]) == ({*names[:-2], "z-dead", "z-full"}, 3)
+    assert found["qd_messages", "z-dead", "dead"] == 1
+
+
+def shortlisted(kinds):
+    """Of `MOST_QUEUES` queues of each kind."""
+    shortlist = _Shortlist()
+    plain = dict.fromkeys(("ready", "delayed", "leased", "dead", "oldest_ready_ms", "put_total", "paused"), 0)
+    for kind, counts in kinds.items():
+        for number in range(MOST_QUEUES):
+            shortlist.offer(plain | {"name": f"{kind} {number:05}"} | counts(number))
+    return [row["name"] for row in shortlist.rows()]
+
+
+def test_one_kind_of_trouble_does_not_crowd_out_another():
+    names = shortlisted(
+        {
+            "busy": lambda _: {"put_total": 10**9},
+            "dead": lambda _: {"dead": 1},
+            "full": lambda _: {"delayed": 10**6},
+            "halted": lambda _: {"oldest_ready_ms": 10**9, "paused": True},
+            "old": lambda _: {"oldest_ready_ms": 900_000},
+        }
+    )
+    kinds = Counter(name.split()[0] for name in names)
+    assert kinds == dict.fromkeys(("busy", "dead", "full", "old"), MOST_QUEUES // 4)
+
+
+def test_small_changes_do_not_change_the_choice():
+    def with_noise(seed):
+        noise = random.Random(seed).randrange
+        return {
+            "calm": lambda _: {
+                "ready": noise(50),
+                "oldest_ready_ms": noise(5000),
+                "put_total": noise(70, 120),
+            },
+            "full": lambda _: {"ready": noise(600, 1000), "dead": noise(4, 8)},
+        }
+
+    assert shortlisted(with_noise(1)) == shortlisted(with_noise(2))
 
 
 def test_page_names_every_metric(http):
