@@ -2,7 +2,7 @@
 
 import click
 
-from bench import figures, offered, postgres, scale, throughput
+from bench import figures, offered, postgres, profiling, scale, throughput
 
 COMMANDS = [
     throughput.quick,
@@ -11,6 +11,7 @@ COMMANDS = [
     throughput.http,
     offered.latency,
     offered.ramp,
+    profiling.profile,
     scale.scale,
     postgres.postgres,
     figures.figures,

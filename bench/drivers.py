@@ -20,6 +20,11 @@ class Driver(ABC):
 
     def __init__(self) -> None:
         self.queue = f"bench-{secrets.token_hex(4)}"
+        self.others: list[str] = []
+
+    def spread(self, count: int) -> None:
+        """Own that many numbered queues as well. Only qd and Redis need to."""
+        self.others = [f"{self.queue}-{number}" for number in range(count)]
 
     @abstractmethod
     def put(self, bodies: list[bytes]) -> None:
@@ -62,7 +67,8 @@ class QdDriver(Driver):
 
     def close(self) -> None:
         with self._client:
-            self._client.delete(self.queue)
+            for queue in self.queue, *self.others:
+                self._client.delete(queue)
 
 
 class RedisDriver(Driver):
@@ -74,6 +80,11 @@ class RedisDriver(Driver):
         )
         self._redis.xgroup_create(self.queue, "g", 0, mkstream=True)
         self._ids: list[bytes] = []
+
+    def spread(self, count: int) -> None:
+        super().spread(count)
+        for queue in self.others:
+            self._redis.xgroup_create(queue, "g", 0, mkstream=True)
 
     def put(self, bodies: list[bytes]) -> None:
         if len(bodies) == 1:
@@ -95,7 +106,7 @@ class RedisDriver(Driver):
 
     def close(self) -> None:
         with self._redis:
-            self._redis.unlink(self.queue)
+            self._redis.unlink(self.queue, *self.others)
 
 
 class BeanstalkdDriver(Driver):

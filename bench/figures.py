@@ -2,46 +2,64 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import click
 
-from bench.harness import Bench, with_bench
+from bench.harness import Bench, peers_option, with_bench
 from bench.offered import RATES, run_latency, run_ramp
-from bench.peers import PEERS
 from bench.postgres import run_postgres
 from bench.scale import BACKLOGS, FULL_SIZE, SIZES, STALLS, run_scale
-from bench.servers import Qd
+from bench.servers import Qd, Server
 from bench.throughput import run_compare, run_http, run_slow_sync
-from bench.workloads import AT_THE_WIRE
 
-SECTIONS: dict[str, Callable[[Bench], None]] = {
-    "wire": lambda bench: run_compare(
-        bench, "wire", [Qd(), Qd("qd, once", once=True), *bench.peers(PEERS)], (), 5, 2
+
+@dataclass(frozen=True)
+class _Asked:
+    bench: Bench
+    peers: Sequence[str]
+    most_rounds: int | None
+
+    def field(self, *more: Server, only: str = "") -> list[Server]:
+        return [Qd(), *more, *self.bench.peers([only] if only else self.peers)]
+
+    def rounds(self, published: int) -> int:
+        return min(published, self.most_rounds or published)
+
+
+SECTIONS: dict[str, Callable[[_Asked], None]] = {
+    "wire": lambda it: run_compare(
+        it.bench, "wire", it.field(Qd("qd, once", once=True)), (), it.rounds(5), 2
     ),
-    "client": lambda bench: run_compare(bench, "client", [Qd(), *bench.peers(PEERS)], (), 5, 1),
-    "latency": lambda bench: run_latency(bench, [Qd(), *bench.peers(PEERS)], RATES, 5, 2),
-    "ramp": lambda bench: run_ramp(bench, Qd(), AT_THE_WIRE[2], 2),
-    "slow-sync": lambda bench: run_slow_sync(bench, 5, 2),
-    "http": lambda bench: run_http(bench, ["put-64", "cycle-batch"], 9, 2),
-    "long": lambda bench: run_compare(bench, "wire", [Qd(), *bench.peers(["redis"])], (), 1, 60),
-    "postgres": lambda bench: run_postgres(bench, (), False, 3, 2),
-    "postgres-long": lambda bench: run_postgres(bench, ["cycle-batch"], False, 1, 60),
-    "scale": lambda bench: run_scale(bench, list(SIZES), FULL_SIZE, 1),
-    "stalls": lambda bench: run_scale(bench, list(STALLS), FULL_SIZE, 5),
-    "backlogs": lambda bench: run_scale(bench, list(BACKLOGS), FULL_SIZE, 1),
+    "sync-delay": lambda it: run_compare(
+        it.bench, "wire", it.bench.slowed(it.field(only="redis"), 1), (), it.rounds(5), 2
+    ),
+    "client": lambda it: run_compare(it.bench, "client", it.field(), (), it.rounds(5), 1),
+    "latency": lambda it: run_latency(it.bench, it.field(), RATES, it.rounds(5), 2),
+    "ramp": lambda it: run_ramp(it.bench, Qd(), "cycle-64", 2),
+    "slow-sync": lambda it: run_slow_sync(it.bench, 5, 2),
+    "http": lambda it: run_http(it.bench, ["put-64", "cycle-batch"], it.rounds(9), 2),
+    "long": lambda it: run_compare(it.bench, "wire", it.field(only="redis"), (), 1, 60),
+    "postgres": lambda it: run_postgres(it.bench, (), False, it.rounds(3), 2),
+    "postgres-long": lambda it: run_postgres(it.bench, ["cycle-batch"], False, 1, 60),
+    "scale": lambda it: run_scale(it.bench, list(SIZES), FULL_SIZE, 1),
+    "stalls": lambda it: run_scale(it.bench, list(STALLS), FULL_SIZE, it.rounds(5)),
+    "backlogs": lambda it: run_scale(it.bench, list(BACKLOGS), FULL_SIZE, 1),
 }
 
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS), case_sensitive=False))
+@peers_option
+@click.option("--rounds", type=click.IntRange(1), help="No more than this many, for a quicker look.")
 @with_bench
-def figures(bench: Bench, sections: Sequence[str]) -> None:
+def figures(bench: Bench, sections: Sequence[str], peers: Sequence[str], rounds: int | None) -> None:
     """Regenerate the published figures: all of them, or the named sections."""
     failed = []
     for name in sections or SECTIONS:
         began = time.monotonic()
         try:
-            SECTIONS[name](bench)
+            SECTIONS[name](_Asked(bench, peers, rounds))
         except click.ClickException as error:  # the other sections are still worth their minutes
             error.show()
             failed.append(name)

@@ -50,6 +50,9 @@ class Bench:
                 self.note(f"{peer.label} is left out. To install it: {peer.remedy}")
         return found
 
+    def slowed(self, servers: Iterable[Server], added_ms: float) -> list[Server]:
+        return [server.slowed(added_ms, self.load.preloading("slow_sync")) for server in servers]
+
     def note(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
@@ -83,11 +86,12 @@ class Bench:
     ) -> list[Run]:
         """Servers take turns, and a different one goes first in each round, so that drift favours nobody."""
         runs = []
-        with self.progress(len(workloads) * rounds * len(servers)) as begin:
-            for workload in workloads:
+        fields = {workload: [it for it in servers if it.runs(workload)] for workload in workloads}
+        with self.progress(rounds * sum(map(len, fields.values()))) as begin:
+            for workload, field in fields.items():
                 for number in range(rounds):
-                    first = number % len(servers)
-                    for server in [*servers[first:], *servers[:first]]:
+                    first = number % len(field)
+                    for server in [*field[first:], *field[:first]]:
                         begin(f"{workload.name}: {server.label}")
                         with server.turn(self.directory):
                             runs.append(measure(server, workload, seconds))

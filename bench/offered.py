@@ -15,7 +15,7 @@ from bench.throughput import own_or_users
 from bench.workloads import AT_THE_WIRE, Run, Workload
 
 RATES = (1_000, 5_000, 20_000)
-_WORKLOADS = {workload.name: workload for workload in AT_THE_WIRE}
+_WORKLOADS = {workload.name: workload for workload in AT_THE_WIRE if not workload.is_jobs}
 _KEPT_UP = 0.95
 _RAMP_STEP = 1.5
 _RAMP_START = 2_000  # operations a second
@@ -72,8 +72,9 @@ def run_latency(
     _draw(bench, "latency", title, points.values())
 
 
-def run_ramp(bench: Bench, server: Server, workload: Workload, seconds: float) -> None:
+def run_ramp(bench: Bench, server: Server, name: str, seconds: float) -> None:
     """One daemon serves every step. An error or a loss ends the command, so a table means there was none."""
+    workload = _WORKLOADS[name]
     runs: list[Run] = []
     rate = float(_RAMP_START * min(workload.batch, 10))
     with server.turn(bench.directory):
@@ -107,4 +108,4 @@ def latency(
 @with_bench
 def ramp(bench: Bench, workload: str, seconds: float, url: str | None) -> None:
     """Raise the load until qd saturates, and on past that."""
-    run_ramp(bench, own_or_users(url), _WORKLOADS[workload], seconds)
+    run_ramp(bench, own_or_users(url), workload, seconds)

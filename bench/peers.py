@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 
 from bench.drivers import BeanstalkdDriver, Driver, RabbitDriver, RedisDriver
 from bench.servers import LOOPBACK, Process, Server
+from bench.workloads import Workload
 
 _CONDA = "micromamba create -p DIR -c conda-forge {}, then put DIR/bin on PATH"
 
@@ -49,12 +50,15 @@ class Redis(Peer):
         self.version = _version_of(self.program, "--version")
         return [int(part) for part in self.version.split(".")] >= [8, 2]  # which brought XACKDEL
 
+    def runs(self, workload: Workload) -> bool:
+        return True
+
     def start(self, data: Path) -> None:
         [self.port] = _free_ports(1)
         where = ["--bind", LOOPBACK, "--port", self.port, "--dir", data]
         durably = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
         unburdened = ["--auto-aof-rewrite-percentage", 0]  # a rewrite forks, and competes for CPU and disk
-        self.process = Process([self.program, *where, *durably, *unburdened])
+        self.process = Process([self.program, *where, *durably, *unburdened], self.env)
         self.process.wait_for_port(self.port)
 
     def connect(self) -> Driver:

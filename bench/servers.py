@@ -1,5 +1,6 @@
 """The servers under test: how each is started on loopback, watched and stopped."""
 
+import copy
 import http.client
 import os
 import re
@@ -22,7 +23,7 @@ import psutil
 from click import ClickException
 
 from bench.drivers import Driver, QdDriver
-from bench.workloads import Usage
+from bench.workloads import Usage, Workload
 from qd_client import Client
 from qd_client._wire import DEFAULT_PORT
 
@@ -89,6 +90,7 @@ class Server(ABC):
     token: str | None = None
     once = False  # whether requests at the wire carry `once`
     env: Mapping[str, str] = {}  # added to its environment at each start
+    added_sync_ms = 0.0
     process: Process | None = None
 
     @abstractmethod
@@ -97,6 +99,15 @@ class Server(ABC):
 
     @abstractmethod
     def connect(self) -> Driver: ...
+
+    def runs(self, workload: Workload) -> bool:
+        return not workload.is_jobs
+
+    def slowed(self, added_ms: float, preloading: Mapping[str, str]) -> Self:
+        """The same server with slower syncs, given the environment that loads preload/slow_sync.c."""
+        slow = copy.copy(self)
+        slow.added_sync_ms, slow.env = added_ms, {**preloading, "ADDED_SYNC_MS": str(added_ms)}
+        return slow
 
     def kill(self) -> None:
         if self.process:
@@ -120,13 +131,14 @@ class Server(ABC):
     def usage(self) -> Usage | None:
         if self.process is None:
             return None
-        cpu_s, rss_bytes = 0.0, 0
+        user_s, system_s, rss_bytes = 0.0, 0.0, 0
         for member in self.process.family():
             with suppress(psutil.NoSuchProcess):
                 times = member.cpu_times()
-                cpu_s += times.user + times.system + times.children_user + times.children_system
+                user_s += times.user + times.children_user
+                system_s += times.system + times.children_system
                 rss_bytes += member.memory_info().rss
-        return Usage(cpu_s, rss_bytes)
+        return Usage(user_s + system_s, rss_bytes, system_s=system_s)
 
 
 class Qd(Server):
@@ -134,10 +146,13 @@ class Qd(Server):
     url = ""
     data: Path
 
-    def __init__(self, label: str = "qd", *flags: str, once: bool = False, added_sync_ms: float = 0) -> None:
-        self.label, self.once, self._flags = label, once, flags
-        slowed = ["-P", str(Path(__file__).with_name("slow_disk.py")), str(added_sync_ms)]
-        self._launcher = slowed if added_sync_ms else ["-m", "qd"]
+    def __init__(
+        self, label: str = "qd", *flags: str, once: bool = False, launcher: Sequence[str] = ("-m", "qd")
+    ) -> None:
+        self.label, self.once, self._flags, self._launcher = label, once, flags, launcher
+
+    def runs(self, workload: Workload) -> bool:
+        return not (workload.is_jobs and self.once)  # Jobs carry `once` anyway.
 
     def start(self, data: Path) -> None:
         self.data = data
@@ -205,7 +220,7 @@ class ScrapedQd(Qd):
 
 
 class UsersQd(Qd):
-    """A daemon that is already running. Only a queue made for the run is touched."""
+    """A daemon that is already running. Only queues made for the run are touched."""
 
     def __init__(self, url: str, label: str = "qd", *, once: bool = False) -> None:
         super().__init__(label, once=once)

@@ -7,7 +7,7 @@ import click
 
 from bench import charts, client
 from bench.harness import Bench, peers_option, rounds_option, seconds_option, url_option, with_bench
-from bench.peers import Peer
+from bench.peers import Peer, Redis
 from bench.report import MB, Table, figure
 from bench.servers import Qd, ScrapedQd, Server, UsersQd
 from bench.workloads import AT_THE_WIRE, THROUGH_A_CLIENT, Run, Workload
@@ -40,20 +40,25 @@ class Race:
 
     def rates(self) -> dict[str, dict[str, list[float]]]:
         return {
-            workload: {label: [run.rate for run in runs] for label, runs in row.items()}
+            workload: {label: [run.rate for run in runs] for label, runs in row.items() if runs}
             for workload, row in self._grid.items()
         }
 
-    def rate_table(self, ratios: Sequence[tuple[str, str, Sequence[str]]]) -> Table:
+    def rate_table(self, ratios: Sequence[tuple[str, str, Sequence[str]]], p99_against: str = "") -> Table:
         """Each ratio is a heading, a server, and the servers whose best it is divided by, round by round."""
         rows = []
         for workload, rates in self.rates().items():
-            row = [workload, *(_with_spread(rates[label]) for label in self.labels)]
+            row = [workload, *(_with_spread(rates[it]) if it in rates else "-" for it in self.labels)]
             for _, server, others in ratios:
-                best = max((rates[other] for other in others), key=median)
-                row.append(f"{median(a / b for a, b in zip(rates[server], best, strict=True)):.2f}")
+                best = max((rates[other] for other in others if other in rates), key=median, default=[])
+                row.append(_ratio(rates.get(server, []), best))
+            if p99_against:
+                ours, theirs = (self._grid[workload][label] for label in (self.labels[0], p99_against))
+                row.append(_ratio([it.latency.p99_ms for it in ours], [it.latency.p99_ms for it in theirs]))
             rows.append(row)
         columns = ["workload", *self.labels, *(heading for heading, _, _ in ratios)]
+        if p99_against:
+            columns.append(f"p99, {self.labels[0]} ÷ {p99_against}")
         return Table(f"{self.title}: messages a second", columns, rows)
 
     def table(self, what: str, *metrics: Callable[[Run], float | None]) -> Table:
@@ -63,6 +68,10 @@ class Race:
 
         rows = [[workload, *map(cell, row.values())] for workload, row in self._grid.items()]
         return Table(f"{self.title}: {what}", ["workload", *self.labels], rows)
+
+
+def _ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    return f"{median(a / b for a, b in zip(ours, theirs, strict=True)):.2f}" if ours and theirs else "-"
 
 
 def _with_spread(rates: Sequence[float]) -> str:
@@ -93,26 +102,26 @@ def run_compare(
     if not (workloads := _chosen(known, names)):
         return
     measure = bench.load.measure if view == "wire" else client.measure
+    chart = f"{view}-{seconds:g}s"
+    if added_ms := servers[0].added_sync_ms:
+        title, chart = f"{title}, with {added_ms:g} ms added to each sync", f"{chart}-sync-{added_ms:g}ms"
     race = Race(
         f"{title}, {rounds} x {seconds:g} s",
         servers,
         bench.race(measure, servers, workloads, rounds, seconds),
     )
-    bench.show(race.rate_table(_ratios(servers)), race.runs)
+    p99_against = Redis.label if view == "wire" and Redis.label in race.labels else ""
+    bench.show(race.rate_table(_ratios(servers), p99_against), race.runs)
     bench.show(
         race.table("ms a round trip, p50 / p99", lambda r: r.latency.p50_ms, lambda r: r.latency.p99_ms)
     )
     bench.show(race.table("server's CPU in µs a message / memory in MB", _cpu_us, _memory_mb))
-    charts.bars(bench.directory / f"{view}-{seconds:g}s.svg", f"{title}: messages a second", race.rates())
+    charts.bars(bench.directory / f"{chart}.svg", f"{title}: messages a second", race.rates())
 
 
 def run_slow_sync(bench: Bench, added_ms: float, seconds: float) -> None:
     workloads = [Workload(str(count), "put", connections=count) for count in (1, 4, 16, 64, 256)]
-    runs = bench.race(bench.load.measure, [Qd(added_sync_ms=added_ms)], workloads, 1, seconds)
-    if runs[0].latency.p50_ms < added_ms:
-        raise click.ClickException(
-            "a put took less than the added delay: slow_disk.py misses the daemon's sync"
-        )
+    runs = bench.race(bench.load.measure, bench.slowed([Qd()], added_ms), workloads, 1, seconds)
     rows = []
     for run in runs:
         assert run.usage is not None
@@ -155,6 +164,12 @@ def quick(bench: Bench, seconds: float, url: str | None) -> None:
 @_workloads_argument(AT_THE_WIRE + THROUGH_A_CLIENT)
 @click.option("--view", "views", type=click.Choice(list(_VIEWS)), multiple=True, default=list(_VIEWS))
 @click.option("--once", is_flag=True, help="At the wire, also run qd with `once` on each put and ack.")
+@click.option(
+    "--sync-delay",
+    type=click.FloatRange(0, min_open=True),
+    metavar="MS",
+    help="Add this to each sync. Runs qd and Redis only, at the wire.",
+)
 @peers_option
 @rounds_option(5)
 @seconds_option(2)
@@ -165,19 +180,27 @@ def compare(
     workloads: Sequence[str],
     views: Sequence[str],
     once: bool,
+    sync_delay: float | None,
     peers: Sequence[str],
     rounds: int,
     seconds: float,
     url: str | None,
 ) -> None:
     """qd against each peer that is installed, at the wire and through Python clients."""
+    if sync_delay:
+        if url or "wire" not in views or "redis" not in peers:
+            raise click.UsageError("--sync-delay starts qd and Redis itself, and measures them at the wire")
+        views, peers = ["wire"], ["redis"]
     known = {workload.name for view in views for workload in _VIEWS[view][1]}
     if unknown := [name for name in workloads if name not in known]:
         raise click.UsageError(f"the {views[0]} view has no workload {unknown[0]}")
     installed = bench.peers(peers)
     for view in views:
         with_once = [own_or_users(url, "qd, once", once=True)] if once and view == "wire" else []
-        run_compare(bench, view, [own_or_users(url), *with_once, *installed], workloads, rounds, seconds)
+        servers: list[Server] = [own_or_users(url), *with_once, *installed]
+        if sync_delay:
+            servers = bench.slowed(servers, sync_delay)
+        run_compare(bench, view, servers, workloads, rounds, seconds)
 
 
 @click.command("slow-sync")

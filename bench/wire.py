@@ -17,7 +17,7 @@ from click import ClickException
 
 from bench.integrity import WrongAnswer, judge
 from bench.servers import Server
-from bench.workloads import Latency, Run, Usage, Workload
+from bench.workloads import JOB_QUEUES, Latency, Run, Usage, Workload
 
 
 class Load:
@@ -35,6 +35,9 @@ class Load:
     def running(self) -> bool:
         """Whether the timed part is still going."""
         return not select.select([self._output], [], [], 0)[0]
+
+    def await_timed_part(self) -> None:
+        select.select([self._output], [], [])
 
     def stop(self) -> None:
         """End the timed part now."""
@@ -88,7 +91,8 @@ class Generator:
             )
         with tempfile.NamedTemporaryFile() as samples:
             where = {"protocol": server.protocol, "host": server.host, "port": server.port, "queue": queue}
-            words = where | vars(workload) | {"once": int(server.once), "samples": samples.name} | options
+            how = {"once": int(server.once), "least_ms": server.added_sync_ms, "samples": samples.name}
+            words = where | vars(workload) | how | options
             with subprocess.Popen(
                 [self._program, *(f"{name}={value}" for name, value in words.items())],
                 env=os.environ | ({"LOAD_TOKEN": server.token} if server.token else {}),
@@ -106,7 +110,15 @@ class Generator:
         with self.start(server, workload, queue, **options) as load:
             return load.result()
 
-    def measure(self, server: Server, workload: Workload, seconds: float, **options: float) -> Run:
-        """One checked run on a queue of its own."""
+    @contextmanager
+    def start_apart(self, server: Server, workload: Workload, **options: float) -> Iterator[Load]:
+        """On queues of its own."""
         with closing(server.connect()) as driver:
-            return self.run(server, workload, driver.queue, seconds=seconds, **options)
+            if workload.is_jobs:
+                driver.spread(JOB_QUEUES)
+            with self.start(server, workload, driver.queue, **options) as load:
+                yield load
+
+    def measure(self, server: Server, workload: Workload, seconds: float, **options: float) -> Run:
+        with self.start_apart(server, workload, seconds=seconds, **options) as load:
+            return load.result()

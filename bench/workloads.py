@@ -8,21 +8,28 @@ from typing import Literal, Self
 from hdrh.histogram import HdrHistogram
 
 BODY_BYTES = 256
+JOB_QUEUES = 4
 _HOUR_US = 3_600_000_000
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`put` only enqueues, `cycle` puts, takes and acknowledges, and `drain` takes and acknowledges."""
+    """The top of load/load.c describes the modes."""
 
     name: str
-    mode: Literal["put", "cycle", "drain"]
+    mode: Literal["put", "cycle", "drain", "job", "keyed"]
     connections: int = 1
     batch: int = 1
     size: int = BODY_BYTES
 
+    @property
+    def is_jobs(self) -> bool:
+        return self.mode in ("job", "keyed")
+
 
 AT_THE_WIRE = (
+    Workload("job-64", "job", connections=64),
+    Workload("keyed-64", "keyed", connections=64),
     Workload("put-1", "put"),
     Workload("put-64", "put", connections=64),
     Workload("cycle-64", "cycle", connections=64),
@@ -63,11 +70,12 @@ class Usage:
     cpu_s: float
     rss_bytes: int
     counters: dict[str, int] = field(default_factory=dict)
+    system_s: float = 0  # the kernel's part of `cpu_s`
 
     def since(self, before: "Usage | None") -> "Usage":
         assert before is not None
         counters = {name: count - before.counters[name] for name, count in self.counters.items()}
-        return Usage(self.cpu_s - before.cpu_s, self.rss_bytes, counters)
+        return Usage(self.cpu_s - before.cpu_s, self.rss_bytes, counters, self.system_s - before.system_s)
 
 
 @dataclass(frozen=True)

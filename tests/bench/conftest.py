@@ -5,6 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from bench.commands import main
+from bench.peers import Redis
+from bench.servers import Qd
 from bench.wire import Generator
 from tests.support.environment import missing, require
 
@@ -15,6 +17,19 @@ def generator(tmp_path_factory):
         missing("Linux")
     require("cc")
     return Generator(tmp_path_factory.mktemp("load"))
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    with Qd().turn(tmp_path_factory.mktemp("data")) as running:
+        yield running
+
+
+@pytest.fixture
+def redis():
+    if not (peer := Redis()).installed():
+        missing(peer.program)
+    return peer
 
 
 @pytest.fixture

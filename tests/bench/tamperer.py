@@ -1,9 +1,10 @@
-"""A proxy that makes a real daemon misbehave: it changes one put on its way in."""
+"""A proxy that makes a real daemon misbehave: it changes puts going in, or messages coming out."""
 
 import socket
 import socketserver
 import threading
 from contextlib import contextmanager, suppress
+from itertools import repeat
 
 import msgpack
 
@@ -18,18 +19,22 @@ class _Relay(socketserver.StreamRequestHandler):
             replies = daemon.makefile("rb")
             while prefix := self.rfile.read(4):
                 tag, op, args = msgpack.unpackb(self.rfile.read(int.from_bytes(prefix)))
-                if op == "put" and self.server.changes:
-                    self.server.changes.pop()(args)
+                if op == "put":
+                    next(self.server.changes, lambda _: None)(args)
                 daemon.sendall(frame([tag, op, args]))
                 prefix = replies.read(4)
-                self.wfile.write(prefix + replies.read(int.from_bytes(prefix)))
+                reply = msgpack.unpackb(replies.read(int.from_bytes(prefix)))
+                for message in (reply[2] or {}).get("messages", ()):
+                    self.server.delivering(message)
+                self.wfile.write(frame(reply))
 
 
 @contextmanager
-def tampering(port, change):
-    """Yields the proxy's URL. `change` edits the arguments of the first put."""
+def tampering(port, change, every=False, delivering=lambda message: None):
+    """Yields the proxy's URL. `change` edits the arguments of the first put, or of every one."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay) as proxy:
-        proxy.target, proxy.changes = port, [change]
+        proxy.target, proxy.delivering = port, delivering
+        proxy.changes = repeat(change) if every else iter([change])
         threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
         try:
             yield f"qd://127.0.0.1:{proxy.server_address[1]}"

@@ -9,7 +9,7 @@ from hdrh.histogram import HdrHistogram
 from bench import client
 from bench.integrity import Ledger, WrongAnswer
 from bench.peers import PEERS
-from bench.servers import Qd, UsersQd
+from bench.servers import UsersQd
 from bench.workloads import AT_THE_WIRE, THROUGH_A_CLIENT, Workload
 from tests.bench.tamperer import tampering
 from tests.support.environment import eventually, missing
@@ -32,12 +32,6 @@ FAULTS = {
     "serial number": (lambda body: [flip(body, 7)], "1 lost, 0 doubled, 1 altered"),
     "cut short": (lambda body: [body[:-1]], "1 lost, 0 doubled, 1 altered"),
 }
-
-
-@pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
-    with Qd().turn(tmp_path_factory.mktemp("data")) as running:
-        yield running
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -120,7 +114,7 @@ def test_each_peer_passes_every_workload_and_fails_on_a_stray_message(name, gene
         if not peer.installed():
             missing(peer.program)
         with peer.turn(tmp_path):
-            for workload in AT_THE_WIRE:
+            for workload in (it for it in AT_THE_WIRE if not it.is_jobs):
                 with closing(peer.connect()) as driver:
                     count = workload.batch * 4 if workload.connections <= 4 else 1
                     options = {"count": count} if workload.mode == "put" else {"seconds": 0.4}

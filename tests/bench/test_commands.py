@@ -1,5 +1,6 @@
 """Each subcommand runs to its end and reports what it should. No speed is asked of anything."""
 
+import pstats
 import subprocess
 import sys
 from pathlib import Path
@@ -8,12 +9,14 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from bench.integrity import WrongAnswer
 from bench.report import Table, figure
 from bench.scale import SCENARIOS
-from bench.scale.rig import Finding, row_of
+from bench.scale.application import Application, random_key
+from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 from bench.throughput import Race, compare
-from bench.workloads import Latency, Run
+from bench.workloads import Latency, Run, Workload
 from tests.support.environment import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -53,6 +56,34 @@ def test_slow_sync_really_slows_each_commit(run, compiled):
     assert all(one["usage"]["counters"]["commits"] <= one["seconds"] / 0.02 + 5 for one in runs)
 
 
+def test_sync_delay_slows_qd_and_redis_alike(run, compiled, redis):
+    table = run("compare", "job-64", "--sync-delay", "10", "--rounds", "1", "--seconds", "0.2").tables[1]
+    assert table["columns"] == ["workload", "qd", "Redis", "qd ÷ Redis", "p99, qd ÷ Redis"]
+    assert all(one["latency"]["p50_ms"] >= 10 for one in table["data"])
+
+
+def test_a_put_that_escapes_the_added_delay_fails_the_run(generator, tmp_path):
+    with (
+        Qd().slowed(60_000, preloading={}).turn(tmp_path) as daemon,
+        pytest.raises(WrongAnswer, match="less than the time added"),
+    ):
+        generator.measure(daemon, Workload("w", "put"), 0.05)
+
+
+def test_a_server_that_sits_a_workload_out_leaves_gaps():
+    ran = {"plain": "abc", "jobs": "ab"}
+    runs = [Run(name, it, 1, 1, Latency.of([ord(name)]), None) for it in ran for name in ran[it]]
+    table = Race("t", [Qd(name) for name in "abc"], runs).rate_table([("r", "a", ["c"])], p99_against="b")
+    assert [row[3:] for row in table.rows] == [["1.00", "1.00", "0.99"], ["-", "-", "0.99"]]
+
+
+def test_profile_counts_calls_and_names_functions(run, compiled, tmp_path):
+    _, totals, functions = run("profile", "--seconds", "0.2", "--top", "5").tables
+    assert float(dict(totals["rows"])["calls of Python functions"].replace(",", "")) > 1
+    assert len(functions["rows"]) == 5
+    assert pstats.Stats(str(tmp_path / "job-64.prof")).total_calls
+
+
 def test_work_under_way_at_the_deadline_is_counted_with_its_time(run, compiled):
     runs = run("slow-sync", "--added-ms", "100", "--seconds", "0.05").tables[1]["data"]
     assert [one["messages"] for one in runs] == [1, 4, 16, 64, 256]
@@ -87,6 +118,18 @@ def test_ramp_ends_past_saturation(run, compiled):
 def test_each_scale_scenario_runs_small(run, compiled, scenario):
     size = "300000" if scenario == "compaction" else "10000"  # it needs more than one segment
     assert len(run("scale", scenario, "--size", size).tables[1]["data"]) >= 2
+
+
+@pytest.mark.parametrize("fault", ["replaced", "relabelled"])
+def test_a_backlog_that_changed_fails_its_check(daemon, generator, fault):
+    app = Application(Rig(daemon, generator, 10_000), random_key, fault)
+    app.put(20)
+    first, second = app.rig.call("peek", queue=fault, max=2)["messages"]
+    app.rig.call("cancel", queue=fault, id=first["id"])
+    copy = second if fault == "replaced" else first
+    app.rig.call("put", queue=fault, body=copy["body"], headers=copy["headers"], key="another")
+    with pytest.raises(WrongAnswer, match="1 lost, 0 doubled, 1 altered"):
+        app.verify("ready")
 
 
 def test_no_server_or_data_outlives_a_benchmark_that_is_stopped(tmp_path):
