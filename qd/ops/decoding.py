@@ -38,19 +38,24 @@ def bad_frame(message: str) -> Undecodable:
 
 def decode_request(payload: Payload) -> tuple[int, str, Any]:
     try:
-        if len(payload) <= _HARMLESS_BYTES:
-            request = unpackb(payload)
-        else:
-            if len(payload) > UNCOUNTED_BYTES:
-                _count_values(payload)
-            request = unpackb(payload, max_ext_len=0, max_array_len=MOST_ITEMS, max_map_len=MOST_ITEMS)
+        request = unpackb(payload) if len(payload) <= _HARMLESS_BYTES else _unpack_large(payload)
     except Exception as error:  # msgpack raises many kinds.
         raise _explained(payload, error) from None
-    if type(request) is list and len(request) == 3:
+    try:
         tag, op, args = request
-        if type(op) is str:
-            return tag if type(tag) is int and tag >= 0 else _tag(tag), op, {} if args is None else args
-    raise bad_frame(_SHAPE)
+    except (TypeError, ValueError):
+        raise bad_frame(_SHAPE) from None
+    if type(tag) is int and tag >= 0 and type(op) is str:
+        return request  # type: ignore[no-any-return]
+    if type(op) is not str:
+        raise bad_frame(_SHAPE)
+    return _tag(tag), op, args
+
+
+def _unpack_large(payload: Payload) -> Any:
+    if len(payload) > UNCOUNTED_BYTES:
+        _count_values(payload)
+    return unpackb(payload, max_ext_len=0, max_array_len=MOST_ITEMS, max_map_len=MOST_ITEMS)
 
 
 def cut_pings(frames: bytearray) -> list[int]:
@@ -63,7 +68,7 @@ def cut_pings(frames: bytearray) -> list[int]:
         if end - start <= _LONGEST_PING:
             with suppress(Undecodable):
                 tag, op, args = decode_request(frames[start:end])
-                if op == "ping" and args in ({}, []):
+                if op == "ping" and args in ({}, [], None):
                     tags.append(tag)
                     del frames[at:end]
                     continue

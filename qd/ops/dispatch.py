@@ -1,6 +1,7 @@
 """The way in for every request: allow it, check it, recognise a repeat, run it, and queue its reply."""
 
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -8,8 +9,8 @@ import msgpack
 from qd.engine.commands.core import Fetch, Result
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.ops import arguments
+from qd.ops.express import Express
 from qd.ops.service import Call
-from qd.ops.shortcuts import Shortcuts
 from qd.ops.table import Operation, effects, operations
 from qd.records.schema import Outcome, decode
 from qd.settings.access import Token
@@ -27,7 +28,8 @@ class Dispatcher:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
         self.operations = operations(writer.engine.limits)
-        self._shortcuts = Shortcuts(writer, self.operations["take"].check).by_op
+        express = Express(writer, self.operations)
+        self._express = {"put": express.put, "take": express.take, "ack": express.ack}
         self._engine, self._batch = writer.engine, writer.batch
         self._state, self._space = writer.engine.state, writer.space
         self._full_weight = writer.tuning.batch_weight
@@ -40,38 +42,37 @@ class Dispatcher:
         Or return False: nothing has happened, and the session is to submit this request again, before any
         other, when its `resume` is called. For a request that could not be decoded, `args` is the Refusal.
         """
-        writer = self.writer
         if self._batch.weight >= self._full_weight:
-            writer.hold(session)
+            self.writer.hold(session)
             return False
         try:
             if type(args) is not dict:
                 if type(args) is Refusal:
                     raise Refusal(**args.error)
-                args = arguments.mapping("args", args)
+                args = {} if args is None else arguments.mapping("args", args)
             if session.guard is not None:
                 self._check_right(session.guard.token, op, args)
             if self._space.guarded:
                 self._admit(op, args)
+            if op in self._express and self._express[op](session, tag, args):
+                return True
             if "once" in args:
                 self._run_once(session, tag, op, args)
-            elif (shortcut := self._shortcuts.get(op)) and (result := shortcut(session, args)):
-                writer.reply(session, (tag, None, result))
             else:
                 operation = self._operation(op)
                 self._answer(session, tag, self._run(session, tag, operation, operation.check(args)))
         except Refusal as refusal:
             weight = _WEIGHT_OF_MALFORMED if refusal.error["code"] in _MALFORMED else 0
-            writer.reply(session, (tag, refusal.error, None), weight)
+            self.writer.reply(session, (tag, refusal.error, None), weight)
         except NoRoom as lack:
-            session.budget.wait(session, session, lack.size, lambda: self.caught_up(session))
+            session.budget.wait(session, session, lack.size, partial(self.caught_up, session))
             return False
         except NotYet:
-            writer.hold(session, for_the_pause=self._space.paused)
+            self.writer.hold(session, for_the_pause=self._space.paused)
             return False
         except Exception as bug:
             # The state may be half changed. The log is not, so the way on is a restart.
-            writer.fail(bug)
+            self.writer.fail(bug)
         return True
 
     def end(self, session: Session, by_client: bool = True) -> None:
@@ -120,7 +121,7 @@ class Dispatcher:
             raise NotYet
         if operation.once and (given := args.get("once")) is not None:
             client, seq, floor = arguments.once(given)
-            if self._state.outcomes.recall(client, seq, floor, self._state.now) is not None:
+            if self._state.outcomes.recall(client, seq, floor) is not None:
                 return
         for effect in effects(self.operations, op, args):
             self._space.admit(effect)
@@ -171,26 +172,24 @@ class Dispatcher:
         if not operation.once:
             raise arguments.bad(f"`{op}` takes no `once`: only what changes state and returns no bodies does")
         client, seq, floor = arguments.once(given)
-        state = self._state
-        if not self._batch.records:
-            self.writer.read_clock()  # The client's silence counts from now, not from the last commit.
-        if (first := state.outcomes.recall(client, seq, floor, state.now)) is not None:
+        outcomes = self._state.outcomes
+        if (first := outcomes.recall(client, seq, floor)) is not None:
+            self.writer.catch_up()
+            outcomes.hear(client, self._state.now)
             self.writer.reply(session, (tag, *_first_outcome(first, seq, op, args)))
             return
-        error = result = None
-        if not (shortcut := self._shortcuts.get(op)) or not (result := shortcut(session, args)):
-            checked = operation.check(args)
-            try:
-                result = self._run(session, tag, operation, checked)
-            except Refusal as refusal:
-                error = refusal.error
-                if error["code"] == "disk_full" and not self._space.may_grow:
-                    raise  # There is no room even to remember that.
-            if error is None and type(result) is not dict:
-                self._answer(session, tag, result)  # Compacting again is harmless.
-                return
-        # In the same frame as its effect. It does not touch the queues, so shortcuts may go on gathering.
-        self._engine.emit("once", client, seq, floor, self._pack((error, result, op, args.get("queue"))))
+        checked, error, result = operation.check(args), None, None
+        try:
+            result = self._run(session, tag, operation, checked)
+        except Refusal as refusal:
+            error = refusal.error
+            if error["code"] == "disk_full" and not self._space.may_grow:
+                raise  # There is no room even to remember that.
+        if error is None and type(result) is not dict:
+            self._answer(session, tag, result)  # Compacting again is harmless.
+            return
+        # In the same frame as its effect.
+        self._engine.keep_outcome((client, seq, floor), self._pack((error, result, op, args.get("queue"))))
         self.writer.reply(session, (tag, error, result))
 
 

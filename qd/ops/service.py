@@ -6,7 +6,7 @@ Each returns a result, a coroutine that gives one, or None if it has arranged it
 import dataclasses
 from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qd import __version__
 from qd.engine.commands import reading
@@ -14,7 +14,7 @@ from qd.engine.commands.core import Result
 from qd.errors import Refusal
 from qd.settings.access import Right
 from qd.settings.config import Settings
-from qd.writer.session import Session, Taker
+from qd.writer.session import Session, Terms
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
 
@@ -43,22 +43,12 @@ def hello(call: Call, version: int, token: str | None = None, name: str | None =
     return result
 
 
-def take(
-    call: Call,
-    queue: list[str],
-    max: int = 1,
-    wait_ms: int = 0,
-    lease_ms: int | None = None,
-    expire_on_close: bool = False,
-) -> None:
-    writer, session, tag = call
-    deadline = writer.engine.state.now + wait_ms
-    writer.waiters.take(Taker(session, tag, queue, max, deadline, session.name, lease_ms, expire_on_close))
+def take(call: Call, **terms: Any) -> None:
+    call.writer.waiters.take(call.session, call.tag, Terms(**terms), call.session.name)
 
 
-def pop(call: Call, queue: list[str], max: int = 1, wait_ms: int = 0) -> None:
-    writer, session, tag = call
-    writer.waiters.take(Taker(session, tag, queue, max, writer.engine.state.now + wait_ms, None))
+def pop(call: Call, **terms: Any) -> None:
+    call.writer.waiters.take(call.session, call.tag, Terms(**terms), None)
 
 
 def abort(call: Call, tag: int) -> Result:

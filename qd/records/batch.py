@@ -8,7 +8,7 @@ from zlib import crc32
 import msgpack
 
 from qd.records.frame import HEADER_BYTES, encode_header
-from qd.records.parcel import LOST, Contents, Parcel, encode_head
+from qd.records.parcel import LOST, Body, Contents, Parcel, encode_head, encode_single_head
 from qd.records.position import Mark
 from qd.records.schema import Record, StoredBodies
 
@@ -17,9 +17,9 @@ _new = tuple.__new__
 
 class Batch:
     __slots__ = (
-        "_checksum",
         "_pack",
         "_pieces",
+        "delivered",
         "end",
         "parcels",
         "position",
@@ -39,12 +39,14 @@ class Batch:
         self.records: list[Record] = []
         self.parcels: dict[int, tuple[Parcel, int]] = {}
         """Parcels of messages with their lengths, by position."""
+        self.delivered: dict[int, tuple[Sequence[Any], Body]] = {}
+        """The label and body of each other parcel of a message, which is not worth caching."""
         self.weight = 0
         """Roughly the bytes that this commit costs, replies included. Each id used adds at least 8."""
         self.replay_bytes = 0
         """The work of replaying it, in bytes of ordinary records."""
         self._pieces: list[bytes] = []
-        self._checksum = 0
+        """Three for each parcel: its checksum, its head and its bodies."""
 
     @property
     def empty(self) -> bool:
@@ -56,7 +58,6 @@ class Batch:
         checksum, head = encode_head(position, packed, contents)
         length = 4 + len(head) + size
         self._pieces += checksum, head, b"".join(raw)
-        self._checksum = crc32(checksum, self._checksum)
         self.end += length
         self.weight += length
         if label:
@@ -64,13 +65,27 @@ class Batch:
         each = b"" if count == 1 or sizes == sizes[:1] * count else struct.pack(f"<{count}I", *sizes)
         return _new(StoredBodies, (count, size, each, position, length, len(packed)))
 
+    def add_single(self, label: Sequence[Any], body: Body, raw: bytes, stays: bool) -> tuple[Any, ...]:
+        """As `add_parcel`, for one body whose stored form is `raw`. It `stays` unless it is delivered now."""
+        position, packed, size = self.end, self._pack(label), len(raw)
+        checksum, head = encode_single_head(position, packed, raw, body is not raw)
+        length = 4 + len(head) + size
+        self._pieces += checksum, head, raw
+        self.end = position + length
+        self.weight += length
+        if stays:
+            self.parcels[position] = _new(Parcel, (label, (body,), True)), length
+        else:
+            self.delivered[position] = label, body
+        return 1, size, b"", position, length, len(packed)
+
     def savepoint(self) -> Callable[[], None]:
         """Return a function that takes back everything added from now on."""
-        before = self.end, self.weight, self._checksum
+        before = self.end, self.weight
         pieces, records, parcels = len(self._pieces), len(self.records), len(self.parcels)
 
         def roll_back() -> None:
-            self.end, self.weight, self._checksum = before
+            self.end, self.weight = before
             del self._pieces[pieces:], self.records[records:]
             while len(self.parcels) > parcels:
                 self.parcels.popitem()
@@ -89,7 +104,7 @@ class Batch:
             previous.checksum,
             self.end - self.position - HEADER_BYTES,
             len(records),
-            self._checksum,
+            crc32(b"".join(self._pieces[::3])),
             crc32(records),
         )
         return [header, *self._pieces, records], _new(Mark, (self.end + len(records), checksum))

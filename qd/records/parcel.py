@@ -23,10 +23,12 @@ Body = bytes | str
 PREFIX = struct.Struct("<IIII")
 _PREFIX_BYTES = PREFIX.size
 BYTES_PER_BODY = 9
+_SINGLE_BYTES = _PREFIX_BYTES + BYTES_PER_BODY
 # Compaction keeps the place of a body that it found damaged, as LOST.
 BINARY, TEXT, LOST = range(3)
 
 _new = tuple.__new__
+_pack_prefix, _pack_single = struct.Struct("<III").pack, struct.Struct("<IIB").pack
 
 
 class Parcel(NamedTuple):
@@ -70,6 +72,14 @@ def encode_head(position: int, label: bytes, contents: Contents) -> tuple[bytes,
     count, label_length = len(sizes), len(label)
     length = _PREFIX_BYTES + label_length + BYTES_PER_BODY * count + size
     covered = _head_layout(label_length, count)(length, label_length, count, label, *sizes, *checksums, kinds)
+    return crc32(covered, _seed(position)).to_bytes(4, "little"), covered
+
+
+def encode_single_head(position: int, label: bytes, raw: bytes, is_text: bool) -> tuple[bytes, bytes]:
+    """As `encode_head`, for one body."""
+    label_length, size = len(label), len(raw)
+    prefix = _pack_prefix(_SINGLE_BYTES + label_length + size, label_length, 1)
+    covered = prefix + label + _pack_single(size, crc32(raw), is_text)
     return crc32(covered, _seed(position)).to_bytes(4, "little"), covered
 
 

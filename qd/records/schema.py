@@ -226,6 +226,9 @@ RECORDS = {
     "put": _kind(_INTERPRET, "queue", "id", "at_ms", "stored", "options"),
     "take": _kind(_INTERPRET, "queue", "spans", "lease", "lease_ms", "holder", "transient"),
     "take_each": _kind(_INTERPRET, "queue", "id", "lease", "lease_ms", "holders", "transient"),
+    "hand_over": _kind(
+        _INTERPRET, "queue", "id", "at_ms", "stored", "options", "lease", "lease_ms", "holder", "transient"
+    ),
     "pop": _kind(_INTERPRET, "queue", "spans"),
     "ack": _kind(_INTERPRET, "lease", "spans"),
     "ack_each": _kind(_INTERPRET, "leases"),

@@ -6,8 +6,10 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, cast
 
+import msgpack
+
 from qd.errors import Refusal
-from qd.ops.decoding import Undecodable, bad_frame, cut_pings, decode_request
+from qd.ops.decoding import Payload, Undecodable, bad_frame, cut_pings, decode_request
 from qd.server.input import InputBudget
 from qd.server.node import Node
 from qd.settings.access import Guard, Keyring
@@ -30,7 +32,8 @@ _HELLO_REQUESTS = 64
 _COPIED_BYTES = 2 * KIB
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
-_length_at = PREFIX.unpack_from
+_length_at, _prefix = PREFIX.unpack_from, PREFIX.pack
+_PREFIX_OF_SMALL_READ = {PREFIX.size + length: _prefix(length) for length in range(_COPIED_BYTES)}
 
 
 class Hub:
@@ -39,7 +42,7 @@ class Hub:
     def __init__(self, node: Node, transient: bool = False, keyring: Keyring | None = None) -> None:
         self.node, self.transient, self.keyring = node, transient, keyring
         node.on_change.append(self.abandon)
-        self.encode = frame_encoder()
+        self.encode, self.packer = frame_encoder(), msgpack.Packer()
         self.connections: set[Connection] = set()
         self.draining = False
         self._empty = asyncio.Event()
@@ -99,7 +102,6 @@ class Connection(Session, asyncio.Protocol):
         "_at_end_of_input",
         "_closed",
         "_dispatcher",
-        "_encode",
         "_finishing",
         "_hello_requests",
         "_hello_timer",
@@ -110,6 +112,7 @@ class Connection(Session, asyncio.Protocol):
         "_largest_frame",
         "_needed",
         "_output",
+        "_packer",
         "_peer_may_send",
         "_submit",
         "_transport",
@@ -120,7 +123,7 @@ class Connection(Session, asyncio.Protocol):
     def __init__(self, hub: Hub) -> None:
         super().__init__("local", hub.transient, hub.output)
         self._hub, self._dispatcher = hub, hub.node.dispatcher
-        self._submit, self._encode = self._dispatcher.submit, hub.encode
+        self._submit, self._packer = self._dispatcher.submit, hub.packer
         self._largest_frame = hub.node.limits.frame
         self._transport: asyncio.Transport
         self._input = bytearray()
@@ -153,7 +156,7 @@ class Connection(Session, asyncio.Protocol):
             _keep_alive(transport.get_extra_info("socket"))
         if len(hub.connections) > (limit := hub.node.limits.connections):
             message = f"the daemon has its limit of {limit} connections; try again later"
-            self._transport.write(self._encode((None, Refusal("busy", message).error, None)))
+            self._transport.write(hub.encode((None, Refusal("busy", message).error, None)))
             self._transport.close()
         elif self._dispatcher is not hub.node.dispatcher:
             self.abort()
@@ -172,8 +175,20 @@ class Connection(Session, asyncio.Protocol):
                 self._answer_pings()
             elif len(self._input) >= self._needed:
                 self._serve_input()
-        else:
+        elif data[:4] != _PREFIX_OF_SMALL_READ.get(len(data)) or len(data) > self._largest_frame:
             self._serve(data)
+        else:
+            # Nearly every read is one small frame, and needs none of the cutting that `_serve` does.
+            try:
+                tag, op, args = decode_request(data[4:])
+            except Undecodable:
+                self._serve(data)
+                return
+            self._unanswered += 1
+            if not self._submit(self, tag, op, args):
+                self._unanswered -= 1
+                self._pause()
+                self._keep(data, len(data))
 
     def _serve_input(self) -> None:
         data, self._input = self._input, bytearray()
@@ -211,13 +226,16 @@ class Connection(Session, asyncio.Protocol):
             self._large = False
             self._hub.input.end(self)
         if at < size:
-            self._input, self._needed = bytearray(memoryview(data)[at:]), needed
-            if needed > 2 * _OWN_BYTES:
-                self._large = True
-                if not self._hub.input.begin(self, needed):
-                    self._pause()
-            elif self.paused and self._dispatcher.is_making_room:
-                self._answer_pings()
+            self._keep(memoryview(data)[at:], needed)
+
+    def _keep(self, rest: Payload, needed: int) -> None:
+        self._input, self._needed = bytearray(rest), needed
+        if needed > 2 * _OWN_BYTES:
+            self._large = True
+            if not self._hub.input.begin(self, needed):
+                self._pause()
+        elif self.paused and self._dispatcher.is_making_room:
+            self._answer_pings()
 
     def _answer_pings(self) -> None:
         """Making room takes a while, and a client that gave up on the daemon would lose what it pops."""
@@ -272,9 +290,13 @@ class Connection(Session, asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._close)
 
     def send(self, replies: list[Reply]) -> None:
-        count = len(replies)
-        self._unanswered -= count
-        data = self._encode(replies[0]) if count == 1 else b"".join(map(self._encode, replies))
+        if len(replies) == 1:
+            self._unanswered -= 1
+            payload = self._packer.pack(replies[0])
+            data = _prefix(len(payload)) + payload
+        else:
+            self._unanswered -= len(replies)
+            data = b"".join(map(self._hub.encode, replies))
         if self.congested or len(data) > _WRITE_BYTES:
             self._output += [data[at : at + _WRITE_BYTES] for at in range(0, len(data), _WRITE_BYTES)]
             self._write_output()

@@ -9,10 +9,15 @@ from qd.records.schema import RECORDS, Outcome, Record, StoredBodies, decode
 
 
 def operations(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
-    """As JSON values. What the writer gathered into one record comes apart again."""
+    """As JSON values. A record that stands for several operations comes apart."""
     for kind, *values in records:
         if kind == "atomic":
             yield from (operation | {"atomic": True} for operation in operations(values[0]))
+        elif kind == "hand_over":
+            queue, id_, at_ms, stored, options, *terms = values
+            yield from operations(
+                [("put", queue, id_, at_ms, stored, options), ("take", queue, [(id_, 1)], *terms)]
+            )
         elif kind == "ack_each":
             yield from operations(("ack", lease, None) for lease in values[0])
         elif kind == "take_each":

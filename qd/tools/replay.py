@@ -187,6 +187,10 @@ class Replay:
         for index, holder in enumerate(holders):
             self._take(name, [(first + index, 1)], lease + index, lease_ms, holder, transient)
 
+    def _hand_over(self, name: str, id_: int, at: int, stored: Any, options: Any, *terms: Any) -> None:
+        self._put(name, id_, at, stored, options)
+        self._take(name, [(id_, 1)], *terms)
+
     def _pop(self, name: str, spans: Sequence[Span]) -> None:
         self._finish(spans)
         ending.pop(self.state, name, spans)

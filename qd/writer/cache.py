@@ -8,7 +8,7 @@ from typing import Any
 from qd.engine.commands.core import Engine
 from qd.engine.tables.runs import Run
 from qd.records import parcel
-from qd.records.parcel import Parcel
+from qd.records.parcel import Body, Parcel
 from qd.records.position import Damage, Ref
 from qd.store.base import Store
 
@@ -33,8 +33,8 @@ class Cache:
     def __init__(self, store: Store, engine: Engine, spawn: Spawn) -> None:
         self._store, self._batch, self._spawn = store, engine.batch, spawn
         self._queues, self._capacity = engine.state.queues, engine.tuning.cache_bytes
-        self.committing: dict[int, tuple[Parcel, int]] = {}
-        """The parcels of the frame that is on its way to the store."""
+        self._committing: dict[int, tuple[Parcel, int]] = {}
+        self._committing_delivered: dict[int, tuple[Sequence[Any], Body]] = {}
         self._entries: OrderedDict[int, tuple[Parcel | bytes, int]] = OrderedDict()
         """By position, with their cost. What was read ahead is decoded on first use."""
         self._bytes = 0
@@ -46,10 +46,11 @@ class Cache:
 
     def get(self, position: int) -> Parcel | None:
         entry = (
-            self._entries.get(position) or self._batch.parcels.get(position) or self.committing.get(position)
+            self._entries.get(position) or self._batch.parcels.get(position) or self._committing.get(position)
         )
         if entry is None:
-            return None
+            delivered = self._batch.delivered.get(position) or self._committing_delivered.get(position)
+            return Parcel(delivered[0], delivered[1:]) if delivered else None
         found, cost = entry
         if isinstance(found, bytes):
             found = decode(position, found)
@@ -59,9 +60,14 @@ class Cache:
             self._trim()
         return found
 
+    def sealing(self) -> None:
+        """The batch's parcels are on their way to the store, and cannot be read from there yet."""
+        self._committing, self._committing_delivered = self._batch.parcels, self._batch.delivered
+
     def committed(self, durable: int) -> None:
         """Keep the parcels of the commit that has ended, where they may be asked for soon."""
-        parcels, self.committing, self.durable = self.committing, {}, durable
+        parcels, self._committing, self.durable = self._committing, {}, durable
+        self._committing_delivered = {}
         for position, (fresh, length) in parcels.items():
             # Behind a longer backlog it would only push out what is nearer the front.
             if (queue := self._queues.get(fresh.label[0])) and 0 < queue.size <= self._capacity // 2:

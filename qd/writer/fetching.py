@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from itertools import islice
+from itertools import count, islice
 from operator import attrgetter
 from typing import Any, Protocol
 
-from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.commands.core import Engine, Fetch, Headers, Result
 from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
-from qd.records.parcel import Parcel
+from qd.records.parcel import Body, Parcel
 from qd.records.position import extent_of
 from qd.records.schema import DEAD
 from qd.settings.config import KIB, MIB
@@ -26,6 +26,8 @@ _ALL_FETCHING_BYTES = 64 * MIB
 # A reply whose parcels hold more than this beside its own messages is read a slice of them at a time.
 _SLICE_BYTES = 2 * MIB
 _FEW_RUNS = 32
+# A reply of this size needs no place in the output budget while that is not tight.
+SMALL_BYTES = 2 * OWN_BYTES
 _FIRST_WINDOW = 16 * KIB
 _LARGEST_WINDOW = 2 * MIB
 _RUNS_IN_WINDOW = 512
@@ -81,10 +83,12 @@ class Fetcher:
         if self._answering:
             await asyncio.wait(self._answering)
 
-    def at_hand(self, position: int) -> Parcel | None:
-        """A parcel that can be delivered from with no more ado."""
-        parcel = self._cache.get(position)
-        return parcel if parcel and parcel.intact and position not in self._triggers else None
+    def at_hand(self, run: Run) -> Parcel | None:
+        """The parcel, if the first message of this run can be delivered from it with no more ado."""
+        if run.position in self._triggers or run.size > run.n * SMALL_BYTES or run.deliver_alone:
+            return None
+        parcel = self._cache.get(run.position)
+        return parcel if parcel and parcel.intact and run.label_bytes <= SMALL_BYTES else None
 
     def answer(self, session: Session, tag: int, fetch: Fetch, taker: Taker | None = None) -> None:
         cache, runs = self._cache, fetch.runs
@@ -244,23 +248,37 @@ def _reply_bytes(fetch: Fetch) -> int:
     )
 
 
+def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, delivered: bool = True) -> Result:
+    """The first of a run."""
+    message: Result = {"id": run.id, "body": body, "attempt": run.attempt + delivered, "put_at_ms": put_at}
+    if headers:
+        message["headers"] = headers
+    if run.indexed:
+        if run.priority:
+            message["priority"] = run.priority
+        if run.group:
+            message["group"] = run.group
+        if run.key:
+            message["key"] = run.key
+        if run.due_at:
+            message["due_at_ms"] = run.due_at
+        if run.error:
+            message["error"] = run.error
+    return message
+
+
 def _messages(run: Run, parcel: Parcel, delivered: bool) -> list[Result]:
-    attempt, slot, n = run.attempt + delivered, run.slot, run.n
     if parcel.label:
         _, _, put_at, headers = parcel.label
-        bodies = parcel.bodies if type(parcel) is _Excerpt else parcel.bodies[slot : slot + n]
+        bodies = parcel.bodies if type(parcel) is _Excerpt else parcel.bodies[run.slot : run.slot + run.n]
     else:
-        put_at, headers, bodies = run.ready_at, None, [None] * n
-    messages = [
-        {"id": id_, "body": body, "attempt": attempt, "put_at_ms": put_at}
-        for id_, body in enumerate(bodies, run.id)
-    ]
-    if headers or run.indexed:
-        names = "headers", "priority", "group", "key", "due_at_ms", "error"
-        values = headers, run.priority, run.group, run.key, run.due_at, run.error
-        extras = {name: value for name, value in zip(names, values, strict=True) if value}
-        for message in messages:
-            message |= extras
+        put_at, headers, bodies = run.ready_at, None, [None] * run.n
+    first = message_of(run, bodies[0], put_at, headers, delivered)
+    if run.n == 1:
+        return [first]
+    messages = [first.copy() for _ in bodies]
+    for id_, message, body in zip(count(run.id), messages, bodies):
+        message["id"], message["body"] = id_, body
     return messages
 
 

@@ -21,6 +21,20 @@ class HeldLog(NamedTuple):
     release: Callable[[], None]
 
 
+@dataclass(slots=True)
+class Terms:
+    """The arguments of a `take` or a `pop`."""
+
+    queue: Sequence[str] = ()
+    max: int = 1
+    wait_ms: int = 0
+    lease_ms: int | None = None
+    expire_on_close: bool = False
+
+
+_NO_TERMS = Terms()
+
+
 class Session:
     """A transport subclasses this."""
 
@@ -30,10 +44,13 @@ class Session:
         "congested",
         "ended",
         "fetching_bytes",
+        "further_places",
         "guard",
+        "last_take",
         "leases_to_expire",
         "name",
         "peers",
+        "terms",
         "transient",
         "waiting",
     )
@@ -54,6 +71,11 @@ class Session:
         self.ended = False
         self.fetching_bytes = 0
         self.waiting: dict[int, Taker] = {}
+        self.further_places = 0
+        """In the lines of waiters, beyond its first."""
+        self.last_take: object = None
+        self.terms = _NO_TERMS
+        """Those of the last take, as they were checked."""
         self.leases_to_expire: set[int] = set()
         self.backup: HeldLog | None = None
 
@@ -72,13 +94,10 @@ class Taker:
 
     session: Session
     tag: int
-    queues: Sequence[str]
-    most: int
-    deadline: int
+    terms: Terms
     holder: str | None
     """None for a pop."""
-    lease_ms: int | None = None
-    expire_on_close: bool = False
+    deadline: int
     number: int = 0
     no_room_since: int | None = None
     """When it first had messages to get, but no room in the output budget for them."""

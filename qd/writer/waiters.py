@@ -5,17 +5,18 @@ connection instead would leave pings unanswered, and the client would give up on
 """
 
 from collections import OrderedDict
-from itertools import count
+from operator import attrgetter
 from typing import Protocol
 
 from qd.engine.commands import consuming
-from qd.engine.tables.alarms import Alarms
+from qd.engine.state.queue import Queue
+from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.writer.fetching import Fetcher, Replier
-from qd.writer.session import Session, Taker
+from qd.writer.session import Session, Taker, Terms
 
 _MOST_PLACES = 200_000
-"""In all lines together: a waiter has one in each queue that it names."""
+"""In all lines together: a waiter has one in each queue that it names. A connection's first is not counted."""
 _NO_PLACES = (
     f"the daemon's waiting requests name {_MOST_PLACES} queues, which is its limit, and this connection's "
     "name the most; wait on fewer queues"
@@ -42,19 +43,34 @@ class Waiters:
         self._writer, self._engine, self._state = writer, writer.engine, writer.engine.state
         self.lines: dict[str, OrderedDict[int, Taker]] = {}
         self.all: dict[int, Taker] = {}
-        self.deadlines: Alarms[int] = Alarms()
+        self.deadlines = Deadlines()
         self.throttles: Alarms[str] = Alarms()
-        self._numbers = count(1)
-        self._places = 0
-        self._places_of: dict[Session, int] = {}
+        self._latest_number = self._further_places = 0
+        self._sessions: set[Session] = set()
+        """Those with `further_places`."""
         self._state.watched = self.lines
 
-    def take(self, taker: Taker) -> None:
-        """Answer now, or make it wait."""
+    def take(self, session: Session, tag: int, terms: Terms, holder: str | None) -> None:
+        """Answer now, or make it wait. With no holder it is a pop."""
+        self._serve_or_enlist(Taker(session, tag, terms, holder, self._state.now + terms.wait_ms))
+
+    def first_for(self, queue: Queue) -> Taker | None:
+        """Take out of its lines the take that can have a new message of a plain queue at once, if any can."""
+        if queue.name in self.lines and not queue.ready.pages and not self._state.queues_to_serve:
+            taker = self.all[next(iter(self.lines[queue.name]))]
+            session = taker.session
+            if taker.holder and not (taker.passed_over or session.congested or session.budget.tight):
+                self._delist(taker)
+                if taker.terms.expire_on_close:
+                    self._expire_on_close(session, self._state.next_lease)
+                return taker
+        return None
+
+    def _serve_or_enlist(self, taker: Taker) -> None:
         self._fetcher.check_room(taker.session)
         lack = None
         try:
-            for name in taker.queues:
+            for name in taker.terms.queue:
                 if name in self.lines and not self._serve_line(name):
                     raise NotYet
                 if self._deliver(taker, name):
@@ -62,7 +78,10 @@ class Waiters:
         except NoRoom as error:
             lack = error.size
         if (lack or taker.deadline > self._state.now) and not taker.session.ended:
-            self._enlist(taker)
+            self.enlist(taker)
+            for name in taker.terms.queue:
+                self._watch_rate(name)
+            self._writer.wake()
             if lack:
                 self._pass_over(taker, lack)
         else:
@@ -76,7 +95,7 @@ class Waiters:
         while not taker.session.ended:
             await self._writer.committed()
             try:
-                self.take(taker)
+                self._serve_or_enlist(taker)
             except NotYet:
                 continue
             except Refusal:
@@ -85,12 +104,14 @@ class Waiters:
         self._answer_empty(taker)
 
     def _deliver(self, taker: Taker, name: str) -> bool:
-        session, engine, most = taker.session, self._engine, taker.most
+        session, engine, most = taker.session, self._engine, taker.terms.max
         budget = session.budget
         engine.reply_room = budget.room_for(session) if budget.tight else budget.room
         while True:
             try:
-                fetch = consuming.deliver(engine, name, most, taker.lease_ms, taker.holder, session.transient)
+                fetch = consuming.deliver(
+                    engine, name, most, taker.terms.lease_ms, taker.holder, session.transient
+                )
                 break
             except NoRoom:
                 since = taker.no_room_since
@@ -99,7 +120,7 @@ class Waiters:
                 most //= 2
         if fetch is None:
             return False
-        if taker.expire_on_close:
+        if taker.terms.expire_on_close:
             self._expire_on_close(session, fetch.result["lease"])
         self._fetcher.answer(session, taker.tag, fetch, taker)
         return True
@@ -108,7 +129,7 @@ class Waiters:
         def retry() -> None:
             taker.passed_over = False
             self.deadlines.set(taker.number, taker.deadline)
-            self._state.queues_to_serve |= dict.fromkeys(taker.queues)
+            self._state.queues_to_serve |= dict.fromkeys(taker.terms.queue)
             self._writer.wake()
 
         taker.passed_over = True
@@ -122,50 +143,56 @@ class Waiters:
         if not len(leases) % 1024:
             session.leases_to_expire = {id_ for id_ in leases if id_ in self._state.leases}
 
-    def _enlist(self, taker: Taker) -> None:
-        waiting, limit = taker.session.waiting, self._engine.limits.waiting
-        if taker.tag in waiting:
+    def enlist(self, taker: Taker) -> None:
+        session, names = taker.session, taker.terms.queue
+        if session.waiting or len(names) > 1:
+            self._add_further_places(taker)
+        taker.number = self._latest_number = number = self._latest_number + 1
+        session.waiting[taker.tag] = self.all[number] = taker
+        for name in names:
+            if name not in self.lines:
+                self.lines[name] = OrderedDict()
+            self.lines[name][number] = taker
+        if taker.deadline < self.deadlines.soonest:
+            self._writer.wake()  # To set its timer.
+        self.deadlines.add(number, taker.deadline)
+
+    def _add_further_places(self, taker: Taker) -> None:
+        session, limit = taker.session, self._engine.limits.waiting
+        if taker.tag in session.waiting:
             raise Refusal(
                 "bad_request", f"tag {taker.tag} belongs to a request that still waits; use another"
             )
-        if len(waiting) >= limit:
+        if len(session.waiting) >= limit:
             raise Refusal("busy", f"this connection has {limit} waiting requests; let some finish first")
-        places = self._places_of.get(taker.session, 0) + len(taker.queues)
-        if self._places + len(taker.queues) > _MOST_PLACES:
-            self._free_places(len(taker.queues), places)
-        self._places_of[taker.session] = places
-        taker.number = number = next(self._numbers)
-        waiting[taker.tag] = self.all[number] = taker
-        self._places += len(taker.queues)
-        self.deadlines.set(number, taker.deadline)
-        for name in taker.queues:
-            self.lines.setdefault(name, OrderedDict())[number] = taker
-            self._watch_rate(name)
-        self._writer.wake()
-
-    def _free_places(self, wanted: int, own: int) -> None:
-        """Take places from the connections with the most, if they have more than the newcomer's `own`."""
-        places_of = self._places_of
-        while self._places + wanted > _MOST_PLACES:
-            largest = max(places_of, key=places_of.__getitem__)
-            if places_of[largest] <= own:
+        wanted = len(taker.terms.queue) - (not session.waiting)
+        own = session.further_places + wanted
+        # Places come from the connections with the most, if they have more than this one would.
+        while self._further_places + wanted > _MOST_PLACES:
+            largest = max(self._sessions, key=attrgetter("further_places"))
+            if largest.further_places <= own:
                 raise Refusal("busy", _NO_PLACES)
-            while self._places + wanted > _MOST_PLACES and places_of.get(largest, 0) > own:
+            while self._further_places + wanted > _MOST_PLACES and largest.further_places > own:
                 self._refuse(next(reversed(largest.waiting.values())), _NO_PLACES)
+        self._count_places(session, wanted)
+
+    def _count_places(self, session: Session, more: int) -> None:
+        self._further_places += more
+        session.further_places += more
+        (self._sessions.add if session.further_places else self._sessions.discard)(session)
 
     def _delist(self, taker: Taker) -> None:
-        del taker.session.waiting[taker.tag], self.all[taker.number]
-        self._places -= len(taker.queues)
-        if taker.session.waiting:
-            self._places_of[taker.session] -= len(taker.queues)
-        else:
-            del self._places_of[taker.session]
+        session, number = taker.session, taker.number
+        del session.waiting[taker.tag], self.all[number]
+        if session.further_places:
+            self._count_places(session, (not session.waiting) - len(taker.terms.queue))
         if taker.passed_over:
-            taker.session.budget.stop_waiting(taker)
-        self.deadlines.times.pop(taker.number, None)
-        for name in taker.queues:
-            del self.lines[name][taker.number]
-            if not self.lines[name]:
+            session.budget.stop_waiting(taker)
+        self.deadlines.times.pop(number, None)
+        for name in taker.terms.queue:
+            line = self.lines[name]
+            del line[number]
+            if not line:
                 del self.lines[name]
 
     def _watch_rate(self, name: str) -> None:
@@ -182,7 +209,7 @@ class Waiters:
     def reconsider(self, session: Session) -> None:
         """Its waiters were passed over while it was congested."""
         for taker in session.waiting.values():
-            self._state.queues_to_serve |= dict.fromkeys(taker.queues)
+            self._state.queues_to_serve |= dict.fromkeys(taker.terms.queue)
             self._writer.wake()
 
     def run_timers(self) -> None:
@@ -202,7 +229,7 @@ class Waiters:
             self.deadlines.set(taker.number, since + _BUSY_AFTER_MS)
         elif taker.passed_over:
             self._refuse(taker, "too many large replies are not yet read; try again later")
-        elif any(name in self._state.queues_to_serve for name in taker.queues):
+        elif any(name in self._state.queues_to_serve for name in taker.terms.queue):
             self.deadlines.set(taker.number, now + _TURN_CHECK_MS)
         else:
             self.dismiss(taker)
@@ -226,7 +253,7 @@ class Waiters:
             if self._writer.batch_is_full or not self._fetcher.has_room(taker.session):
                 return False
             # It prefers the queues that it named earlier, but not at the cost of an older waiter.
-            choices = taker.queues[: taker.queues.index(name) + 1]
+            choices = taker.terms.queue[: taker.terms.queue.index(name) + 1]
             try:
                 if not any(self._first_in(it) is taker and self._deliver(taker, it) for it in choices):
                     self._watch_rate(name)

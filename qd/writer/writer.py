@@ -3,7 +3,7 @@
 Requests change the state at once, ahead of the log. That is safe because every reply waits for the
 batch that was open when it was made, and because any failure ends the writer, and the state with it.
 
-The state lags behind the clock and the shortcuts until `catch_up` is called. A request is caught up by the
+The state lags behind the clock and what was gathered until `catch_up` is called. A request is caught up by the
 dispatcher, and a task by `committed` or `room_in_batch`, so nothing else needs to call it.
 """
 
@@ -54,6 +54,7 @@ class Writer:
     __slots__ = (
         "_background_weight",
         "_boundary_calls",
+        "_caught_up_at",
         "_client_weight",
         "_commit_waiters",
         "_held",
@@ -64,6 +65,7 @@ class Writer:
         "_salt",
         "_served_at",
         "_started_ns",
+        "_state",
         "_tasks",
         "_timer",
         "_timer_at",
@@ -102,6 +104,7 @@ class Writer:
         self.cache = Cache(store, self.engine, self.spawn)
         self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
         self.waiters: Waiters = Waiters(self, self.fetcher)
+        self._state, self._caught_up_at = found.state, 0
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
         """Told each commit's seconds, bytes and replies."""
@@ -214,23 +217,26 @@ class Writer:
     def batch_is_full(self) -> bool:
         return self.batch.weight >= self.tuning.batch_weight
 
-    def read_clock(self) -> bool:
-        """Tell the engine the time. Return whether a lease or a message may be due."""
-        engine = self.engine
-        state = engine.state
-        engine.wall = wall = self._wall_ns() // 1_000_000
-        state.now = now = (self._monotonic_ns() - self._started_ns) // 1_000_000
-        return now >= state.deadlines.soonest or wall >= state.wall_alarms.soonest
-
     def catch_up(self) -> None:
-        """Bring the state up to this moment. Comes before any use of the engine but a shortcut."""
-        engine, timers_are_due = self.engine, self.read_clock()
-        if engine.gathered.any:
+        """Bring the state up to this moment. Comes before any use of the engine."""
+        engine, state = self.engine, self._state
+        engine.wall = self._caught_up_at = wall = self._wall_ns() // 1_000_000
+        state.now = now = (self._monotonic_ns() - self._started_ns) // 1_000_000
+        if engine.gathered.uses_numbers or engine.gathered.acks:
             engine.flush()
-        if timers_are_due and self._timer_rows > 0:
+        if (now >= state.deadlines.soonest or wall >= state.wall_alarms.soonest) and self._timer_rows > 0:
             self._timer_rows = self._run_timers()
-        if engine.state.queues_to_serve and not self.space.paused:
+        if state.queues_to_serve and not self.space.paused:
             self.waiters.serve()
+
+    def keep_up(self) -> None:
+        """As `catch_up`, at less cost while nothing has changed within one millisecond and one batch."""
+        if (
+            self._wall_ns() // 1_000_000 != self._caught_up_at
+            or self.engine.gathered.uses_numbers
+            or self._state.queues_to_serve
+        ):
+            self.catch_up()
 
     def _run_timers(self) -> int:
         if not self.space.timers_may_run:
@@ -357,7 +363,7 @@ class Writer:
         batch, store, space = self.batch, self.store, self.space
         replies, self._replies = self._replies, defaultdict(list)
         waiting, self._commit_waiters = self._commit_waiters, []
-        self._wanted = False
+        self._wanted, self._caught_up_at = False, 0
         if self.drafting and any(record[0] != "move" for record in batch.records):
             self.drafting = False  # A reply may depend on this record.
         weight, draft = batch.weight, self.drafting
@@ -392,7 +398,7 @@ class Writer:
     def _seal(self) -> tuple[Sequence[_Sealed], int]:
         """Return the batch as frames, and the work of replaying them. The batch is then open anew."""
         batch, space = self.batch, self.space
-        self.cache.committing = batch.parcels
+        self.cache.sealing()
         pieces, end = batch.seal(self._salt, self.epoch, self.end)
         replay_bytes, roll, space.roll_wanted = batch.replay_bytes, space.roll_wanted, False
         if self.store.reserve(end.position):

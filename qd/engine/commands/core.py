@@ -1,10 +1,10 @@
 """The engine: the state, the batch that records go into, and the time as it was last told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
-from qd.engine.commands.gathered import NO_QUEUE, Gathered
+from qd.engine.commands.gathered import Gathered
 from qd.engine.state.apply import APPLY
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
@@ -72,6 +72,12 @@ class Engine:
         self.batch.records.append(record)
         APPLY[record[0]](self.state, *record[1:])
 
+    def keep_outcome(self, once: Sequence[Any], outcome: bytes) -> None:
+        """`emit` for the record that most requests have."""
+        client, seq, floor = once
+        self.batch.records.append(("once", client, seq, floor, outcome))
+        self.state.outcomes.keep(client, seq, floor, outcome, self.state.now)
+
     def emit_large(self, record: Record, rows: int, ids: int = 0) -> None:
         """For a record that does more work, or uses more ids, than its size shows."""
         self.emit(*record)
@@ -93,28 +99,15 @@ class Engine:
             self.emit("ack_each", list(gathered.acks))
             self.batch.replay_bytes += _REPLAY_BYTES_OF_SINGLE * len(gathered.acks)
             gathered.acks.clear()
-        if gathered.holders:
-            self.flush_takes()
-        if gathered.bodies:
-            self.flush_puts()
-        gathered.any, gathered.put_queue, gathered.offered = False, NO_QUEUE, 0
-
-    def flush_takes(self) -> None:
-        gathered, state = self.gathered, self.state
         if holders := gathered.holders:
             name, first, lease_ms = gathered.take_queue, gathered.first_taken, gathered.lease_ms
-            ready = state.queues[name].ready
-            size = ready.size
-            self.emit("take_each", name, first, state.next_lease, lease_ms, holders, gathered.transient)
-            self.batch.weight += size - ready.size
-        gathered.holders, gathered.offered = [], 0
-
-    def flush_puts(self) -> None:
-        gathered, state = self.gathered, self.state
-        name, bodies = cast(str, gathered.put_queue), gathered.bodies
-        gathered.put_queue, gathered.bodies = NO_QUEUE, []
-        ttl_ms = state.queues[name].settings.ttl_ms
-        self._put(name, contents_of(bodies), None, {"ttl_ms": ttl_ms} if ttl_ms else None)
+            self.emit("take_each", name, first, self.state.next_lease, lease_ms, holders, gathered.transient)
+            gathered.holders, gathered.offered = [], 0
+        if queue := gathered.put_queue:
+            ttl_ms = queue.settings.ttl_ms
+            self._put(queue.name, contents_of(gathered.bodies), None, {"ttl_ms": ttl_ms} if ttl_ms else None)
+            gathered.put_queue, gathered.bodies = None, []
+        gathered.uses_numbers = False
 
     def store(self, name: str, contents: Contents, headers: Headers, options: Result | None) -> None:
         """Emit a put for each parcel that the bodies need."""

@@ -1,19 +1,17 @@
-"""Single puts, takes and acks that were accepted, and that become one record for each kind.
+"""Bare puts, takes and acks that were accepted, and that become one record for each kind.
 
-Their outcome is certain and they do not depend on each other: the puts go behind all that is ready, the
-takes come from the first ready run, and the acks are of leases that existed before. Anything else that
-uses the state must come after `Engine.flush`.
+Their outcome is certain and they do not depend on each other: the puts have no headers or options and go
+behind all that is ready, the takes come from the first ready run, and the acks free no key and no group.
+What else uses the state comes after `Engine.flush`, though a new job need not wait for the acks.
 """
 
+from qd.engine.state.queue import Queue
 from qd.records.parcel import Body
-
-NO_QUEUE = object()
 
 
 class Gathered:
     __slots__ = (
         "acks",
-        "any",
         "bodies",
         "first_taken",
         "holders",
@@ -23,11 +21,13 @@ class Gathered:
         "put_room",
         "take_queue",
         "transient",
+        "uses_numbers",
     )
 
     def __init__(self) -> None:
-        self.any = False
-        self.put_queue: object = NO_QUEUE
+        self.uses_numbers = False
+        """Whether there are puts or takes, whose ids and leases the state has yet to count."""
+        self.put_queue: Queue | None = None
         self.put_room = 0
         """Bytes that may still join this parcel."""
         self.bodies: list[Body] = []
@@ -35,6 +35,6 @@ class Gathered:
         self.first_taken = self.lease_ms = 0
         self.transient = False
         self.offered = 0
-        """Messages, from the id `first_taken` on, that may be taken."""
+        """How many more messages of the run may be taken."""
         self.holders: list[str] = []
         self.acks: dict[int, None] = {}

@@ -7,7 +7,8 @@ from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
 from qd.records.schema import BLOCKED
 
-_PARCEL_OVERHEAD = 320
+PARCEL_OVERHEAD = 320
+"""The most that a parcel takes beside its bodies and headers."""
 
 
 def put(
@@ -28,23 +29,41 @@ def put(
     if not contents.sizes:
         return {"ids": []}
     target = engine.settled_queue(queue) if key or group else engine.state.queues.get(queue)
-    if target is not None:
-        if key and (owner := target.key_owner(key, engine.wall)) is not None:
-            return {"ids": [owner], "duplicate": True}
-        ttl_ms = target.settings.ttl_ms if ttl_ms is None else ttl_ms
-        dedup_ms = target.settings.dedup_ms if dedup_ms is None else dedup_ms
-    options = None
-    if delay_ms or at_ms or priority or ttl_ms or group or key:
-        wanted = {
-            "due_at": at_ms or (delay_ms and engine.wall + delay_ms),
-            "priority": priority,
-            "ttl_ms": ttl_ms,
-            "group": group,
-            "key": key,
-            "dedup_until": key and dedup_ms and engine.wall + dedup_ms,
-        }
-        options = {name: value for name, value in wanted.items() if value}
+    if key and target is not None and (owner := target.key_owner(key, engine.wall)) is not None:
+        return {"ids": [owner], "duplicate": True}
+    options = options_of(engine, target, key, group, delay_ms, at_ms, priority, ttl_ms, dedup_ms)
     return _store(engine, queue, target, contents, headers, options)
+
+
+def options_of(
+    engine: Engine,
+    queue: Queue | None,
+    key: str | None,
+    group: str | None,
+    delay_ms: int = 0,
+    at_ms: int = 0,
+    priority: int = 0,
+    ttl_ms: int | None = None,
+    dedup_ms: int | None = None,
+) -> Result | None:
+    """Those of a put's record, from its arguments and the queue's settings."""
+    options: Result = {}
+    if queue is not None and queue.configured:
+        ttl_ms = queue.settings.ttl_ms if ttl_ms is None else ttl_ms
+        dedup_ms = queue.settings.dedup_ms if dedup_ms is None else dedup_ms
+    if delay_ms or at_ms:
+        options["due_at"] = at_ms or engine.wall + delay_ms
+    if priority:
+        options["priority"] = priority
+    if ttl_ms:
+        options["ttl_ms"] = ttl_ms
+    if group:
+        options["group"] = group
+    if key:
+        options["key"] = key
+        if dedup_ms:
+            options["dedup_until"] = engine.wall + dedup_ms
+    return options or None
 
 
 def insert(engine: Engine, queue: str, offset: int, body: Body, headers: Headers = None) -> Result:
@@ -97,7 +116,7 @@ def _store(
         _check_capacity(queue, count, size)
     stored = size + count * BYTES_PER_BODY
     parcels = min(count, 1 + 2 * stored // engine.tuning.parcel_bytes)
-    label = _PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
+    label = PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
     engine.require_room(stored + parcels * label)
     first = engine.state.next_id
     engine.store(name, contents, headers, options)

@@ -5,7 +5,7 @@ from typing import Any
 
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
-from qd.engine.tables.runs import PLAIN, Run, Span
+from qd.engine.tables.runs import PLAIN, Run, Span, run_with_options
 from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, READY, StoredBodies
 
 _new = tuple.__new__
@@ -15,27 +15,38 @@ def put(
     state: State, name: str, id_: int, at: int, stored: StoredBodies, options: Mapping[str, Any] | None
 ) -> None:
     queue = state.changing(name)
+    run = admit(state, queue, id_, at, stored, options)
+    if options is None:
+        queue.ready.add(run)
+        return
+    if run.sub_place:
+        _insert(queue, run)
+    elif run.due_at > at:
+        queue.link(DELAYED, run)
+        state.wall_alarms.no_later_than(name, run.due_at)
+    else:
+        queue.line_up(run)
+    if run.expires_at:
+        state.wall_alarms.no_later_than(name, run.expires_at)
+
+
+def admit(
+    state: State, queue: Queue, id_: int, at: int, stored: StoredBodies, options: Mapping[str, Any] | None
+) -> Run:
+    """Count new messages, hold their key, and return their run. It is in no table yet."""
     n, size, sizes, position, length, label_bytes = stored
-    run = _new(Run, (id_, (), id_, n, 0, size, sizes, position, length, label_bytes, at) + PLAIN)  # noqa: RUF005
+    fields = (id_, (), id_, n, 0, size, sizes, position, length, label_bytes, at) + PLAIN  # noqa: RUF005
     state.next_id = id_ + n
     queue.size += size
     queue.put_total += n
     if options is None:
-        queue.ready.add(run)
-        return
-    run = run.with_options(options)
+        return _new(Run, fields)
+    run = run_with_options(fields, options)
     if run.priority:
         queue.has_used_priorities = True
     if run.key:
         queue.hold_key(run.key, id_)
-    if run.sub_place:
-        _insert(queue, run)
-    elif run.due_at > at:
-        queue.link(DELAYED, run.replace(place=run.due_at))
-    else:
-        queue.arrive(run, id_, at)
-    if run.due_at or run.ttl_ms:
-        state.set_alarm(queue)
+    return run
 
 
 def _insert(queue: Queue, run: Run) -> None:
@@ -45,7 +56,7 @@ def _insert(queue: Queue, run: Run) -> None:
             queue.unlink(which, around)
             for part in around.split(run.place + 1 - around.place):
                 queue.link(which, part)
-    queue.link(READY, run.replace(expires_at=run.ttl_ms and run.ready_at + run.ttl_ms))
+    queue.link(READY, run)
 
 
 def due(state: State, name: str, spans: Sequence[Span]) -> None:

@@ -23,6 +23,7 @@ APPLY: dict[str, Callable[..., None]] = {
     "redrive": adding.redrive,
     "take": leasing.take,
     "take_each": leasing.take_each,
+    "hand_over": leasing.hand_over,
     "extend": leasing.extend,
     "release": leasing.release,
     "nack": leasing.nack,

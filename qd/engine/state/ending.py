@@ -23,6 +23,8 @@ def finish(state: State, queue: Queue, run: Run, end: End) -> None:
     """
     if run.indexed:
         queue.release_key_and_group(run, keep_for_dedup=end == "done")
+        if run.group and queue.ready.pages:
+            state.changing(queue.name)  # The next of its group may be for a waiter.
         if run.dedup_until:
             state.set_alarm(queue)
     if end == "done":
@@ -62,7 +64,7 @@ def ack_each(state: State, leases: Sequence[int]) -> None:
             continue
         del deadlines[id_]
         if lease.queue != name:
-            queue = state.changing(name := lease.queue)
+            queue = state.draining(name := lease.queue)
         for run in queue.leased.close(lease):
             finish(state, queue, run, "done")
 

@@ -33,7 +33,7 @@ def tidy(state: State, name: str, rows: int) -> None:
         else:
             finish(state, queue, run, "purged")
         if not table.runs.pages:
-            del queue.detached[0]
+            queue.drop_tidied()
     if not queue.detached:
         state.queues_to_tidy.pop(name, None)
     state.set_alarm(queue)

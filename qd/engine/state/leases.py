@@ -71,8 +71,8 @@ class Leased:
         self._index: Table[tuple[int, int, int]] = _LeasesById(pool)
         self._indexed_up_to = self._footprint = 0
 
-    def open(self, leases: dict[int, Lease], count: int) -> None:
-        self.leases |= leases
+    def open(self, lease: Lease, count: int) -> None:
+        self.leases[lease.id] = lease
         self.count += count
         if len(self.leases) > _MOST_UNINDEXED:
             self._catch_up()
@@ -85,11 +85,11 @@ class Leased:
 
     def close(self, lease: Lease) -> list[Run]:
         del self.leases[lease.id]
-        self._footprint -= lease.footprint
-        indexed = lease.id <= self._indexed_up_to
+        if lease.footprint:
+            self._footprint -= lease.footprint
         for run in lease.runs:
             self.count -= run.n
-            if indexed:
+            if lease.id <= self._indexed_up_to:
                 self._index.discard((run.id, run.n, lease.id))
         return lease.runs
 

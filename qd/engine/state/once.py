@@ -4,8 +4,10 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 from qd.engine.tables.alarms import NEVER
+from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import Refusal
 
 _SILENCE_MS = 15 * 60_000
@@ -38,13 +40,22 @@ class Outcomes:
         """Callers that the checkpoint under way has not yet copied."""
         self.saved: list[tuple[ClientId, int, list[tuple[int, bytes]]]] = []
 
-    def recall(self, client: ClientId, seq: int, floor: int, now: int) -> bytes | None:
+    def is_next(self, once: Any) -> bool:
+        """Whether an unchecked `once` is sound, of a known client, and new. If not, it may still be any."""
+        try:
+            client, seq, floor = once
+            caller = self.callers[client]
+            if type(seq) is type(floor) is int and seq not in caller.outcomes:
+                return caller.floor <= floor <= seq < ID_LIMIT and seq - floor < _MOST_OUTCOMES
+        except (KeyError, TypeError, ValueError):
+            pass
+        return False
+
+    def recall(self, client: ClientId, seq: int, floor: int) -> bytes | None:
         """The first outcome of a repeat; None for a new request."""
         caller = self.callers.get(client)
         if caller is None:
             return None
-        caller.heard_at = now
-        self.callers.move_to_end(client)
         if seq < caller.floor:
             message = f"seq {seq} is below this client's floor of {caller.floor}, so its outcome was dropped"
             raise Refusal("outcome_unknown", message)
@@ -55,17 +66,26 @@ class Outcomes:
             )
         return outcome
 
+    def hear(self, client: ClientId, now: int) -> None:
+        """Its silence begins anew."""
+        if caller := self.callers.get(client):
+            caller.heard_at = now
+            self.callers.move_to_end(client)
+
     def keep(self, client: ClientId, seq: int, floor: int, outcome: bytes, now: int) -> None:
         if self.unsaved:
             self.save(client)
         caller = self.callers.get(client)
         if caller is None:
             self._add(client, caller := Caller(now))
+        elif caller.heard_at != now:
+            caller.heard_at = now
+            self.callers.move_to_end(client)
         outcomes = caller.outcomes
-        if floor == seq == caller.floor + 1 and len(outcomes) == 1 and caller.floor in outcomes:
-            # A client with one request in flight.
-            self.footprint += len(outcome) - len(outcomes[caller.floor])
-            caller.floor, caller.outcomes = floor, {seq: outcome}
+        if floor == caller.floor + 1 and (dropped := outcomes.pop(caller.floor, None)):
+            # As with one request in flight.
+            caller.floor, outcomes[seq] = floor, outcome
+            self.footprint += len(outcome) - len(dropped)
             return
         if floor > caller.floor:
             passed = range(caller.floor, floor)

@@ -21,7 +21,7 @@ from qd.records.schema import BLOCKED, COUNTERS, DETACHED, INDEXES, LEASED, READ
 from qd.settings.config import Settings
 
 _DEFAULTS = Settings()
-# Any other setting, and so any new one, takes a queue off the shortcuts.
+# Any other setting, and so any new one, takes a queue off the express way.
 _HARMLESS_SETTINGS = {
     name: getattr(_DEFAULTS, name)
     for name in ("lease_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms")
@@ -60,7 +60,7 @@ class Queue:
         "allowance_at",
         "configured",
         "detached",
-        "has_plain_settings",
+        "is_plain",
         "leased",
         "name",
         "ready",
@@ -86,7 +86,8 @@ class Queue:
         self.name = name
         self.settings = _DEFAULTS
         self.configured = False
-        self.has_plain_settings = True
+        self.is_plain = True
+        """Whether no rule of the queue can stand in the way of a put or a take."""
         self.tables = {
             number: RunTable(pool, step=0 if state.timed else 1)
             for number, state in STATES.items()
@@ -107,12 +108,10 @@ class Queue:
 
     def configure(self, settings: Settings) -> None:
         self.settings, self.configured = settings, True
-        self.has_plain_settings = settings._replace(**_HARMLESS_SETTINGS) == _DEFAULTS
+        self._note_plainness()
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether no rule of the queue can stand in the way of a put or a take."""
-        return self.has_plain_settings and not self.detached
+    def _note_plainness(self) -> None:
+        self.is_plain = not self.detached and self.settings._replace(**_HARMLESS_SETTINGS) == _DEFAULTS
 
     @property
     def count(self) -> int:
@@ -161,10 +160,16 @@ class Queue:
     def tidy_later(self, table: Detached) -> None:
         # One that holds requests back goes first. There is never a second, since it holds back its like.
         self.detached.insert(0 if table.decides_order else len(self.detached), table)
+        self.is_plain = False
+
+    def drop_tidied(self) -> None:
+        del self.detached[0]
+        self._note_plainness()
 
     def forget_detached(self) -> None:
         """For a queue with nothing else in it, so that every row of an index is out of date."""
         self.detached.clear()
+        self._note_plainness()
         for attribute in _INDEX_TYPES:
             self.clear_index(attribute)
 
@@ -221,25 +226,28 @@ class Queue:
         """Put a run at the back of ready, and of its group."""
         expires_at = run.expires_at or (run.ttl_ms and at + run.ttl_ms)
         place = arrival - run.priority * ID_LIMIT
-        run = run.replace(place=place, sub_place=(), ready_at=at, expires_at=expires_at, indexed=True)
-        if not run.group:
-            self.link(READY, run)
-            return
-        head = self.group_heads.find(run.group)
-        if head is not None and head[1] == run.id:
+        self.line_up(run.replace(place=place, sub_place=(), ready_at=at, expires_at=expires_at, indexed=True))
+
+    def line_up(self, run: Run) -> None:
+        """Add a run that has its place: as ready, or as blocked if its group has another head."""
+        if not run.group or ((head := self.group_heads.find(run.group)) is not None and head[1] == run.id):
             self.link(READY, run)
         elif head is not None and self._is_live(head[1]):
             self.link(BLOCKED, run)
         else:
-            if head is not None:
-                self.group_heads.discard(head)
             self._make_head(run.group, run)
+
+    def lead(self, group: str, id_: int) -> None:
+        """Name the head of a group that has none."""
+        if self.detached and (purged := self.group_heads.find(group)):
+            self.group_heads.discard(purged)
+        self.group_heads.add((group, id_))
 
     def _make_head(self, group: str, run: Run) -> None:
         if run.n > 1:
             run, rest = run.split(1)
             self.link(BLOCKED, rest)
-        self.group_heads.add((group, run.id))
+        self.lead(group, run.id)
         self.link(READY, run)
 
     def release_key_and_group(self, run: Run, keep_for_dedup: bool) -> None:

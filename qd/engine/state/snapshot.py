@@ -199,7 +199,7 @@ class Loader:
             return queue.tables[STATE_OF_TABLE[facts.name]]
         row: DetachedRow = decode(DetachedRow, facts.detached)
         runs = RunTable(self._state.pool, queue.tables[row.state].step)
-        queue.detached.append(Detached(runs, *row))
+        queue.tidy_later(Detached(runs, *row))
         self._state.queues_to_tidy[queue.name] = None
         return runs
 
@@ -218,4 +218,6 @@ class Loader:
             queue.leased.replace(earlier, earlier.runs[-1], [earlier.runs[-1], *runs])
         else:
             lease = Lease(row.id, queue.name, row.lease_ms, row.holder, row.transient, runs)
-            self._state.add_leases(queue, [lease], sum([run.n for run in runs]))
+            self._state.add_lease(queue, lease, sum([run.n for run in runs]))
+            # Leases are stored by queue, and so not in the order that `add_lease` relies on.
+            self._state.deadlines.set(lease.id, self._state.now + lease.lease_ms)

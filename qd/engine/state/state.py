@@ -5,10 +5,10 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from qd.engine.state.leases import Lease
 from qd.engine.state.once import Outcomes
 from qd.engine.state.queue import Found, Queue
-from qd.engine.tables.alarms import Alarms
+from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.table import Pool
-from qd.records.schema import LEASED
+from qd.records.schema import LEASED, READY
 
 IDLE_QUEUE_MS = 3_600_000
 
@@ -23,7 +23,7 @@ class State:
         self.next_id = self.next_lease = 1
         # The rest is derived, and differs from one process to the next.
         self.now = 0
-        self.deadlines: Alarms[int] = Alarms()
+        self.deadlines = Deadlines()
         self.idle_alarms: Alarms[str] = Alarms()
         self.wall_alarms: Alarms[str] = Alarms()
         self.queues_to_tidy: dict[str, None] = {}
@@ -44,18 +44,22 @@ class State:
         return lease if id_ in queue.leased.leases else None
 
     def changing(self, name: str) -> Queue:
-        """The queue, made if need be. Every change goes through here first."""
-        if self.before_change:
-            self.before_change(name)
-        queue = self.queues.get(name)
-        if queue is None:
-            queue = self.queues[name] = Queue(name, self.pool)
+        """The queue, made if need be. Every change goes through here first, or through `draining`."""
+        if name not in self.queues:
+            self.queues[name] = Queue(name, self.pool)
             self.idle_alarms.set(name, self.now + IDLE_QUEUE_MS)
             self.sorted_names = None
-        queue.active_at = self.now
-        self.queues_to_measure[name] = None
         if name in self.watched:
             self.queues_to_serve[name] = None
+        return self.draining(name)
+
+    def draining(self, name: str) -> Queue:
+        """As `changing`, for a queue that exists and a change that gives its waiters nothing."""
+        if self.before_change:
+            self.before_change(name)
+        queue = self.queues[name]
+        queue.active_at = self.now
+        self.queues_to_measure[name] = None
         return queue
 
     def set_alarm(self, queue: Queue) -> None:
@@ -67,12 +71,11 @@ class State:
         self.next_id += count
         return self.next_id - count
 
-    def add_leases(self, queue: Queue, leases: list[Lease], messages: int) -> None:
-        """They are equally long, and newer than any other."""
-        added = {lease.id: lease for lease in leases}
-        self.leases |= added
-        queue.leased.open(added, messages)
-        self.deadlines.set_many(added, self.now + leases[0].lease_ms)
+    def add_lease(self, queue: Queue, lease: Lease, messages: int) -> None:
+        """It is newer than any other."""
+        self.leases[lease.id] = lease
+        queue.leased.open(lease, messages)
+        self.deadlines.add(lease.id, self.now + lease.lease_ms)
 
     def extract(self, queue: Queue, spans: Sequence[Span]) -> Iterator[tuple[Found, Run]]:
         """Take messages out of wherever they are. Those that do not exist are passed over."""
@@ -91,16 +94,21 @@ class State:
     def extract_ready(self, queue: Queue, first: int, n: int) -> list[Run]:
         """As `extract`, but quick for the front of the queue."""
         ready = queue.ready
-        if ready.pages and (run := ready.first()).id == first and not run.indexed and n <= run.n:
-            return [ready.remove_first(n)]
+        if ready.pages and (run := ready.first()).id == first:
+            if not run.indexed and n <= run.n:
+                return [ready.remove_first(n)]
+            if n == run.n:
+                queue.unindex(READY, run)
+                return [ready.remove_first(n)]
         return [run for _, run in self.extract(queue, ((first, n),))]
 
     def extract_leased(self, id_: int, spans: Sequence[Span] | None) -> tuple[Queue, list[Run]]:
-        """Take messages out of a lease: all of them, if no spans are given."""
+        """Take messages out of a lease: all of them, if no spans are given. See `draining`."""
         lease = self.leases[id_]
-        queue = self.changing(lease.queue)
+        queue = self.draining(lease.queue)
         if spans is None:
-            self._forget_lease(id_)
+            del self.leases[id_]
+            self.deadlines.times.pop(id_, None)
             return queue, queue.leased.close(lease)
         runs = []
         for first, n in spans:

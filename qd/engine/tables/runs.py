@@ -45,14 +45,6 @@ class Run(RunRow):
     def with_fact(self, name: str, value: Any) -> "Run":
         return self if self.fact(name) == value else self.replace(rare={**(self.rare or {}), name: value})
 
-    def with_options(self, options: Mapping[str, Any]) -> "Run":
-        """Those of a put record."""
-        fields = list(self)
-        fields[_FIELD_NUMBERS["indexed"]] = True
-        for option, value in options.items():
-            fields[_OPTION_NUMBERS[option]] = value
-        return _new(Run, fields)
-
     def moved_to(self, stored: StoredBodies) -> "Run":
         _, size, sizes, position, length, label_bytes = stored
         return self.replace(
@@ -127,8 +119,27 @@ class Run(RunRow):
 
 _FIELD_NUMBERS = {name: number for number, name in enumerate(Run._fields)}
 _OPTION_NUMBERS = {option: _FIELD_NUMBERS[column] for option, column in PUT_OPTIONS.items()}
+_PLACE, _READY_AT, _INDEXED, _PRIORITY, _TTL_MS, _EXPIRES_AT, _DUE_AT = map(
+    _FIELD_NUMBERS.__getitem__, ("place", "ready_at", "indexed", "priority", "ttl_ms", "expires_at", "due_at")
+)
 PLAIN = tuple(Run._field_defaults.values())
 """The fields after `ready_at`, for a put with no options."""
+
+
+def run_with_options(plain: tuple[Any, ...], options: Mapping[str, Any]) -> Run:
+    """The run of a put, from the fields that it would have without its record's options."""
+    fields = list(plain)
+    fields[_INDEXED] = True
+    for option, value in options.items():
+        fields[_OPTION_NUMBERS[option]] = value
+    if fields[_DUE_AT] > fields[_READY_AT]:
+        fields[_PLACE] = fields[_DUE_AT]
+    else:
+        if fields[_PRIORITY] and "place" not in options:
+            fields[_PLACE] -= fields[_PRIORITY] * ID_LIMIT
+        if fields[_TTL_MS]:
+            fields[_EXPIRES_AT] = fields[_READY_AT] + fields[_TTL_MS]
+    return _new(Run, fields)
 
 
 def spans_of(ids: Iterable[int]) -> list[Span]:
