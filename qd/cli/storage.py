@@ -18,6 +18,7 @@ from qd.cli.exits import Exit, Failure
 from qd.cli.output import counted, json_option, note, print_json, progress, safe
 from qd.errors import Fatal
 from qd.records.frame import Frame
+from qd.records.parcel import error_in
 from qd.records.position import extent_of, offset_of
 from qd.settings.options import Options
 from qd.settings.parameter_types import UserFile, UserPath
@@ -28,7 +29,7 @@ from qd.tools.backup import copy_log, replacing
 from qd.tools.directory import stopped_directory
 from qd.tools.rewrite import rewrite
 from qd.tools.salvage import Salvage
-from qd.tools.source import Advance, Flaw
+from qd.tools.source import Advance, Flaw, Source
 from qd.tools.targets import NewLog, new_directory, new_postgres_log
 from qd.tools.walk import walk
 from qd_client import BadRequest, OutcomeUnknown
@@ -188,7 +189,7 @@ def log(directory: Path, as_json: bool) -> None:
         with progress("Reading", sum(source.sizes.values()), in_bytes=True, prints=True) as advance:
             for step in walk(source, advance):
                 if isinstance(step, Frame):
-                    _print_frame(step, as_json)
+                    _print_frame(source, step, as_json)
                 elif isinstance(step, Flaw):
                     damaged += 1
                     note(str(step))
@@ -196,9 +197,9 @@ def log(directory: Path, as_json: bool) -> None:
         raise _damaged(directory, damaged)
 
 
-def _print_frame(frame: Frame, as_json: bool) -> None:
+def _print_frame(source: Source, frame: Frame, as_json: bool) -> None:
     file, offset = name_of(extent_of(frame.header.position)), offset_of(frame.header.position)
-    for operation in listing.operations(frame.records()):
+    for operation in listing.operations(frame.records(), lambda ref: error_in(source.parcel(*ref))):
         if as_json:
             print_json({"file": file, "offset": offset} | operation)
         else:

@@ -9,7 +9,7 @@ import msgpack
 
 from qd.records.frame import HEADER_BYTES, encode_header
 from qd.records.parcel import LOST, Body, Contents, Parcel, encode_head, encode_single_head
-from qd.records.position import Mark
+from qd.records.position import Mark, Ref
 from qd.records.schema import Record, StoredBodies
 
 _new = tuple.__new__
@@ -19,12 +19,12 @@ class Batch:
     __slots__ = (
         "_pack",
         "_pieces",
-        "delivered",
         "end",
         "parcels",
         "position",
         "records",
         "replay_bytes",
+        "uncached",
         "weight",
     )
 
@@ -39,8 +39,8 @@ class Batch:
         self.records: list[Record] = []
         self.parcels: dict[int, tuple[Parcel, int]] = {}
         """Parcels of messages with their lengths, by position."""
-        self.delivered: dict[int, tuple[Sequence[Any], Body]] = {}
-        """The label and body of each other parcel of a message, which is not worth caching."""
+        self.uncached: dict[int, tuple[Sequence[Any], Body]] = {}
+        """The label and body of each parcel that is an error, or a message that was delivered at once."""
         self.weight = 0
         """Roughly the bytes that this commit costs, replies included. Each id used adds at least 8."""
         self.replay_bytes = 0
@@ -66,7 +66,7 @@ class Batch:
         return _new(StoredBodies, (count, size, each, position, length, len(packed)))
 
     def add_single(self, label: Sequence[Any], body: Body, raw: bytes, stays: bool) -> tuple[Any, ...]:
-        """As `add_parcel`, for one body whose stored form is `raw`. It `stays` unless it is delivered now."""
+        """As `add_parcel`, for one body, stored as `raw`. It is cached if it `stays` to be taken."""
         position, packed, size = self.end, self._pack(label), len(raw)
         checksum, head = encode_single_head(position, packed, raw, body is not raw)
         length = 4 + len(head) + size
@@ -76,8 +76,12 @@ class Batch:
         if stays:
             self.parcels[position] = _new(Parcel, (label, (body,), True)), length
         else:
-            self.delivered[position] = label, body
+            self.uncached[position] = label, body
         return 1, size, b"", position, length, len(packed)
+
+    def add_error(self, text: str) -> Ref:
+        _, _, _, position, length, _ = self.add_single((), text, text.encode(), stays=False)
+        return position, length
 
     def savepoint(self) -> Callable[[], None]:
         """Return a function that takes back everything added from now on."""

@@ -1,4 +1,5 @@
-"""A parcel holds some bodies of one put, or a piece of a checkpoint. It is read and verified alone.
+"""A parcel holds some bodies of one put, an error, or a piece of a checkpoint.
+It is read and verified alone.
 
 checksum  length  label length  count    u32 each; the checksum covers all up to the bodies
 label                                    msgpack
@@ -27,13 +28,15 @@ _SINGLE_BYTES = _PREFIX_BYTES + BYTES_PER_BODY
 # Compaction keeps the place of a body that it found damaged, as LOST.
 BINARY, TEXT, LOST = range(3)
 
+ERROR_LOST = "(not kept: damaged on disk)"
+
 _new = tuple.__new__
 _pack_prefix, _pack_single = struct.Struct("<III").pack, struct.Struct("<IIB").pack
 
 
 class Parcel(NamedTuple):
     label: Sequence[Any]
-    """For messages: queue, first id, put time and headers. For a checkpoint: empty."""
+    """For messages: queue, first id, put time and headers. Otherwise empty."""
     bodies: Sequence[Body | None]
     """None stands for a damaged body."""
     intact: bool = True
@@ -91,6 +94,12 @@ def _head_layout(label_length: int, count: int) -> Callable[..., bytes]:
 def _seed(position: int) -> int:
     # A recycled file holds sound parcels at the same offsets of an older extent.
     return (position ^ position >> 32) & 0xFFFFFFFF
+
+
+def error_in(parcel: Parcel | None) -> str:
+    """The text in the parcel of an error, which may be damaged."""
+    text = parcel.bodies[0] if parcel and parcel.bodies else None
+    return text if isinstance(text, str) else ERROR_LOST
 
 
 def decode(position: int, data: bytes) -> Parcel:

@@ -17,6 +17,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from qd.errors import Fatal
+from qd.records.position import Ref
 
 FORMAT_VERSION = 2
 
@@ -87,7 +88,8 @@ class RunRow(NamedTuple):
     ttl_ms: int = 0
     expires_at: int = 0
     due_at: int = 0
-    error: str | None = None
+    error: str | Ref | None = None
+    """A short text, or where the parcel lies whose one body is a longer one."""
     rare: Mapping[str, Any] | None = None
     """Those of RARE_FACTS that it has. Runs share this map, so it is never changed in place."""
 
@@ -181,6 +183,8 @@ INDEXES = {
     "heads": Index("group_heads", _shape("group", "id"), text="group"),
     # `held_until` is 0 while the message lives, and after that the end of its `dedup_ms`.
     "keys": Index("keys", _shape("key", "id", "held_until"), text="key"),
+    # For a redrive, which gives each of these its key back.
+    "dead_keys": Index("dead_keys", _shape("key", "place", "id"), text="key"),
     "remembered": Index(
         "key_deadlines", _shape("held_until", "key"), text="key", timed=True, outlives_messages=True
     ),
@@ -248,6 +252,7 @@ RECORDS = {
     "configure": _kind(_APPLY, "queue", "settings"),
     "delete": _kind(_APPLY, "queue"),
     "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored"),
+    "move_error": _kind(_APPLY, "queue", "id", "old_position", "error"),
     "once": _kind(_APPLY, "client", "seq", "floor", "outcome"),
     "forget": _kind(_APPLY, "clients"),
     "atomic": _kind(_INTERPRET, "records"),
@@ -310,6 +315,9 @@ class PageRow(NamedTuple):
     messages: int
     usage: tuple[tuple[int, int], ...]
     """The live bytes of its runs, by extent."""
+    changed_rows: int = 0
+    changes: bytes = b""
+    """Since the page was written. The first key, the messages and the usage already take them in."""
 
 
 class LeaseRow(NamedTuple):

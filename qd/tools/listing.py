@@ -1,41 +1,46 @@
 """The records of a log with their facts named, for `qd log`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import msgpack
 
+from qd.records.position import Ref
 from qd.records.schema import RECORDS, Outcome, Record, StoredBodies, decode
 
 
-def operations(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
+def operations(records: Iterable[Record], error_at: Callable[[Ref], str]) -> Iterator[dict[str, Any]]:
     """As JSON values. A record that stands for several operations comes apart."""
-    for kind, *values in records:
+    for kind, *values in chain.from_iterable(map(_parts, records)):
         if kind == "atomic":
-            yield from (operation | {"atomic": True} for operation in operations(values[0]))
-        elif kind == "hand_over":
-            queue, id_, at_ms, stored, options, *terms = values
-            yield from operations(
-                [("put", queue, id_, at_ms, stored, options), ("take", queue, [(id_, 1)], *terms)]
-            )
-        elif kind == "ack_each":
-            yield from operations(("ack", lease, None) for lease in values[0])
-        elif kind == "take_each":
-            queue, id_, lease, lease_ms, holders, transient = values
-            yield from operations(
+            yield from (operation | {"atomic": True} for operation in operations(values[0], error_at))
+            continue
+        facts = dict(zip(RECORDS[kind].facts._fields, values, strict=True))
+        facts.pop("popped", None)  # A whole row, which means nothing to an operator.
+        if stored := facts.pop("stored", None):
+            bodies = decode(StoredBodies, stored)
+            facts["count"], facts["bytes"] = bodies.n, bodies.size
+        if isinstance(facts.get("error"), tuple):
+            facts["error"] = error_at(facts["error"])
+        if kind == "once":
+            error = decode(Outcome, msgpack.unpackb(facts["outcome"])).error
+            facts["outcome"] = error["code"] if error else "ok"
+        yield {"op": kind} | {name: _plain(it) for name, it in facts.items() if it is not None}
+
+
+def _parts(record: Record) -> Iterable[Record]:
+    match record:
+        case "hand_over", queue, id_, at_ms, stored, options, *terms:
+            return ("put", queue, id_, at_ms, stored, options), ("take", queue, [(id_, 1)], *terms)
+        case "ack_each", leases:
+            return [("ack", lease, None) for lease in leases]
+        case "take_each", queue, id_, lease, lease_ms, holders, transient:
+            return [
                 ("take", queue, [(id_ + index, 1)], lease + index, lease_ms, holder, transient)
                 for index, holder in enumerate(holders)
-            )
-        else:
-            facts = dict(zip(RECORDS[kind].facts._fields, values, strict=True))
-            facts.pop("popped", None)  # A whole row, which means nothing to an operator.
-            if stored := facts.pop("stored", None):
-                bodies = decode(StoredBodies, stored)
-                facts["count"], facts["bytes"] = bodies.n, bodies.size
-            if kind == "once":
-                error = decode(Outcome, msgpack.unpackb(facts["outcome"])).error
-                facts["outcome"] = error["code"] if error else "ok"
-            yield {"op": kind} | {name: _plain(it) for name, it in facts.items() if it is not None}
+            ]
+    return [record]
 
 
 def _plain(value: Any) -> Any:

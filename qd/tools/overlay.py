@@ -6,10 +6,10 @@ from typing import Any
 
 from qd.engine.state import ending, leasing
 from qd.engine.state.queue import Queue
-from qd.engine.state.snapshot import Loader, leases_of
-from qd.engine.tables.pages import Image
+from qd.engine.state.snapshot import Loader, frozen_page, leases_of
+from qd.engine.tables.pages import FrozenPage
 from qd.engine.tables.runs import ID_LIMIT, Run
-from qd.records.schema import BLOCKED, DEAD, DETACHED, READY, STATE_OF_TABLE, decode_entry
+from qd.records.schema import BLOCKED, DEAD, DETACHED, READY, STATE_OF_TABLE, PageRow, decode, decode_entry
 from qd.tools.checkpoints import Saved, SavedQueue
 from qd.tools.replay import Replay, finish_tidying
 from qd.tools.spans import merged, without
@@ -94,18 +94,19 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     state.next_lease = next_lease
 
 
-def _pages_by_table(saved: SavedQueue) -> Iterator[tuple[str, bytes | None]]:
+def _pages_by_table(saved: SavedQueue) -> Iterator[tuple[str, FrozenPage | None]]:
     label = ""
     for entry, pages in saved.entries:
         kind, facts = decode_entry(entry)
         label = facts.name if kind == "table" else label
-        yield from ((label, page) for page in pages)
+        for row, data in zip(facts.pages if pages else (), pages, strict=True):
+            yield label, frozen_page(decode(PageRow, row), data) if data else None
 
 
 def _saved_runs(saved: SavedQueue, which: int) -> Iterator[Run]:
     for label, page in _pages_by_table(saved):
         if page and STATE_OF_TABLE.get(label) == which:
-            yield from Image(data=page).rows(Run)
+            yield from page.rows(Run)
 
 
 def _has_every_run(saved: SavedQueue) -> bool:

@@ -220,7 +220,7 @@ class Replay:
         for lease in leases:
             self._ack(lease, None)
 
-    def _nack(self, lease: int, at: int, error: str | None, fates: Sequence[Any]) -> None:
+    def _nack(self, lease: int, at: int, error: Any, fates: Sequence[Any]) -> None:
         self._hand_back(lease, [fate[:2] for fate in fates])
         for fate in fates:
             if self.state.lease(lease):

@@ -11,7 +11,7 @@ from qd.errors import Fatal
 from qd.records.batch import Batch
 from qd.records.frame import salt_of
 from qd.records.parcel import BYTES_PER_BODY, contents_of
-from qd.records.position import ORIGIN, Checkpoint
+from qd.records.position import ORIGIN, Checkpoint, Ref
 from qd.settings.config import Tuning
 from qd.store.base import Store
 from qd.tools.replay import FROM_ANOTHER_LOG
@@ -59,6 +59,11 @@ async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog") -> Ru
     stored = log.batch.add_parcel((name, run.id, put_at, headers), contents)
     # No daemon replays this, but it lets a repair find the messages should the checkpoint be damaged.
     log.batch.records.append(("move", name, run.id, FROM_ANOTHER_LOG, stored))
+    if old := run.error_parcel:
+        if old not in log.errors:
+            await log.make_room(old[1])
+            log.errors[old] = log.batch.add_error(salvage.error_in(old))
+        run = run.replace(error=log.errors[old])
     return run.moved_to(stored)
 
 
@@ -69,6 +74,8 @@ class _NewLog:
         self._store, self._salt = store, salt_of(log_id)
         self.tuning, self.end = Tuning(), ORIGIN
         self.batch = Batch(store.position_after(ORIGIN.position, 0))
+        self.errors: dict[Ref, Ref] = {}
+        """Where each was copied to."""
 
     async def spend(self, cost: int) -> None:
         """Nobody is kept waiting."""

@@ -70,6 +70,7 @@ class Salvage:
         """How many messages were leased."""
         self._replay.mend_groups()
         self._check_bodies()
+        self._check_errors()
         if not self._replay.exact:
             self._account(leased)
             self._quarantine()
@@ -197,6 +198,19 @@ class Salvage:
                 ending.bury(state, name, id_, _BODY_LOST, None)
         self._add_flaws(flaws)
         self.losses.bodies = {name: merged(spans) for name, spans in lost.items()}
+
+    def error_in(self, ref: Ref) -> str:
+        return parcel.error_in(self._shared_parcel(*ref))
+
+    def _check_errors(self) -> None:
+        """One that is damaged costs its text and no message."""
+        source, queues = self._source, self.state.queues.values()
+        refs = {ref for queue in queues for run in runs_of(queue) if (ref := run.error_parcel)}
+        # After a gap, an extent may be gone because the record that moved an error out of it is lost.
+        kept = (ref for ref in refs if not source.has_manifest or extent_of(ref[0]) in source.sizes)
+        self._add_flaws(
+            Flaw(*ref, "an error's text is damaged") for ref in kept if not self._is_as_written(ref)
+        )
 
     def _is_as_written(self, ref: Ref) -> bool:
         """A body may have been lost long ago, and since been stored as lost."""

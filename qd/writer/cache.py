@@ -6,7 +6,6 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
 from qd.engine.commands.core import Engine
-from qd.engine.tables.runs import Run
 from qd.records import parcel
 from qd.records.parcel import Body, Parcel
 from qd.records.position import Damage, Ref
@@ -34,7 +33,7 @@ class Cache:
         self._store, self._batch, self._spawn = store, engine.batch, spawn
         self._queues, self._capacity = engine.state.queues, engine.tuning.cache_bytes
         self._committing: dict[int, tuple[Parcel, int]] = {}
-        self._committing_delivered: dict[int, tuple[Sequence[Any], Body]] = {}
+        self._committing_uncached: dict[int, tuple[Sequence[Any], Body]] = {}
         self._entries: OrderedDict[int, tuple[Parcel | bytes, int]] = OrderedDict()
         """By position, with their cost. What was read ahead is decoded on first use."""
         self._bytes = 0
@@ -49,8 +48,8 @@ class Cache:
             self._entries.get(position) or self._batch.parcels.get(position) or self._committing.get(position)
         )
         if entry is None:
-            delivered = self._batch.delivered.get(position) or self._committing_delivered.get(position)
-            return Parcel(delivered[0], delivered[1:]) if delivered else None
+            single = self._batch.uncached.get(position) or self._committing_uncached.get(position)
+            return Parcel(single[0], single[1:]) if single else None
         found, cost = entry
         if isinstance(found, bytes):
             found = decode(position, found)
@@ -62,12 +61,12 @@ class Cache:
 
     def sealing(self) -> None:
         """The batch's parcels are on their way to the store, and cannot be read from there yet."""
-        self._committing, self._committing_delivered = self._batch.parcels, self._batch.delivered
+        self._committing, self._committing_uncached = self._batch.parcels, self._batch.uncached
 
     def committed(self, durable: int) -> None:
         """Keep the parcels of the commit that has ended, where they may be asked for soon."""
         parcels, self._committing, self.durable = self._committing, {}, durable
-        self._committing_delivered = {}
+        self._committing_uncached = {}
         for position, (fresh, length) in parcels.items():
             # Behind a longer backlog it would only push out what is nearer the front.
             if (queue := self._queues.get(fresh.label[0])) and 0 < queue.size <= self._capacity // 2:
@@ -88,9 +87,9 @@ class Cache:
     def lacks(self, position: int) -> bool:
         return position < self.durable and position not in self._entries and position not in self._reads
 
-    def read(self, runs: Iterable[Run]) -> "set[asyncio.Task[BytesRead]]":
-        """Begin reading whatever is not cached or being read. Return the reads that these runs await."""
-        refs = {run.position: run.length for run in runs}
+    def read(self, wanted: Iterable[Ref]) -> "set[asyncio.Task[BytesRead]]":
+        """Begin reading whatever is not cached or being read. Return the reads that these parcels await."""
+        refs = dict(wanted)
         if lacking := [ref for ref in refs.items() if self.lacks(ref[0])]:
             task = self._spawn(self._read(lacking))
             self._reads |= dict.fromkeys(dict(lacking), task)

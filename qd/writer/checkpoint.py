@@ -7,7 +7,7 @@ from typing import Protocol
 import msgpack
 
 from qd.engine.state.snapshot import Entry, Item, Leases, Pages
-from qd.engine.tables.pages import Image
+from qd.engine.tables.pages import FrozenPage
 from qd.engine.tables.runs import Run, usage_of
 from qd.records.batch import Batch
 from qd.records.parcel import BYTES_PER_BODY, PREFIX, Body, contents_of
@@ -54,7 +54,7 @@ class CheckpointWriter:
         self.usage: Counter[int] = Counter()
         """The bytes that this checkpoint refers to, by extent. No other extent before it is needed."""
         self.last_extent_with_bodies = 0
-        self.holders: list[tuple[str, Image | Sequence[Run]]] = []
+        self.holders: list[tuple[str, FrozenPage | Sequence[Run]]] = []
         """Each queue's runs, for compaction to look through."""
 
     async def write(self, items: Iterable[Item], start: Mark) -> None:
@@ -84,22 +84,24 @@ class CheckpointWriter:
         if not isinstance(item, Pages):
             return item
         rows = []
-        for first, image in zip(item.firsts, item.images, strict=True):
+        for first, image, changes in zip(item.firsts, item.images, item.changes, strict=True):
             if image.saved is None or extent_of(image.saved[0]) not in self._staying:
                 cost = _COST_OF_ROW * len(image.unpacked_rows)
                 image.saved = await self._add([item.kind.pack(image)])
                 await self._pacer.spend(cost + image.saved[1])
             self.usage[extent_of(image.saved[0])] += image.saved[1]
-            self._note_bodies(image.usage)
-            if image.usage:
-                self.holders.append((item.queue, image))
-            rows.append(PageRow(first, *image.saved, image.count, image.usage))
+            page = FrozenPage(image, changes)
+            if usage := tuple(page.usage()):
+                self._note_bodies(usage)
+                self.holders.append((item.queue, page))
+            rows.append(PageRow(first, *image.saved, page.messages, usage, changes.n, changes.data))
         return "pages", rows
 
     def _note_bodies(self, usage: Iterable[tuple[int, int]]) -> None:
         for extent, size in usage:
             self.usage[extent] += size
-            self.last_extent_with_bodies = max(self.last_extent_with_bodies, extent)
+            if extent > self.last_extent_with_bodies:
+                self.last_extent_with_bodies = extent
 
     async def _end_part(self) -> None:
         if self._entries:

@@ -8,10 +8,10 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 from qd.engine.commands.core import Engine, Fetch, Headers, Result
-from qd.engine.tables.runs import Run
+from qd.engine.tables.runs import Run, usage_of
 from qd.errors import NotYet, Refusal
-from qd.records.parcel import Body, Parcel
-from qd.records.position import extent_of
+from qd.records.parcel import Body, Parcel, error_in
+from qd.records.position import Ref
 from qd.records.schema import DEAD
 from qd.settings.config import KIB, MIB
 from qd.store.base import Store
@@ -31,6 +31,7 @@ SMALL_BYTES = 2 * OWN_BYTES
 _FIRST_WINDOW = 16 * KIB
 _LARGEST_WINDOW = 2 * MIB
 _RUNS_IN_WINDOW = 512
+_ERRORS_IN_SLICE = 512
 _MOST_TRIGGERS = 1024
 _WEIGHT_OF_MESSAGE = 64
 
@@ -87,30 +88,56 @@ class Fetcher:
         """The parcel, if the first message of this run can be delivered from it with no more ado."""
         if run.position in self._triggers or run.size > run.n * SMALL_BYTES or run.deliver_alone:
             return None
+        if type(run.error) is tuple:
+            return None
         parcel = self._cache.get(run.position)
         return parcel if parcel and parcel.intact and run.label_bytes <= SMALL_BYTES else None
 
     def answer(self, session: Session, tag: int, fetch: Fetch, taker: Taker | None = None) -> None:
-        cache, runs = self._cache, fetch.runs
-        if len(runs) > _FEW_RUNS and _unwanted_bytes(runs) > _SLICE_BYTES:
+        cache, window = self._cache, 0
+        if errors := self._fill_in_errors(fetch, {}):
+            size = sum(dict([*errors, *_parcels_of(fetch.runs)]).values())
+            self._answer_after(self._read_with_errors(fetch, errors), size, session, tag, fetch, taker)
+            window = max(_FIRST_WINDOW, 4 * size)
+        elif len(runs := fetch.runs) > _FEW_RUNS and _unwanted_bytes(runs) > _SLICE_BYTES:
             size = _SLICE_BYTES + sum([run.size + run.n * run.label_bytes for run in runs])
             self._answer_after(self._read_in_slices(fetch), size, session, tag, fetch, taker)
             return
-        parcels = [cache.get(run.position) for run in runs]
-        if all(parcels):
+        elif all(parcels := [cache.get(run.position) for run in runs]):
             self._finish(session, tag, fetch, parcels, taker)  # type: ignore[arg-type]
-            window = 0
         else:
             missing = [run for run, found in zip(runs, parcels, strict=True) if found is None]
             size = sum([run.length + run.n * run.label_bytes for run in missing])
-            self._answer_after(
-                self._complete(runs, parcels, cache.read(missing)), size, session, tag, fetch, taker
-            )
+            reading = self._complete(_parcels_of(runs), parcels, cache.read(_parcels_of(missing)))
+            self._answer_after(reading, size, session, tag, fetch, taker)
             window = max(_FIRST_WINDOW, 4 * size)
         if self._triggers:
-            window = max([window] + [self._triggers.pop(run.position, 0) for run in runs])
+            window = max([window] + [self._triggers.pop(run.position, 0) for run in fetch.runs])
         if window and fetch.delivered:
             self._read_ahead(fetch.queue, min(window, _LARGEST_WINDOW))
+
+    def _fill_in_errors(self, fetch: Fetch, texts: dict[Ref, str]) -> list[Ref]:
+        """Give the runs the texts of their errors, from `texts` or the cache. Or return what to read."""
+        if refs := {run.error for run in fetch.runs if type(run.error) is tuple}:
+            if not texts:
+                cached = [self._cache.get(position) for position, _ in islice(refs, _FEW_RUNS)]
+                if len(refs) > _FEW_RUNS or not all(cached):
+                    return sorted(refs)
+                texts = dict(zip(refs, map(error_in, cached), strict=True))
+            fetch.runs = [
+                run.replace(error=texts[run.error]) if type(run.error) is tuple else run for run in fetch.runs
+            ]
+        if fetch.narrow:
+            fetch.narrow()
+        return []
+
+    async def _read_with_errors(self, fetch: Fetch, errors: list[Ref]) -> list[Parcel]:
+        texts: dict[Ref, str] = {}
+        for start in range(0, len(errors), _ERRORS_IN_SLICE):
+            refs = errors[start : start + _ERRORS_IN_SLICE]
+            texts |= dict(zip(refs, map(error_in, await self._read(refs)), strict=True))
+        self._fill_in_errors(fetch, texts)
+        return await self._read_in_slices(fetch)
 
     def _answer_after(
         self,
@@ -126,7 +153,7 @@ class Fetcher:
         self._fetching_bytes += size
         withdraw = session.budget.promise(session, _reply_bytes(fetch))
         # Pinned now: a pop leaves nothing else that refers to these extents.
-        unpin = self._cache.pin(extent_of(run.position) for run in fetch.runs)
+        unpin = self._cache.pin(usage_of(fetch.runs))
 
         async def answer() -> None:
             self._finish(session, tag, fetch, await reading, taker)
@@ -140,25 +167,28 @@ class Fetcher:
         task.add_done_callback(self._answering.discard)
         task.add_done_callback(lambda _: reading.close())  # It may be cancelled before it begins.
 
+    async def _read(self, refs: list[Ref]) -> list[Parcel]:
+        found = [self._cache.get(position) for position, _ in refs]
+        reads = self._cache.read(ref for ref, parcel in zip(refs, found, strict=True) if parcel is None)
+        return await self._complete(refs, found, reads)
+
     async def _complete(
-        self, runs: list[Run], parcels: list[Parcel | None], reads: "Iterable[asyncio.Task[BytesRead]]"
+        self, refs: list[Ref], parcels: list[Parcel | None], reads: "Iterable[asyncio.Task[BytesRead]]"
     ) -> list[Parcel]:
         stored: BytesRead = {}
         for read in reads:
             stored |= await read
         await self._writer.room_in_batch()
         return [
-            found or self._cache.get(run.position) or decode(run.position, stored[run.position])
-            for run, found in zip(runs, parcels, strict=True)
+            found or self._cache.get(position) or decode(position, stored[position])
+            for (position, _), found in zip(refs, parcels, strict=True)
         ]
 
     async def _read_in_slices(self, fetch: Fetch) -> list[Parcel]:
-        cache, excerpts = self._cache, {}
+        excerpts = {}
         for runs in _slices(fetch.runs):
             await asyncio.sleep(0)
-            found = [cache.get(run.position) for run in runs]
-            reads = cache.read(run for run, parcel in zip(runs, found, strict=True) if parcel is None)
-            for run, parcel in zip(runs, await self._complete(runs, found, reads), strict=True):
+            for run, parcel in zip(runs, await self._read(_parcels_of(runs)), strict=True):
                 excerpts[run.id] = _Excerpt(
                     parcel.label, parcel.bodies[run.slot : run.slot + run.n], parcel.intact
                 )
@@ -171,15 +201,17 @@ class Fetcher:
         wanted: list[Run] = []
         seen = 0
         for run in islice(queue.ready.starting_at(), 2 * _RUNS_IN_WINDOW):
-            if (seen := seen + run.length) > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
+            if (seen := seen + run.length + run.error_bytes) > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
                 break
-            if self._cache.lacks(run.position):
+            if self._cache.lacks(run.position) or (
+                run.error_parcel and self._cache.lacks(run.error_parcel[0])
+            ):
                 wanted.append(run)
         if wanted:
             if len(self._triggers) >= _MOST_TRIGGERS:
                 self._triggers.clear()
             self._triggers[wanted[0].position] = 2 * window
-            self._cache.read(wanted)
+            self._cache.read([*_parcels_of(wanted), *filter(None, (run.error_parcel for run in wanted))])
 
     def _finish(
         self, session: Session, tag: int, fetch: Fetch, parcels: list[Parcel], taker: Taker | None
@@ -194,7 +226,7 @@ class Fetcher:
             if not parcel.intact:
                 shown = self._without_damage(fetch, run, shown)
             messages += shown
-            weight += run.size + run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE)
+            weight += run.size + _bytes_beside_bodies(run)
             if fetch.delivered and type(parcel) is Parcel and run.slot + run.n >= len(parcel.bodies):
                 self._cache.evict(run.position)
         writer = self._writer
@@ -224,8 +256,12 @@ class Fetcher:
         return kept
 
 
+def _parcels_of(runs: list[Run]) -> list[Ref]:
+    return [(run.position, run.length) for run in runs]
+
+
 def _unwanted_bytes(runs: list[Run]) -> int:
-    return sum({run.position: run.length for run in runs}.values()) - sum([run.size for run in runs])
+    return sum(dict(_parcels_of(runs)).values()) - sum([run.size for run in runs])
 
 
 def _slices(runs: list[Run]) -> Iterator[list[Run]]:
@@ -239,13 +275,16 @@ def _slices(runs: list[Run]) -> Iterator[list[Run]]:
                 chosen, size = [], 0
             size += run.length
         chosen.append(run)
-    yield chosen
+    if chosen:
+        yield chosen
 
 
 def _reply_bytes(fetch: Fetch) -> int:
-    return sum(
-        [run.size * fetch.bodies + run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE) for run in fetch.runs]
-    )
+    return sum([run.size * fetch.bodies + _bytes_beside_bodies(run) for run in fetch.runs])
+
+
+def _bytes_beside_bodies(run: Run) -> int:
+    return run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE + (run.error_bytes if run.error else 0))
 
 
 def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, delivered: bool = True) -> Result:

@@ -44,7 +44,6 @@ class Session:
         "congested",
         "ended",
         "fetching_bytes",
-        "further_places",
         "guard",
         "last_take",
         "leases_to_expire",
@@ -71,8 +70,6 @@ class Session:
         self.ended = False
         self.fetching_bytes = 0
         self.waiting: dict[int, Taker] = {}
-        self.further_places = 0
-        """In the lines of waiters, beyond its first."""
         self.last_take: object = None
         self.terms = _NO_TERMS
         """Those of the last take, as they were checked."""

@@ -5,7 +5,7 @@ connection instead would leave pings unanswered, and the client would give up on
 """
 
 from collections import OrderedDict
-from operator import attrgetter
+from collections.abc import Container
 from typing import Protocol
 
 from qd.engine.commands import consuming
@@ -16,7 +16,7 @@ from qd.writer.fetching import Fetcher, Replier
 from qd.writer.session import Session, Taker, Terms
 
 _MOST_PLACES = 200_000
-"""In all lines together: a waiter has one in each queue that it names. A connection's first is not counted."""
+"""In all lines together: a waiter has one in each queue that it names."""
 _NO_PLACES = (
     f"the daemon's waiting requests name {_MOST_PLACES} queues, which is its limit, and this connection's "
     "name the most; wait on fewer queues"
@@ -45,9 +45,8 @@ class Waiters:
         self.all: dict[int, Taker] = {}
         self.deadlines = Deadlines()
         self.throttles: Alarms[str] = Alarms()
-        self._latest_number = self._further_places = 0
-        self._sessions: set[Session] = set()
-        """Those with `further_places`."""
+        self._latest_number = self._places = 0
+        self._places_of: dict[Session, int] = {}
         self._state.watched = self.lines
 
     def take(self, session: Session, tag: int, terms: Terms, holder: str | None) -> None:
@@ -145,8 +144,14 @@ class Waiters:
 
     def enlist(self, taker: Taker) -> None:
         session, names = taker.session, taker.terms.queue
-        if session.waiting or len(names) > 1:
-            self._add_further_places(taker)
+        places = own = len(names)
+        if session.waiting:
+            self._check_another(taker)
+            own += self._places_of[session]
+        if self._places + places > _MOST_PLACES:
+            self._free_places(places, own)
+        self._places += places
+        self._places_of[session] = own
         taker.number = self._latest_number = number = self._latest_number + 1
         session.waiting[taker.tag] = self.all[number] = taker
         for name in names:
@@ -157,39 +162,37 @@ class Waiters:
             self._writer.wake()  # To set its timer.
         self.deadlines.add(number, taker.deadline)
 
-    def _add_further_places(self, taker: Taker) -> None:
-        session, limit = taker.session, self._engine.limits.waiting
-        if taker.tag in session.waiting:
+    def _check_another(self, taker: Taker) -> None:
+        waiting, limit = taker.session.waiting, self._engine.limits.waiting
+        if taker.tag in waiting:
             raise Refusal(
                 "bad_request", f"tag {taker.tag} belongs to a request that still waits; use another"
             )
-        if len(session.waiting) >= limit:
+        if len(waiting) >= limit:
             raise Refusal("busy", f"this connection has {limit} waiting requests; let some finish first")
-        wanted = len(taker.terms.queue) - (not session.waiting)
-        own = session.further_places + wanted
-        # Places come from the connections with the most, if they have more than this one would.
-        while self._further_places + wanted > _MOST_PLACES:
-            largest = max(self._sessions, key=attrgetter("further_places"))
-            if largest.further_places <= own:
-                raise Refusal("busy", _NO_PLACES)
-            while self._further_places + wanted > _MOST_PLACES and largest.further_places > own:
-                self._refuse(next(reversed(largest.waiting.values())), _NO_PLACES)
-        self._count_places(session, wanted)
 
-    def _count_places(self, session: Session, more: int) -> None:
-        self._further_places += more
-        session.further_places += more
-        (self._sessions.add if session.further_places else self._sessions.discard)(session)
+    def _free_places(self, wanted: int, own: int) -> None:
+        """Take places from the connections with the most, if they have more than the newcomer's `own`."""
+        places_of = self._places_of
+        while self._places + wanted > _MOST_PLACES:
+            largest = max(places_of, key=places_of.__getitem__)
+            if places_of[largest] <= own:
+                raise Refusal("busy", _NO_PLACES)
+            while self._places + wanted > _MOST_PLACES and places_of.get(largest, 0) > own:
+                self._refuse(next(reversed(largest.waiting.values())), _NO_PLACES)
 
     def _delist(self, taker: Taker) -> None:
-        session, number = taker.session, taker.number
+        session, number, names = taker.session, taker.number, taker.terms.queue
         del session.waiting[taker.tag], self.all[number]
-        if session.further_places:
-            self._count_places(session, (not session.waiting) - len(taker.terms.queue))
+        self._places -= len(names)
+        if session.waiting:
+            self._places_of[session] -= len(names)
+        else:
+            del self._places_of[session]
         if taker.passed_over:
             session.budget.stop_waiting(taker)
         self.deadlines.times.pop(number, None)
-        for name in taker.terms.queue:
+        for name in names:
             line = self.lines[name]
             del line[number]
             if not line:
@@ -239,36 +242,44 @@ class Waiters:
         self._writer.reply(taker.session, (taker.tag, Refusal("busy", why).error, None))
 
     def serve(self) -> None:
-        queues_to_serve = self._state.queues_to_serve
-        for name in list(queues_to_serve):
-            if self._serve_line(name):
-                queues_to_serve.pop(name, None)
+        for name in list(self._state.queues_to_serve):
+            self._serve_line(name)
 
     def _serve_line(self, name: str) -> bool:
         """Return False if the line could not be served to its end in this batch."""
-        queue = self._state.queues.get(name)
-        if queue is None or queue.settings.paused or not (queue.ready.pages or queue.detached):
-            return True  # Or a taker of many empty queues would cost the square of their number.
-        while taker := self._first_in(name):
+        queue, to_serve = self._state.queues.get(name), self._state.queues_to_serve
+        # Without this, a taker of many empty queues would cost the square of their number.
+        may_deliver = (
+            queue is not None and not queue.settings.paused and (queue.ready.pages or queue.detached)
+        )
+        undecided: list[Taker] = []
+        while may_deliver and (taker := self._first_in(name, undecided)):
             if self._writer.batch_is_full or not self._fetcher.has_room(taker.session):
                 return False
-            # It prefers the queues that it named earlier, but not at the cost of an older waiter.
-            choices = taker.terms.queue[: taker.terms.queue.index(name) + 1]
             try:
-                if not any(self._first_in(it) is taker and self._deliver(taker, it) for it in choices):
+                # It prefers the queues that it named earlier, but not at the cost of an older waiter.
+                for choice in taker.terms.queue[: taker.terms.queue.index(name) + 1]:
+                    if self._first_in(choice, undecided) is taker and self._deliver(taker, choice):
+                        self._delist(taker)
+                        break
+                else:
                     self._watch_rate(name)
                     break
             except NoRoom as lack:
                 self._pass_over(taker, lack.size)
-                continue
             except NotYet:
-                return False
-            self._delist(taker)
+                if choice == name:
+                    return False
+                undecided.append(taker)  # It waits for a queue that it prefers, and nobody waits for it.
+        if undecided:
+            to_serve[name] = None
+        else:
+            to_serve.pop(name, None)
         return True
 
-    def _first_in(self, name: str) -> Taker | None:
+    def _first_in(self, name: str, besides: Container[Taker]) -> Taker | None:
         if name in self.lines:
             for taker in self.lines[name].values():
-                if not (taker.session.congested or taker.passed_over):
+                if not (taker.session.congested or taker.passed_over or taker in besides):
                     return taker
         return None

@@ -3,8 +3,8 @@
 Requests change the state at once, ahead of the log. That is safe because every reply waits for the
 batch that was open when it was made, and because any failure ends the writer, and the state with it.
 
-The state lags behind the clock and what was gathered until `catch_up` is called. A request is caught up by the
-dispatcher, and a task by `committed` or `room_in_batch`, so nothing else needs to call it.
+The state lags behind the clock and what was gathered until `catch_up` is called. A request is caught up by
+the dispatcher, and a task by `committed` or `room_in_batch`, so nothing else needs to call it.
 """
 
 import asyncio
@@ -38,6 +38,7 @@ _WEIGHT_OF_REPLY = 512
 # With no client in sight for this long, background work takes larger slices.
 _QUIET_MS = 20
 _QUIET_SLICES = 64
+_MOST_SLICES = 256
 _WEIGHT_FOR_SLICE = 8 * _WEIGHT_OF_REPLY
 # The wall clock can be stepped, so a wait for it is checked this often.
 _WALL_CHECK_MS = 1000
@@ -327,7 +328,7 @@ class Writer:
         yet growing with their traffic, so that it keeps up with them."""
         if self.engine.state.now - self._served_at > _QUIET_MS or self.space.paused:
             return _QUIET_SLICES
-        return 1 + self._client_weight // _WEIGHT_FOR_SLICE
+        return min(1 + self._client_weight // _WEIGHT_FOR_SLICE, _MOST_SLICES)
 
     # The task.
 

@@ -43,6 +43,7 @@ def use_everything(harness, name):
     call("put", bodies=[bytes([number]) * number for number in range(40)], headers={"kind": "bytes"})
     harness.call("ack", lease=take(), all=True, once=[name.encode(), 1, 1])
     harness.call("ack", lease=take(max=3), ids=[call("peek", state="leased", offset=1)["messages"][0]["id"]])
+    harness.call("ack", lease=take(), all=True)
     harness.call("nack", lease=take(), all=True, error="backing off")
     harness.call("nack", lease=take(max=12), all=True, dead=True, error="gave up")
     call("redrive", all=True)
@@ -59,6 +60,17 @@ def use_everything(harness, name):
     harness.call(
         "atomic", ops=[["put", {"queue": name, "body": "one"}], ["put", {"queue": name, "body": "two"}]]
     )
+    harness.call("configure", queue=f"{name}-jobs")
+    for key in "handed over", "dead":
+        waiting = harness.send("take", queue=f"{name}-jobs", wait_ms=HOUR_MS, lease_ms=100 * HOUR_MS)
+        harness.call("put", queue=f"{name}-jobs", body="job", headers={"to": "a waiter"}, key=key)
+        lease = harness.result(waiting)["lease"]
+    harness.call(
+        "nack", lease=lease, all=True, dead=True, error="an error that is too long to stay in its row"
+    )
+    for due_in in 5, 9, 1, 8, 2, 7, 3, 6, 4, 0:
+        for hours in range(100 + due_in, 130, 10):
+            harness.call("put", queue=f"{name}-jobs", body="", delay_ms=hours * HOUR_MS, key=f"k{hours}")
     harness.call("put", queue=f"{name}-purged", body="gone")
     harness.call("purge", queue=f"{name}-purged", state="all")
     harness.call("delete", queue=f"{name}-purged")

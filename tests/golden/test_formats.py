@@ -42,7 +42,7 @@ def test_a_golden_directory_opens_whole(version):
     harness = Harness(disk_of(version))
     expected = json.loads((HERE / f"format-{version}.json").read_text())
     found = contents(harness)
-    assert found.keys() == expected.keys() == {"in-checkpoint", "in-records"}
+    assert found.keys() == expected.keys() >= {"in-checkpoint", "in-records"}
     assert holds(found, expected)
     for queue in found:
         assert [it["body"] for it in found[queue]["ready"][:3]] == ["first", "second", "third"]
@@ -65,7 +65,7 @@ def test_the_newest_golden_directory_has_every_kind_of_record():
     frames = Segments(disk, found.log_id).chain(found.checkpoint.start, found.segments)
     kinds = {record[0] for frame in frames for record in frame.records()}
     # A move is always followed by a checkpoint, and a burial needs damage.
-    assert RECORDS.keys() - kinds == {"move", "bury"}
+    assert RECORDS.keys() - kinds == {"move", "move_error", "bury"}
 
 
 def test_a_frame_is_laid_out_as_the_storage_page_says():

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.model.model import Model, comparable, outcome, same
+from tests.model.model import UNSEEN, Model, comparable, outcome, same
 from tests.model.queue import STATES, Queue
 from tests.model.verify import verify
 from tests.support.harness import Harness
@@ -41,7 +41,7 @@ times = one_of(0, 10, 20, 100, 1000)
 lease_times = one_of(10, 20, 100, 5000)
 counts = one_of(1, 2, 3, 7, 100)
 offsets = one_of(0, 1, 2, 3, 5, 11, 100)
-errors = one_of("boom", "other boom")
+errors = one_of("boom", "other boom", "boom, at such length that it lies on disk", "other " * 40)
 picks = st.integers(0, 40)
 traits = options(headers=headers, priority=one_of(0, 1, 255), group=groups, ttl_ms=times, dedup_ms=times)
 contents = st.one_of(
@@ -137,7 +137,9 @@ class Machine(RuleBasedStateMachine):
         return pool[index % len(pool)]
 
     def pick_id(self, index, live):
-        return self.pick(index, live, range(max(1, self.model.last_id - 8), self.model.last_id + 1))
+        # Never one that is yet to be issued: the model cannot learn the ids in a refused `atomic`.
+        issued = range(max(1, self.model.last_id - 8), self.model.last_id + 1)
+        return self.pick(index, live, issued or [UNSEEN - 1])
 
     def request(self, op, fields):
         args = {}

@@ -70,6 +70,7 @@ class Process:
         """Requests in the order in which they took effect."""
         self.counts, self.saw_full_disk = Counter(), False
         self._inspector = Connection(self, "inspector")
+        self._waiting, self._handed_over = {}, []
 
     def start(self, store, tuning):
         self.wait_for(self.starting(store, tuning))
@@ -81,6 +82,7 @@ class Process:
         self.dispatcher, self._started_ms = Dispatcher(self.writer), time.monotonic_ms
         self._watch_frames(self.writer)
         self._watch_checkpoints(self.writer)
+        self._watch_waiters(self.writer.waiters)
 
     def _watch_frames(self, writer):
         seal = writer._seal
@@ -109,6 +111,40 @@ class Process:
             return written
 
         writer.maintenance.write_checkpoint = watched
+
+    def _watch_waiters(self, waiters):
+        """A take that waits has its effect when it is served."""
+        deliver, first_for = waiters._deliver, waiters.first_for
+
+        def watched_deliver(taker, name):
+            if (served := deliver(taker, name)) and (taker.session, taker.tag) in self._waiting:
+                self._note_served(taker)
+            return served
+
+        def watched_first_for(queue):
+            if taker := first_for(queue):
+                self._handed_over.append(taker)
+            return taker
+
+        waiters._deliver, waiters.first_for = watched_deliver, watched_first_for
+
+    def _note_served(self, taker):
+        request = self._waiting.pop((taker.session, taker.tag))
+        request.frame = self.writer.batch.position
+        self._note_effect(taker.session, taker.tag, request)
+
+    def _note_effect(self, connection, tag, request):
+        self.accepted.append(request)
+        formed = [it for it in self.writer._replies.get(connection, ()) if it[0] == tag]
+        request.unsent_reply = formed[0][1:] if formed else None
+        request.lease = self.writer.engine.state.next_lease - 1
+
+    def is_waiting(self, request):
+        return request in self._waiting.values()
+
+    def dismiss_waiters(self):
+        for connection, _ in list(self._waiting):
+            self.dispatcher.dismiss_waiters(connection)
 
     def stop(self):
         writer, self.writer, self._stopping = self.writer, None, True
@@ -156,11 +192,14 @@ class Process:
         request.frame, earlier = writer.batch.position, len(writer.batch.records)
         if not self.dispatcher.submit(connection, tag, request.op, _over_the_wire(request.args)):
             return False
-        if connection is not self._inspector:
-            self.accepted.append(request)
-            formed = writer._replies.get(connection)
-            request.unsent_reply = formed[-1][1:] if formed and formed[-1][0] == tag else None
-            request.lease = writer.engine.state.next_lease - 1
+        request.args.pop("wait_ms", None)  # The model does not wait.
+        if tag in connection.waiting:
+            self._waiting[connection, tag] = request
+        elif connection is not self._inspector:
+            self._note_effect(connection, tag, request)
+            while self._handed_over:
+                self.counts["puts handed to a waiter"] += 1
+                self._note_served(self._handed_over.pop())
             request.logged = any(it[0] == "once" for it in writer.batch.records[earlier:])
             if writer.space.full and request.op == "take":
                 _note_short_take(request, writer.batch.records[earlier:])
@@ -200,7 +239,8 @@ def result_of(reply):
 
 def _note_short_take(request, records):
     """A full disk may lease fewer messages than were asked for."""
-    for _, _, spans, *_ in [record for record in records if record[0] == "take"]:
+    # Any earlier one is a waiter's.
+    for _, _, spans, *_ in [record for record in records if record[0] == "take"][-1:]:
         request.args["max"] = sum(count for _, count in spans)
 
 

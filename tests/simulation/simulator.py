@@ -68,6 +68,8 @@ class Simulation:
         for request in requests:
             turn += self.rng.choice(gaps)
             process.loop.after(turn, self.rng.choice(self._connections).request, request)
+        process.run_until(lambda: all(request.reply or process.is_waiting(request) for request in requests))
+        process.dismiss_waiters()
         process.run_until(lambda: all(request.reply for request in requests))
         answered, process.accepted = process.accepted, []
         self._note(answered)

@@ -103,7 +103,7 @@ def errors_kept_on_a_full_disk(patch):
 
 def moves_reserved_by_the_square_of_the_batch(patch):
     patch.setattr(
-        compaction, "_cost_of_move", lambda name, run: run.size + run.n * (run.stored_bytes - run.size)
+        compaction, "_cost_of_move", lambda name, run, ref: run.size + run.n * (run.stored_bytes - run.size)
     )
 
 

@@ -8,6 +8,8 @@ _WEIGHTS = {
     "plain_put": 14,
     "plain_take": 10,
     "plain_ack": 10,
+    "job_put": 6,
+    "waiting_take": 3,
     "put": 12,
     "wide_put": 0.1,
     "take": 6,
@@ -64,6 +66,8 @@ class Workload:
         rng.shuffle(self._leases)
         if rng.random() < 0.3:
             kinds = rng.choices(["plain_put", "plain_take", "plain_ack"], k=rng.randint(2, 9))
+        elif rng.random() < 0.2:
+            kinds = rng.choices(["job_put", "waiting_take", "plain_ack"], [2, 3, 2], k=rng.randint(2, 9))
         else:
             kinds = rng.choices(list(_WEIGHTS), self._weights, k=rng.randint(1, 7))
         for name, queue in self._model.queues.items():
@@ -164,6 +168,19 @@ class Workload:
             | {"body": self._body()}
             | self._some(0.5, key=("k1", "k2", self._random_key()), dedup_ms=_TIMES)
         )
+
+    def _job_put(self):
+        keys = "k1", "k2", self._rng.randbytes(4).hex()
+        args = {"queue": self._job_queue(), "body": self._body()}
+        args |= self._some(0.8, headers=[{"h": "1"}, {"h": "é", "i": ""}])
+        return args | self._some(0.3, key=keys, group=("g1", "g2"))
+
+    def _waiting_take(self):
+        return {"queue": self._pick(self._job_queue(), ["jobs", "a"], ["b", "jobs"]), "wait_ms": 10**9}
+
+    def _job_queue(self):
+        """One is their own, so that takes often find it empty."""
+        return self._pick(*self._queues, *["jobs"] * 6)
 
     def _random_key(self):
         return self._rng.randbytes(100).hex()

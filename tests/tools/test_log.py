@@ -18,7 +18,13 @@ def test_text_and_json_give_one_line_for_each_operation(qd):
     assert [line.split()[:2] for line in lines] == [
         [f"{it['file']}:{it['offset']}", it["op"]] for it in objects
     ]
-    assert {it["op"] for it in objects} == RECORDS.keys() - {"bury", "atomic", "take_each", "ack_each"}
+    assert {it["op"] for it in objects} == RECORDS.keys() - {
+        "bury",
+        "atomic",
+        "take_each",
+        "ack_each",
+        "hand_over",
+    }
     assert [it["op"] for it in objects if it.get("atomic")] == ["put", "put"]
 
 

@@ -40,7 +40,7 @@ def its_target(args: dict[str, Any]) -> Iterable[Touch]:
 
 
 def its_queue_and_key(args: dict[str, Any]) -> Iterable[Touch]:
-    yield Touch(queue=args["queue"], key=args.get("key"), needs_order="key" in args or "group" in args)
+    yield Touch(queue=args["queue"], key=args.get("key"))
 
 
 class Step(NamedTuple):
@@ -113,10 +113,10 @@ class _Overlay:
         if touch.needs_order and source.is_reordering:
             raise NotYet
         queue, id_ = self._copy_queue(source), touch.id
-        if (key := touch.key) and (id_ := source.key_owner(key, self._engine.wall)) is not None:
+        if (key := touch.key) and (id_ := source.key_claimant(key, self._engine.wall)) is not None:
             row = source.keys.find(key)
-            if row and not queue.keys.find(key):
-                queue.keys.add(row)
+            if not queue.keys.find(key):
+                queue.keys.add(row if row and row[1] == id_ else (key, id_, 0))
         if id_ is None or queue.find(id_) or not (found := source.find(id_)):
             return
         if found.lease:

@@ -10,10 +10,14 @@ from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run, Span, spans_of
 from qd.errors import NoRoom, NotYet, Refusal
+from qd.records.position import Ref
 from qd.records.schema import TO_DEAD
 from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
+ERROR_BYTES_IN_ROW = 32
+"""A longer error lies on disk."""
+_BYTES_AROUND_ERROR = 32
 NO_ROOM_FOR_ERROR = "(not kept: disk full)"
 # Upper bounds on what a reply takes beside bodies, headers and errors.
 _REPLY_BYTES = 1024
@@ -38,7 +42,7 @@ def fitting(
             run = run.split(most)[0]
         overhead = run.label_bytes + _MESSAGE_BYTES + extra_bytes
         if run.indexed:
-            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}{run.error}".encode())
+            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}".encode()) + run.error_bytes
         if (size := run.size + run.n * overhead) > room:
             if n := min(run.n, max(room // (run.largest + overhead), 0 if chosen else 1)):
                 chosen.append(run.split(n)[0])
@@ -81,10 +85,10 @@ def deliver(
     if queue.settings.rate_per_s:
         queue.allowance -= sum([n for _, n in spans])
     if holder is None:
-        engine.emit("pop", name, spans)
+        engine.emit_large(("pop", name, spans), sum([run.indexed for run in runs]))
         return Fetch({"queue": name}, name, runs, True, True)
     lease, lease_ms = state.next_lease, lease_ms or queue.settings.lease_ms
-    engine.emit("take", name, spans, lease, lease_ms, holder, transient)
+    engine.emit_large(("take", name, spans, lease, lease_ms, holder, transient), len(runs) - 1)
     return Fetch({"queue": name, "lease": lease, "lease_ms": lease_ms}, name, runs, True)
 
 
@@ -147,8 +151,7 @@ def _settle(engine: Engine, kind: str, lease: int, ids: Sequence[int] | None) ->
     _, spans, runs = _named(engine, lease, ids)
     count = runs[0].n if len(runs) == 1 else sum([run.n for run in runs])
     if count:
-        engine.emit(kind, lease, spans)
-        engine.batch.replay_bytes += len(runs)
+        engine.emit_large((kind, lease, spans), sum([run.indexed for run in runs]))
     return {"count": count}
 
 
@@ -171,20 +174,18 @@ def nack(
             fates.append((run.id, run.n, engine.wall + wait_ms))
     count = sum([run.n for run in runs])
     if count:
-        error = error and _error_to_keep(engine, error, len(fates))
-        engine.emit_large(("nack", lease, engine.wall, error, fates), len(fates), count)
-        engine.batch.weight += len(error or "")
+        kept = error and _error_to_keep(engine, error, len(fates))
+        engine.emit_large(("nack", lease, engine.wall, kept, fates), len(fates), count)
     return {"count": count}
 
 
-def _error_to_keep(engine: Engine, error: str, rows: int) -> str:
+def _error_to_keep(engine: Engine, error: str, rows: int) -> str | Ref:
     """A full disk gives up the text, since the messages can be settled without it."""
-    text = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
-    return (
-        text.decode(errors="ignore")
-        if engine.room.reserve(len(text), rows * len(text))
-        else NO_ROOM_FOR_ERROR
-    )
+    raw = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
+    if not engine.room.reserve(len(raw) + _BYTES_AROUND_ERROR, rows * min(len(raw), ERROR_BYTES_IN_ROW)):
+        return NO_ROOM_FOR_ERROR
+    text = raw.decode(errors="ignore")
+    return text if len(raw) <= ERROR_BYTES_IN_ROW else engine.batch.add_error(text)
 
 
 def _backoff_ms(settings: Settings, run: Run, lease: int) -> int:

@@ -7,20 +7,21 @@ from qd.engine.commands.consuming import fitting
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.queue import Found
 from qd.engine.tables.runs import spans_of
-from qd.errors import Refusal
+from qd.errors import NotYet, Refusal
 from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, LEASED, PURGED, READY, STATES
 from qd.settings.config import Settings
 
 
 def locate(engine: Engine, name: str, id_: int | None, key: str | None) -> tuple[int, Found] | None:
-    queue = engine.settled_queue(name)
-    if queue is None:
+    if (queue := engine.state.queues.get(name)) is None:
         return None
     if key is not None:
-        id_ = queue.key_owner(key, engine.wall)
-    if id_ is None or (found := queue.find(id_)) is None:
+        id_ = queue.key_claimant(key, engine.wall)
+    if id_ is None:
         return None
-    return id_, found
+    if (found := queue.find(id_)) is None and queue.redriving and queue.location_of(id_):
+        raise NotYet
+    return (id_, found) if found else None
 
 
 def describe(name: str, id_: int | None, key: str | None) -> str:
@@ -76,7 +77,9 @@ def reschedule(
 ) -> Result:
     if not (located := locate(engine, queue, id, key)):
         return {"rescheduled": False, "state": None}
-    id_, (state, _, _) = located
+    id_, (state, run, _) = located
+    if run.group:
+        engine.settled_queue(queue)  # What becomes of it depends on whether it is the head.
     due_at = at_ms or engine.wall + delay_ms
     movable = state in (READY, BLOCKED, DELAYED)
     if movable and (state == DELAYED or due_at > engine.wall):

@@ -1,6 +1,6 @@
 """The engine: the state, the batch that records go into, and the time as it was last told."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -22,6 +22,7 @@ Headers = dict[str, str] | None
 # A frame uses fewer ids and leases than this, since each adds to a batch's weight.
 OPEN_JUMP = 1 << 20
 _WEIGHT_OF_ID = 8
+_WEIGHT_OF_ROW = 512
 _REPLAY_BYTES_OF_ROW = 64
 _REPLAY_BYTES_OF_SINGLE = 8
 
@@ -55,6 +56,8 @@ class Fetch:
     bodies: bool = True
     headers: Headers = None
     """Leave out messages that lack any of these."""
+    narrow: Callable[[], None] | None = None
+    """Leaves out some runs, once all have the texts of their errors."""
 
 
 class Engine:
@@ -82,7 +85,7 @@ class Engine:
         """For a record that does more work, or uses more ids, than its size shows."""
         self.emit(*record)
         self.batch.replay_bytes += rows * _REPLAY_BYTES_OF_ROW
-        self.batch.weight += ids * _WEIGHT_OF_ID
+        self.batch.weight += ids * _WEIGHT_OF_ID + rows * _WEIGHT_OF_ROW
 
     def open(self, first_time: bool) -> None:
         """Begin serving a log that was just replayed."""

@@ -1,8 +1,11 @@
 """Operations that add messages."""
 
+from operator import attrgetter
+
 from qd.engine.commands.core import Engine, Headers, Result
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run
+from qd.engine.tables.sub_places import sub_place_between
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
 from qd.records.schema import BLOCKED
@@ -28,8 +31,8 @@ def put(
     contents = _checked(engine, bodies or contents_of([body]))
     if not contents.sizes:
         return {"ids": []}
-    target = engine.settled_queue(queue) if key or group else engine.state.queues.get(queue)
-    if key and target is not None and (owner := target.key_owner(key, engine.wall)) is not None:
+    target = engine.state.queues.get(queue)
+    if key and target is not None and (owner := target.key_claimant(key, engine.wall)) is not None:
         return {"ids": [owner], "duplicate": True}
     options = options_of(engine, target, key, group, delay_ms, at_ms, priority, ttl_ms, dedup_ms)
     return _store(engine, queue, target, contents, headers, options)
@@ -77,19 +80,15 @@ def insert(engine: Engine, queue: str, offset: int, body: Body, headers: Headers
 
 
 def _just_before(queue: Queue, displaced: Run, id_: int) -> tuple[int, ...]:
-    """A place and sub-place that sort directly before `displaced`, and after any leased message that does.
-
-    The new id exceeds every number in an older sub-place, so one less than some number of the displaced's,
-    followed by that id, always fits. The shortest that fits keeps them short under repeated inserts.
-    """
+    """A place and sub-place that sort directly before `displaced`, and after any leased message that does."""
     rank = place, sub_place = displaced.rank
     if not sub_place:
-        return place - 1, id_
+        return place - 1, id_  # The new id exceeds the first number of every older sub-place.
     neighbours = [queue.ready.before(rank), queue.tables[BLOCKED].before(rank)]
     neighbours += [run for lease in queue.leased.leases.values() for run in lease.runs if run.sub_place]
-    floor = max((run.rank for run in neighbours if run and run.rank < rank), default=())
-    candidates = ((*sub_place[:depth], sub_place[depth] - 1, id_) for depth in range(len(sub_place)))
-    return place, *next(candidate for candidate in candidates if (place, candidate) > floor)
+    earlier = (run for run in neighbours if run and run.place == place and run.rank < rank)
+    floor = max(earlier, key=attrgetter("rank"), default=None)
+    return place, *sub_place_between(floor, displaced, id_)
 
 
 def _checked(engine: Engine, contents: Contents) -> Contents:

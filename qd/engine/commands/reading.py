@@ -20,6 +20,7 @@ STATE_NAMES = ("ready", "delayed", "leased", "dead")
 """What a request may ask for."""
 
 _SCAN_ROWS = 2000
+_SCAN_ERROR_BYTES = 1 << 20
 # A state, a holder and a deadline.
 _NOTE_BYTES = 384
 _INSERTED_LOOKAHEAD = 64
@@ -97,28 +98,46 @@ def scan(
 
     def matching() -> Iterator[Found]:
         nonlocal stopped_at
+        error_bytes = 0
         for seen, (mark, found) in enumerate(steps):
-            if seen >= _SCAN_ROWS and mark > cursor:
+            if (seen >= _SCAN_ROWS or (error_bytes > _SCAN_ERROR_BYTES and seen >= max)) and mark > cursor:
                 stopped_at = mark
                 return
-            if found and state in (None, STATES[found.state].shown_as) and _matches(found.run, match):
+            if found and state in (None, STATES[found.state].shown_as) and _may_match(found.run, match):
                 marks.append(mark)
+                error_bytes += found.run.error_bytes if "error" in match else 0
                 yield found
         marks.append(ID_LIMIT)
 
-    fetch = _show(engine, queue, matching(), max, {}, with_state=True, bodies=bodies)
+    most = engine.limits.messages if "error" in match else max
+    fetch = _show(engine, queue, matching(), most, {}, with_state=True, bodies=bodies)
     if stopped_at is None and marks[-1] != ID_LIMIT:
         last = len(fetch.runs) - 1
         stopped_at = marks[last] + fetch.runs[last].n
     fetch.result["cursor"] = stopped_at
     fetch.headers = match.get("headers")
+    if "error" in match:
+        fetch.narrow = lambda: _keep_first_matches(fetch, match, marks, max)
     return fetch
 
 
-def _matches(run: Run, match: dict[str, Any]) -> bool:
-    if "error" in match and (run.error is None or match["error"] not in run.error):
+def _may_match(run: Run, match: dict[str, Any]) -> bool:
+    """An error that lies on disk may."""
+    if "error" in match and not run.error_parcel and (run.error is None or match["error"] not in run.error):
         return False
     return bool(match.get("group", run.group) == run.group)
+
+
+def _keep_first_matches(fetch: Fetch, match: dict[str, Any], marks: list[int], most: int) -> None:
+    candidates = zip(fetch.runs, fetch.notes or (), marks, strict=False)
+    fetch.runs, fetch.notes, fetch.narrow = [], [], None
+    for run, note, mark in candidates:
+        if _may_match(run, match):
+            fetch.runs.append(run := run.carve(run.id, most)[0])
+            fetch.notes.append(note)
+            if not (most := most - run.n):
+                fetch.result["cursor"] = mark + run.n
+                return
 
 
 def _by_death(queue: Queue, cursor: int) -> Iterator[tuple[int, Found | None]]:

@@ -75,9 +75,11 @@ def reschedule(state: State, name: str, id_: int, due_at: int, at: int) -> None:
 def schedule(state: State, queue: Queue, run: Run, due_at: int, at: int) -> None:
     if due_at > at:
         queue.link(DELAYED, run.replace(place=due_at, sub_place=(), due_at=due_at, indexed=True))
+        state.wall_alarms.no_later_than(queue.name, due_at)
     else:
         queue.arrive(run.replace(due_at=0), state.draw_arrivals(run.n), at)
-    state.set_alarm(queue)
+    if run.ttl_ms:
+        state.set_alarm(queue)
 
 
 def redrive(state: State, name: str, at: int, spans: Sequence[Span] | None) -> None:
@@ -96,6 +98,7 @@ def revive(state: State, queue: Queue, run: Run, arrival: int, at: int) -> None:
     """Make a dead run ready, with all its attempts."""
     if run.key and queue.key_owner(run.key, at) is None:
         queue.hold_key(run.key, run.id)
+    state.freed_bytes += run.error_bytes
     if run.attempt:
         run = run.with_fact(DELIVERED, True)
     queue.arrive(run.replace(attempt=0, due_at=0, error=None), arrival, at)

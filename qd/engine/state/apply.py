@@ -41,6 +41,7 @@ APPLY: dict[str, Callable[..., None]] = {
     "tidy": housekeeping.tidy,
     "free_keys": housekeeping.free_keys,
     "move": housekeeping.move,
+    "move_error": housekeeping.move_error,
     "once": housekeeping.once,
     "forget": housekeeping.forget,
     "atomic": _atomic,

@@ -25,8 +25,10 @@ def finish(state: State, queue: Queue, run: Run, end: End) -> None:
         queue.release_key_and_group(run, keep_for_dedup=end == "done")
         if run.group and queue.ready.pages:
             state.changing(queue.name)  # The next of its group may be for a waiter.
-        if run.dedup_until:
-            state.set_alarm(queue)
+        if run.dedup_until and end == "done":
+            state.wall_alarms.no_later_than(queue.name, run.dedup_until)
+        if run.error and end != "dead":
+            state.freed_bytes += run.error_bytes
     if end == "done":
         queue.done_total += run.n
     elif end == "expired":

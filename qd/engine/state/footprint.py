@@ -13,7 +13,7 @@ _FIXED_BYTES = 1024
 _QUEUE_BYTES = 160
 _SETTINGS_BYTES = 200
 _TABLE_BYTES = 64
-_PAGE_BYTES = 112
+_PAGE_BYTES = 120
 # A page that is packed by column names the form of each.
 _COLUMN_BYTES = 16
 _NUMBER_BYTES = 9
@@ -57,7 +57,7 @@ def _of_queue(queue: Queue, page_rows: int) -> int:
         size += _TABLE_BYTES + pages * _PAGE_BYTES + packed_by_column * columns * _COLUMN_BYTES
         size += table.variable_bytes
         if isinstance(table, RunTable):
-            beside_options = min(rows, queue.locations.row_count * page_rows)
+            beside_options = min(rows, queue.locations.row_count * 2 * page_rows)
             size += rows * _PLAIN_RUN_BYTES + beside_options * _OPTION_BYTES
         else:
             # The first key of each page is stored a second time.

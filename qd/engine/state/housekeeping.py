@@ -7,6 +7,7 @@ from qd.engine.state.adding import revive
 from qd.engine.state.ending import finish
 from qd.engine.state.once import ClientId
 from qd.engine.state.state import State
+from qd.records.position import Ref
 from qd.records.schema import StoredBodies
 from qd.settings.config import Settings
 
@@ -54,14 +55,16 @@ def move(state: State, name: str, id_: int, old_position: int, stored: StoredBod
     found, n = queue.find(id_), stored[0]
     if found is None or (*found.run.span, found.run.position) != (id_, n, old_position):
         return
-    which, old, lease = found
-    new = old.moved_to(stored)
-    queue.size += new.size - old.size
-    if lease:
-        queue.leased.replace(lease, old, [new])
-    else:
-        queue.tables[which].remove(old)
-        queue.tables[which].add(new)
+    new = found.run.moved_to(stored)
+    queue.size += new.size - found.run.size
+    queue.amend(found, new)
+
+
+def move_error(state: State, name: str, id_: int, old_position: int, error: str | Ref) -> None:
+    """Compaction copied the error of the run that holds `id_`, or found it damaged."""
+    queue = state.changing(name)
+    if (found := queue.find(id_)) and (old := found.run.error_parcel) and old[0] == old_position:
+        queue.amend(found, found.run.replace(error=error))
 
 
 def once(state: State, client: ClientId, seq: int, floor: int, outcome: bytes) -> None:

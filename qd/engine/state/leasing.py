@@ -8,6 +8,7 @@ from qd.engine.state.ending import finish
 from qd.engine.state.leases import Lease, by_id
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Span
+from qd.records.position import Ref
 from qd.records.schema import DELIVERED, READY, TO_DEAD, StoredBodies
 
 _RAN_OUT = "the lease ran out"
@@ -55,7 +56,7 @@ def hand_over(
     queue = state.draining(name)
     run = admit(state, queue, id_, at, stored, options)
     if run.group:
-        queue.lead(run.group, id_)
+        queue.group_heads.add((run.group, id_))
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
 
@@ -76,12 +77,13 @@ def release(state: State, lease: int, spans: Sequence[Span] | None) -> None:
     state.set_alarm(queue)
 
 
-def nack(state: State, lease: int, at: int, error: str | None, fates: Sequence[tuple[int, int, int]]) -> None:
+def nack(
+    state: State, lease: int, at: int, error: str | Ref | None, fates: Sequence[tuple[int, int, int]]
+) -> None:
     """Each fate is a span and its due time."""
-    state.changing(state.leases[lease].queue)
+    queue = state.changing(state.leases[lease].queue)
     for first, n, due_at in fates:
-        queue, runs = state.extract_leased(lease, ((first, n),))
-        for run in runs:
+        for run in state.extract_leased(lease, ((first, n),))[1]:
             run = run.replace(attempt=run.attempt + 1, deliver_alone=False, error=error or run.error)
             if due_at == TO_DEAD:
                 finish(state, queue, run, "dead")

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from qd.engine.state.leases import Lease, Leased
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, skip
 from qd.engine.tables.table import Pool, Table, table_of
-from qd.records.schema import BLOCKED, COUNTERS, DETACHED, INDEXES, LEASED, READY, STATES, DetachedRow
+from qd.records.schema import BLOCKED, COUNTERS, DEAD, DETACHED, INDEXES, LEASED, READY, STATES, DetachedRow
 from qd.settings.config import Settings
 
 _DEFAULTS = Settings()
@@ -74,6 +74,7 @@ class Queue:
     group_members: Table[tuple[str, int, int]]
     group_heads: Table[tuple[str, int]]
     keys: Table[tuple[str, int, int]]
+    dead_keys: Table[tuple[str, int, int]]
     key_deadlines: Table[tuple[int, str]]
     size: int
     has_used_priorities: bool
@@ -184,6 +185,8 @@ class Queue:
                 self.expiring.add((run.expires_at, run.id))
             if state == BLOCKED and run.group:
                 self.group_members.add((run.group, run.arrival, run.id))
+            elif state == DEAD and run.key:
+                self.dead_keys.add((run.key, run.place, run.id))
 
     def unlink(self, state: int, run: Run) -> None:
         self.tables[state].remove(run)
@@ -196,14 +199,20 @@ class Queue:
             self.expiring.discard((run.expires_at, run.id))
         if state == BLOCKED and run.group:
             self.group_members.discard((run.group, run.arrival, run.id))
+        elif state == DEAD and run.key:
+            self.dead_keys.discard((run.key, run.place, run.id))
+
+    def location_of(self, id_: int) -> tuple[int, int, int, int, tuple[int, ...]] | None:
+        """Of an indexed message, which may be in a detached table."""
+        row = self.locations.find(id_) or self.locations.before((id_ + 1,)) if self.locations.pages else None
+        return row if row is not None and id_ < row[0] + row[1] else None
 
     def find(self, id_: int) -> Found | None:
         """The run that holds a message."""
-        row = self.locations.before((id_ + 1,))
-        if row is not None and id_ < row[0] + row[1]:
+        if row := self.location_of(id_):
             first, _, state, place, sub_place = row
-            run = self.tables[state].at_or_after((place, sub_place, first))
-            return Found(state, run) if run is not None and run.id == first else None
+            run = self.tables[state].find(place, sub_place, first)
+            return Found(state, run) if run else None
         run = self.ready.before((id_, (), ID_LIMIT))
         if run is not None and run.id <= id_ < run.id + run.n:
             return Found(READY, run)
@@ -222,6 +231,14 @@ class Queue:
                 self.link(state, other)
         return part
 
+    def amend(self, found: Found, new: Run) -> None:
+        """Replace a run by one that differs in nothing that an index holds."""
+        if found.lease:
+            self.leased.replace(found.lease, found.run, [new])
+        else:
+            self.tables[found.state].remove(found.run)
+            self.tables[found.state].add(new)
+
     def arrive(self, run: Run, arrival: int, at: int) -> None:
         """Put a run at the back of ready, and of its group."""
         expires_at = run.expires_at or (run.ttl_ms and at + run.ttl_ms)
@@ -230,38 +247,62 @@ class Queue:
 
     def line_up(self, run: Run) -> None:
         """Add a run that has its place: as ready, or as blocked if its group has another head."""
-        if not run.group or ((head := self.group_heads.find(run.group)) is not None and head[1] == run.id):
+        if run.group is None:
             self.link(READY, run)
-        elif head is not None and self._is_live(head[1]):
-            self.link(BLOCKED, run)
-        else:
+        elif (head := self.group_heads.find(run.group)) is None:
             self._make_head(run.group, run)
+        elif head[1] == run.id:
+            self.link(READY, run)
+        elif not self._is_live(head[1]):
+            self._pass_on(head)
+            self.line_up(run)
+        elif self.redriving and head[1] > run.arrival and (later := self._ready_run(head[1])):
+            # The head was put after the redrive that this run is part of, so no take has reached it.
+            self.unlink(READY, later)
+            self.link(BLOCKED, later)
+            self.group_heads.discard(head)
+            self._make_head(run.group, run)
+        else:
+            self.link(BLOCKED, run)
 
-    def lead(self, group: str, id_: int) -> None:
-        """Name the head of a group that has none."""
-        if self.detached and (purged := self.group_heads.find(group)):
-            self.group_heads.discard(purged)
-        self.group_heads.add((group, id_))
+    def _ready_run(self, id_: int) -> Run | None:
+        found = self.find(id_)
+        return found.run if found and found.state == READY else None
 
     def _make_head(self, group: str, run: Run) -> None:
         if run.n > 1:
             run, rest = run.split(1)
             self.link(BLOCKED, rest)
-        self.lead(group, run.id)
+        self.group_heads.add((group, run.id))
         self.link(READY, run)
+
+    def _pass_on(self, head: tuple[str, int]) -> None:
+        """Let the next of a group take over from a head that has ended."""
+        self.group_heads.discard(head)
+        members = self.group_members
+        if members.pages and (member := members.find(head[0])) and (found := self.find(member[2])):
+            self.unlink(BLOCKED, found.run)
+            self._make_head(head[0], found.run)
 
     def release_key_and_group(self, run: Run, keep_for_dedup: bool) -> None:
         """For a run that has ended. `keep_for_dedup` holds its key for what is left of its `dedup_ms`."""
-        if run.key and (row := self.keys.find(run.key)) and row[1] == run.id:
-            self._free_key(row)
-            if keep_for_dedup and run.dedup_until:
+        if run.key:
+            held = run.key, run.id, 0
+            is_kept = keep_for_dedup and run.dedup_until and self.keys.find(*held)
+            self.keys.discard(held)
+            if is_kept:
                 self.keys.add((run.key, run.id, run.dedup_until))
                 self.key_deadlines.add((run.dedup_until, run.key))
-        if run.group and (head := self.group_heads.find(run.group)) and head[1] == run.id:
-            self.group_heads.discard(head)
-            if (member := self.group_members.find(run.group)) and (found := self.find(member[2])):
-                self.unlink(BLOCKED, found.run)
-                self._make_head(run.group, found.run)
+        if run.group and (head := self.group_heads.find(run.group, run.id)):
+            self._pass_on(head)
+
+    def key_claimant(self, key: str, wall: int) -> int | None:
+        """Its owner; or else the message that will be, once the redrive under way has come to it."""
+        if (owner := self.key_owner(key, wall)) is not None or not (self.detached and self.redriving):
+            return owner
+        runs = self.detached[0].runs
+        row = self.dead_keys.at_or_after((key, runs.firsts[0][0]))
+        return row[2] if row and row[0] == key and runs.find(row[1], (), row[2]) else None
 
     def key_owner(self, key: str, wall: int) -> int | None:
         if (row := self.keys.find(key)) is None:

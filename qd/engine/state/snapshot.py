@@ -11,12 +11,13 @@ from qd.engine.state.leases import RUNS_IN_ROW, Lease
 from qd.engine.state.once import ClientId
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
-from qd.engine.tables.pages import Image, Row
+from qd.engine.tables.pages import UNCHANGED, Changes, FrozenPage, Image, Row, pack_usage
 from qd.engine.tables.runs import Run, RunTable
 from qd.engine.tables.table import Table
 from qd.records.position import Ref
 from qd.records.schema import (
     COUNTERS,
+    DEAD,
     INDEXES,
     STATE_OF_TABLE,
     CallerRow,
@@ -43,6 +44,7 @@ class Pages(NamedTuple):
     kind: type[Table[Any]]
     firsts: Sequence[Row]
     images: Sequence[Image]
+    changes: Sequence[Changes]
 
 
 class Leases(NamedTuple):
@@ -114,9 +116,9 @@ class Snapshot:
             if table.pages:
                 totals = (table.count, table.size) if isinstance(table, RunTable) else (0, 0)
                 items.append(("table", label, *totals, detached, table.row_count, table.variable_bytes))
-                all_firsts, all_images = table.freeze()
-                parts = zip(_in_parts(all_firsts), _in_parts(all_images), strict=True)
-                items += [Pages(name, type(table), firsts, images) for firsts, images in parts]
+                firsts, images, changes = table.freeze()
+                parts = zip(_in_parts(firsts), _in_parts(images), _in_parts(changes), strict=True)
+                items += [Pages(name, type(table), *part) for part in parts]
         leases = (
             LeaseRow(it.id, it.lease_ms, it.holder, it.transient, runs)
             for it in queue.leased.leases.values()
@@ -137,6 +139,12 @@ def pages_of(entry: Entry) -> list[Ref]:
     return [(row.position, row.length) for row in rows]
 
 
+def frozen_page(row: PageRow, data: bytes) -> FrozenPage:
+    image = Image(data=data)
+    image.saved, image.count, image.usage = (row.position, row.length), row.messages, pack_usage(row.usage)
+    return FrozenPage(image, Changes(row.changed_rows, row.changes) if row.changed_rows else UNCHANGED)
+
+
 def leases_of(entry: Entry) -> Iterator[LeaseRow]:
     kind, facts = decode_entry(entry)
     for stored in facts.leases if kind == "leases" else ():
@@ -151,7 +159,7 @@ class Loader:
         self._state = state
         self._queue: Queue
         self._table: Table[Any]
-        self._table_is_measured = False
+        self._is_format_1 = self._holds_dead = False
 
     def load(self, entry: Entry, pages: Sequence[bytes] = ()) -> None:
         """`pages` are the bodies that `pages_of` locates."""
@@ -188,7 +196,8 @@ class Loader:
         else:
             self._table = runs = self._run_table(facts)
             runs.count, runs.size = facts.count, facts.size
-        self._table_is_measured = facts.rows is not None
+        self._is_format_1 = facts.rows is None
+        self._holds_dead = (facts.detached[0] if facts.detached else STATE_OF_TABLE.get(facts.name)) == DEAD
         self._table.row_count, self._table.variable_bytes = facts.rows or 0, facts.variable_bytes or 0
 
     def _run_table(self, facts: Any) -> RunTable:
@@ -204,12 +213,15 @@ class Loader:
         return runs
 
     def _load_pages(self, rows: Sequence[PageRow], pages: Sequence[bytes]) -> None:
-        table, images = self._table, [Image(data=data) for data in pages]
-        for image, row in zip(images, rows, strict=True):
-            image.saved, image.count, image.usage = (row.position, row.length), row.messages, row.usage
-            if not self._table_is_measured:
-                table.measure(image.rows(table.shape, table.named_rows))
-        table.load([row.first_key for row in rows], images)
+        table = self._table
+        for row, data in zip(rows, pages, strict=True):
+            table.load(row.first_key, page := frozen_page(row, data))
+            if self._is_format_1:
+                # It had neither the measures of a table nor an index of dead keys.
+                table.measure(stored := page.rows(table.shape))
+                for run in stored if self._holds_dead else ():
+                    if run.key:
+                        self._queue.dead_keys.add((run.key, run.place, run.id))
         self._state.set_alarm(self._queue)
 
     def _load_lease(self, row: LeaseRow) -> None:

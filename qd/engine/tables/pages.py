@@ -1,22 +1,38 @@
-"""Pages of rows. A few are open, as lists of tuples; the rest are packed into columns."""
+"""Pages of rows. A few are open, as lists of tuples; the rest are packed into columns.
 
+Keys, groups and due times arrive in random order, and opening a page for each would cost several times the
+rest of a put. So a closed page is searched as it is, and changes to it are noted beside it until they are
+enough to repay opening it. A checkpoint stores only those notes, and leaves the packed rows where they are.
+"""
+
+import struct
 import sys
 from array import array
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
 from qd.records.position import Ref
-from qd.records.schema import Shape, padding
+from qd.records.schema import Shape, decode, padding
 
 Row = tuple[Any, ...]
 
 _SAME, _LISTED = "same", "listed"
 _UNSIGNED = ((1 << 8, "B"), (1 << 16, "H"), (1 << 32, "I"))
 
+_ADDED, _REMOVED = msgpack.packb(True), msgpack.packb(False)
+_LIST_OF = struct.Struct(">BI")
+_USE = struct.Struct("<Iq")
+
 _pack = msgpack.Packer().pack
+
+
+def pack_usage(usage: Iterable[tuple[int, int]]) -> bytes:
+    """Bytes by extent. Those of scattered rows would take more memory as tuples than the rows do."""
+    return b"".join([_USE.pack(*pair) for pair in usage])
 
 
 def _pack_column(values: Row) -> tuple[str, Any]:
@@ -30,10 +46,10 @@ def _pack_column(values: Row) -> tuple[str, Any]:
     return column.typecode, _little_endian(column).tobytes()
 
 
-def _unpack_column(kind: str, stored: Any, rows: int) -> Iterable[Any]:
+def _unpack_column(kind: str, stored: Any, rows: int) -> Sequence[Any]:
     if kind == _SAME:
-        return repeat(stored, rows)
-    column: Iterable[Any] = stored if kind == _LISTED else _little_endian(array(kind, stored))
+        return (stored,) * rows
+    column: Sequence[Any] = stored if kind == _LISTED else _little_endian(array(kind, stored))
     return column
 
 
@@ -54,7 +70,7 @@ class Image:
         """Whether it has too few rows to repay the fixed cost of each column."""
         self.count = 0
         """Messages in it, once its table has summarised it."""
-        self.usage: tuple[tuple[int, int], ...] = ()
+        self.usage = b""
         """Live bytes by extent, likewise."""
         self.saved: Ref | None = None
         """Where an earlier checkpoint wrote it."""
@@ -72,10 +88,15 @@ class Image:
             self._data = _pack((len(rows), [_pack_column(column) for column in zip(*rows, strict=True)]))
         return self._data
 
-    def rows(self, shape: Shape, named: bool = True) -> list[Any]:
-        """Columns that are newer than the page get their defaults. Unchanged, it outlives checkpoints."""
+    def rows(self, shape: Shape, named: bool = True, only: Row = ()) -> list[Any]:
+        """All of them, or at least those whose first field is the one in `only`.
+
+        Columns that are newer than the page get their defaults. Unchanged, it outlives checkpoints.
+        """
         if self._rows:
             return list(self._rows)
+        if only and type(only[0]) is str and only[0].encode() not in self._data:
+            return []
         count, stored = msgpack.unpackb(self._data, use_list=False)
         rows: Iterable[Row]
         if count is None:
@@ -83,17 +104,80 @@ class Image:
             rows = [row + added for row in stored] if added else stored
         else:
             columns = [_unpack_column(kind, values, count) for kind, values in stored]
-            columns += [repeat(default, count) for default in padding(shape, len(stored))]
+            if only:
+                start, stop = bisect_left(columns[0], only[0]), bisect_right(columns[0], only[0])
+                columns, count = [column[start:stop] for column in columns], stop - start
+            if len(columns) != len(shape._fields):
+                columns += [(default,) * count for default in padding(shape, len(stored))]
             rows = zip(*columns, strict=True)
         return list(map(tuple.__new__, repeat(shape), rows) if named else rows)
 
 
-class Page:
-    """Open if it has `rows`; unchanged since it was last frozen or packed if it has an `image`."""
+class Changes(NamedTuple):
+    """Of a closed page, since it was packed."""
 
-    __slots__ = ("image", "last", "rows")
+    n: int = 0
+    data: bytes = b""
+    """For each, msgpack of True and the row that was added, or of False and the beginning of one removed."""
+    messages: int = 0
+    """To be added to the image's count, as the next is to its usage."""
+    usage: bytes = b""
+
+    def noting(self, added: bool, row: Row, messages: int = 0, usage: bytes = b"") -> "Changes":
+        data = b"".join((self.data, _ADDED if added else _REMOVED, _pack(row)))
+        return tuple.__new__(Changes, (self.n + 1, data, self.messages + messages, self.usage + usage))
+
+    def may_concern(self, value: object) -> bool:
+        return _pack(value) in self.data
+
+    def apply(self, rows: list[Any], shape: Shape, named: bool = True) -> list[Any]:
+        """Return the rows that were removed."""
+        stored = iter(msgpack.unpackb(_LIST_OF.pack(0xDD, 2 * self.n) + self.data, use_list=False))
+        removed, width = [], len(shape._fields)
+        for added, row in zip(stored, stored, strict=True):
+            if added:
+                row = row if len(row) == width else tuple(decode(shape, row))
+                insort(rows, tuple.__new__(shape, row) if named else row)
+            elif (index := bisect_left(rows, row)) < len(rows) and rows[index][: len(row)] == row:
+                removed.append(rows.pop(index))
+        return removed
+
+
+UNCHANGED = Changes()
+
+
+class FrozenPage(NamedTuple):
+    image: Image
+    changes: Changes
+
+    @property
+    def messages(self) -> int:
+        return self.image.count + self.changes.messages
+
+    def usage(self) -> Iterator[tuple[int, int]]:
+        """Live bytes by extent."""
+        if not self.changes.usage:
+            return _USE.iter_unpack(self.image.usage)
+        usage: dict[int, int] = dict(_USE.iter_unpack(self.image.usage))
+        for extent, size in _USE.iter_unpack(self.changes.usage):
+            usage[extent] = usage.get(extent, 0) + size
+        return (pair for pair in usage.items() if pair[1])
+
+    def rows(self, shape: Shape) -> list[Any]:
+        rows = self.image.rows(shape)
+        self.changes.apply(rows, shape)
+        return rows
+
+
+class Page:
+    """Open if it has `rows`; the same as its `image` with its `changes` if it has an image."""
+
+    __slots__ = ("changes", "image", "last", "most_changes", "rows")
 
     def __init__(self, rows: list[Any] | None, image: Image | None = None) -> None:
         self.rows, self.image = rows, image
+        self.changes = UNCHANGED
+        self.most_changes = 0
+        """How many it may have before it must be opened."""
         self.last: Row | None = None
         """The key of its last row when it was closed, unless it was short."""

@@ -4,12 +4,13 @@ import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
-from qd.engine.tables.pages import Image, Page
+from qd.engine.tables.pages import Changes, Image, Page, pack_usage
 from qd.engine.tables.table import Pool, Table
 from qd.records.parcel import BYTES_PER_BODY, PREFIX
-from qd.records.position import EXTENT_SHIFT
+from qd.records.position import EXTENT_SHIFT, Ref
 from qd.records.schema import PUT_OPTIONS, RARE_FACTS, RunRow, StoredBodies
 
 # Ids, and so arrivals, are below this. One step of priority outranks any arrival.
@@ -18,12 +19,14 @@ ID_LIMIT = 1 << 53
 Span = tuple[int, int]
 """A first id and a count."""
 
-_MOVE_BYTES = 48
+MOVE_BYTES = 48
+"""The most that the record of a move takes, beside the name of the queue."""
 # From this column on, the parts of a run are alike.
 _FIRST_SHARED = RunRow._fields.index("position")
 _NUMBER_BYTES = 9
 _RARE_FACT_BYTES = 24
 _new = tuple.__new__
+_n_of = itemgetter(RunRow._fields.index("n"))
 
 
 class Run(RunRow):
@@ -92,6 +95,16 @@ class Run(RunRow):
         return _new(Run, fields)
 
     @property
+    def error_parcel(self) -> Ref | None:
+        return self.error if isinstance(self.error, tuple) else None
+
+    @property
+    def error_bytes(self) -> int:
+        """At least those of its error's text."""
+        error = self.error or ""
+        return len(error.encode()) if isinstance(error, str) else error[1]
+
+    @property
     def arrival(self) -> int:
         return self.place + self.priority * ID_LIMIT
 
@@ -104,8 +117,9 @@ class Run(RunRow):
         """At most what its columns of no fixed size take in a checkpoint."""
         size = len(self.sizes)
         if self.indexed:
-            if self.group or self.key or self.error:
-                size += len(f"{self.group or ''}{self.key or ''}{self.error or ''}".encode())
+            for text in self.group, self.key, self.error:
+                if text:
+                    size += len(text.encode()) if isinstance(text, str) else 2 * _NUMBER_BYTES
             if self.sub_place:
                 size += 4 * _NUMBER_BYTES * len(self.sub_place)  # Also in `locations`, and in page keys.
         return size + _RARE_FACT_BYTES * len(self.rare) if self.rare else size
@@ -114,7 +128,7 @@ class Run(RunRow):
     def stored_bytes(self) -> int:
         """What moving it would write: a parcel of its own, and a record."""
         parcel = PREFIX.size + self.label_bytes + BYTES_PER_BODY * self.n + self.size
-        return parcel + _MOVE_BYTES + len(self.sizes)
+        return parcel + MOVE_BYTES + len(self.sizes)
 
 
 _FIELD_NUMBERS = {name: number for number, name in enumerate(Run._fields)}
@@ -153,11 +167,14 @@ def spans_of(ids: Iterable[int]) -> list[Span]:
 
 
 def usage_of(runs: Iterable[Run]) -> dict[int, int]:
-    """Live bytes by extent."""
+    """Live bytes by extent. An error that several runs share counts for each."""
     usage: dict[int, int] = {}
     for run in runs:
         extent = run.position >> EXTENT_SHIFT
         usage[extent] = usage.get(extent, 0) + run.stored_bytes
+        if type(run.error) is tuple:
+            extent = run.error[0] >> EXTENT_SHIFT
+            usage[extent] = usage.get(extent, 0) + run.error[1] + MOVE_BYTES
     return usage
 
 
@@ -178,7 +195,7 @@ class RunTable(Table[Run]):
         runs: Sequence[Any] = image.unpacked_rows
         if runs:
             image.count = sum([run.n for run in runs])
-            image.usage = tuple(usage_of(runs).items())
+            image.usage = pack_usage(usage_of(runs).items())
         return image.pack()
 
     def add(self, row: Run) -> None:
@@ -191,7 +208,6 @@ class RunTable(Table[Run]):
     def remove(self, run: Run) -> None:
         self.count -= run.n
         self.size -= run.size
-        self.variable_bytes -= run.variable_bytes
         self.discard(run)
 
     def remove_first(self, n: int) -> Run:
@@ -200,16 +216,23 @@ class RunTable(Table[Run]):
         rest = None
         if n < run.n:
             run, rest = run.split(n, self.step)
-        if self.variable_bytes:
-            self.variable_bytes -= whole.variable_bytes - (rest.variable_bytes if rest else 0)
+            if self.variable_bytes:
+                self.variable_bytes -= whole.variable_bytes - rest.variable_bytes
         self.count -= run.n
         self.size -= run.size
         self.replace_at(0, 0, rest)
         return run
 
-    def measure(self, rows: Sequence[Run]) -> None:
-        super().measure(rows)
-        self.variable_bytes += sum([run.variable_bytes for run in rows])
+    def changed(self, changes: Changes, added: bool, row: Run) -> Changes:
+        sign = 1 if added else -1
+        usage = pack_usage([(extent, sign * size) for extent, size in usage_of((row,)).items()])
+        return changes.noting(added, row if added else (*row.rank, row.id), sign * row.n, usage)
+
+    def variable_bytes_of(self, rows: Sequence[Run]) -> int:
+        size = 0
+        for run in rows:
+            size += run.variable_bytes
+        return size
 
     def counts_before_pages(self) -> list[int]:
         return list(accumulate(map(_count_of, self.pages), initial=0))
@@ -243,9 +266,9 @@ class RunTable(Table[Run]):
 
 def _count_of(page: Page) -> int:
     if page.rows is not None:
-        return sum([run.n for run in page.rows])
+        return sum(map(_n_of, page.rows))
     assert page.image is not None
-    return page.image.count
+    return page.image.count + page.changes.messages
 
 
 def skip(runs: Iterable[Run], count: int, step: int = 1) -> Iterator[Run]:

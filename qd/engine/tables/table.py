@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from qd.engine.tables.pages import Image, Page, Row
+from qd.engine.tables.pages import UNCHANGED, Changes, FrozenPage, Image, Page, Row
 from qd.records.schema import Shape
 
 R = TypeVar("R", bound=Row)
@@ -36,7 +36,8 @@ class Pool:
         rows = page.rows or []
         page.last = None if self._is_short(rows) else rows[-1][:_KEY_FIELDS]
         self.open.pop(page).pack(page.image or self.freeze(page))
-        page.rows = None
+        # A quarter of a page; fewer for one that is overdue to be split.
+        page.rows, page.most_changes = None, self.page_rows // 4 - max(0, len(rows) - self.page_rows)
 
     def freeze(self, page: Page) -> Image:
         rows = tuple(page.rows or ())
@@ -62,7 +63,8 @@ class Table(Generic[R]):
         """The key of each page's first row."""
         self.row_count = 0
         self.variable_bytes = 0
-        """In the columns that have no fixed size. With `row_count`, this bounds the table's size on disk."""
+        """In the columns that have no fixed size, and in the changes of closed pages. With `row_count`, this
+        bounds the table's size on disk. Both count a row until it is removed from its page's image."""
 
     @classmethod
     def pack(cls, image: Image) -> bytes:
@@ -72,17 +74,50 @@ class Table(Generic[R]):
         if page.rows is None:
             assert page.image is not None
             self.pool.admit(page, type(self))
-            page.rows = page.image.rows(self.shape, self.named_rows)
+            page.rows = rows = page.image.rows(self.shape, self.named_rows)
+            if (changes := page.changes).n:
+                page.image, page.changes = None, UNCHANGED
+                removed = changes.apply(rows, self.shape, self.named_rows)
+                self.row_count -= len(removed)
+                self.variable_bytes -= len(changes.data) + self.variable_bytes_of(removed)
         return page.rows
+
+    def _stays_closed(self, page: Page) -> bool:
+        """For a closed page that is to be changed. While the pool has room, none is spared."""
+        return page.changes.n < page.most_changes and len(self.pool.open) >= self.pool.capacity
+
+    def _note(self, page: Page, added: bool, row: R) -> None:
+        before = page.changes
+        page.changes = self.changed(before, added, row)
+        self.variable_bytes += len(page.changes.data) - len(before.data)
+
+    def changed(self, changes: Changes, added: bool, row: R) -> Changes:
+        return changes.noting(added, row)
 
     def first(self) -> R:
         page = self.pages[0]
         return (page.rows or self.rows_of(page))[0]
 
-    def find(self, value: object) -> R | None:
-        """The first row whose first field is `value`."""
-        row = self.at_or_after((value,)) if self.pages else None
-        return row if row is not None and row[0] == value else None
+    def find(self, *key: object) -> R | None:
+        """The first row that begins with these fields."""
+        number = bisect_right(self.firsts, key)
+        if number and (row := self._find_in(self.pages[number - 1], key)):
+            return row
+        if number < len(self.firsts) and self.firsts[number][: len(key)] == key:
+            return self._find_in(self.pages[number], key)
+        return None
+
+    def _find_in(self, page: Page, key: Row) -> R | None:
+        if (rows := page.rows) is None:
+            if len(self.pool.open) < self.pool.capacity:
+                rows = self.rows_of(page)
+            else:
+                assert page.image is not None
+                rows = page.image.rows(self.shape, self.named_rows, only=key)
+                if page.changes.n and page.changes.may_concern(key[0]):
+                    page.changes.apply(rows, self.shape, self.named_rows)
+        index = bisect_left(rows, key)
+        return rows[index] if index < len(rows) and rows[index][: len(key)] == key else None
 
     def at_or_after(self, key: Row) -> R | None:
         number = bisect_right(self.firsts, key)
@@ -120,11 +155,16 @@ class Table(Generic[R]):
         if number < 0:
             number, self.firsts[0] = 0, row[:_KEY_FIELDS]
         page = self.pages[number]
-        if page.rows is None and page.last and row > page.last and number == len(self.pages) - 1:
-            # With more busy queues than open pages, each put would unpack and pack a long one.
-            self._add_page(number + 1, [row])
-            return
-        rows = page.rows or self.rows_of(page)
+        if (rows := page.rows) is None:
+            if page.last and row > page.last and number == len(self.pages) - 1:
+                # With more busy queues than open pages, each put would open and pack a long one.
+                self._add_page(number + 1, [row])
+                return
+            if self._stays_closed(page):
+                self._note(page, True, row)
+                page.last = None
+                return
+            rows = self.rows_of(page)
         appends = row > rows[-1]
         if appends and len(rows) >= self.pool.page_rows and number == len(self.pages) - 1:
             # A backlog leaves full pages behind it, and needs none of them until it drains.
@@ -152,7 +192,13 @@ class Table(Generic[R]):
         """Remove the row that equals `row`, if there is one."""
         number = bisect_right(self.firsts, row) - 1
         if number >= 0:
-            rows = self.rows_of(self.pages[number])
+            page = self.pages[number]
+            if (rows := page.rows) is None:
+                # The first row stays, so the page stays in its place and is never empty.
+                if row[:_KEY_FIELDS] != self.firsts[number] and self._stays_closed(page):
+                    self._note(page, False, row)
+                    return
+                rows = self.rows_of(page)
             index = bisect_left(rows, row)
             if index < len(rows) and rows[index] == row:
                 self.replace_at(number, index, None)
@@ -165,8 +211,8 @@ class Table(Generic[R]):
         page.image = None
         if row is None:
             self.row_count -= 1
-            if self.text_column is not None:
-                self.variable_bytes -= len(rows[index][self.text_column].encode())
+            if self.variable_bytes:
+                self.variable_bytes -= self.variable_bytes_of(rows[index : index + 1])
             del rows[index]
         else:
             rows[index] = row
@@ -175,21 +221,29 @@ class Table(Generic[R]):
         elif not index:
             self.firsts[number] = rows[0][:_KEY_FIELDS]
 
-    def freeze(self) -> tuple[list[Row], list[Image]]:
+    def freeze(self) -> tuple[list[Row], list[Image], list[Changes]]:
         """The table as it is now, sharing every page that has not changed."""
-        return self.firsts[:], [page.image or self.pool.freeze(page) for page in self.pages]
+        images = [page.image or self.pool.freeze(page) for page in self.pages]
+        return self.firsts[:], images, [page.changes for page in self.pages]
+
+    def variable_bytes_of(self, rows: Sequence[R]) -> int:
+        size = 0
+        if (column := self.text_column) is not None:
+            for row in rows:
+                size += len(row[column].encode())
+        return size
 
     def measure(self, rows: Sequence[R]) -> None:
         """Count rows that were loaded without their measures."""
         self.row_count += len(rows)
-        if (column := self.text_column) is not None:
-            self.variable_bytes += sum([len(row[column].encode()) for row in rows])
+        self.variable_bytes += self.variable_bytes_of(rows)
 
-    def load(self, firsts: Sequence[Row], images: Sequence[Image]) -> None:
+    def load(self, first: Row, frozen: FrozenPage) -> None:
         if not self.pages:
             self.pages, self.firsts = [], []
-        self.firsts += firsts
-        self.pages += [Page(None, image) for image in images]
+        self.firsts.append(first)
+        self.pages.append(page := Page(None, frozen.image))
+        page.changes, page.most_changes = frozen.changes, self.pool.page_rows // 4
 
 
 def table_of(row: Shape, text: str | None = None) -> type[Table[Any]]:
