@@ -122,7 +122,8 @@ class Express:
         elif self._has_free_key(queue, args):
             group = args.get("group")
             options = options_of(engine, queue, args.get("key"), group)
-            taker = None if group and queue.group_heads.find(group) else self._waiters.first_for(queue)
+            is_blocked = group and queue.name in self._waiters.lines and queue.group_heads.find(group)
+            taker = None if is_blocked else self._waiters.first_for(queue)
         else:
             return 0
         state, name, wall = self._state, queue.name, engine.wall
@@ -146,11 +147,13 @@ class Express:
 
     def _has_free_key(self, queue: Queue, args: dict[str, Any]) -> bool:
         """Whether its only options are a sound key and group, of which no message holds the key."""
+        if not _JOB_ARGUMENTS.issuperset(args):
+            return False
         key = args.get("key")
         for text in key, args.get("group"):
             if text is not None and (type(text) is not str or not 0 < len(text) <= self._longest_key):
                 return False
-        return _JOB_ARGUMENTS.issuperset(args) and not (key and queue.keys.find(key))
+        return not (key and queue.keys.find(key))
 
     def take(self, session: Session, tag: int, args: dict[str, Any]) -> bool:
         # A worker sends the same take again and again. Equal values are not enough, since True equals 1.

@@ -1,5 +1,6 @@
 """A frame is one commit: a header that verifies alone, then parcels, then records."""
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -65,11 +66,10 @@ def decode_header(salt: int, position: int, data: bytes, at: int = 0) -> Header 
 def find_headers(salt: int, position: int, data: bytes) -> Iterator[Header]:
     """Every sound header in `data`, which was read from `position`."""
     prefix = MAGIC + extent_of(position).to_bytes(4, "big")
-    at = data.find(prefix)
-    while at >= 0:
-        if header := decode_header(salt, position + at, data, at):
+    # Among zeros, `bytes.find` is five times slower.
+    for found in re.finditer(re.escape(prefix), data):
+        if header := decode_header(salt, position + found.start(), data, found.start()):
             yield header
-        at = data.find(prefix, at + 1)
 
 
 class Frame(NamedTuple):

@@ -42,6 +42,8 @@ def padding(shape: Shape, stored_fields: int) -> tuple[Any, ...]:
 
 def decode(shape: Shape, stored: Sequence[Any]) -> Any:
     """A stored tuple of any version, as today's."""
+    if len(stored) == len(shape._fields):
+        return tuple.__new__(shape, stored)
     return tuple.__new__(shape, (*stored, *padding(shape, len(stored))))
 
 

@@ -146,6 +146,8 @@ class Replay:
     def _put(self, name: str, id_: int, at: int, stored: Any, options: Any) -> None:
         self.reach(id_)
         self._latest_put_at = at
+        if options and "key" in options:
+            self.state.changing(name).free_key(options["key"])  # The end of its last owner may be lost.
         # A plain message is found by its place, which this state may already have given to another.
         adding.put(self.state, name, id_, at, stored, options or ({} if id_ < self._highest_id else None))
 

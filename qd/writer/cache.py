@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
 from qd.engine.commands.core import Engine
+from qd.engine.state.queue import Queue
 from qd.records import parcel
 from qd.records.parcel import Body, Parcel
 from qd.records.position import Damage, Ref
@@ -19,6 +20,7 @@ UNREADABLE = Parcel((), (), intact=False)
 
 _ENTRY_BYTES = 500
 _BODY_BYTES = 50
+_MOST_ROWS = 4096
 
 
 def decode(position: int, data: bytes | None) -> Parcel:
@@ -26,6 +28,10 @@ def decode(position: int, data: bytes | None) -> Parcel:
         return parcel.decode(position, data or b"")
     except Damage:
         return UNREADABLE
+
+
+def _rows_waiting(queue: Queue) -> int:
+    return queue.ready.row_count + queue.locations.row_count
 
 
 class Cache:
@@ -69,7 +75,8 @@ class Cache:
         self._committing_uncached = {}
         for position, (fresh, length) in parcels.items():
             # Behind a longer backlog it would only push out what is nearer the front.
-            if (queue := self._queues.get(fresh.label[0])) and 0 < queue.size <= self._capacity // 2:
+            queue = self._queues.get(fresh.label[0])
+            if queue and 0 < queue.size <= self._capacity // 2 and _rows_waiting(queue) <= _MOST_ROWS:
                 cost = length + _ENTRY_BYTES + _BODY_BYTES * len(fresh.bodies)
                 self._entries[position] = fresh, cost
                 self._bytes += cost

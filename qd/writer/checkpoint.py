@@ -50,7 +50,7 @@ class CheckpointWriter:
         self._entries: list[bytes] = []
         self._entry_bytes = 0
         self.parts: list[Ref] = []
-        self.written_bytes = 0
+        self.written_bytes = self.pages = self.bytes_beside_pages = 0
         self.usage: Counter[int] = Counter()
         """The bytes that this checkpoint refers to, by extent. No other extent before it is needed."""
         self.last_extent_with_bodies = 0
@@ -60,6 +60,10 @@ class CheckpointWriter:
     async def write(self, items: Iterable[Item], start: Mark) -> None:
         for item in items:
             entry = msgpack.packb(await self._entry_for(item))
+            if isinstance(item, Pages):
+                self.pages += len(item.images)
+            else:
+                self.bytes_beside_pages += len(entry)
             self._entries.append(entry)
             self._entry_bytes += len(entry)
             if self._entry_bytes >= self._part_bytes:

@@ -31,7 +31,7 @@ SMALL_BYTES = 2 * OWN_BYTES
 _FIRST_WINDOW = 16 * KIB
 _LARGEST_WINDOW = 2 * MIB
 _RUNS_IN_WINDOW = 512
-_ERRORS_IN_SLICE = 512
+_PARCELS_IN_SLICE = 1024
 _MOST_TRIGGERS = 1024
 _WEIGHT_OF_MESSAGE = 64
 
@@ -99,7 +99,7 @@ class Fetcher:
             size = sum(dict([*errors, *_parcels_of(fetch.runs)]).values())
             self._answer_after(self._read_with_errors(fetch, errors), size, session, tag, fetch, taker)
             window = max(_FIRST_WINDOW, 4 * size)
-        elif len(runs := fetch.runs) > _FEW_RUNS and _unwanted_bytes(runs) > _SLICE_BYTES:
+        elif len(runs := fetch.runs) > _FEW_RUNS and _needs_slices(runs):
             size = _SLICE_BYTES + sum([run.size + run.n * run.label_bytes for run in runs])
             self._answer_after(self._read_in_slices(fetch), size, session, tag, fetch, taker)
             return
@@ -133,8 +133,8 @@ class Fetcher:
 
     async def _read_with_errors(self, fetch: Fetch, errors: list[Ref]) -> list[Parcel]:
         texts: dict[Ref, str] = {}
-        for start in range(0, len(errors), _ERRORS_IN_SLICE):
-            refs = errors[start : start + _ERRORS_IN_SLICE]
+        for start in range(0, len(errors), _PARCELS_IN_SLICE):
+            refs = errors[start : start + _PARCELS_IN_SLICE]
             texts |= dict(zip(refs, map(error_in, await self._read(refs)), strict=True))
         self._fill_in_errors(fetch, texts)
         return await self._read_in_slices(fetch)
@@ -260,8 +260,10 @@ def _parcels_of(runs: list[Run]) -> list[Ref]:
     return [(run.position, run.length) for run in runs]
 
 
-def _unwanted_bytes(runs: list[Run]) -> int:
-    return sum(dict(_parcels_of(runs)).values()) - sum([run.size for run in runs])
+def _needs_slices(runs: list[Run]) -> bool:
+    parcels = dict(_parcels_of(runs))
+    unwanted_bytes = sum(parcels.values()) - sum([run.size for run in runs])
+    return len(parcels) > _PARCELS_IN_SLICE or unwanted_bytes > _SLICE_BYTES
 
 
 def _slices(runs: list[Run]) -> Iterator[list[Run]]:
@@ -270,7 +272,7 @@ def _slices(runs: list[Run]) -> Iterator[list[Run]]:
     size = 0
     for run in sorted(runs, key=attrgetter("position")):
         if not chosen or run.position != chosen[-1].position:
-            if size >= _SLICE_BYTES:
+            if size >= _SLICE_BYTES or len(chosen) >= _PARCELS_IN_SLICE:
                 yield chosen
                 chosen, size = [], 0
             size += run.length

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 # An extent is sparse below this share of live bytes, which bounds the log at 2.5 times the live data.
 _SPARSE = 0.4
 _SPARSE_ON_DEMAND = 0.9
+_RECORD_BYTES_FOR_PAGE = 48
 
 
 class _Log(RescuedLog, Protocol):
@@ -91,11 +92,13 @@ class Maintenance:
         grown = self._log_bytes >= self._due_at_bytes or self._state.freed_bytes >= self._due_at_bytes
         return grown or self._record_bytes >= self._due_at_record_bytes
 
-    def _schedule_after(self, checkpoint: Checkpoint) -> None:
+    def _schedule_after(self, checkpoint: Checkpoint, written: CheckpointWriter | None = None) -> None:
         """A large state is written less often, so that checkpoints stay a small part of the work."""
         tuning, root_bytes = self._tuning, sum(length for _, length in checkpoint.parts)
         self._due_at_bytes = max(tuning.checkpoint_bytes, 4 * root_bytes)
-        self._due_at_record_bytes = tuning.checkpoint_record_bytes + root_bytes
+        # Not by the size of the root: the changes of pages make that large, and replay must stay short.
+        more = written.bytes_beside_pages + _RECORD_BYTES_FOR_PAGE * written.pages if written else 0
+        self._due_at_record_bytes = tuning.checkpoint_record_bytes + more
 
     async def run(self) -> None:
         while not self._pacer.stopping:
@@ -212,7 +215,7 @@ class Maintenance:
         self._dropped, writer.drafting = set(drop), False
         self._space.measure()  # It decides how many of the dropped extents stay as spares.
         await writer.store.publish(self.checkpoint, drop)
-        self._schedule_after(self.checkpoint)
+        self._schedule_after(self.checkpoint, written)
         self._leaving = set()
         writer.totals.checkpoints += 1
         log.debug("checkpoint of %d bytes; dropped %d extents", written.written_bytes, len(drop))

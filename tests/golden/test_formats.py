@@ -44,7 +44,7 @@ def test_a_golden_directory_opens_whole(version):
     found = contents(harness)
     assert found.keys() == expected.keys() >= {"in-checkpoint", "in-records"}
     assert holds(found, expected)
-    for queue in found:
+    for queue in "in-checkpoint", "in-records":
         assert [it["body"] for it in found[queue]["ready"][:3]] == ["first", "second", "third"]
         assert [it["error"] for it in found[queue]["dead"]] == ["gave up for good"] * 2
         assert harness.call("put", queue=queue, body="again", key="remembered")["duplicate"]

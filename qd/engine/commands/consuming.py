@@ -11,7 +11,7 @@ from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run, Span, spans_of
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.records.position import Ref
-from qd.records.schema import TO_DEAD
+from qd.records.schema import BLOCKED, TO_DEAD
 from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
@@ -26,6 +26,8 @@ _OPTION_BYTES = 64
 # What the parcels of one take may hold beside its own bodies.
 _MOST_UNWANTED_BYTES = 32 << 20
 _FEW_RUNS = 128
+_MOST_HEADS = 500
+_FEW_BLOCKED = 16_384
 
 
 def fitting(
@@ -81,6 +83,8 @@ def deliver(
     runs = fitting(engine, _next_up(queue), most)
     if len(runs) > _FEW_RUNS and holder is not None:
         runs = _soon_read(runs)
+    if len(runs) > _MOST_HEADS and queue.tables[BLOCKED].row_count > _FEW_BLOCKED:
+        runs = _soon_settled(runs)
     spans = [run.span for run in runs]
     if queue.settings.rate_per_s:
         queue.allowance -= sum([n for _, n in spans])
@@ -104,6 +108,12 @@ def _soon_read(runs: list[Run]) -> list[Run]:
             unwanted_bytes += run.length
         unwanted_bytes -= run.size
     return runs
+
+
+def _soon_settled(runs: list[Run]) -> list[Run]:
+    """The end of a group's head looks up its successor in cold pages, and one ack ends all of them at once."""
+    heads = [index for index, run in enumerate(runs) if run.group]
+    return runs[: heads[_MOST_HEADS]] if len(heads) > _MOST_HEADS else runs
 
 
 def _front_is_settled(queue: Queue) -> bool:
@@ -213,4 +223,4 @@ def _named(engine: Engine, id_: int, ids: Sequence[int] | None) -> tuple[Lease, 
     if runs is None:
         stray = next(other for other in ids if lease.run_with(other) is None)
         raise Refusal("lease_lost", f"lease {id_} does not hold message {stray}; nothing was settled")
-    return lease, spans, runs
+    return lease, None if runs == lease.runs else spans, runs

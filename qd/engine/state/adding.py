@@ -44,8 +44,10 @@ def admit(
     run = run_with_options(fields, options)
     if run.priority:
         queue.has_used_priorities = True
-    if run.key:
+    if run.key and (queue.key_deadlines.pages or queue.detached):
         queue.hold_key(run.key, id_)
+    elif run.key:
+        queue.keys.add((run.key, id_, 0))  # No row of another message can be left.
     return run
 
 

@@ -311,15 +311,14 @@ class Queue:
         return id_ if (until > wall if until else self._is_live(id_)) else None
 
     def hold_key(self, key: str, id_: int) -> None:
-        if row := self.keys.find(key):
-            self._free_key(row)
+        self.free_key(key)
         self.keys.add((key, id_, 0))
 
-    def _free_key(self, row: tuple[str, int, int]) -> None:
-        key, _, held_until = row
-        self.keys.discard(row)
-        if held_until:
-            self.key_deadlines.discard((held_until, key))
+    def free_key(self, key: str) -> None:
+        if row := self.keys.find(key):
+            self.keys.discard(row)
+            if held_until := row[2]:
+                self.key_deadlines.discard((held_until, key))
 
     def _is_live(self, id_: int) -> bool:
         """For an id that an index names, which only a purge can have outdated."""

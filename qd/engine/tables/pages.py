@@ -6,57 +6,30 @@ enough to repay opening it. A checkpoint stores only those notes, and leaves the
 """
 
 import struct
-import sys
-from array import array
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgpack
 
+from qd.engine.tables import columns
 from qd.records.position import Ref
 from qd.records.schema import Shape, decode, padding
 
 Row = tuple[Any, ...]
 
-_SAME, _LISTED = "same", "listed"
-_UNSIGNED = ((1 << 8, "B"), (1 << 16, "H"), (1 << 32, "I"))
-
 _ADDED, _REMOVED = msgpack.packb(True), msgpack.packb(False)
 _LIST_OF = struct.Struct(">BI")
 _USE = struct.Struct("<Iq")
 
+pack_use = _USE.pack
 _pack = msgpack.Packer().pack
 
 
 def pack_usage(usage: Iterable[tuple[int, int]]) -> bytes:
     """Bytes by extent. Those of scattered rows would take more memory as tuples than the rows do."""
-    return b"".join([_USE.pack(*pair) for pair in usage])
-
-
-def _pack_column(values: Row) -> tuple[str, Any]:
-    first = values[0]
-    if values.count(first) == len(values):
-        return _SAME, first
-    if type(first) is not int:
-        return _LISTED, values
-    highest = max(values) if min(values) >= 0 else 1 << 63
-    column = array(next((code for limit, code in _UNSIGNED if highest < limit), "q"), values)
-    return column.typecode, _little_endian(column).tobytes()
-
-
-def _unpack_column(kind: str, stored: Any, rows: int) -> Sequence[Any]:
-    if kind == _SAME:
-        return (stored,) * rows
-    column: Sequence[Any] = stored if kind == _LISTED else _little_endian(array(kind, stored))
-    return column
-
-
-def _little_endian(column: "array[int]") -> "array[int]":
-    if sys.byteorder == "big":
-        column.byteswap()
-    return column
+    return b"".join([pack_use(*pair) for pair in usage])
 
 
 class Image:
@@ -85,7 +58,7 @@ class Image:
         if rows and self.short:
             self._data = _pack((None, rows))
         elif rows:
-            self._data = _pack((len(rows), [_pack_column(column) for column in zip(*rows, strict=True)]))
+            self._data = _pack((len(rows), [columns.pack(column) for column in zip(*rows, strict=True)]))
         return self._data
 
     def rows(self, shape: Shape, named: bool = True, only: Row = ()) -> list[Any]:
@@ -95,21 +68,21 @@ class Image:
         """
         if self._rows:
             return list(self._rows)
-        if only and type(only[0]) is str and only[0].encode() not in self._data:
-            return []
         count, stored = msgpack.unpackb(self._data, use_list=False)
         rows: Iterable[Row]
         if count is None:
             added = padding(shape, len(stored[0]))
             rows = [row + added for row in stored] if added else stored
         else:
-            columns = [_unpack_column(kind, values, count) for kind, values in stored]
-            if only:
-                start, stop = bisect_left(columns[0], only[0]), bisect_right(columns[0], only[0])
-                columns, count = [column[start:stop] for column in columns], stop - start
-            if len(columns) != len(shape._fields):
-                columns += [(default,) * count for default in padding(shape, len(stored))]
-            rows = zip(*columns, strict=True)
+            start, stop = columns.rows_with(stored[0], count, only[0]) if only else (0, count)
+            if start == stop:
+                return []
+            values: list[Sequence[Any]] = [only[:1] * (stop - start)] if only else []
+            for column in stored[len(values) :]:
+                values.append(columns.unpack(column, start, stop))
+            if len(values) != len(shape._fields):
+                values += [(default,) * (stop - start) for default in padding(shape, len(stored))]
+            rows = zip(*values, strict=True)
         return list(map(tuple.__new__, repeat(shape), rows) if named else rows)
 
 

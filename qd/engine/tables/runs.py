@@ -7,7 +7,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
-from qd.engine.tables.pages import Changes, Image, Page, pack_usage
+from qd.engine.tables.pages import Changes, Image, Page, pack_usage, pack_use
 from qd.engine.tables.table import Pool, Table
 from qd.records.parcel import BYTES_PER_BODY, PREFIX
 from qd.records.position import EXTENT_SHIFT, Ref
@@ -117,9 +117,12 @@ class Run(RunRow):
         """At most what its columns of no fixed size take in a checkpoint."""
         size = len(self.sizes)
         if self.indexed:
-            for text in self.group, self.key, self.error:
-                if text:
-                    size += len(text.encode()) if isinstance(text, str) else 2 * _NUMBER_BYTES
+            if self.group:
+                size += len(self.group.encode())
+            if self.key:
+                size += len(self.key.encode())
+            if self.error:
+                size += 2 * _NUMBER_BYTES if self.error_parcel else self.error_bytes
             if self.sub_place:
                 size += 4 * _NUMBER_BYTES * len(self.sub_place)  # Also in `locations`, and in page keys.
         return size + _RARE_FACT_BYTES * len(self.rare) if self.rare else size
@@ -225,7 +228,9 @@ class RunTable(Table[Run]):
 
     def changed(self, changes: Changes, added: bool, row: Run) -> Changes:
         sign = 1 if added else -1
-        usage = pack_usage([(extent, sign * size) for extent, size in usage_of((row,)).items()])
+        usage = pack_use(row.position >> EXTENT_SHIFT, sign * row.stored_bytes)
+        if type(row.error) is tuple:
+            usage += pack_use(row.error[0] >> EXTENT_SHIFT, sign * (row.error[1] + MOVE_BYTES))
         return changes.noting(added, row if added else (*row.rank, row.id), sign * row.n, usage)
 
     def variable_bytes_of(self, rows: Sequence[Run]) -> int:

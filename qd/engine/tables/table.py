@@ -82,14 +82,14 @@ class Table(Generic[R]):
                 self.variable_bytes -= len(changes.data) + self.variable_bytes_of(removed)
         return page.rows
 
-    def _stays_closed(self, page: Page) -> bool:
-        """For a closed page that is to be changed. While the pool has room, none is spared."""
-        return page.changes.n < page.most_changes and len(self.pool.open) >= self.pool.capacity
-
-    def _note(self, page: Page, added: bool, row: R) -> None:
+    def _note(self, page: Page, added: bool, row: R) -> bool:
+        """Change a closed page without opening it, unless it is due to be or the pool has room for it."""
         before = page.changes
-        page.changes = self.changed(before, added, row)
-        self.variable_bytes += len(page.changes.data) - len(before.data)
+        if before.n >= page.most_changes or len(self.pool.open) < self.pool.capacity:
+            return False
+        page.changes = after = self.changed(before, added, row)
+        self.variable_bytes += len(after.data) - len(before.data)
+        return True
 
     def changed(self, changes: Changes, added: bool, row: R) -> Changes:
         return changes.noting(added, row)
@@ -160,8 +160,7 @@ class Table(Generic[R]):
                 # With more busy queues than open pages, each put would open and pack a long one.
                 self._add_page(number + 1, [row])
                 return
-            if self._stays_closed(page):
-                self._note(page, True, row)
+            if self._note(page, True, row):
                 page.last = None
                 return
             rows = self.rows_of(page)
@@ -195,8 +194,7 @@ class Table(Generic[R]):
             page = self.pages[number]
             if (rows := page.rows) is None:
                 # The first row stays, so the page stays in its place and is never empty.
-                if row[:_KEY_FIELDS] != self.firsts[number] and self._stays_closed(page):
-                    self._note(page, False, row)
+                if row[:_KEY_FIELDS] != self.firsts[number] and self._note(page, False, row):
                     return
                 rows = self.rows_of(page)
             index = bisect_left(rows, row)
