@@ -5,17 +5,9 @@ import cProfile
 import pytest
 
 from qd.settings.config import Tuning
-from tests.support.harness import Harness
 from tests.support.wire import Refused
 
 MINUTE_MS = 60_000
-
-
-@pytest.fixture
-def harness():
-    harness = Harness()
-    yield harness
-    harness.close()
 
 
 def test_compaction_ends_though_tiny_leased_messages_take_less_than_their_records(harness):

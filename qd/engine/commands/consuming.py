@@ -111,7 +111,7 @@ def _soon_read(runs: list[Run]) -> list[Run]:
 
 
 def _soon_settled(runs: list[Run]) -> list[Run]:
-    """The end of a group's head looks up its successor in cold pages, and one ack ends all of them at once."""
+    """Ending a group's head looks up its successor in cold pages, and one ack ends all of a lease."""
     heads = [index for index, run in enumerate(runs) if run.group]
     return runs[: heads[_MOST_HEADS]] if len(heads) > _MOST_HEADS else runs
 

@@ -1,0 +1,92 @@
+"""The express way serves real jobs, and answers exactly as the table's rows would."""
+
+import random
+from contextlib import closing
+
+import pytest
+
+from qd.ops.table import Operation
+from tests.golden.make import contents
+from tests.support.harness import Harness
+
+ODD = [None, True, False, 0, 1, 1.0, -1, "", "a", b"a", [], [1], [True], {}, {"": ""}, {"a": 1}, "k" * 300]
+
+
+def request(rng, leases, seq):
+    queue = rng.choice("aab")
+    lease, id_ = rng.choice(leases[-4:])
+    op, args = rng.choice(
+        [
+            ("put", {"queue": queue, "body": rng.choice([b"x", "é", b"y" * 200])}),
+            ("put", {"queue": queue, "body": b"job", "headers": {"trace": str(seq)}}),
+            ("put", {"queue": queue, "body": "", "key": rng.choice("klm"), "group": rng.choice("gh")}),
+            ("take", {"queue": queue, "max": 1}),
+            ("take", {"queue": rng.choice([[queue], ["b", "a"]]), "wait_ms": 50, "lease_ms": 100}),
+            ("take", {"queue": queue, "wait_ms": 50, "expire_on_close": True}),
+            ("ack", {"lease": lease, "all": True}),
+            ("ack", {"lease": lease, "ids": [id_]}),
+        ]
+    )
+    if rng.random() < 0.03:
+        settings = {rng.choice(["ttl_ms", "dedup_ms", "max_messages", "rate_per_s"]): rng.choice([0, 0, 30])}
+        return "configure", {"queue": queue, "settings": settings}
+    if op != "take" and rng.random() < 0.6:
+        args["once"] = ["client", max(0, seq - rng.choice([0, 0, 0, 1])), max(0, seq - 3)]
+    if rng.random() < 0.15:
+        args[rng.choice([*args, "once", "headers", "key", "ids", "all"])] = rng.choice(ODD)
+    return op, args
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_replies_and_state_are_those_of_the_table(harness, seed):
+    rng, leases, seq = random.Random(seed), [(1, 1)], 0
+    with closing(Harness()) as by_table:
+        by_table.caller._dispatcher._express.clear()
+        for _ in range(120):
+            for _ in range(rng.randint(1, 8)):
+                op, args = request(rng, leases, seq := seq + 1)
+                harness.send(op, **args)
+                by_table.send(op, **args)
+            ms = rng.choice([0, 0, 1, 40])
+            for it in harness, by_table:
+                it.settle()
+                it.advance(ms)
+            assert harness.caller.replies == by_table.caller.replies
+            taken = [it for _, it in harness.caller.replies.values() if it and "lease" in it]
+            leases += [(it["lease"], it["messages"][0]["id"]) for it in taken]
+            harness.caller.replies, by_table.caller.replies = {}, {}
+        harness.restart()
+        by_table.restart()
+        assert contents(harness) == contents(by_table)
+
+
+@pytest.mark.parametrize("labels", [{}, {"key": "order-1", "group": "customer"}])
+@pytest.mark.parametrize("worker_waits", [True, False])
+def test_a_job_as_clients_send_it_is_not_checked_argument_by_argument(
+    harness, monkeypatch, labels, worker_waits
+):
+    def job(seq):
+        take = {"queue": ["urgent", "mail"], "wait_ms": 1000, "lease_ms": 5000}
+        tag = harness.send("take", **take) if worker_waits else None
+        harness.call("put", queue="mail", body="hi", headers={"type": "a"}, once=[b"p", seq, seq], **labels)
+        taken = harness.result(tag or harness.send("take", **take))
+        (message,) = taken["messages"]
+        assert message.items() >= {"body": "hi", "headers": {"type": "a"}, "attempt": 1, **labels}.items()
+        return harness.call("ack", lease=taken["lease"], ids=[message["id"]], once=[b"w", seq, seq])
+
+    job(1)
+    monkeypatch.delattr(Operation, "check")
+    assert job(2) == {"count": 1}
+
+
+def test_a_message_that_was_handed_over_can_be_read_before_and_after_its_commit(harness):
+    harness.call("configure", queue="q")
+    harness.send("take", queue="q", wait_ms=1000)
+    harness.send("put", queue="q", body="job", headers={"a": "b"})
+    assert [record[0] for record in harness.writer.batch.records] == ["hand_over"]
+    seen = [harness.call("peek", queue="q", state="leased") for _ in range(2)]
+    harness.restart()
+    seen += [harness.call("peek", queue="q", state="leased")]
+    assert [(it["messages"][0]["body"], it["messages"][0]["headers"]) for it in seen] == [
+        ("job", {"a": "b"})
+    ] * 3
