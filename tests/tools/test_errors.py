@@ -74,7 +74,7 @@ def test_a_damaged_error_costs_its_text_and_no_message(qd, log, failed, tmp_path
     for message in failed["jobs"]["dead"][:2]:
         message["error"] = ERROR_LOST
     assert messages(log.call) == failed
-    assert "an error's text is damaged" in qd("verify", log.save(tmp_path / "data"), code=5).stdout
+    assert "would keep 48 messages" in qd("verify", log.save(tmp_path / "data"), code=4).stdout
     log.call("compact")
     assert messages(log.call) == failed
     qd("verify", log.save(tmp_path / "compacted"))

@@ -63,8 +63,9 @@ def _insert(queue: Queue, run: Run) -> None:
 
 def due(state: State, name: str, spans: Sequence[Span]) -> None:
     queue = state.changing(name)
-    for _, run in state.extract(queue, spans):
-        queue.arrive(run, state.draw_arrivals(run.n), run.due_at)
+    for first, n in spans:
+        for run in state.extract_front(queue, DELAYED, first, n):
+            queue.arrive(run, state.draw_arrivals(run.n), run.due_at)
     state.set_alarm(queue)
 
 

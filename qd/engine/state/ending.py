@@ -7,7 +7,7 @@ from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run, Span
 from qd.records.parcel import BYTES_PER_BODY
-from qd.records.schema import BLOCKED, DEAD, DELAYED, LEASED, PURGED, decode
+from qd.records.schema import BLOCKED, DEAD, DELAYED, LEASED, PURGED, READY, decode
 
 End = Literal["done", "dead", "removed", "expired", "purged"]
 
@@ -48,8 +48,9 @@ def finish(state: State, queue: Queue, run: Run, end: End) -> None:
 
 def pop(state: State, name: str, spans: Sequence[Span]) -> None:
     queue = state.changing(name)
-    for _, run in state.extract(queue, spans):
-        finish(state, queue, run, "done")
+    for first, n in spans:
+        for run in state.extract_front(queue, READY, first, n):
+            finish(state, queue, run, "done")
 
 
 def ack(state: State, lease: int, spans: Sequence[Span] | None) -> None:

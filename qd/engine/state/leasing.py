@@ -19,7 +19,7 @@ def take(
 ) -> None:
     queue, runs, messages = state.changing(name), [], 0
     for first, n in spans:
-        for run in state.extract_ready(queue, first, n):
+        for run in state.extract_front(queue, READY, first, n):
             runs.append(run)
             messages += run.n
     if len(runs) > 1:
@@ -35,7 +35,7 @@ def take_each(
     """Consecutive messages go to consecutive leases, one for each holder."""
     queue = state.draining(name)
     state.next_lease = lease + len(holders)
-    for run in state.extract_ready(queue, first, len(holders)):
+    for run in state.extract_front(queue, READY, first, len(holders)):
         for at, single in enumerate(run.singles(), run.id - first):
             state.add_lease(queue, Lease(lease + at, name, lease_ms, holders[at], transient, [single]), 1)
 

@@ -8,7 +8,7 @@ from qd.engine.state.queue import Found, Queue
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.table import Pool
-from qd.records.schema import LEASED, READY
+from qd.records.schema import LEASED
 
 IDLE_QUEUE_MS = 3_600_000
 
@@ -91,15 +91,15 @@ class State:
                 first += run.n
                 yield found, run
 
-    def extract_ready(self, queue: Queue, first: int, n: int) -> list[Run]:
-        """As `extract`, but quick for the front of the queue."""
-        ready = queue.ready
-        if ready.pages and (run := ready.first()).id == first:
+    def extract_front(self, queue: Queue, state: int, first: int, n: int) -> list[Run]:
+        """As `extract`, but quick for the front of a state's table."""
+        table = queue.tables[state]
+        if table.pages and (run := table.first()).id == first:
             if not run.indexed and n <= run.n:
-                return [ready.remove_first(n)]
+                return [table.remove_first(n)]
             if n == run.n:
-                queue.unindex(READY, run)
-                return [ready.remove_first(n)]
+                queue.unindex(state, run)
+                return [table.remove_first(n)]
         return [run for _, run in self.extract(queue, ((first, n),))]
 
     def extract_leased(self, id_: int, spans: Sequence[Span] | None) -> tuple[Queue, list[Run]]:
