@@ -117,8 +117,8 @@ def groups(rig: Rig) -> Iterator[Finding]:
 
 
 def delays(rig: Rig) -> Iterator[Finding]:
-    """Due all through tomorrow. The daemon's clock then jumps to the middle of that, as after an outage."""
-    tomorrow_ms, jump_s = (int(time.time()) + _DAY_S) * 1000, _DAY_S * 3 // 2
+    """Due all through tomorrow. The daemon's clock then jumps a fifth into that, as after an outage."""
+    tomorrow_ms, jump_s = (int(time.time()) + _DAY_S) * 1000, _DAY_S * 6 // 5
 
     def labels(serial: int) -> Fields:
         return {"due_at_ms": tomorrow_ms + int(noise(serial, 12), 16) % (_DAY_S * 1000)}
@@ -143,7 +143,7 @@ def delays(rig: Rig) -> Iterator[Finding]:
                 wait_until("them to fall due", lambda: next_due_ms() > now_ms)
 
         neighbour = Neighbour(rig, app.queue)
-        yield from neighbour.during("half of them falling due", fall_due)
+        yield from neighbour.during("a fifth of them falling due", fall_due)
         yield from _purge(app, neighbour, app.count)
 
 

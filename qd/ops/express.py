@@ -22,11 +22,14 @@ from qd.writer.session import Session, Taker, Terms
 from qd.writer.writer import Writer
 
 _BYTES_IN_CHARACTER = 4
-"""At most."""
-_BYTES_AROUND_CHARACTER = 2
-"""At most, in packed headers."""
+"""At most, as is the next."""
+_BYTES_IN_PACKED_CHARACTER = 6
 _LONGEST_HEADERS = 1024
+_MOST_QUEUES = 32
+"""In a take that a connection remembers."""
 _JOB_ARGUMENTS = frozenset(("queue", "body", "headers", "key", "group", "once"))
+_ACKED_ONE = {"count": 1}
+_OUTCOME_OF_ACKED_ONE = msgpack.packb((None, _ACKED_ONE, "ack", None))
 
 
 class Express:
@@ -35,115 +38,105 @@ class Express:
         self._writer, self._engine, self._waiters, self._batch = writer, engine, writer.waiters, writer.batch
         self._state, self._queues, self._outcomes = engine.state, engine.state.queues, engine.state.outcomes
         self._gathered, self._take_row, self._packer = engine.gathered, operations["take"], msgpack.Packer()
-        longest_headers = min(
-            _LONGEST_HEADERS, limits.headers // _BYTES_IN_CHARACTER, engine.tuning.parcel_bytes // 4
-        )
-        self._longest_headers = longest_headers
-        self._beside_body = (
-            PARCEL_OVERHEAD + (_BYTES_IN_CHARACTER + _BYTES_AROUND_CHARACTER) * longest_headers
-        )
-        self._longest_key = limits.key // _BYTES_IN_CHARACTER
+        self._shared_bytes = min(engine.tuning.parcel_bytes, limits.body)
         self._largest_body = min(SMALL_BYTES, limits.body)
+        self._longest_key = limits.key // _BYTES_IN_CHARACTER
+        header_bytes = min(limits.headers, engine.tuning.parcel_bytes)
+        self._longest_headers = min(_LONGEST_HEADERS, header_bytes // _BYTES_IN_CHARACTER)
+        self._beside_body = PARCEL_OVERHEAD + _BYTES_IN_PACKED_CHARACTER * self._longest_headers
         self._offered_to: Terms | None = None
         self._offered_bodies: Sequence[Body | None] = ()
         self._offered_message: Result = {}
         self._offered_position = self._offered_weight = 0
 
     def put(self, session: Session, tag: int, args: dict[str, Any]) -> bool:
-        try:
-            queue = self._queues[args["queue"]]  # One that exists has a valid name.
-            raw = body = args["body"]
-        except (KeyError, TypeError):
+        once = None
+        if "once" in args and not self._outcomes.is_next(once := args["once"]):
             return False
-        if type(body) is not bytes:
-            if type(body) is not str:
-                return False
-            raw = body.encode()
-        if len(args) == 2:
-            id_ = self._put_bare(queue, body, raw)
-        elif "once" not in args:
-            id_ = self._put_job(queue, body, raw, args, 2)
-        elif self._outcomes.is_next(args["once"]):
-            id_ = (
-                self._put_job(queue, body, raw, args, 3)
-                if len(args) > 3
-                else self._put_bare(queue, body, raw)
-            )
-        else:
-            return False
-        if not id_:
+        further = len(args) - (3 if once else 2)
+        if not (id_ := (not further and self._put_bare(args)) or self._put_job(args, further)):
             return False
         result = {"ids": (id_,)}
-        if "once" in args:
-            self._engine.keep_outcome(args["once"], self._packer.pack((None, result, "put", queue.name)))
+        if once:
+            self._engine.keep_outcome(once, self._packer.pack((None, result, "put", args["queue"])))
         self._writer.reply(session, (tag, None, result))
         return True
 
-    def _put_bare(self, queue: Queue, body: Body, raw: bytes) -> int:
+    def _put_bare(self, args: dict[str, Any]) -> int:
         """Those that come one after the other share a parcel and a record. Return the id, or 0."""
-        gathered, size = self._gathered, len(raw) + BYTES_PER_BODY
-        if queue is not gathered.put_queue or size > gathered.put_room:
-            room = min(self._engine.tuning.parcel_bytes, self._engine.limits.body)
-            if not queue.is_plain or queue.name in self._waiters.lines or 2 * size > room:
-                return self._put_job(queue, body, raw, {}, 0)
-            if gathered.put_queue or not self._batch.weight:
-                self._writer.catch_up()
-            if not self._engine.room.reserve(room + PARCEL_OVERHEAD, 0):
-                return 0
-            gathered.uses_numbers, gathered.put_queue, gathered.put_room = True, queue, room
+        gathered, body = self._gathered, args.get("body")
+        if type(body) is bytes:
+            size = len(body) + BYTES_PER_BODY
+        elif type(body) is str:
+            size = len(body.encode()) + BYTES_PER_BODY
+        else:
+            return 0
+        name = args.get("queue")
+        if (size > gathered.put_room or name != gathered.put_queue) and not self._begin_parcel(name, size):
+            return 0
         gathered.put_room -= size
         id_ = self._state.next_id + len(gathered.bodies)
         gathered.bodies.append(body)
         return id_
 
-    def _put_job(self, queue: Queue, body: Body, raw: bytes, args: dict[str, Any], known: int) -> int:
+    def _begin_parcel(self, name: object, size: int) -> bool:
+        gathered = self._gathered
+        if type(name) is not str or name in self._waiters.lines or 2 * size > self._shared_bytes:
+            return False
+        if gathered.bodies or not self._batch.weight:
+            self._writer.catch_up()
+        queue, room = self._queues.get(name), self._shared_bytes
+        if queue is None or not queue.is_plain or not self._engine.room.reserve(room + PARCEL_OVERHEAD, 0):
+            return False
+        gathered.uses_numbers, gathered.put_queue, gathered.put_room = True, name, room
+        return True
+
+    def _put_job(self, args: dict[str, Any], further: int) -> int:
         """It gets a parcel of its own, and goes straight to a waiter if it can. Return the id, or 0.
 
-        `known` is how many of the arguments have been checked.
+        `further` is the number of its arguments beside queue, body and once.
         """
-        headers, size = None, len(raw)
-        if "headers" in args:
-            headers, known = args["headers"], known + 1
-            try:
+        self._writer.keep_up()
+        headers = options = None
+        try:
+            queue = self._queues[name := args["queue"]]  # One that exists has a valid name.
+            raw = body = args["body"]
+            if type(body) is not bytes:
+                raw = str.encode(body)
+            if "headers" in args:
+                headers, further = args["headers"], further - 1
                 if not 0 < len("".join([*headers, *headers.values()])) <= self._longest_headers:
                     return 0
-            except (TypeError, AttributeError):
+        except (KeyError, TypeError, AttributeError):
+            return 0
+        engine, batch, state, size = self._engine, self._batch, self._state, len(raw)
+        if not queue.is_plain or size > self._largest_body:
+            return 0
+        if batch.end + size + self._beside_body > batch.reserved_to and not self._reserve(size):
+            return 0
+        is_awaited = name in state.watched
+        if further or queue.configured:
+            if not self._has_free_key(queue, args):
                 return 0
-        self._writer.keep_up()
-        engine = self._engine
-        if (
-            not queue.is_plain
-            or size > self._largest_body
-            or not engine.room.reserve(size + self._beside_body, 0)
-        ):
-            return 0
-        if len(args) == known and not queue.configured:
-            options, taker = None, self._waiters.first_for(queue)
-        elif self._has_free_key(queue, args):
-            group = args.get("group")
-            options = options_of(engine, queue, args.get("key"), group)
-            is_blocked = group and queue.name in self._waiters.lines and queue.group_heads.find(group)
-            taker = None if is_blocked else self._waiters.first_for(queue)
-        else:
-            return 0
-        state, name, wall = self._state, queue.name, engine.wall
-        id_ = state.next_id
-        stored = self._batch.add_single((name, id_, wall, headers), body, raw, taker is None)
+            options = options_of(engine, queue, args.get("key"), group := args.get("group"))
+            is_awaited = is_awaited and not (group and queue.group_heads.find(group))
+        id_, wall = state.next_id, engine.wall
+        taker = self._waiters.first_for(queue) if is_awaited else None
+        stored = batch.add_single((name, id_, wall, headers), body, raw, taker is None)
         if taker is None:
             engine.emit("put", name, id_, wall, stored, options)
             return id_
-        session, lease, lease_ms = (
-            taker.session,
-            state.next_lease,
-            taker.terms.lease_ms or queue.settings.lease_ms,
-        )
-        engine.emit(
-            "hand_over", name, id_, wall, stored, options, lease, lease_ms, taker.holder, session.transient
-        )
-        message = message_of(state.leases[lease].runs[0], body, wall, headers)
-        result = {"queue": name, "lease": lease, "lease_ms": lease_ms, "messages": (message,)}
+        lease_ms = taker.terms.lease_ms or queue.settings.lease_ms
+        session, lease = taker.session, state.next_lease
+        run = engine.hand_over(name, id_, stored, options, lease, lease_ms, taker.holder, session.transient)
+        messages = (message_of(run, body, wall, headers),)
+        result = {"queue": name, "lease": lease, "lease_ms": lease_ms, "messages": messages}
         self._writer.reply(session, (taker.tag, None, result), size)
         return id_
+
+    def _reserve(self, size: int) -> bool:
+        """And enough for the next few jobs as well."""
+        return self._engine.room.reserve(size + 2 * self._beside_body, 0)
 
     def _has_free_key(self, queue: Queue, args: dict[str, Any]) -> bool:
         """Whether its only options are a sound key and group, of which no message holds the key."""
@@ -156,12 +149,9 @@ class Express:
         return not (key and queue.keys.find(key))
 
     def take(self, session: Session, tag: int, args: dict[str, Any]) -> bool:
-        # A worker sends the same take again and again. Equal values are not enough, since True equals 1.
-        shape = args, [*args, *map(type, args.values())]
-        if shape != session.last_take:
-            if "once" in args:
-                return False
-            session.terms, session.last_take = Terms(**self._take_row.check(args)), shape
+        # A worker sends the same take again and again.
+        if (args != session.last_take or session.ambiguous_types) and not self._learn_take(session, args):
+            return False
         terms, gathered = session.terms, self._gathered
         if not gathered.offered or terms != self._offered_to or session.transient != gathered.transient:
             self._writer.keep_up()
@@ -195,6 +185,16 @@ class Express:
         self._writer.reply(session, (tag, None, result), self._offered_weight)
         return True
 
+    def _learn_take(self, session: Session, args: dict[str, Any]) -> bool:
+        """Check it, unless it is the last one after all. Equal values do not tell, since True equals 1."""
+        types = [*args, *map(type, args.values())]
+        if types != session.ambiguous_types or args != session.last_take:
+            if "once" in args or (type(names := args.get("queue")) is list and len(names) > _MOST_QUEUES):
+                return False
+            session.terms, session.last_take = Terms(**self._take_row.check(args)), args
+            session.ambiguous_types = types if 0 in args.values() or 1 in args.values() else None
+        return True
+
     def _offer(self, session: Session, terms: Terms, queue: Queue) -> bool:
         """Let takes on these terms have the queue's first run, if nothing and nobody is in their way."""
         if terms.max != 1 or terms.expire_on_close or not queue.is_plain or queue.expiring.pages:
@@ -217,35 +217,33 @@ class Express:
         return True
 
     def ack(self, session: Session, tag: int, args: dict[str, Any]) -> bool:
-        """Of a whole lease that holds one run."""
-        state, acks = self._state, self._gathered.acks
+        """Of a lease that holds one message."""
+        state, acks, once = self._state, self._gathered.acks, None
         try:
             id_ = args["lease"]
             (run,) = self._queues[state.leases[id_].queue].leased.leases[id_].runs
             if "ids" in args:
-                (only,) = ids = args["ids"]
-                if type(ids) is not list or type(only) is not int or only != run.id or run.n != 1:
+                if args["ids"] != [run.id] or type(args["ids"][0]) is not int:
                     return False
             elif args["all"] is not True:
                 return False
-            if len(args) > 2 and (len(args) > 3 or not self._outcomes.is_next(args["once"])):
+            if len(args) > 2 and (len(args) > 3 or not self._outcomes.is_next(once := args["once"])):
                 return False
         except (KeyError, TypeError, ValueError):
             return False
-        if type(id_) is not int or id_ in acks:
+        if type(id_) is not int or id_ in acks or run.n != 1:
             return False
-        if run.indexed or not self._batch.weight:
+        if (is_indexed := run.indexed) or not self._batch.weight:
             self._writer.keep_up()
             if id_ not in state.leases:
                 return False
         if state.now >= state.deadlines.soonest:
             return False
-        if run.indexed:
+        if is_indexed:
             self._engine.emit("ack", id_, None)  # It may free a key, or the next of a group.
         else:
             acks[id_] = None
-        result = {"count": run.n}
-        if len(args) > 2:
-            self._engine.keep_outcome(args["once"], self._packer.pack((None, result, "ack", None)))
-        self._writer.reply(session, (tag, None, result))
+        if once:
+            self._engine.keep_outcome(once, _OUTCOME_OF_ACKED_ONE)
+        self._writer.reply(session, (tag, None, _ACKED_ONE))
         return True

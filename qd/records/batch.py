@@ -24,6 +24,7 @@ class Batch:
         "position",
         "records",
         "replay_bytes",
+        "reserved_to",
         "uncached",
         "weight",
     )
@@ -36,6 +37,8 @@ class Batch:
         self.position = position
         self.end = position + HEADER_BYTES
         """Where the next parcel goes."""
+        self.reserved_to = 0
+        """Parcels that end before this position are known to have room."""
         self.records: list[Record] = []
         self.parcels: dict[int, tuple[Parcel, int]] = {}
         """Parcels of messages with their lengths, by position."""

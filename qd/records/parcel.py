@@ -80,8 +80,8 @@ def encode_head(position: int, label: bytes, contents: Contents) -> tuple[bytes,
 
 def encode_single_head(position: int, label: bytes, raw: bytes, is_text: bool) -> tuple[bytes, bytes]:
     """As `encode_head`, for one body."""
-    label_length, size = len(label), len(raw)
-    prefix = _pack_prefix(_SINGLE_BYTES + label_length + size, label_length, 1)
+    size = len(raw)
+    prefix = _pack_prefix(_SINGLE_BYTES + len(label) + size, len(label), 1)
     covered = prefix + label + _pack_single(size, crc32(raw), is_text)
     return crc32(covered, _seed(position)).to_bytes(4, "little"), covered
 

@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, cast
 
-import msgpack
+from msgpack import Packer, unpackb
 
 from qd.errors import Refusal
 from qd.ops.decoding import Payload, Undecodable, bad_frame, cut_pings, decode_request
@@ -42,7 +42,7 @@ class Hub:
     def __init__(self, node: Node, transient: bool = False, keyring: Keyring | None = None) -> None:
         self.node, self.transient, self.keyring = node, transient, keyring
         node.on_change.append(self.abandon)
-        self.encode, self.packer = frame_encoder(), msgpack.Packer()
+        self.encode, self.packer = frame_encoder(), Packer()
         self.connections: set[Connection] = set()
         self.draining = False
         self._empty = asyncio.Event()
@@ -175,13 +175,13 @@ class Connection(Session, asyncio.Protocol):
                 self._answer_pings()
             elif len(self._input) >= self._needed:
                 self._serve_input()
-        elif data[:4] != _PREFIX_OF_SMALL_READ.get(len(data)) or len(data) > self._largest_frame:
-            self._serve(data)
-        else:
-            # Nearly every read is one small frame, and needs none of the cutting that `_serve` does.
+        elif data[:4] == _PREFIX_OF_SMALL_READ.get(len(data)) and len(data) <= self._largest_frame:
+            # Nearly every read is one small, sound frame, and needs none of the care that `_serve` takes.
             try:
-                tag, op, args = decode_request(data[4:])
-            except Undecodable:
+                tag, op, args = unpackb(data[4:])
+            except Exception:
+                tag = None
+            if type(tag) is not int or tag < 0 or type(op) is not str:
                 self._serve(data)
                 return
             self._unanswered += 1
@@ -189,6 +189,8 @@ class Connection(Session, asyncio.Protocol):
                 self._unanswered -= 1
                 self._pause()
                 self._keep(data, len(data))
+        else:
+            self._serve(data)
 
     def _serve_input(self) -> None:
         data, self._input = self._input, bytearray()

@@ -14,6 +14,9 @@ from qd.writer.cache import decode
 from qd.writer.pacing import Pacer
 from qd.writer.totals import Totals
 
+MOVES = "move", "move_error"
+"""The records that it emits. No reply depends on them."""
+
 _READ_BYTES = 1 << 20
 _READ_RUNS = 128
 # In the bytes that could be written in the same time.

@@ -39,6 +39,7 @@ class Session:
     """A transport subclasses this."""
 
     __slots__ = (
+        "ambiguous_types",
         "backup",
         "budget",
         "congested",
@@ -73,6 +74,8 @@ class Session:
         self.last_take: object = None
         self.terms = _NO_TERMS
         """Those of the last take, as they were checked."""
+        self.ambiguous_types: object = None
+        """Of its arguments, if it has a 0 or a 1 that a bool would equal."""
         self.leases_to_expire: set[int] = set()
         self.backup: HeldLog | None = None
 

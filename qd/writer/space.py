@@ -129,7 +129,8 @@ class Space:
             self.on_change()
             raise NotYet
         self._promised += growth
-        self.last_body = end
+        self.last_body = max(self.last_body, end)
+        self._batch.reserved_to = end
         return True
 
     def admit(self, effect: Effect) -> None:

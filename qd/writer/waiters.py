@@ -54,15 +54,17 @@ class Waiters:
         self._serve_or_enlist(Taker(session, tag, terms, holder, self._state.now + terms.wait_ms))
 
     def first_for(self, queue: Queue) -> Taker | None:
-        """Take out of its lines the take that can have a new message of a plain queue at once, if any can."""
-        if queue.name in self.lines and not queue.ready.pages and not self._state.queues_to_serve:
-            taker = self.all[next(iter(self.lines[queue.name]))]
+        """Take out of a plain queue's line the take that can have a new message at once, if there is one."""
+        for taker in self.lines[queue.name].values():
             session = taker.session
-            if taker.holder and not (taker.passed_over or session.congested or session.budget.tight):
-                self._delist(taker)
-                if taker.terms.expire_on_close:
-                    self._expire_on_close(session, self._state.next_lease)
-                return taker
+            if queue.ready.pages or self._state.queues_to_serve or taker.holder is None:
+                break
+            if taker.passed_over or session.congested or session.budget.tight:
+                break
+            self._delist(taker)
+            if taker.terms.expire_on_close:
+                self._expire_on_close(session, self._state.next_lease)
+            return taker
         return None
 
     def _serve_or_enlist(self, taker: Taker) -> None:
@@ -138,9 +140,9 @@ class Waiters:
 
     def _expire_on_close(self, session: Session, lease: int) -> None:
         leases = session.leases_to_expire
-        leases.add(lease)
-        if not len(leases) % 1024:
+        if len(leases) % 1024 == 1023:
             session.leases_to_expire = {id_ for id_ in leases if id_ in self._state.leases}
+        session.leases_to_expire.add(lease)
 
     def enlist(self, taker: Taker) -> None:
         session, names = taker.session, taker.terms.queue

@@ -22,6 +22,7 @@ from qd.records.position import ORIGIN, Mark
 from qd.settings.config import Limits, Tuning
 from qd.store.base import Store
 from qd.writer.cache import Cache
+from qd.writer.compaction import MOVES
 from qd.writer.fetching import Fetcher
 from qd.writer.maintenance import Maintenance
 from qd.writer.recovery import Recovered, recover
@@ -58,6 +59,7 @@ class Writer:
         "_caught_up_at",
         "_client_weight",
         "_commit_waiters",
+        "_gathered",
         "_held",
         "_held_for_pause",
         "_loop",
@@ -105,7 +107,7 @@ class Writer:
         self.cache = Cache(store, self.engine, self.spawn)
         self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
         self.waiters: Waiters = Waiters(self, self.fetcher)
-        self._state, self._caught_up_at = found.state, 0
+        self._state, self._gathered, self._caught_up_at = found.state, self.engine.gathered, 0
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
         """Told each commit's seconds, bytes and replies."""
@@ -223,7 +225,7 @@ class Writer:
         engine, state = self.engine, self._state
         engine.wall = self._caught_up_at = wall = self._wall_ns() // 1_000_000
         state.now = now = (self._monotonic_ns() - self._started_ns) // 1_000_000
-        if engine.gathered.uses_numbers or engine.gathered.acks:
+        if self._gathered.uses_numbers or self._gathered.acks:
             engine.flush()
         if (now >= state.deadlines.soonest or wall >= state.wall_alarms.soonest) and self._timer_rows > 0:
             self._timer_rows = self._run_timers()
@@ -232,11 +234,8 @@ class Writer:
 
     def keep_up(self) -> None:
         """As `catch_up`, at less cost while nothing has changed within one millisecond and one batch."""
-        if (
-            self._wall_ns() // 1_000_000 != self._caught_up_at
-            or self.engine.gathered.uses_numbers
-            or self._state.queues_to_serve
-        ):
+        is_behind = self._gathered.uses_numbers or self._state.queues_to_serve
+        if is_behind or self._wall_ns() // 1_000_000 != self._caught_up_at:
             self.catch_up()
 
     def _run_timers(self) -> int:
@@ -365,7 +364,7 @@ class Writer:
         replies, self._replies = self._replies, defaultdict(list)
         waiting, self._commit_waiters = self._commit_waiters, []
         self._wanted, self._caught_up_at = False, 0
-        if self.drafting and any(record[0] != "move" for record in batch.records):
+        if self.drafting and any(record[0] not in MOVES for record in batch.records):
             self.drafting = False  # A reply may depend on this record.
         weight, draft = batch.weight, self.drafting
         has_frame = batch.records or not batch.empty or space.roll_wanted
@@ -439,8 +438,8 @@ class Writer:
                 at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
             if state.queues_to_tidy:
                 at = state.now
-        if waiters.all:
-            at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest)
+        # Even with no waiter left, since one that comes with a later deadline relies on this timer.
+        at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest)
         if at <= state.now or (state.queues_to_serve and not self.fetcher.busy):
             self._timer_at = min(at, self._timer_at)
             self.wake()

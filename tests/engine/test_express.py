@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from qd.ops.table import Operation
-from tests.golden.make import contents
+from tests.golden.make import HOUR_MS, contents
 from tests.support.harness import Harness
 
 ODD = [None, True, False, 0, 1, 1.0, -1, "", "a", b"a", [], [1], [True], {}, {"": ""}, {"a": 1}, "k" * 300]
@@ -90,3 +90,32 @@ def test_a_message_that_was_handed_over_can_be_read_before_and_after_its_commit(
     assert [(it["messages"][0]["body"], it["messages"][0]["headers"]) for it in seen] == [
         ("job", {"a": "b"})
     ] * 3
+
+
+def test_a_waiter_has_a_timer_though_an_earlier_one_came_and_went_within_a_batch(harness):
+    harness.call("abort", tag=harness.send("take", queue="q", wait_ms=50))
+    harness.send("take", queue="q", wait_ms=100)
+    harness.settle()
+    assert harness.writer._timer_at <= 100
+
+
+def test_a_put_reaches_a_waiter_whose_idle_queue_is_dropped_at_that_moment(harness):
+    harness.call("put", queue="q", body="makes it")
+    harness.call("pop", queue="q")
+    harness.call("put", queue="other", body="makes timers run", delay_ms=HOUR_MS)
+    waiting = harness.send("take", queue="q", wait_ms=2 * HOUR_MS)
+    harness.settle()
+    harness._monotonic_ms += HOUR_MS  # Passes with the writer asleep.
+    harness.wall_ms += HOUR_MS
+    harness.call("put", queue="q", body="job")
+    assert harness.result(waiting)["messages"][0]["body"] == "job"
+
+
+def test_every_lease_that_was_handed_over_expires_on_close(harness):
+    harness.call("configure", queue="q")
+    for _ in range(1100):
+        harness.send("take", queue="q", wait_ms=1000, expire_on_close=True)
+        harness.call("put", queue="q", body="")
+    harness.caller._dispatcher.end(harness.caller)
+    harness.advance(1)
+    assert harness.call("stats", queue="q")["leased"] == 0

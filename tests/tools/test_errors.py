@@ -4,7 +4,9 @@ import pytest
 
 from qd.records.parcel import ERROR_LOST
 from qd.records.schema import DEAD
-from tests.tools.rig import messages, messages_in
+from tests.support.memory_disk import MemoryDisk
+from tests.support.wire import Refused
+from tests.tools.rig import Log, messages, messages_in
 
 
 def error_of(number):
@@ -74,7 +76,32 @@ def test_a_damaged_error_costs_its_text_and_no_message(qd, log, failed, tmp_path
     for message in failed["jobs"]["dead"][:2]:
         message["error"] = ERROR_LOST
     assert messages(log.call) == failed
-    assert "would keep 48 messages" in qd("verify", log.save(tmp_path / "data"), code=4).stdout
+    assert "would keep 48 messages" in qd("verify", log.save(tmp_path / "data"), code=1).stdout
     log.call("compact")
     assert messages(log.call) == failed
     qd("verify", log.save(tmp_path / "compacted"))
+
+
+def test_a_full_disk_wins_back_segments_that_hold_only_errors_and_junk():
+    log, dead = Log(MemoryDisk(capacity=500 << 10)), 0
+    for _ in range(8):
+        with pytest.raises(Refused, match="disk is full"):
+            while True:
+                log.put("x")
+                log.call("nack", lease=log.take(), all=True, dead=True, error="e" * 200)
+                dead += 1
+                log.put(*[bytes(1000)] * 5, queue="junk")
+        log.call("purge", queue="junk", state="all")
+        log.call("compact")
+        assert not log.call("stats")["disk_full"]
+    assert [it["error"] for it in messages(log.call)["jobs"]["dead"]].count("e" * 200) >= dead - 8
+    log.close()
+
+
+def test_a_popped_message_that_turns_out_damaged_frees_its_key(log):
+    log.call("put", queue="jobs", body="to be damaged", key="k", dedup_ms=60_000)
+    log.checkpoint()
+    log.flip_text(b"to be damaged")
+    log.restart()
+    assert log.call("pop", queue="jobs")["messages"] == []
+    assert "duplicate" not in log.call("put", queue="jobs", body="again", key="k")

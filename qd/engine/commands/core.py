@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from qd.engine.commands.gathered import Gathered
+from qd.engine.state import leasing
 from qd.engine.state.apply import APPLY
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
@@ -76,10 +77,29 @@ class Engine:
         APPLY[record[0]](self.state, *record[1:])
 
     def keep_outcome(self, once: Sequence[Any], outcome: bytes) -> None:
-        """`emit` for the record that most requests have."""
+        """This and the next are `emit` for the records of every job, without its indirection."""
         client, seq, floor = once
         self.batch.records.append(("once", client, seq, floor, outcome))
         self.state.outcomes.keep(client, seq, floor, outcome, self.state.now)
+
+    def hand_over(
+        self,
+        name: str,
+        id_: int,
+        stored: Any,
+        options: Result | None,
+        lease: int,
+        lease_ms: int,
+        holder: Any,
+        transient: bool,
+    ) -> Run:
+        at = self.wall
+        self.batch.records.append(
+            ("hand_over", name, id_, at, stored, options, lease, lease_ms, holder, transient)
+        )
+        return leasing.hand_over(
+            self.state, name, id_, at, stored, options, lease, lease_ms, holder, transient
+        )
 
     def emit_large(self, record: Record, rows: int, ids: int = 0) -> None:
         """For a record that does more work, or uses more ids, than its size shows."""
@@ -106,10 +126,11 @@ class Engine:
             name, first, lease_ms = gathered.take_queue, gathered.first_taken, gathered.lease_ms
             self.emit("take_each", name, first, self.state.next_lease, lease_ms, holders, gathered.transient)
             gathered.holders, gathered.offered = [], 0
-        if queue := gathered.put_queue:
-            ttl_ms = queue.settings.ttl_ms
-            self._put(queue.name, contents_of(gathered.bodies), None, {"ttl_ms": ttl_ms} if ttl_ms else None)
-            gathered.put_queue, gathered.bodies = None, []
+        if bodies := gathered.bodies:
+            name = gathered.put_queue
+            ttl_ms = self.state.queues[name].settings.ttl_ms
+            self._put(name, contents_of(bodies), None, {"ttl_ms": ttl_ms} if ttl_ms else None)
+            gathered.bodies, gathered.put_room = [], 0
         gathered.uses_numbers = False
 
     def store(self, name: str, contents: Contents, headers: Headers, options: Result | None) -> None:

@@ -5,7 +5,6 @@ behind all that is ready, the takes come from the first ready run, and the acks 
 What else uses the state comes after `Engine.flush`, though a new job need not wait for the acks.
 """
 
-from qd.engine.state.queue import Queue
 from qd.records.parcel import Body
 
 
@@ -27,7 +26,7 @@ class Gathered:
     def __init__(self) -> None:
         self.uses_numbers = False
         """Whether there are puts or takes, whose ids and leases the state has yet to count."""
-        self.put_queue: Queue | None = None
+        self.put_queue = ""
         self.put_room = 0
         """Bytes that may still join this parcel."""
         self.bodies: list[Body] = []

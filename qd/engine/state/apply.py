@@ -16,7 +16,7 @@ def _atomic(state: State, records: Sequence[Record]) -> None:
         apply(state, record)
 
 
-APPLY: dict[str, Callable[..., None]] = {
+APPLY: dict[str, Callable[..., object]] = {
     "put": adding.put,
     "due": adding.due,
     "reschedule": adding.reschedule,

@@ -92,6 +92,8 @@ def bury(state: State, name: str, id_: int, error: str, popped: Sequence[Any] | 
     if popped:
         run: Run = decode(Run, popped)
         queue.size += run.size
+        if run.key and queue.keys.find(run.key, run.id):
+            queue.free_key(run.key)  # The pop may have kept it for its `dedup_ms`.
         finish(state, queue, run.replace(error=error), "dead")
         return
     for found, run in state.extract(queue, ((id_, 1),)):

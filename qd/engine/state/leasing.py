@@ -7,7 +7,7 @@ from qd.engine.state.adding import admit, schedule
 from qd.engine.state.ending import finish
 from qd.engine.state.leases import Lease, by_id
 from qd.engine.state.state import State
-from qd.engine.tables.runs import Span
+from qd.engine.tables.runs import Run, Span
 from qd.records.position import Ref
 from qd.records.schema import DELIVERED, READY, TO_DEAD, StoredBodies
 
@@ -51,14 +51,15 @@ def hand_over(
     lease_ms: int,
     holder: str,
     transient: bool,
-) -> None:
+) -> Run:
     """A put and a take of the same message, which never enters the table of the ready."""
     queue = state.draining(name)
     run = admit(state, queue, id_, at, stored, options)
-    if run.group:
+    if options and run.group:
         queue.group_heads.add((run.group, id_))
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
+    return run
 
 
 def extend(state: State, lease: int, lease_ms: int) -> None:

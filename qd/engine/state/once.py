@@ -11,6 +11,8 @@ from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import Refusal
 
 _SILENCE_MS = 15 * 60_000
+# So that a busy client is moved to the back only now and then.
+_HEARD_AHEAD_MS = 100
 _MOST_CLIENTS = 100_000
 _MOST_OUTCOMES = 100_000
 # The most that these take in a checkpoint, beside an outcome's own bytes.
@@ -69,7 +71,7 @@ class Outcomes:
     def hear(self, client: ClientId, now: int) -> None:
         """Its silence begins anew."""
         if caller := self.callers.get(client):
-            caller.heard_at = now
+            caller.heard_at = now + _HEARD_AHEAD_MS
             self.callers.move_to_end(client)
 
     def keep(self, client: ClientId, seq: int, floor: int, outcome: bytes, now: int) -> None:
@@ -78,8 +80,8 @@ class Outcomes:
         caller = self.callers.get(client)
         if caller is None:
             self._add(client, caller := Caller(now))
-        elif caller.heard_at != now:
-            caller.heard_at = now
+        elif caller.heard_at < now:
+            caller.heard_at = now + _HEARD_AHEAD_MS
             self.callers.move_to_end(client)
         outcomes = caller.outcomes
         if floor == caller.floor + 1 and (dropped := outcomes.pop(caller.floor, None)):

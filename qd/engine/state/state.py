@@ -73,9 +73,10 @@ class State:
 
     def add_lease(self, queue: Queue, lease: Lease, messages: int) -> None:
         """It is newer than any other."""
-        self.leases[lease.id] = lease
+        id_ = lease.id
+        self.leases[id_] = lease
         queue.leased.open(lease, messages)
-        self.deadlines.add(lease.id, self.now + lease.lease_ms)
+        self.deadlines.add(id_, self.now + lease.lease_ms)
 
     def extract(self, queue: Queue, spans: Sequence[Span]) -> Iterator[tuple[Found, Run]]:
         """Take messages out of wherever they are. Those that do not exist are passed over."""

@@ -14,6 +14,7 @@ from qd.records.schema import Shape
 R = TypeVar("R", bound=Row)
 
 _KEY_FIELDS = 3
+_CHANGE_BYTES_FOR_ROW = 32
 # Most tables stay empty for ever, so they share one list until they get a page.
 _NOTHING: list[Any] = []
 
@@ -87,7 +88,10 @@ class Table(Generic[R]):
         before = page.changes
         if before.n >= page.most_changes or len(self.pool.open) < self.pool.capacity:
             return False
-        page.changes = after = self.changed(before, added, row)
+        after = self.changed(before, added, row)
+        if len(after.data) > self.pool.page_rows * _CHANGE_BYTES_FOR_ROW:
+            return False  # A checkpoint's entry holds the changes of many pages, and must stay small.
+        page.changes = after
         self.variable_bytes += len(after.data) - len(before.data)
         return True
 
