@@ -154,7 +154,11 @@ class Express:
             return False
         terms, gathered = session.terms, self._gathered
         if not gathered.offered or terms != self._offered_to or session.transient != gathered.transient:
-            self._writer.keep_up()
+            if gathered.holders:
+                self._engine.flush_takes()
+            # Puts may go on gathering behind what is ready. Cutting their runs short would slow every take.
+            if not (gathered.bodies and (queue := self._queues.get(terms.queue[0])) and queue.ready.pages):
+                self._writer.keep_up()
             for name in terms.queue:
                 queue = self._queues.get(name)
                 if queue is not None and (queue.ready.pages or queue.detached or queue.expiring.pages):

@@ -122,16 +122,21 @@ class Engine:
             self.emit("ack_each", list(gathered.acks))
             self.batch.replay_bytes += _REPLAY_BYTES_OF_SINGLE * len(gathered.acks)
             gathered.acks.clear()
-        if holders := gathered.holders:
-            name, first, lease_ms = gathered.take_queue, gathered.first_taken, gathered.lease_ms
-            self.emit("take_each", name, first, self.state.next_lease, lease_ms, holders, gathered.transient)
-            gathered.holders, gathered.offered = [], 0
+        if gathered.holders:
+            self.flush_takes()
         if bodies := gathered.bodies:
             name = gathered.put_queue
             ttl_ms = self.state.queues[name].settings.ttl_ms
             self._put(name, contents_of(bodies), None, {"ttl_ms": ttl_ms} if ttl_ms else None)
             gathered.bodies, gathered.put_room = [], 0
         gathered.uses_numbers = False
+
+    def flush_takes(self) -> None:
+        gathered = self.gathered
+        name, first, holders = gathered.take_queue, gathered.first_taken, gathered.holders
+        lease, lease_ms = self.state.next_lease, gathered.lease_ms
+        self.emit("take_each", name, first, lease, lease_ms, holders, gathered.transient)
+        gathered.holders, gathered.offered = [], 0
 
     def store(self, name: str, contents: Contents, headers: Headers, options: Result | None) -> None:
         """Emit a put for each parcel that the bodies need."""
