@@ -1,18 +1,17 @@
 """Writing a checkpoint. Its pieces are parcels in the log, and a page that has not changed stays put."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgpack
 
 from qd.engine.state.snapshot import Entry, Item, Leases, Pages
-from qd.engine.tables.pages import FrozenPage
-from qd.engine.tables.runs import Run, usage_of
+from qd.engine.tables.pages import live_bytes
+from qd.engine.tables.runs import Run, RunTable, usage_of
 from qd.records.batch import Batch
 from qd.records.parcel import BYTES_PER_BODY, PREFIX, Body, contents_of
-from qd.records.position import Checkpoint, Mark, Ref, extent_of
-from qd.records.schema import PageRow
+from qd.records.position import EXTENT_SHIFT, Checkpoint, Mark, Ref
 from qd.settings.config import Tuning
 
 # In the bytes that could be written in the same time.
@@ -51,10 +50,10 @@ class CheckpointWriter:
         self._entry_bytes = 0
         self.parts: list[Ref] = []
         self.written_bytes = self.pages = self.bytes_beside_pages = 0
-        self.usage: Counter[int] = Counter()
+        self.usage: dict[int, int] = defaultdict(int)
         """The bytes that this checkpoint refers to, by extent. No other extent before it is needed."""
         self.last_extent_with_bodies = 0
-        self.holders: list[tuple[str, FrozenPage | Sequence[Run]]] = []
+        self.holders: list[tuple[str, Pages | Sequence[Run]]] = []
         """Each queue's runs, for compaction to look through."""
 
     async def write(self, items: Iterable[Item], start: Mark) -> None:
@@ -87,19 +86,27 @@ class CheckpointWriter:
             return "leases", item.leases
         if not isinstance(item, Pages):
             return item
-        rows = []
-        for first, image, changes in zip(item.firsts, item.images, item.changes, strict=True):
-            if image.saved is None or extent_of(image.saved[0]) not in self._staying:
+        for image in item.images:
+            if image.saved is None or image.saved[0] >> EXTENT_SHIFT not in self._staying:
                 cost = _COST_OF_ROW * len(image.unpacked_rows)
                 image.saved = await self._add([item.kind.pack(image)])
                 await self._pacer.spend(cost + image.saved[1])
-            self.usage[extent_of(image.saved[0])] += image.saved[1]
-            page = FrozenPage(image, changes)
-            if usage := tuple(page.usage()):
-                self._note_bodies(usage)
-                self.holders.append((item.queue, page))
-            rows.append(PageRow(first, *image.saved, page.messages, usage, changes.n, changes.data))
-        return "pages", rows
+        return "pages", self._page_rows(item)
+
+    def _page_rows(self, pages: Pages) -> list[tuple[Any, ...]]:
+        """The fields of each PageRow. A large backlog has tens of thousands, in every checkpoint."""
+        rows, usage, holds_runs = [], self.usage, issubclass(pages.kind, RunTable)
+        for first, image, changes in zip(pages.firsts, pages.images, pages.changes, strict=True):
+            assert image.saved
+            (position, length), (changed_rows, data, more_messages, _) = image.saved, changes
+            usage[position >> EXTENT_SHIFT] += length
+            bodies = live_bytes(image, changes) if holds_runs else ()
+            if bodies:
+                self._note_bodies(bodies)
+            rows.append((first, position, length, image.count + more_messages, bodies, changed_rows, data))
+        if holds_runs:
+            self.holders.append((pages.queue, pages))
+        return rows
 
     def _note_bodies(self, usage: Iterable[tuple[int, int]]) -> None:
         for extent, size in usage:

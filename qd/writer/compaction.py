@@ -1,11 +1,12 @@
 """Copying the live bodies and errors out of sparse extents, so that the next checkpoint can drop them."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Container, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from qd.engine.commands.core import Engine
-from qd.engine.tables.pages import FrozenPage
+from qd.engine.state.snapshot import Pages
+from qd.engine.tables.pages import FrozenPage, live_bytes
 from qd.engine.tables.runs import MOVE_BYTES, Run
 from qd.records.parcel import ERROR_LOST, Parcel, contents_of, error_in
 from qd.records.position import Ref, extent_of
@@ -19,6 +20,8 @@ MOVES = "move", "move_error"
 
 _READ_BYTES = 1 << 20
 _READ_RUNS = 128
+# A move takes a row out and puts one in.
+_ROWS_OF_MOVE = 2
 # In the bytes that could be written in the same time.
 _COST_OF_RUN = 4096
 _COST_OF_PAGE = 8192
@@ -31,7 +34,7 @@ class CompactedLog(Protocol):
     totals: Totals
 
 
-Holders = Iterable[tuple[str, FrozenPage | Sequence[Run]]]
+Holders = Iterable[tuple[str, Pages | Sequence[Run]]]
 """Each queue's runs, from a checkpoint. Whatever is live in an extent before it is among them."""
 
 
@@ -48,6 +51,7 @@ def sparsest(live: Mapping[int, int], room: int) -> set[int]:
 class Evacuation:
     def __init__(self, writer: CompactedLog, pacer: Pacer, extents: Container[int]) -> None:
         self._writer, self._pacer, self._extents = writer, pacer, extents
+        self._has_moved = False
         self._moved_errors: dict[Ref, Ref] = {}
         """The runs of one nack share their error, and go on sharing its copy."""
 
@@ -61,31 +65,36 @@ class Evacuation:
                 staying.add(extent_of(ref[0]))  # A run in a detached table cannot be moved.
         return {extent: cost for extent, cost in costs.items() if extent not in staying}
 
-    async def run(self, holders: Holders) -> None:
+    async def run(self, holders: Holders, must_pause: Callable[[], bool] = lambda: False) -> bool:
+        """Return whether it came to the end. If not, it has made progress, and another can go on."""
         pending: defaultdict[Ref, list[tuple[str, Run]]] = defaultdict(list)
         size = runs = 0
         async for name, run, ref in self._parcels_in(holders):
             if ref not in pending and (size >= _READ_BYTES or runs >= _READ_RUNS):
                 await self._move(pending)
+                if self._has_moved and must_pause():
+                    return False
                 pending.clear()
                 size = runs = 0
             size, runs = size + (ref not in pending) * ref[1], runs + 1
             pending[ref].append((name, run))
         await self._move(pending)
+        return True
 
     async def _parcels_in(self, holders: Holders) -> AsyncIterator[tuple[str, Run, Ref]]:
         for name, holder in holders:
-            if not isinstance(holder, FrozenPage):
-                runs = holder
-            elif any(extent in self._extents for extent, _ in holder.usage()):
-                runs = holder.rows(Run)
-            else:
-                runs = ()
-            await self._pacer.spend(_COST_OF_PAGE if runs else _COST_OF_LOOK)
-            for run in runs:
-                for ref in _parcels_of(run):
-                    if ref and extent_of(ref[0]) in self._extents:
-                        yield name, run, ref
+            for runs in self._by_page(holder) if isinstance(holder, Pages) else [holder]:
+                await self._pacer.spend(_COST_OF_PAGE if runs else _COST_OF_LOOK)
+                for run in runs:
+                    for ref in _parcels_of(run):
+                        if ref and extent_of(ref[0]) in self._extents:
+                            yield name, run, ref
+
+    def _by_page(self, pages: Pages) -> Iterator[Sequence[Run]]:
+        """None of a page that has nothing in these extents."""
+        for page in map(FrozenPage, pages.images, pages.changes):
+            is_affected = any(extent in self._extents for extent, _ in live_bytes(*page))
+            yield page.rows(Run) if is_affected else ()
 
     async def _move(self, pending: Mapping[Ref, list[tuple[str, Run]]]) -> None:
         stored = await self._writer.store.read_many(list(pending))
@@ -105,6 +114,7 @@ class Evacuation:
             await self._pacer.make_room(_cost_of_move(name, run, ref))
             if run := self._next_live(name, run.id, end, ref):
                 (self._copy_error if ref == run.error else self._copy_bodies)(name, run, parcel)
+                self._has_moved = True
                 await self._pacer.spend(_COST_OF_RUN + run.size + _COST_OF_LOOK * (run.id + run.n - id_))
             id_ = run.id + run.n if run else end
 
@@ -122,7 +132,7 @@ class Evacuation:
         _, _, put_at, headers = parcel.label or (name, run.id, run.ready_at, None)
         bodies = parcel.bodies[run.slot : run.slot + run.n] if parcel.label else [None] * run.n
         stored = engine.batch.add_parcel((name, run.id, put_at, headers), contents_of(bodies))
-        engine.emit_large(("move", name, run.id, run.position, stored), 1)
+        engine.emit_large(("move", name, run.id, run.position, stored), _ROWS_OF_MOVE)
         self._writer.totals.moved_bytes += run.size
 
     def _copy_error(self, name: str, run: Run, parcel: Parcel) -> None:
@@ -131,7 +141,9 @@ class Evacuation:
         if old not in self._moved_errors and text is not ERROR_LOST:
             self._moved_errors[old] = engine.batch.add_error(text)
             self._writer.totals.moved_bytes += old[1]
-        engine.emit_large(("move_error", name, run.id, old[0], self._moved_errors.get(old, text)), 1)
+        engine.emit_large(
+            ("move_error", name, run.id, old[0], self._moved_errors.get(old, text)), _ROWS_OF_MOVE
+        )
 
 
 def _parcels_of(run: Run) -> tuple[Ref, Ref | None]:

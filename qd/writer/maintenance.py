@@ -90,7 +90,10 @@ class Maintenance:
         if self._space.guarded:
             return self._space.paused or (self._space.full and self._rescue.is_worth_a_pause)
         grown = self._log_bytes >= self._due_at_bytes or self._state.freed_bytes >= self._due_at_bytes
-        return grown or self._record_bytes >= self._due_at_record_bytes
+        return grown or self._replay_is_long()
+
+    def _replay_is_long(self) -> bool:
+        return self._record_bytes >= self._due_at_record_bytes
 
     def _schedule_after(self, checkpoint: Checkpoint, written: CheckpointWriter | None = None) -> None:
         """A large state is written less often, so that checkpoints stay a small part of the work."""
@@ -190,8 +193,11 @@ class Maintenance:
                 return
             # As many as can be moved before the next checkpoint is due.
             self._leaving = sparsest(live, max(self._tuning.garbage_bytes, min(live.values())))
-            tried |= self._leaving
-            await Evacuation(self._writer, self._pacer, self._leaving).run(written.holders)
+            evacuation = Evacuation(self._writer, self._pacer, self._leaving)
+            if await evacuation.run(written.holders, must_pause=self._replay_is_long):
+                tried |= self._leaving
+            else:
+                self._leaving = set()
 
     async def write_checkpoint(self, staying: Collection[int]) -> CheckpointWriter:
         """And drop what it makes needless. Pages that lie in the `staying` extents are not written again."""

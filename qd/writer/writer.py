@@ -9,9 +9,9 @@ the dispatcher, and a task by `committed` or `room_in_batch`, so nothing else ne
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from qd.engine.commands import timers
 from qd.engine.commands.core import Engine
@@ -28,6 +28,7 @@ from qd.writer.maintenance import Maintenance
 from qd.writer.recovery import Recovered, recover
 from qd.writer.session import Reply, Session
 from qd.writer.space import Space
+from qd.writer.tasks import FailStop
 from qd.writer.totals import Totals
 from qd.writer.waiters import Waiters
 
@@ -52,7 +53,7 @@ class Clock(NamedTuple):
     """Called when an `unwatched` writer has leases. See `qd.writer.clock`."""
 
 
-class Writer:
+class Writer(FailStop):
     __slots__ = (
         "_background_weight",
         "_boundary_calls",
@@ -62,14 +63,12 @@ class Writer:
         "_gathered",
         "_held",
         "_held_for_pause",
-        "_loop",
         "_monotonic_ns",
         "_replies",
         "_salt",
         "_served_at",
         "_started_ns",
         "_state",
-        "_tasks",
         "_timer",
         "_timer_at",
         "_timer_rows",
@@ -84,7 +83,6 @@ class Writer:
         "end",
         "engine",
         "epoch",
-        "failed",
         "fetcher",
         "log_id",
         "maintenance",
@@ -98,6 +96,7 @@ class Writer:
     )
 
     def __init__(self, store: Store, found: Recovered, limits: Limits, tuning: Tuning, clock: Clock) -> None:
+        super().__init__()
         self.store, self.tuning, self.totals = store, tuning, Totals()
         self.log_id, self.epoch, self.end = found.head.log_id, found.epoch, found.end
         """`end` is that of the last frame sealed."""
@@ -120,13 +119,11 @@ class Writer:
         """When the store began what the replies now wait for."""
         # Engine time starts now, so everything that was replayed gets its full time again.
         self._started_ns = self._monotonic_ns()
-        self._loop = asyncio.get_running_loop()
         self._replies: defaultdict[Session, list[Reply]] = defaultdict(list)
         self._held: deque[Session] = deque()
         self._held_for_pause: list[Session] = []
         self._commit_waiters: list[asyncio.Future[None]] = []
         self._boundary_calls: list[Callable[[], None]] = []
-        self._tasks: set[asyncio.Task[Any]] = set()
         self._wanted, self._wakeup = True, self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
@@ -134,8 +131,6 @@ class Writer:
         self._served_at = self._client_weight = 0
         self._background_weight = 0
         """The part of the batch's weight that no client asked for."""
-        self.failed: asyncio.Future[BaseException] = self._loop.create_future()
-        """Resolves to whatever ended this writer, after which it sends no reply."""
 
     @classmethod
     async def start(cls, store: Store, limits: Limits, tuning: Tuning, clock: Clock) -> "Writer":
@@ -176,15 +171,7 @@ class Writer:
     def _cancel(self) -> None:
         if self._timer:
             self._timer.cancel()
-        for task in self._tasks:
-            task.cancel()
-
-    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        """Run work whose failure is the writer's."""
-        task = self._loop.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
+        super()._cancel()
 
     def _room_changed(self) -> None:
         self.maintenance.note_change_of_room()
@@ -192,27 +179,6 @@ class Writer:
             self._held += self._held_for_pause
             self._held_for_pause.clear()
         self.wake()
-
-    def _reap(self, task: "asyncio.Task[Any]") -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)
-
-    def fail(self, error: BaseException) -> None:
-        if not self.failed.done():
-            self.failed.set_result(error)
-            self._cancel()
-
-    async def unless_failed(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await work that needs the writer, or raise what ended the writer."""
-        task = self.spawn(work)
-        await self._done_or_failed(task)
-        if self.failed.done():
-            raise self.failed.result()
-        return task.result()
-
-    async def _done_or_failed(self, task: "asyncio.Future[Any]") -> None:
-        await asyncio.wait([task, self.failed], return_when=asyncio.FIRST_COMPLETED)
 
     # For requests.
 

@@ -5,6 +5,8 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
+from operator import add, sub
 from typing import Any
 
 Column = tuple[Any, ...]
@@ -29,7 +31,7 @@ def pack(values: tuple[Any, ...]) -> Column:
     base, highest = min(values), max(values)
     for limit, code in _UNSIGNED:
         if highest - base < limit:
-            return code, _little_endian(array(code, [value - base for value in values])).tobytes(), base
+            return code, _little_endian(array(code, list(map(sub, values, repeat(base))))).tobytes(), base
     return "q", _little_endian(array("q", values)).tobytes()
 
 
@@ -41,11 +43,10 @@ def unpack(column: Column, start: int, stop: int) -> Sequence[Any]:
         return stored[start:stop]  # type: ignore[no-any-return]
     if form == _JOINED:
         return list(map(bytes.decode, stored.split(_BETWEEN, stop + 1)[start + 1 : stop + 1]))
-    numbers = _little_endian(array(form, stored))[start:stop]
-    if len(column) > 2:
-        base = column[2]
-        return [number + base for number in numbers]
-    return numbers
+    numbers, base = _little_endian(array(form, stored)), column[2] if len(column) > 2 else 0
+    if stop - start == 1:
+        return (numbers[start] + base,)
+    return list(map(add, numbers[start:stop], repeat(base))) if base else numbers[start:stop]
 
 
 def rows_with(column: Column, count: int, value: Any) -> tuple[int, int]:

@@ -7,7 +7,7 @@ enough to repay opening it. A checkpoint stores only those notes, and leaves the
 
 import struct
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -119,22 +119,19 @@ class Changes(NamedTuple):
 UNCHANGED = Changes()
 
 
+def live_bytes(image: Image, changes: Changes) -> list[tuple[int, int]]:
+    """By extent."""
+    if not changes.usage:
+        return list(_USE.iter_unpack(image.usage))
+    usage: dict[int, int] = dict(_USE.iter_unpack(image.usage))
+    for extent, size in _USE.iter_unpack(changes.usage):
+        usage[extent] = usage.get(extent, 0) + size
+    return [pair for pair in usage.items() if pair[1]]
+
+
 class FrozenPage(NamedTuple):
     image: Image
     changes: Changes
-
-    @property
-    def messages(self) -> int:
-        return self.image.count + self.changes.messages
-
-    def usage(self) -> Iterator[tuple[int, int]]:
-        """Live bytes by extent."""
-        if not self.changes.usage:
-            return _USE.iter_unpack(self.image.usage)
-        usage: dict[int, int] = dict(_USE.iter_unpack(self.image.usage))
-        for extent, size in _USE.iter_unpack(self.changes.usage):
-            usage[extent] = usage.get(extent, 0) + size
-        return (pair for pair in usage.items() if pair[1])
 
     def rows(self, shape: Shape) -> list[Any]:
         rows = self.image.rows(shape)
