@@ -45,7 +45,7 @@ class Backlog(Workload):
     def takes(self):
         return [
             Request("take", self._queue() | {"max": self._pick(1, 1, 3, 150 if self._wide_share else 1)})
-            for _ in range(8)
+            for _ in range(self._pick(8, 8, 16))
         ]
 
     def settlements(self):
@@ -62,6 +62,7 @@ class Backlog(Workload):
 
 class Pressure(Crashes):
     crashes_per_seed = 12
+    client_name = "c" * 250  # Each take stores it, so records can outgrow what is left of a segment.
 
     def __init__(self, seed):
         super().__init__(seed)

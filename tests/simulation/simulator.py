@@ -32,6 +32,8 @@ def _tuning(rng):
 
 
 class Simulation:
+    client_name = "client"
+
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.time, self.tuning = Time(), _tuning(rng)
@@ -57,7 +59,9 @@ class Simulation:
         self.counts["whole states compared"] += 1
 
     def _reconnect(self, process):
-        self._connections = [Connection(process, f"client {n}") for n in range(self.rng.randint(1, 3))]
+        self._connections = [
+            Connection(process, f"{self.client_name} {n}") for n in range(self.rng.randint(1, 3))
+        ]
         if resends := self.workload.resends():
             self.counts["resends"] += len(resends)
             self._burst(process, resends)

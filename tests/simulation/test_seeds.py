@@ -27,7 +27,7 @@ MUST_HAPPEN = [
     *[f"unsynced sectors: {fate}" for fate in ("lost", "landed", "landed out of order", "torn", "scrambled")],
     *["unsynced names: lost", "unsynced names: landed", "failed syncs", "bytes compacted"],
     *["flipped bits: refused", "flipped bits: harmless", "flipped bits: dead letters"],
-    *["unanswered requests: kept", "unanswered requests: lost", "resends"],
+    *["unanswered requests: kept", "unanswered requests: lost", "resends", "puts handed to a waiter"],
     *["clock steps", "database failovers", "daemons fenced or left behind"],
     *[f"statements in doubt: {fate}" for fate in ("lost", "unanswered", "unreplicated", "delayed")],
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],
