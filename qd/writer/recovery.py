@@ -17,7 +17,8 @@ from qd.records.position import Checkpoint, Damage, Mark, Ref
 from qd.settings.config import Tuning
 from qd.store.base import Head, Store
 
-_PARTS_IN_READ = 16
+_PARTS_IN_READ = 4
+_ENTRY_BYTES_IN_READ = 16 << 10
 
 
 class Recovered(NamedTuple):
@@ -61,7 +62,14 @@ async def load_checkpoint(store: Store, checkpoint: Checkpoint, state: State) ->
 async def _entries(store: Store, checkpoint: Checkpoint) -> AsyncIterator[list[Entry]]:
     for start in range(0, len(checkpoint.parts), _PARTS_IN_READ):
         for part in await _read(store, checkpoint.parts[start : start + _PARTS_IN_READ]):
-            yield [msgpack.unpackb(entry, use_list=False) for entry in part]
+            # A few at a time: the memory of a large read would stay with the thread that made it.
+            entries, size = [], 0
+            for entry in part:
+                entries.append(msgpack.unpackb(entry, use_list=False))
+                if (size := size + len(entry)) >= _ENTRY_BYTES_IN_READ:
+                    yield entries
+                    entries, size = [], 0
+            yield entries
 
 
 async def _read(store: Store, refs: Sequence[Ref]) -> list[Sequence[Any]]:

@@ -23,7 +23,7 @@ def finish(state: State, queue: Queue, run: Run, end: End) -> None:
     """
     if run.indexed:
         queue.release_key_and_group(run, keep_for_dedup=end == "done")
-        if run.group and queue.ready.pages:
+        if queue.ready.pages and run.group:
             state.changing(queue.name)  # The next of its group may be for a waiter.
         if run.dedup_until and end == "done":
             state.wall_alarms.no_later_than(queue.name, run.dedup_until)

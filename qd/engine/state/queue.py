@@ -286,15 +286,17 @@ class Queue:
 
     def release_key_and_group(self, run: Run, keep_for_dedup: bool) -> None:
         """For a run that has ended. `keep_for_dedup` holds its key for what is left of its `dedup_ms`."""
-        if run.key:
-            held = run.key, run.id, 0
-            is_kept = keep_for_dedup and run.dedup_until and self.keys.find(*held)
-            self.keys.discard(held)
+        if key := run.key:
+            is_kept = keep_for_dedup and run.dedup_until and self.keys.find(key, run.id, 0)
+            self.keys.discard((key, run.id, 0))
             if is_kept:
-                self.keys.add((run.key, run.id, run.dedup_until))
-                self.key_deadlines.add((run.dedup_until, run.key))
-        if run.group and (head := self.group_heads.find(run.group, run.id)):
-            self._pass_on(head)
+                self.keys.add((key, run.id, run.dedup_until))
+                self.key_deadlines.add((run.dedup_until, key))
+        if group := run.group:
+            if not self.group_members.pages:
+                self.group_heads.discard((group, run.id))
+            elif head := self.group_heads.find(group, run.id):
+                self._pass_on(head)
 
     def key_claimant(self, key: str, wall: int) -> int | None:
         """Its owner; or else the message that will be, once the redrive under way has come to it."""

@@ -233,11 +233,8 @@ class RunTable(Table[Run]):
             usage += pack_use(row.error[0] >> EXTENT_SHIFT, sign * (row.error[1] + MOVE_BYTES))
         return changes.noting(added, row if added else (*row.rank, row.id), sign * row.n, usage)
 
-    def variable_bytes_of(self, rows: Sequence[Run]) -> int:
-        size = 0
-        for run in rows:
-            size += run.variable_bytes
-        return size
+    def variable_bytes_of(self, row: Run) -> int:
+        return row.variable_bytes
 
     def counts_before_pages(self) -> list[int]:
         return list(accumulate(map(_count_of, self.pages), initial=0))

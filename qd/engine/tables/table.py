@@ -80,7 +80,7 @@ class Table(Generic[R]):
                 page.image, page.changes = None, UNCHANGED
                 removed = changes.apply(rows, self.shape, self.named_rows)
                 self.row_count -= len(removed)
-                self.variable_bytes -= len(changes.data) + self.variable_bytes_of(removed)
+                self.variable_bytes -= len(changes.data) + sum(map(self.variable_bytes_of, removed))
         return page.rows
 
     def _note(self, page: Page, added: bool, row: R) -> bool:
@@ -104,24 +104,28 @@ class Table(Generic[R]):
 
     def find(self, *key: object) -> R | None:
         """The first row that begins with these fields."""
-        number = bisect_right(self.firsts, key)
-        if number and (row := self._find_in(self.pages[number - 1], key)):
-            return row
-        if number < len(self.firsts) and self.firsts[number][: len(key)] == key:
-            return self._find_in(self.pages[number], key)
+        firsts, width = self.firsts, len(key)
+        number = bisect_right(firsts, key)
+        if number:
+            page = self.pages[number - 1]
+            rows = page.rows or self._rows_with(page, key)
+            if (index := bisect_left(rows, key)) < len(rows) and rows[index][:width] == key:
+                return rows[index]
+        if number < len(firsts) and firsts[number][:width] == key:
+            page = self.pages[number]
+            rows = page.rows or self._rows_with(page, key)
+            return rows[bisect_left(rows, key)]
         return None
 
-    def _find_in(self, page: Page, key: Row) -> R | None:
-        if (rows := page.rows) is None:
-            if len(self.pool.open) < self.pool.capacity:
-                rows = self.rows_of(page)
-            else:
-                assert page.image is not None
-                rows = page.image.rows(self.shape, self.named_rows, only=key)
-                if page.changes.n and page.changes.may_concern(key[0]):
-                    page.changes.apply(rows, self.shape, self.named_rows)
-        index = bisect_left(rows, key)
-        return rows[index] if index < len(rows) and rows[index][: len(key)] == key else None
+    def _rows_with(self, page: Page, key: Row) -> list[R]:
+        """Of a closed page, at least those that begin as `key` does. It stays closed if the pool is full."""
+        if len(self.pool.open) < self.pool.capacity:
+            return self.rows_of(page)
+        assert page.image is not None
+        rows = page.image.rows(self.shape, self.named_rows, only=key)
+        if page.changes.n and page.changes.may_concern(key[0]):
+            page.changes.apply(rows, self.shape, self.named_rows)
+        return rows
 
     def at_or_after(self, key: Row) -> R | None:
         number = bisect_right(self.firsts, key)
@@ -213,9 +217,9 @@ class Table(Generic[R]):
         page.image = None
         if row is None:
             self.row_count -= 1
+            removed = rows.pop(index)
             if self.variable_bytes:
-                self.variable_bytes -= self.variable_bytes_of(rows[index : index + 1])
-            del rows[index]
+                self.variable_bytes -= self.variable_bytes_of(removed)
         else:
             rows[index] = row
         if not rows:
@@ -228,17 +232,13 @@ class Table(Generic[R]):
         images = [page.image or self.pool.freeze(page) for page in self.pages]
         return self.firsts[:], images, [page.changes for page in self.pages]
 
-    def variable_bytes_of(self, rows: Sequence[R]) -> int:
-        size = 0
-        if (column := self.text_column) is not None:
-            for row in rows:
-                size += len(row[column].encode())
-        return size
+    def variable_bytes_of(self, row: R) -> int:
+        return 0 if self.text_column is None else len(row[self.text_column].encode())
 
     def measure(self, rows: Sequence[R]) -> None:
         """Count rows that were loaded without their measures."""
         self.row_count += len(rows)
-        self.variable_bytes += self.variable_bytes_of(rows)
+        self.variable_bytes += sum(map(self.variable_bytes_of, rows))
 
     def load(self, first: Row, frozen: FrozenPage) -> None:
         if not self.pages:
