@@ -29,10 +29,10 @@ class _Asked:
 
 SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "wire": lambda it: run_compare(
-        it.bench, "wire", it.field(Qd("qd, once", once=True)), (), it.rounds(5), 2
+        it.bench, "wire", it.field(Qd("qd, once", once=True)), (), it.rounds(3), 2
     ),
     "sync-delay": lambda it: run_compare(
-        it.bench, "wire", it.bench.slowed(it.field(only="redis"), 1), (), it.rounds(5), 2
+        it.bench, "wire", it.bench.slowed(it.field(only="redis"), 1), (), it.rounds(3), 2
     ),
     "client": lambda it: run_compare(it.bench, "client", it.field(), (), it.rounds(5), 1),
     "latency": lambda it: run_latency(it.bench, it.field(), RATES, it.rounds(5), 2),
