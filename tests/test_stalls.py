@@ -103,7 +103,7 @@ def test_a_hanging_disk_costs_no_lease(tmp_path, monkeypatch):
 def test_a_pause_to_make_room_costs_no_lease_and_leaves_pings_answered(tmp_path, monkeypatch):
     paused, may_go_on = threading.Event(), threading.Event()
 
-    async def slow_checkpoint(rescue, sparse):
+    async def slow_checkpoint(rescue, *_):
         paused.set()
         await asyncio.to_thread(may_go_on.wait, 60)
 
@@ -125,7 +125,7 @@ SLOW_TO_MAKE_ROOM = """
 import asyncio, os
 from qd.writer import rescue, space
 
-async def reclaim(self, sparse):
+async def reclaim(self, *_):
     open({paused!r}, "w").close()
     while not os.path.exists({done!r}):
         await asyncio.sleep(0.01)

@@ -138,7 +138,7 @@ class Maintenance:
         await self._space.settled()
         if self._space.full:
             with suppress(Abandoned):
-                await self._rescue.run(_SPARSE_ON_DEMAND)
+                await self._rescue.run(_SPARSE_ON_DEMAND, on_demand=True)
 
     def hold_still(self) -> HeldLog:
         """Keep the log as it is up to the last frame sealed, whatever compaction does meanwhile."""

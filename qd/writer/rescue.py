@@ -58,8 +58,11 @@ class Rescue:
             return rested >= _REST * pause
         return (self.untried or freed > 0) and rested >= max(LOOK_AGAIN_S, _REST_IF_LITTLE_WAS_FREED * pause)
 
-    async def run(self, sparse: float) -> None:
-        """Extents with less than the `sparse` share of live bytes are compacted too, where that has room."""
+    async def run(self, sparse: float, on_demand: bool = False) -> None:
+        """Extents with less than the `sparse` share of live bytes are compacted too, where that has room.
+
+        On demand that is done once even if the checkpoint was enough: the usual way may have no room for it.
+        """
         writer, space = self._writer, self._space
         space.set_paused(True)
         began = self._time()
@@ -70,7 +73,7 @@ class Rescue:
             space.measure()
             if space.full and not self._pacer.stopping:
                 began = self._time()
-                await self._reclaim(sparse)
+                await self._reclaim(sparse, on_demand)
         finally:
             self._ended_at, self.untried = self._time(), False
             self._footprint_then, self._log_bytes_then = space.footprint, writer.totals.log_bytes
@@ -78,7 +81,7 @@ class Rescue:
             writer.drafting = False
             space.set_paused(False)
 
-    async def _reclaim(self, sparse: float) -> None:
+    async def _reclaim(self, sparse: float, on_demand: bool) -> None:
         space = self._space
         last_chance = space.last_chance
         # If this comes to nothing, only a further change makes another try worth while.
@@ -95,8 +98,8 @@ class Rescue:
         if not space.has_room_for(times * space.footprint):
             return
         written = await self._rewrite()
-        while space.full and (leaving := await self._worth_moving(written, sparse)):
-            room = space.room_in_spares
+        while (space.full or on_demand) and (leaving := await self._worth_moving(written, sparse)):
+            room, on_demand = space.room_in_spares, False
             written = await self._rewrite(Evacuation(self._writer, self._pacer, leaving), written)
             if space.room_in_spares <= room:
                 return
