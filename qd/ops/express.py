@@ -51,7 +51,7 @@ class Express:
 
     def put(self, session: Session, tag: int, args: dict[str, Any]) -> bool:
         once = None
-        if "once" in args and not self._outcomes.is_next(once := args["once"]):
+        if "body" not in args or ("once" in args and not self._outcomes.is_next(once := args["once"])):
             return False
         further = len(args) - (3 if once else 2)
         if not (id_ := (not further and self._put_bare(args)) or self._put_job(args, further)):
@@ -64,7 +64,7 @@ class Express:
 
     def _put_bare(self, args: dict[str, Any]) -> int:
         """Those that come one after the other share a parcel and a record. Return the id, or 0."""
-        gathered, body = self._gathered, args.get("body")
+        gathered, body = self._gathered, args["body"]
         if type(body) is bytes:
             size = len(body) + BYTES_PER_BODY
         elif type(body) is str:

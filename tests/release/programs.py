@@ -73,7 +73,7 @@ class Server(Daemon):
         with Wire(self.port) as wire:
             try:
                 return wire.call("ping") == {}
-            except Refused:
+            except (Refused, ConnectionError):  # A standby drops its connections as it takes over.
                 return False
 
     def connect(self):
