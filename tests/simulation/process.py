@@ -118,6 +118,9 @@ class Process:
 
         def watched_deliver(taker, name):
             if (served := deliver(taker, name)) and (taker.session, taker.tag) in self._waiting:
+                # What an older waiter is about to get from a queue was not this one's to prefer.
+                own = [it for it in taker.terms.queue if it == name or waiters._first_in(it, ()) is taker]
+                self._waiting[taker.session, taker.tag].args["queue"] = own
                 self._note_served(taker)
             return served
 
