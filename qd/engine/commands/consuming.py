@@ -15,7 +15,7 @@ from qd.records.schema import BLOCKED, TO_DEAD
 from qd.settings.config import Settings
 
 _ERROR_BYTES = 4096
-ERROR_BYTES_IN_ROW = 32
+_ERROR_BYTES_IN_ROW = 32
 """A longer error lies on disk."""
 _BYTES_AROUND_ERROR = 32
 NO_ROOM_FOR_ERROR = "(not kept: disk full)"
@@ -192,10 +192,10 @@ def nack(
 def _error_to_keep(engine: Engine, error: str, rows: int) -> str | Ref:
     """A full disk gives up the text, since the messages can be settled without it."""
     raw = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
-    if not engine.room.reserve(len(raw) + _BYTES_AROUND_ERROR, rows * min(len(raw), ERROR_BYTES_IN_ROW)):
+    if not engine.room.reserve(len(raw) + _BYTES_AROUND_ERROR, rows * min(len(raw), _ERROR_BYTES_IN_ROW)):
         return NO_ROOM_FOR_ERROR
     text = raw.decode(errors="ignore")
-    return text if len(raw) <= ERROR_BYTES_IN_ROW else engine.batch.add_error(text)
+    return text if len(raw) <= _ERROR_BYTES_IN_ROW else engine.batch.add_error(text)
 
 
 def _backoff_ms(settings: Settings, run: Run, lease: int) -> int:

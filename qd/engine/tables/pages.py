@@ -23,13 +23,12 @@ _ADDED, _REMOVED = msgpack.packb(True), msgpack.packb(False)
 _LIST_OF = struct.Struct(">BI")
 _USE = struct.Struct("<Iq")
 
-pack_use = _USE.pack
 _pack = msgpack.Packer().pack
 
 
 def pack_usage(usage: Iterable[tuple[int, int]]) -> bytes:
     """Bytes by extent. Those of scattered rows would take more memory as tuples than the rows do."""
-    return b"".join([pack_use(*pair) for pair in usage])
+    return b"".join([_USE.pack(*pair) for pair in usage])
 
 
 class Image:

@@ -7,7 +7,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
-from qd.engine.tables.pages import Changes, Image, Page, pack_usage, pack_use
+from qd.engine.tables.pages import Changes, Image, Page, pack_usage
 from qd.engine.tables.table import Pool, Table
 from qd.records.parcel import BYTES_PER_BODY, PREFIX
 from qd.records.position import EXTENT_SHIFT, Ref
@@ -228,9 +228,7 @@ class RunTable(Table[Run]):
 
     def changed(self, changes: Changes, added: bool, row: Run) -> Changes:
         sign = 1 if added else -1
-        usage = pack_use(row.position >> EXTENT_SHIFT, sign * row.stored_bytes)
-        if type(row.error) is tuple:
-            usage += pack_use(row.error[0] >> EXTENT_SHIFT, sign * (row.error[1] + MOVE_BYTES))
+        usage = pack_usage([(extent, sign * size) for extent, size in usage_of((row,)).items()])
         return changes.noting(added, row if added else (*row.rank, row.id), sign * row.n, usage)
 
     def variable_bytes_of(self, row: Run) -> int:

@@ -22,10 +22,11 @@ _NOTHING: list[Any] = []
 class Pool:
     """Bounds how many pages, over all tables, are open at once."""
 
-    __slots__ = ("capacity", "open", "page_rows")
+    __slots__ = ("capacity", "most_changes", "open", "page_rows")
 
     def __init__(self, page_rows: int, capacity: int) -> None:
         self.page_rows, self.capacity = page_rows, capacity
+        self.most_changes = page_rows // 4
         self.open: dict[Page, type[Table[Any]]] = {}
 
     def admit(self, page: Page, kind: "type[Table[Any]]") -> None:
@@ -37,8 +38,8 @@ class Pool:
         rows = page.rows or []
         page.last = None if self._is_short(rows) else rows[-1][:_KEY_FIELDS]
         self.open.pop(page).pack(page.image or self.freeze(page))
-        # A quarter of a page; fewer for one that is overdue to be split.
-        page.rows, page.most_changes = None, self.page_rows // 4 - max(0, len(rows) - self.page_rows)
+        # Fewer for one that is overdue to be split.
+        page.rows, page.most_changes = None, self.most_changes - max(0, len(rows) - self.page_rows)
 
     def freeze(self, page: Page) -> Image:
         rows = tuple(page.rows or ())
@@ -245,7 +246,7 @@ class Table(Generic[R]):
             self.pages, self.firsts = [], []
         self.firsts.append(first)
         self.pages.append(page := Page(None, frozen.image))
-        page.changes, page.most_changes = frozen.changes, self.pool.page_rows // 4
+        page.changes, page.most_changes = frozen.changes, self.pool.most_changes
 
 
 def table_of(row: Shape, text: str | None = None) -> type[Table[Any]]:
