@@ -2,7 +2,8 @@
 
 The table checks a request argument by argument and the engine is ready for anything, which costs several
 times what a job needs. These functions know the usual requests by their shape, and serve them where no rule
-could stand in the way. They refuse nothing: in any doubt they return False, and the table's row decides.
+could stand in the way. They have no refusal of their own: in any doubt they return False, and the table's
+row decides.
 
 Each line here is paid for by every job. `python -m bench profile` shows what it costs.
 """
