@@ -13,6 +13,7 @@ from typing import Self
 import pytest
 
 from qd_client import Client
+from qd_client._retry import reread_environment
 
 __all__ = ["Daemon", "qd_client", "qd_daemon"]
 
@@ -89,9 +90,16 @@ class Daemon:
 
 @pytest.fixture
 def qd_daemon(tmp_path: Path) -> Iterator[Daemon]:
-    """A running daemon with an empty log."""
+    """A running daemon with an empty log. Every client without a URL goes to it, even one made earlier."""
     with tempfile.TemporaryDirectory(dir=tmp_path) as data, Daemon(Path(data)) as daemon:
-        yield daemon
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("QD_URL", daemon.url)
+                patch.delenv("QD_TOKEN", raising=False)
+                reread_environment()
+                yield daemon
+        finally:
+            reread_environment()
 
 
 @pytest.fixture

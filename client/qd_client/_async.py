@@ -49,7 +49,7 @@ class AsyncClient:
         ssl: "SSLContext | None" = None,
     ) -> None:
         self._settings = Settings(url, token, name, timeout, retry_for, heartbeat, ssl)
-        route = Route(self._settings.addresses)
+        route = Route(self._settings)
         self._channel = Channel(self._settings, route)
         self._request = self._channel.request
         # The keeper's thread has a connection of its own, opened at the first extension.

@@ -4,9 +4,10 @@ import asyncio
 import itertools
 import math
 import os
+import socket
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
@@ -18,6 +19,8 @@ from ._retry import TAKES_ONCE, Retry, Route, patience_s
 from ._settings import Address, Settings
 from ._watch import TICKS_PER_HEARTBEAT, Step, Watch
 from ._wire import NotQd, ReplyReader, frame_encoder
+
+OpenSocket = Callable[[], socket.socket]
 
 
 @dataclass(slots=True)
@@ -40,8 +43,9 @@ def _restart_clocks(requests: Iterable[_Pending]) -> None:
 class _Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, settings: Settings, address: Address) -> None:
+    def __init__(self, settings: Settings, address: Address, gather: bool = False) -> None:
         self._settings = settings
+        self._unwritten: list[bytes] | None = [] if gather else None
         self._loop = asyncio.get_running_loop()
         self._encode, self._reader = frame_encoder(), ReplyReader()
         self._last_tag = 0
@@ -65,10 +69,12 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    async def connect(self) -> None:
+    async def connect(self, open_socket: OpenSocket | None = None) -> None:
         loop, address, settings = self._loop, self.address, self._settings
         async with asyncio.timeout(settings.silence_s):
-            if address.port is None:
+            if open_socket:
+                await loop.create_unix_connection(lambda: self, sock=open_socket())
+            elif address.port is None:
                 await loop.create_unix_connection(lambda: self, address.host)
             else:
                 await loop.create_connection(lambda: self, address.host, address.port, ssl=settings.tls)
@@ -84,7 +90,12 @@ class _Connection(asyncio.Protocol):
         tag = self._last_tag + 1
         frame = self.greeting.frame(self._encode, tag, op, args)
         self._last_tag = tag
-        self._transport.write(frame)
+        if self._unwritten is None:
+            self._transport.write(frame)
+        else:
+            if not self._unwritten:
+                self._loop.call_soon(self._write_gathered, self._unwritten)
+            self._unwritten.append(frame)
         reply = self._loop.create_future()
         allowed_s = self._settings.timeout_s + patience_s(op, args)
         self._pending[tag] = _Pending(op, reply, len(frame), allowed_s, time.monotonic(), cutoff)
@@ -92,6 +103,11 @@ class _Connection(asyncio.Protocol):
             self._watch.moved()
             self._timer = self._loop.call_later(self._tick_s, self._tick)
         return tag, reply
+
+    def _write_gathered(self, frames: list[bytes]) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(frames))
+        frames.clear()
 
     async def reply(self, request: tuple[int, asyncio.Future[Args]]) -> Args:
         tag, reply = request
@@ -229,8 +245,12 @@ class _Connection(asyncio.Protocol):
 
 
 class Channel:
-    def __init__(self, settings: Settings, route: Route) -> None:
-        self._settings, self._route = settings, route
+    """With `gather`, the requests of one turn of the loop leave in one write, and so share a commit."""
+
+    def __init__(
+        self, settings: Settings, route: Route, gather: bool = False, open_socket: OpenSocket | None = None
+    ) -> None:
+        self._settings, self._route, self._gather, self._open_socket = settings, route, gather, open_socket
         self._closed = False
         self._reset(None)
 
@@ -304,9 +324,9 @@ class Channel:
         return await asyncio.shield(self._dialling[address])
 
     async def _connect(self, address: Address) -> _Connection:
-        connection = _Connection(self._settings, address)
+        connection = _Connection(self._settings, address, self._gather)
         try:
-            await connection.connect()
+            await connection.connect(self._open_socket)
         except asyncio.CancelledError:
             if self._closed:
                 raise ClientClosed from None

@@ -25,7 +25,3 @@ def take_and_keep(
 def let_go(message: Message) -> None:
     """Stop extending the lease for this message's sake."""
     message._lease.settled([message.id])
-
-
-def body_bytes(message: Message) -> bytes:
-    return message.body.encode() if isinstance(message.body, str) else message.body

@@ -10,6 +10,7 @@ import itertools
 import math
 import os
 import time
+import weakref
 from contextlib import suppress
 
 from ._errors import (
@@ -54,8 +55,14 @@ def patience_s(op: str, args: Args) -> float:
 class Route:
     """The address that is believed to lead."""
 
-    def __init__(self, addresses: list[Address]) -> None:
-        self._listed = itertools.cycle(addresses)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.start_over()
+        if settings.from_environment:
+            _routes_from_environment.add(self)
+
+    def start_over(self) -> None:
+        self._listed = itertools.cycle(self.settings.addresses)
         self._hinted = False
         self.current = next(self._listed)
 
@@ -71,6 +78,16 @@ class Route:
         if following == address:
             following = next(self._listed)
         self.current = following if following != address else next(self._listed)
+
+
+_routes_from_environment: weakref.WeakSet[Route] = weakref.WeakSet()
+
+
+def reread_environment() -> None:
+    """Send the clients that were made without a URL to the daemon that QD_URL names now."""
+    for route in list(_routes_from_environment):
+        route.settings.locate(None, None)
+        route.start_over()
 
 
 class Retry:

@@ -32,6 +32,8 @@ from ._sync_messages import Atomic, Batch, Message
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+    from ._channel import Channel
+
 
 class Client:
     """A client that threads and forked processes may share. It connects at the first call.
@@ -53,13 +55,19 @@ class Client:
         ssl: "SSLContext | None" = None,
     ) -> None:
         self._settings = Settings(url, token, name, timeout, retry_for, heartbeat, ssl)
-        self._pool = Pool(self._settings, self._dial, Route(self._settings.addresses))
+        self._pool = Pool(self._settings, self._dial, Route(self._settings))
         self._keeper = Keeper(self._pool)
         self._request = self._pool.request
 
     def _dial(self, address: Address, timeout: float) -> socket.socket:
         """The one place that opens a socket. Embedded use overrides it."""
         return dial(self._settings, address, timeout)
+
+    def _pipeline(self) -> "Channel":
+        """A connection to the same daemon for a worker, which has many requests in flight."""
+        from ._channel import Channel
+
+        return Channel(self._settings, Route(self._settings), gather=True)
 
     def call(self, op: str, /, **args: Any) -> dict[str, Any]:
         """Any operation, with the protocol's own names and units. It is resent where that is safe."""

@@ -11,6 +11,7 @@ import threading
 import weakref
 from concurrent.futures import Future
 from pathlib import Path
+from urllib.parse import quote
 
 import uvloop
 
@@ -22,6 +23,8 @@ from qd.store.disk import Disk
 from qd.store.files import FileStore
 from qd.store.threads import THREAD_PREFIX
 from qd_client import Client
+from qd_client._channel import Channel
+from qd_client._retry import Route
 from qd_client._settings import Address
 
 _DRAIN_S = 5.0
@@ -32,6 +35,7 @@ class _Server:
         self._disk = Disk(path)
         self._node = Node(FileStore(self._disk, Tuning()), Limits(), Tuning())
         self._hub = Hub(self._node, transient=True)
+        self._listeners: list[asyncio.Server] = []
         self._stop = asyncio.Event()
         self._started: Future[asyncio.AbstractEventLoop] = Future()
         self._ended_by: BaseException | None = None
@@ -59,6 +63,8 @@ class _Server:
             self._ended_by = error  # Before clients lose their connections, and try for new ones.
             raise
         finally:
+            for listener in self._listeners:
+                listener.close()
             await self._hub.close()
 
     def connect(self) -> socket.socket:
@@ -74,6 +80,10 @@ class _Server:
             theirs.close()
             raise ConnectionError("the log was closed") from error
         return ours
+
+    def listen(self, path: Path) -> None:
+        listening = self._loop.create_unix_server(self._hub.connect, path)
+        self._listeners.append(asyncio.run_coroutine_threadsafe(listening, self._loop).result())
 
     def leave_parent(self) -> None:
         """A forked child has no thread to serve it, and must not keep the directory locked."""
@@ -109,6 +119,14 @@ class EmbeddedClient(Client):
 
     def _dial(self, address: Address, timeout: float) -> socket.socket:
         return self._server.connect()
+
+    def _pipeline(self) -> Channel:
+        return Channel(self._settings, Route(self._settings), gather=True, open_socket=self._server.connect)
+
+    def _listen(self, path: Path) -> str:
+        """Serve other processes too, on this Unix socket. Returns its URL."""
+        self._server.listen(path)
+        return f"qd+unix://{quote(os.fsencode(path))}"
 
     def close(self) -> None:
         super().close()

@@ -1,9 +1,9 @@
 """The daemon's log: one line for each event on standard error, for people or as JSON."""
 
-import json
 import logging
 import re
-from datetime import UTC, datetime
+
+from qd_client._log_lines import LineFormatter
 
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
@@ -13,21 +13,9 @@ def without_passwords(text: str) -> str:
     return _PASSWORD.sub(r"\1\2***", text)
 
 
-class _Formatter(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message = without_passwords(record.getMessage())
-        trace = without_passwords(self.formatException(record.exc_info)) if record.exc_info else ""
-        if self._as_json:
-            event = {"time": time, "level": record.levelname.lower(), "logger": record.name}
-            return json.dumps(event | {"message": message} | ({"traceback": trace} if trace else {}))
-        # What a client chose can neither forge a line nor drive a terminal.
-        line = message if message.isprintable() else repr(message)[1:-1]
-        return f"{time} {record.levelname} {line}\n{trace}".rstrip("\n")
+class _Formatter(LineFormatter):
+    def censor(self, text: str) -> str:
+        return without_passwords(text)
 
 
 def configure(form: str, level: str) -> None:

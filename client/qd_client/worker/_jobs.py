@@ -1,15 +1,24 @@
 """What producers and handlers agree on: a job is a message whose headers name its type and version."""
 
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 from qd_client import AsyncClient, Client
 from qd_client._requests import seconds
 
 TYPE_HEADER = "job-type"
 VERSION_HEADER = "job-version"
+_LONGEST_DELAY_S = 100 * 365 * 86_400  # The daemon's limit on any duration.
+
+StopReason = Literal["time_limit", "shutdown", "cancelled", "lease_lost"]
+
+
+class Notice:
+    """What the worker tells a handler while it runs."""
+
+    stop_reason: StopReason | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +35,12 @@ class Job:
     client: Client
     log_id: str | None = None
     """The log in which `id` names this job."""
+    _notice: Notice = field(default=Notice(), repr=False, compare=False)
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why the handler should stop now, or None while its work is still wanted."""
+        return self._notice.stop_reason
 
 
 class Retry(Exception):
@@ -34,12 +49,20 @@ class Retry(Exception):
     def __init__(self, reason: str = "retry", *, delay: float | timedelta | None = None) -> None:
         super().__init__(reason)
         self.delay = None if delay is None else seconds(delay)
-        if self.delay is not None and not self.delay >= 0:
-            raise ValueError(f"delay must be 0 or more, not {delay!r}")
+        if self.delay is not None and not 0 <= self.delay <= _LONGEST_DELAY_S:
+            raise ValueError(f"delay must be 0 or more, and at most 100 years, not {delay!r}")
 
 
 class GiveUp(Exception):
     """Raise where no retry can help: the job goes dead at once, with this reason."""
+
+
+class Failed(Exception):
+    """A failure that its message explains in full. `returncode` is that of a command."""
+
+    def __init__(self, reason: str, returncode: int | None = None) -> None:
+        super().__init__(reason)
+        self.returncode = returncode
 
 
 def job_headers(type: str, version: int = 1) -> dict[str, str]:

@@ -1,31 +1,26 @@
-"""Handlers by job type and version, and the choice of one for a message."""
+"""What users write against: handlers by job type and version, hooks, and the ways to run them here."""
 
 import asyncio
 import inspect
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import timedelta
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from qd_client import Client, Message
-from qd_client._holding import body_bytes
+from qd_client import Client
 from qd_client._requests import seconds
-from qd_client.worker._jobs import TYPE_HEADER, VERSION_HEADER, GiveUp, Job, Retry, job_headers
-from qd_client.worker._runner import Options, Runner, within
-from qd_client.worker._threads import Threads
+from qd_client.worker._dispatch.slots import Options
+from qd_client.worker._host.app import App, Middleware, Registration, Registry, refuse_green_threads
+from qd_client.worker._host.hooks import hooks_around, hooks_on_this_loop
+from qd_client.worker._inline import drain, drain_on_this_loop
+from qd_client.worker._jobs import VERSION_HEADER, Job, job_headers
+from qd_client.worker._local import serve_here
 
 _Function = TypeVar("_Function", bound=Callable[[Job], object])
+_Hook = TypeVar("_Hook", bound=Callable[[], object])
+_Around = TypeVar("_Around", bound=Callable[[Job], Iterator[object] | AsyncIterator[object]])
 _Duration = float | timedelta | None
-
-
-@dataclass(frozen=True)
-class _Handler:
-    function: Callable[[Job], Any]
-    decode: Callable[[bytes], Any]
-    time_limit: float | None
 
 
 class Worker:
@@ -35,7 +30,7 @@ class Worker:
         if not queues or not all(isinstance(queue, str) and queue for queue in queues):
             raise ValueError('name the queues to serve, as in Worker("mail") or Worker("mail", "reports")')
         self.queues = queues
-        self._handlers: dict[tuple[str, str], _Handler] = {}
+        self._registry = Registry()
 
     def job(
         self,
@@ -50,14 +45,35 @@ class Worker:
         limit = _positive("time_limit", time_limit)
 
         def register(function: _Function) -> _Function:
-            if key in self._handlers:
+            if key in self._registry.handlers:
                 raise ValueError(f"{type!r} version {version} has a handler already")
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            if _is_generator(function):
                 raise TypeError(f"the handler of {type!r} is a generator, so calling it would run nothing")
-            self._handlers[key] = _Handler(function, decode, limit)
+            self._registry.handlers[key] = Registration(function, decode, limit)
             return function
 
         return register
+
+    def on_startup(self, hook: _Hook) -> _Hook:
+        """Register a function, plain or async, that each process calls before its first job."""
+        self._registry.startup.append(_checked(hook))
+        return hook
+
+    def on_shutdown(self, hook: _Hook) -> _Hook:
+        """Register a function, plain or async, that each process calls after its last job."""
+        self._registry.shutdown.append(_checked(hook))
+        return hook
+
+    def middleware(self, around: _Around) -> _Around:
+        """Register a generator, plain or async, that takes a `Job` and yields where the handler runs."""
+        if not _is_generator(around):
+            raise TypeError(
+                "a middleware is a generator: it takes the job, and has one `yield` for the handler"
+            )
+        is_async = inspect.isasyncgenfunction(around)
+        wrap = asynccontextmanager if is_async else contextmanager
+        self._registry.middleware.append(Middleware(wrap(cast(Any, around)), is_async))
+        return around
 
     def run(
         self,
@@ -70,8 +86,14 @@ class Worker:
         burst: bool = False,
     ) -> None:
         """Serve until SIGTERM or SIGINT or, with `burst`, until no job is ready."""
-        with self._runner(client, concurrency, lease, time_limit, grace, burst) as runner:
-            asyncio.run(runner.serve_until_signal())
+        options = _options(concurrency, lease, time_limit, grace, burst)
+        refuse_green_threads()
+        with (
+            self._app(client) as (app, client),
+            asyncio.Runner() as runner,
+            hooks_around(app, runner) as context,
+        ):
+            runner.run(serve_here(app, context, client, options, signals=True))
 
     async def serve(
         self,
@@ -84,72 +106,54 @@ class Worker:
         burst: bool = False,
     ) -> None:
         """As `run`, on the caller's event loop. Cancelling it does what SIGTERM does to `run`."""
-        with self._runner(client, concurrency, lease, time_limit, grace, burst) as runner:
-            await runner.serve()
+        options = _options(concurrency, lease, time_limit, grace, burst)
+        refuse_green_threads()
+        with self._app(client) as (app, client):
+            async with hooks_on_this_loop(app) as context:
+                await serve_here(app, context, client, options, signals=False)
+
+    def drain(self, client: Client | None = None) -> int:
+        """For tests: run the ready jobs in this thread, and return how many. A failure is raised."""
+        with self._app(client) as (app, client):
+            return drain(app, client)
+
+    async def drain_async(self, client: Client | None = None) -> int:
+        """As `drain`, with async handlers on the caller's event loop."""
+        with self._app(client) as (app, client):
+            return await drain_on_this_loop(app, client)
 
     @contextmanager
-    def _runner(
-        self,
-        client: Client | None,
-        concurrency: int,
-        lease: _Duration,
-        time_limit: _Duration,
-        grace: _Duration,
-        burst: bool,
-    ) -> Iterator[Runner]:
-        if not self._handlers:
+    def _app(self, client: Client | None) -> Iterator[tuple[App, Client]]:
+        if not self._registry.handlers:
             raise ValueError("this worker has no handlers: register one with @worker.job(TYPE)")
-        if concurrency < 1:
-            raise ValueError(f"concurrency must be 1 or more, not {concurrency!r}")
         if not isinstance(client, Client | None):
             raise TypeError("a worker needs a Client, even for async handlers")
-        options = Options(
-            concurrency=concurrency,
-            lease=_positive("lease", lease),
-            grace=None if grace is None else seconds(grace),
-            burst=burst,
-        )
-        limit, threads = _positive("time_limit", time_limit), Threads()
         with Client(name="qd-worker") if client is None else nullcontext(client) as connected:
-            try:
-                yield Runner(
-                    connected, self.queues, partial(self._handle, connected, threads, limit), options
-                )
-            finally:
-                threads.close()
-
-    async def _handle(self, client: Client, threads: Threads, limit: float | None, message: Message) -> None:
-        type, version = message.headers.get(TYPE_HEADER), message.headers.get(VERSION_HEADER, "1")
-        if type is None:
-            raise GiveUp(f"the message is not a job: it has no {TYPE_HEADER} header")
-        handler = self._handlers.get((type, version))
-        if handler is None:
-            raise Retry(f"this worker has no handler for {type!r} version {version!r}")
-        try:
-            data = handler.decode(body_bytes(message))
-        except Exception as error:
-            raise GiveUp(f"cannot decode the body: {error.__class__.__name__}: {error}") from None
-        job = Job(
-            data=data,
-            type=type,
-            version=int(version),
-            id=message.id,
-            log_id=message.log_id,
-            queue=message.queue,
-            attempt=message.attempt,
-            headers=message.headers,
-            client=client,
-        )
-        await within(handler.time_limit or limit, _call(handler.function, job, threads))
+            yield App([(self.queues, self._registry)], connected), connected
 
 
-async def _call(function: Callable[[Job], Any], job: Job, threads: Threads) -> None:
-    if inspect.iscoroutinefunction(function):
-        result = function(job)
-    else:
-        result = await threads.run(partial(function, job), interruptible=True)
-    if inspect.isawaitable(result):  # Also true of an async function behind a plain decorator.
-        await result
+def _options(
+    concurrency: int, lease: _Duration, time_limit: _Duration, grace: _Duration, burst: bool
+) -> Options:
+    if concurrency < 1:
+        raise ValueError(f"concurrency must be 1 or more, not {concurrency!r}")
+    return Options(
+        concurrency=concurrency,
+        lease=_positive("lease", lease),
+        time_limit=_positive("time_limit", time_limit),
+        grace=None if grace is None else seconds(grace),
+        burst=burst,
+    )
+
+
+def _is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _checked(hook: _Hook) -> _Hook:
+    if not callable(hook) or _is_generator(hook):
+        raise TypeError("a hook is a function, plain or async, without arguments and without `yield`")
+    return hook
 
 
 def _positive(name: str, duration: _Duration) -> float | None:

@@ -9,9 +9,12 @@ import sys
 from collections.abc import Sequence
 from typing import cast
 
-from qd_client import Message
-from qd_client._holding import body_bytes
-from qd_client.worker._jobs import GiveUp, Retry
+import psutil
+
+from qd_client._requests import Args
+from qd_client.worker._host.app import Handler, Program, Run
+from qd_client.worker._jobs import Failed, GiveUp
+from qd_client.worker._link import Manifest
 
 _BAD_DATA = 65  # EX_DATAERR of sysexits.h.
 _KEPT_ERROR_BYTES = 3000
@@ -40,21 +43,35 @@ class _Watcher(asyncio.SubprocessProtocol):
         self.exited.set()
 
 
-async def run_command(command: Sequence[str], message: Message) -> None:
+class Command(Program, Handler):
+    starts_on_loop = True
+    needs_thread = False
+
+    def __init__(self, queue: str, command: Sequence[str]) -> None:
+        self.manifest, self._command = Manifest([queue], []), command
+
+    def handler_for(self, queue: str, message: Args) -> Handler:
+        return self
+
+    async def call_async(self, run: Run) -> None:
+        await _run_command(self._command, run)
+
+
+async def _run_command(command: Sequence[str], run: Run) -> None:
     environment = os.environ | {
-        "QD_JOB_ID": str(message.id),
-        "QD_JOB_LOG_ID": message.log_id or "",
-        "QD_JOB_QUEUE": message.queue,
-        "QD_JOB_ATTEMPT": str(message.attempt),
-        "QD_JOB_HEADERS": json.dumps(dict(message.headers), ensure_ascii=False),
+        "QD_JOB_ID": str(run.message["id"]),
+        "QD_JOB_LOG_ID": run.log_id or "",
+        "QD_JOB_QUEUE": run.queue,
+        "QD_JOB_ATTEMPT": str(run.message["attempt"]),
+        "QD_JOB_HEADERS": json.dumps(run.message.get("headers", {}), ensure_ascii=False),
     }
-    # A session of its own keeps Ctrl-C from the command, and lets one signal reach all its children.
+    # A session of its own lets one signal reach the command and its children, and no other job.
     process, watcher = await asyncio.get_running_loop().subprocess_exec(
         _Watcher, *command, stdout=None, env=environment, start_new_session=True
     )
     with contextlib.closing(process):
         stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
-        stdin.write(body_bytes(message))
+        stdin.write(run.body)
         stdin.close()
         try:
             await watcher.exited.wait()
@@ -69,21 +86,27 @@ def _judge(code: int, last_words: str) -> None:
     if code:
         ending = f"exit code {code}" if code > 0 else f"ended by signal {-code}"
         reason = f"{ending}: {last_words}" if last_words else ending
-        raise GiveUp(reason) if code == _BAD_DATA else Retry(reason)
+        raise GiveUp(reason) if code == _BAD_DATA else Failed(reason, code)
 
 
 async def _end_group(group: int, watcher: _Watcher) -> None:
+    groups = {group}
+    with contextlib.suppress(psutil.Error):
+        for descendant in psutil.Process(group).children(recursive=True):
+            with contextlib.suppress(ProcessLookupError):
+                groups.add(os.getpgid(descendant.pid))  # `timeout`, for one, starts a group of its own.
     try:
-        _signal_group(group, signal.SIGTERM)
+        _signal_groups(groups, signal.SIGTERM)
         await _briefly(watcher.exited)
     finally:
-        _signal_group(group, signal.SIGKILL)
-    await _briefly(watcher.exited)
+        _signal_groups(groups, signal.SIGKILL)
+    await watcher.exited.wait()
 
 
-def _signal_group(group: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
+def _signal_groups(groups: set[int], number: int) -> None:
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
 
 
 async def _briefly(event: asyncio.Event) -> None:

@@ -1,0 +1,224 @@
+"""The loop behind every worker: take as many messages as there are free slots, and hand them out.
+
+Nothing is taken ahead, so a busy worker hoards nothing. It is quick all the same, because the acks of all
+jobs that have ended and the take for their slots leave in one write, and share a commit.
+"""
+
+import asyncio
+import logging
+import math
+import signal
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from time import monotonic
+from typing import Any
+
+from qd_client import Client, DiskFull, QdError
+from qd_client import _requests as requests
+from qd_client._full_disk import RefusedTakes
+from qd_client._holding import OUTAGES, PAUSE_S
+from qd_client._requests import Args
+from qd_client.worker._dispatch.leases import Delivery, Leases, Watcher
+from qd_client.worker._dispatch.slots import Options, Slots
+from qd_client.worker._endings import LOGGER, Ending
+
+_log = logging.getLogger(LOGGER)
+_TICK_S = 0.05
+_WAIT_S = 30
+_BURST_WAIT_S = 0.1
+_PARTING_S = 3.0  # How long a hurried worker waits to settle what it holds.
+_REPEAT_S = 1.0  # `timeout` and some init systems send SIGTERM to a process, and then to its group.
+_NO_ROOM = Ending("released", "no slot was free for it")
+
+
+def is_throttled(stats: Args) -> bool:
+    """Whether only the queue's rate keeps its ready messages from being taken."""
+    return bool(stats["settings"]["rate_per_s"] and not stats["paused"] and stats["ready"] > stats["blocked"])
+
+
+class Dispatcher:
+    def __init__(self, client: Client, options: Options, watcher: Watcher) -> None:
+        self.options = options
+        self.hosts: list[Slots] = []
+        self.may_take: Callable[[], bool] = lambda: True
+        self.is_away = False
+        """Whether the last take failed to reach the daemon."""
+        self.stopping, self._hurried = asyncio.Event(), asyncio.Event()
+        self._channel = client._pipeline()
+        self.leases = Leases(self._channel, self.spawn, watcher, client._settings.retry_for_s)
+        self._loop = asyncio.get_running_loop()
+        self._queues: deque[str] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._taking: asyncio.Task[None] | None = None
+        self._asked_for = 0
+        self._refused = RefusedTakes()
+        self._stopped_at = math.inf
+        self._error: BaseException | None = None
+
+    async def run(self, *keepers: Coroutine[Any, Any, None]) -> None:
+        """Each keeper looks after a host, and returns once that is gone and the worker is stopping."""
+        self.spawn(self._tick())
+        self.spawn(self.leases.watch_for_cancels())
+        try:
+            await asyncio.wait([self.spawn(keeper) for keeper in keepers])
+            await self._await_settling()
+        finally:
+            for task in (tasks := list(self._tasks)):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._channel.close(), _PARTING_S)
+        if self._error:
+            raise self._error
+
+    async def _await_settling(self) -> None:
+        deadline = math.inf
+        while self.leases.open and monotonic() < deadline:
+            if self._error or self._hurried.is_set():
+                deadline = min(deadline, monotonic() + _PARTING_S)
+            await asyncio.sleep(0.002)
+        if count := sum(len(lease.unsettled) for lease in self.leases.open):
+            _log.warning("could not settle every job; these run again when their leases end: %d", count)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """An exception in it stops the worker, and `run` raises it."""
+        self._tasks.add(task := self._loop.create_task(work))
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._error = self._error or error
+            self._retire_all()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            now = monotonic()
+            self.leases.tick(now)
+            for host in self.hosts:
+                host.tick(now)
+            if self.options.grace is not None and now >= self._stopped_at + self.options.grace:
+                self.hurry()
+            self.refill()
+
+    # Stopping.
+
+    def on_signal(self, number: int) -> None:
+        if self._stopped_at == math.inf:
+            self.stop()
+        elif number != signal.SIGTERM or monotonic() > self._stopped_at + _REPEAT_S:
+            self.hurry()
+
+    def stop(self) -> None:
+        """Take no more, and let the running jobs finish."""
+        if self._stopped_at == math.inf:
+            self._stopped_at = monotonic()
+            _log.info("stopping; jobs still running: %d", sum(len(host.running) for host in self.hosts))
+            self._retire_all()
+
+    def hurry(self) -> None:
+        """Interrupt the running jobs, and release them."""
+        if not self._hurried.is_set():
+            self._hurried.set()
+            self._retire_all()
+            for host in self.hosts:
+                host.abort()
+
+    def _retire_all(self) -> None:
+        self.stopping.set()
+        for host in self.hosts:
+            host.retire()
+
+    # Taking.
+
+    def serve(self, queues: Sequence[str]) -> None:
+        if set(queues) != set(self._queues):
+            self._queues = deque(queues)
+            self._stop_waiting()
+            slots = self.options.concurrency * len(self.hosts)
+            _log.info("serving %s, %d at a time", ", ".join(queues), slots)
+            self.spawn(self._name_new_queues(queues))
+
+    async def _name_new_queues(self, queues: Sequence[str]) -> None:
+        """A mistyped name would otherwise look like a queue without work."""
+        with suppress(QdError):
+            for name in queues:
+                listed = (await self._channel.request("queues", {"prefix": name, "max": 1}))["queues"]
+                if not listed or listed[0]["name"] != name:
+                    hint = "; a name is not a pattern" if "*" in name else ""
+                    _log.warning("there is no queue %r yet%s", name, hint)
+
+    def refill(self) -> None:
+        """Bring the one take that is in flight in line with the free slots."""
+        room = 0 if self.stopping.is_set() or not self.may_take() else sum([it.room for it in self.hosts])
+        if room < self._asked_for and (self.stopping.is_set() or not self.options.burst):
+            self._stop_waiting()
+        if room and not self._taking:
+            self._asked_for, self._taking = room, self.spawn(self._take(room))
+
+    def _stop_waiting(self) -> None:
+        if self._taking:
+            self._taking.cancel()  # If messages are on their way, the channel releases them.
+            self._asked_for, self._taking = 0, None
+
+    async def _take(self, most: int) -> None:
+        burst = self.options.burst
+        is_last_look = burst and not self.leases.open and all(host.manifest for host in self.hosts)
+        try:
+            result = await self._request(most, 0 if is_last_look else _BURST_WAIT_S if burst else _WAIT_S)
+            if is_last_look and not result["messages"]:
+                if not await self._is_throttled():
+                    self._asked_for, self._taking = 0, None
+                    self._retire_all()
+                    return
+                result = await self._request(most, _BURST_WAIT_S)
+            if result["messages"]:
+                self._hand_out(self.leases.add(result))
+        except DiskFull as error:
+            await self._await_settled(self._refused.pause_after(error))
+        except OUTAGES as error:
+            if burst:
+                raise
+            if not self.is_away:
+                _log.warning("cannot take jobs, still trying: %s", error)
+            self.is_away = True
+            await asyncio.sleep(PAUSE_S)
+        self._asked_for, self._taking = 0, None
+        self.refill()
+
+    async def _request(self, most: int, wait_s: float) -> Args:
+        # After an outage it does not wait, so that the daemon's return shows at once.
+        args = requests.take(self._queues, most, 0 if self.is_away else wait_s, self.options.lease)
+        result = await self._channel.request("take", args)
+        if self.is_away:
+            self.is_away = False
+            _log.info("the daemon answers again")
+        return result
+
+    async def _await_settled(self, longest_s: float) -> None:
+        """A full disk allows a take when no lease is open."""
+        deadline, was_open = monotonic() + longest_s, bool(self.leases.open)
+        while monotonic() < deadline and (self.leases.open or not was_open):
+            await asyncio.sleep(0.002)
+
+    async def _is_throttled(self) -> bool:
+        for name in list(self._queues):
+            if is_throttled(await self._channel.request("stats", {"queue": name})):
+                return True
+        return False
+
+    def _hand_out(self, deliveries: list[Delivery]) -> None:
+        self._queues.rotate(-1 - self._queues.index(deliveries[0].lease.queue))
+        hosts = sorted(self.hosts, key=attrgetter("room"))
+        for index, host in enumerate(hosts):
+            # Leave every host with the same room, so that the jobs spread over the cores.
+            spare = sum([it.room for it in hosts[index:]]) - len(deliveries)
+            share = host.room - max(0, spare) // (len(hosts) - index)
+            if share > 0 and deliveries:
+                host.hand(deliveries[:share])
+                deliveries = deliveries[share:]
+        self.leases.settle(deliveries, _NO_ROOM)

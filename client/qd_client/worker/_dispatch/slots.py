@@ -1,0 +1,177 @@
+"""One host as the dispatcher sees it: which job is in which slot, and which is past its time limit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from time import monotonic
+from typing import Any, Protocol
+
+from qd_client.worker._dispatch.leases import Delivery, Leases
+from qd_client.worker._endings import DONE, RELEASED, Ending
+from qd_client.worker._jobs import StopReason
+from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, Board, DispatcherEnd, Manifest
+
+ASK_S = 0.5
+"""How long a job has to stop by itself, once it is asked to."""
+UNWIND_S = 1.0
+"""And then to unwind, once it is interrupted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    concurrency: int = 1
+    lease: float | None = None
+    time_limit: float | None = None
+    grace: float | None = None
+    burst: bool = False
+
+
+class Owner(Protocol):
+    options: Options
+    leases: Leases
+
+    def serve(self, queues: Sequence[str]) -> None: ...
+
+    def refill(self) -> None: ...
+
+
+@dataclass
+class Stop:
+    """A job that was asked to stop."""
+
+    asked_at: float
+    ending: Ending
+    noticed: bool = False
+    stopped: bool = False
+
+
+class Slots(ABC):
+    def __init__(self, owner: Owner, board: Board) -> None:
+        self._owner, self._board, self._leases = owner, board, owner.leases
+        self.link = DispatcherEnd(self._receive)
+        self.manifest: Manifest | None = None
+        self.running: dict[int, Delivery] = {}
+        self.is_retiring = False
+        self._stops: dict[int, Stop] = {}
+        self._free = list(range(owner.options.concurrency))
+        self._limits: dict[tuple[str, str | None, str], float | None] = {}
+
+    @property
+    def room(self) -> int:
+        """How many more jobs it can start now."""
+        return len(self._free) if self.manifest and not self.is_retiring else 0
+
+    def hand(self, deliveries: Sequence[Delivery]) -> None:
+        board, running = self._board, self.running
+        for lease, together in groupby(deliveries, attrgetter("lease")):
+            slots, messages = [], []
+            for delivery in together:
+                running[slot := self._free.pop()] = delivery
+                board[slot * CELLS_PER_SLOT + STARTED_AT] = board[slot * CELLS_PER_SLOT + DONE_AT] = 0.0
+                slots.append(slot)
+                messages.append(delivery.message)
+            self.link.send("run", lease.queue, lease.log_id, slots, messages)
+
+    def retire(self) -> None:
+        """Give it no more jobs, and let it go once those that it has are over."""
+        self.is_retiring = True
+        self._after_news()
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Interrupt its jobs, and release them once they have stopped."""
+
+    def tick(self, now: float) -> None:
+        self._settle_unreported()
+        for slot, delivery in self.running.items():
+            if delivery.has_ended:
+                continue
+            if not delivery.tell:
+                delivery.tell = partial(self.link.send, "tell", slot)
+            key = delivery.lease.queue, delivery.type, delivery.version
+            limit, started_at = (
+                self._limits.get(key) or self._owner.options.time_limit,
+                self._started_at(slot),
+            )
+            if limit and started_at and now > started_at + limit:
+                self._ask_to_stop(
+                    slot, "time_limit", Ending("timed_out", f"stopped at the time limit of {limit:g} s")
+                )
+        if self._stops:
+            self._press(now)
+
+    def _ask_to_stop(self, slot: int, reason: StopReason, ending: Ending = RELEASED) -> None:
+        if slot not in self._stops:
+            self._stops[slot] = Stop(monotonic(), ending)
+            self.link.send("stop", slot, reason)
+
+    @abstractmethod
+    def _press(self, now: float) -> None:
+        """Use more force on the jobs that were asked to stop and have not."""
+
+    def _started_at(self, slot: int) -> float:
+        return self._board[slot * CELLS_PER_SLOT + STARTED_AT]
+
+    def _settle_unreported(self) -> None:
+        """A neighbour that freezes or crashes the host keeps it from reporting, but the board tells."""
+        self._settle_done([slot for slot in self.running if self._board[slot * CELLS_PER_SLOT + DONE_AT]])
+
+    def _settle_done(self, slots: list[int]) -> None:
+        board, done = self._board, []
+        for slot in slots:
+            if (delivery := self.running.get(slot)) and not delivery.has_ended:
+                first = slot * CELLS_PER_SLOT
+                delivery.duration_s = board[first + DONE_AT] - board[first + STARTED_AT]
+                done.append(delivery)
+        self._leases.settle(done, DONE)
+        if self._stops:
+            for slot in slots:
+                self._stops.pop(slot, None)
+
+    def _vacate(self, slot: int) -> Delivery:
+        self._stops.pop(slot, None)
+        self._free.append(slot)
+        delivery, started_at = self.running.pop(slot), self._started_at(slot)
+        delivery.duration_s, delivery.tell = started_at and monotonic() - started_at, None
+        return delivery
+
+    # What the host says.
+
+    def _receive(self, messages: list[list[Any]]) -> None:
+        for kind, *args in messages:
+            getattr(self, f"on_{kind}")(*args)
+        self._after_news()
+
+    def _after_news(self) -> None:
+        self._owner.refill()
+
+    def on_ready(self, manifest: list[Any]) -> None:
+        self.manifest = Manifest(*manifest)
+        self._limits = {
+            (queue, type, version): limit for queue, type, version, limit in self.manifest.handlers
+        }
+        self._owner.serve(self.manifest.queues)
+
+    def on_done(self, slots: list[int]) -> None:
+        self._settle_done(slots)
+        for slot in slots:
+            if self.running.pop(slot, None):
+                self._free.append(slot)
+
+    def on_failed(self, slot: int, ending: list[Any]) -> None:
+        if slot in self.running:
+            self._leases.settle([self._vacate(slot)], Ending(*ending))
+
+    def on_noticed(self, slot: int, message_id: int, stack: str) -> None:
+        if (stop := self._stops.get(slot)) and self.running[slot].id == message_id:
+            stop.noticed = True
+            if stack and stop.ending.outcome == "timed_out":
+                stop.ending = stop.ending._replace(trace=f"It was at:\n{stack}")
+
+    def on_stopped(self, slot: int) -> None:
+        if stop := self._stops.get(slot):
+            stop.stopped = True
+            self._press(monotonic())

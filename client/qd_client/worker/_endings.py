@@ -1,0 +1,100 @@
+"""How an attempt ended, and how that is told to the daemon and to the log."""
+
+import logging
+from typing import Any, Literal, NamedTuple
+
+from qd_client import _requests as requests
+from qd_client._requests import Args
+
+LOGGER = "qd_client.worker"
+_REASON_CHARACTERS = 500
+
+Outcome = Literal[
+    "done",
+    "failed",
+    "retry",
+    "dead",
+    "timed_out",
+    "crashed",
+    "restarted",
+    "released",
+    "cancelled",
+    "lease_lost",
+]
+_LEVELS = {"done": logging.INFO} | dict.fromkeys(("failed", "dead", "timed_out", "crashed"), logging.ERROR)
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    error: str = ""
+    """For the daemon to store. Its first line goes into the log."""
+    trace: str = ""
+    delay_s: float | None = None
+    by_signal: bool = False
+    """Whether the failure is that of a subprocess which SIGTERM or SIGINT ended."""
+
+    @property
+    def level(self) -> int:
+        return _LEVELS.get(self.outcome, logging.WARNING)
+
+    def request(self) -> tuple[str, Args]:
+        """The operation that settles it, and the arguments beside the lease and the ids."""
+        if self.outcome == "done":
+            return "ack", {}
+        if self.outcome == "released":
+            return "release", {}
+        return "nack", requests.nack(self.error, self.delay_s, self.outcome == "dead")
+
+
+DONE = Ending("done")
+RELEASED = Ending("released", "the worker is stopping")
+
+
+class Report(NamedTuple):
+    """The line of one attempt. `type` is None for a message that has no such header."""
+
+    queue: str
+    type: str | None
+    id: int
+    attempt: int
+    duration_s: float
+    ending: Ending
+
+    @property
+    def reason(self) -> str:
+        return self.ending.error.partition("\n")[0][:_REASON_CHARACTERS]
+
+    def sentence(self) -> str:
+        queue, type, id_, attempt, duration_s, ending = self
+        name = f"{id_} {type[:_REASON_CHARACTERS]}" if type else id_
+        text = f"job {name} {ending.outcome} after {duration_s:.3f} s (queue {queue}, attempt {attempt})"
+        return f"{text}: {self.reason}" if ending.error else text
+
+    def fields(self) -> dict[str, Any]:
+        queue, type, id_, attempt, duration_s, ending = self
+        fields: dict[str, Any] = {"queue": queue, "type": type, "id": id_, "attempt": attempt}
+        fields |= {"duration_s": round(duration_s, 6), "outcome": ending.outcome}
+        return fields | {"error": self.reason} if ending.error else fields
+
+    def log(self, error: BaseException | None = None) -> None:
+        """Through `logging`, for the application's handlers and for error trackers."""
+        log, level = enabled_logger(), self.ending.level
+        if log.isEnabledFor(level):
+            exc_info = None if error is None else (type(error), error, error.__traceback__)
+            extra = {"job": self.fields()}
+            record = log.makeRecord(LOGGER, level, __file__, 0, self.sentence(), (), exc_info, extra=extra)
+            record.exc_text = self.ending.trace or None  # Formatters use it, so they print the cut form.
+            log.handle(record)
+
+
+def enabled_logger() -> logging.Logger:
+    """`dictConfig` disables every logger that exists, which is seldom meant and would hide failures."""
+    log = logging.getLogger(LOGGER)
+    log.disabled = False
+    return log
+
+
+def stand_in_error(ending: Ending) -> BaseException | None:
+    """An exception for error trackers, where the handler failed without raising one."""
+    kind = {"timed_out": TimeoutError, "crashed": ChildProcessError}.get(ending.outcome)
+    return kind and kind(ending.error)

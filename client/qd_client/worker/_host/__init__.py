@@ -1,0 +1,1 @@
+"""The side of a worker that runs user code."""

@@ -1,0 +1,193 @@
+"""What a host serves: the handlers of some `Worker`s, each within its middleware, and their hooks."""
+
+import inspect
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from qd_client import Client
+from qd_client._requests import Args
+from qd_client.worker._jobs import TYPE_HEADER, VERSION_HEADER, Failed, GiveUp, Job, Notice
+from qd_client.worker._link import Manifest
+
+Hook = Callable[[], object]
+_NO_HEADERS: dict[str, str] = {}
+
+
+class Registration(NamedTuple):
+    function: Callable[[Job], Any]
+    decode: Callable[[bytes], Any]
+    time_limit: float | None
+
+
+class Middleware(NamedTuple):
+    around: Callable[[Job], Any]
+    """Returns a context manager."""
+    is_async: bool
+
+
+@dataclass
+class Registry:
+    """All that the decorators of one `Worker` have collected."""
+
+    handlers: dict[tuple[str, str], Registration] = field(default_factory=dict)
+    middleware: list[Middleware] = field(default_factory=list)
+    startup: list[Hook] = field(default_factory=list)
+    shutdown: list[Hook] = field(default_factory=list)
+
+
+class Run(Notice, ABC):
+    """One message on its way through a handler, which may move between a thread and the event loop."""
+
+    queue: str
+    log_id: str | None
+    message: Args
+
+    @property
+    def body(self) -> bytes:
+        body: bytes | str = self.message["body"]
+        return body.encode() if isinstance(body, str) else body
+
+    @abstractmethod
+    async def on_thread(self, function: Callable[[], None]) -> None: ...
+
+    @abstractmethod
+    def on_loop(self, work: Awaitable[object]) -> None: ...
+
+
+class Handler:
+    """It starts with `call_async` if it `starts_on_loop`, and otherwise with `call`, on a thread."""
+
+    starts_on_loop = False
+    needs_thread = True
+
+    def call(self, run: Run) -> None:
+        raise NotImplementedError
+
+    async def call_async(self, run: Run) -> None:
+        raise NotImplementedError
+
+
+class Program(ABC):
+    manifest: Manifest
+    startup: Sequence[Hook] = ()
+    shutdown: Sequence[Hook] = ()
+
+    @abstractmethod
+    def handler_for(self, queue: str, message: Args) -> Handler: ...
+
+
+class _NoHandler(Handler):
+    def call(self, run: Run) -> None:
+        headers = run.message.get("headers", _NO_HEADERS)
+        if TYPE_HEADER not in headers:
+            raise GiveUp(f"the message is not a job: it has no {TYPE_HEADER} header")
+        type, version = headers[TYPE_HEADER], headers.get(VERSION_HEADER, "1")
+        raise Failed(f"this worker has no handler for {type!r} version {version!r}")
+
+
+class _Function(Handler):
+    """Middleware runs on the handler's thread if all within it is plain, and otherwise on the event loop."""
+
+    def __init__(self, key: tuple[str, str], registry: Registry, client: Client) -> None:
+        self._type, self._version, self._client = key[0], int(key[1]), client
+        self._function, self._decode, self.time_limit = registry.handlers[key]
+        self.needs_thread = not inspect.iscoroutinefunction(self._function)
+        layers = registry.middleware
+        split = len(layers)
+        while self.needs_thread and split and not layers[split - 1].is_async:
+            split -= 1
+        self._on_loop, self._on_thread = layers[:split], layers[split:]
+        self.starts_on_loop = bool(self._on_loop) or not self.needs_thread
+
+    def call(self, run: Run) -> None:
+        self._call_plain(run, self._job(run))
+
+    def _call_plain(self, run: Run, job: Job) -> None:
+        if not self._on_thread:
+            self._call_function(run, job)
+            return
+        with ExitStack() as stack:
+            for layer in self._on_thread:
+                stack.enter_context(layer.around(job))
+            self._call_function(run, job)
+
+    def _call_function(self, run: Run, job: Job) -> None:
+        result = self._function(job)
+        if result is not None and inspect.isawaitable(result):  # An async function behind a plain decorator.
+            run.on_loop(result)
+
+    async def call_async(self, run: Run) -> None:
+        job = self._job(run)
+        if not self._on_loop:
+            await self._function(job)
+            return
+        async with AsyncExitStack() as stack:
+            for layer in self._on_loop:
+                if isinstance(manager := layer.around(job), AbstractAsyncContextManager):
+                    await stack.enter_async_context(manager)
+                else:
+                    stack.enter_context(manager)
+            if self.needs_thread:
+                await run.on_thread(partial(self._call_plain, run, job))
+            else:
+                await self._function(job)
+
+    def _job(self, run: Run) -> Job:
+        try:
+            data = self._decode(run.body)
+        except Exception as error:
+            raise GiveUp(f"cannot decode the body: {error.__class__.__name__}: {error}") from error
+        message = run.message
+        return Job(
+            data=data,
+            type=self._type,
+            version=self._version,
+            id=message["id"],
+            log_id=run.log_id,
+            queue=run.queue,
+            attempt=message["attempt"],
+            headers=message["headers"],
+            client=self._client,
+            _notice=run,
+        )
+
+
+class App(Program):
+    def __init__(self, served: Sequence[tuple[Sequence[str], Registry]], client: Client) -> None:
+        """`served` has the queues and the registry of each `Worker`."""
+        self._handlers: dict[tuple[str, str | None, str], Handler] = {}
+        self._missing = _NoHandler()
+        self.manifest = Manifest(list(dict.fromkeys(name for queues, _ in served for name in queues)), [])
+        for queues, registry in served:
+            for type, version in registry.handlers:
+                handler = _Function((type, version), registry, client)
+                for queue in queues:
+                    if self._handlers.setdefault((queue, type, version), handler) is not handler:
+                        raise ValueError(f"two workers handle {type!r} version {version} on queue {queue!r}")
+                    self.manifest.handlers.append((queue, type, version, handler.time_limit))
+        # A hook that several workers share runs once.
+        self.startup = list(dict.fromkeys(hook for _, it in served for hook in it.startup))
+        self.shutdown = list(dict.fromkeys(hook for _, it in served for hook in it.shutdown))[::-1]
+
+    def handler_for(self, queue: str, message: Args) -> Handler:
+        headers = message.get("headers", _NO_HEADERS)
+        key = queue, headers.get(TYPE_HEADER), headers.get(VERSION_HEADER, "1")
+        return self._handlers.get(key, self._missing)
+
+
+def refuse_green_threads() -> None:
+    """With them, the threads that wait for jobs and for signals would block one another for good."""
+    for library, module, test, patched in (
+        ("gevent", "gevent.monkey", "is_module_patched", ("threading", "queue", "selectors")),
+        ("eventlet", "eventlet.patcher", "is_monkey_patched", ("thread", "select")),
+    ):
+        if module in sys.modules and any(map(getattr(sys.modules[module], test), patched)):
+            raise ValueError(
+                f"{library} has monkey-patched this process, and qd's worker needs real threads; "
+                "import the handlers without the patch, and use more concurrency or async handlers instead"
+            )

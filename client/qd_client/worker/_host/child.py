@@ -1,0 +1,104 @@
+"""A supervisor's child: it loads the application, runs its hooks, and hosts its jobs."""
+
+import asyncio
+import faulthandler
+import io
+import json
+import logging
+import mmap
+import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from qd_client import Client
+from qd_client._log_lines import LineFormatter
+from qd_client.worker._endings import LOGGER
+from qd_client.worker._host.app import Program
+from qd_client.worker._host.failures import ending_of
+from qd_client.worker._host.hooks import hooks_around
+from qd_client.worker._host.host import Host
+from qd_client.worker._host.loading import Unservable, load
+from qd_client.worker._host.offshoots import follow_offshoots
+from qd_client.worker._link import HostEnd
+from qd_client.worker._signals import catching_stops
+
+
+class Setup(NamedTuple):
+    """The first message to a child. It holds the token, which is why it is not on the command line."""
+
+    targets: list[str]
+    queues: list[str]
+    command: list[str]
+    """If there is one, it runs for each message of the one queue, and there are no targets."""
+    url: str
+    token: str | None
+    retry_for_s: float
+    log_as_json: bool
+    log_level: int
+    argv: list[str]
+
+
+class _ChildHost(Host):
+    def on_abort(self) -> None:
+        super().on_abort()
+        os.killpg(0, signal.SIGTERM)  # Lets the handlers' subprocesses clean up. This process catches it.
+
+    def on_link_lost(self) -> None:
+        """The supervisor is gone, or this thread has failed and no job could be stopped any more."""
+        if sys.exception():
+            traceback.print_exc()
+        os.killpg(0, signal.SIGKILL)
+
+
+def main(link_fd: int, board_fd: int) -> None:
+    os.set_inheritable(link_fd, False)
+    link = HostEnd(socket.socket(fileno=link_fd))
+    board = memoryview(mmap.mmap(board_fd, 0)).cast("d")
+    os.close(board_fd)
+    setup = Setup(*json.loads(next(iter(link))[1]))
+    sys.argv[:] = setup.argv
+    faulthandler.enable()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
+    with ExitStack() as stack:
+        try:
+            client = Client(setup.url, token=setup.token, name="qd-worker", retry_for=setup.retry_for_s)
+            program = _program(setup, stack.enter_context(client))
+            _log_by_default(setup)
+            runner = stack.enter_context(asyncio.Runner())
+            follow_offshoots(runner.get_loop())
+            stack.enter_context(catching_stops(runner.get_loop(), lambda _: link.send("signalled")))
+            link.send("loaded", os.getpid())
+            context = stack.enter_context(hooks_around(program, runner))
+        except Unservable as error:
+            link.send("broken", str(error), "")
+        except BaseException as error:
+            ending = ending_of(error)
+            link.send("broken", ending.error.partition("\n")[0], ending.trace or ending.error)
+        else:
+            runner.run(_ChildHost(program, link, board, context).serve())
+    # What is left, such as an error tracker's last upload, must not be cut short by a repeated signal.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _program(setup: Setup, client: Client) -> Program:
+    if not setup.command:
+        return load(setup.targets, setup.queues, client)
+    from qd_client.worker._host.command import Command  # It needs psutil, which takes time and memory.
+
+    return Command(setup.queues[0], setup.command)
+
+
+def _log_by_default(setup: Setup) -> None:
+    """Does nothing to logging that the application has set up."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(LineFormatter(setup.log_as_json))
+    # The supervisor writes the lines of jobs.
+    handler.addFilter(lambda record: not (record.name == LOGGER and hasattr(record, "job")))
+    logging.basicConfig(handlers=[handler], level=setup.log_level)
+    logging.getLogger(LOGGER).addHandler(logging.NullHandler())

@@ -1,0 +1,80 @@
+"""From an exception to an ending: text of a bounded size, in which the user's frames come first."""
+
+import os
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from traceback import FrameSummary, TracebackException
+
+from qd_client.worker._endings import Ending
+from qd_client.worker._jobs import Failed, GiveUp, Retry
+from qd_client.worker._signals import STOP_SIGNALS
+
+_STORED_BYTES = 4000  # The daemon keeps 4 KiB.
+_LOGGED_BYTES = 20_000
+_MESSAGE_BYTES = 800
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+# As `subprocess` and as a shell report them.
+_SIGNALLED_CODES = [code for number in STOP_SIGNALS for code in (-number, 128 + number)]
+
+
+def ending_of(error: BaseException) -> Ending:
+    """Also takes the worker's own frames off the front of the error's traceback."""
+    while (entry := error.__traceback__) and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        BaseException.with_traceback(error, entry.tb_next)
+    told = TracebackException.from_exception(error)
+    for each in _chain(told):
+        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_OURS)]
+    trace = cut(_format(told), _LOGGED_BYTES)
+    with suppress(Exception):  # A subclass may have any `__init__` or `__str__`.
+        if isinstance(error, Retry):
+            return Ending("retry", cut(str(error), _STORED_BYTES), delay_s=error.delay)
+        if isinstance(error, GiveUp):
+            return Ending(
+                "dead", cut(str(error), _STORED_BYTES), trace if told.stack or told.__cause__ else ""
+            )
+    by_signal = isinstance(code := vars(error).get("returncode"), int) and code in _SIGNALLED_CODES
+    if isinstance(error, Failed):
+        return Ending("failed", cut(str(error), _STORED_BYTES), by_signal=by_signal)
+    return Ending("failed", _stored(told), trace, by_signal=by_signal)
+
+
+def cut(text: str, most_bytes: int) -> str:
+    """Leave out the middle. A lone surrogate, as from a file's name, becomes its escape."""
+    raw = text.encode(errors="backslashreplace")
+    if len(raw) <= most_bytes:
+        return raw.decode()
+    kept = most_bytes // 2 - 20
+    gap = b" [... %d bytes ...] " % (len(raw) - 2 * kept)
+    return (raw[:kept] + gap + raw[-kept:]).decode(errors="ignore")
+
+
+def _stored(told: TracebackException) -> str:
+    summary = cut("".join(told.format_exception_only()), _MESSAGE_BYTES)
+    if len((summary + _format(told)).encode()) > _STORED_BYTES:
+        for each in _chain(told):
+            each.stack[:] = _without_libraries(each.stack)
+        summary += "(Frames of libraries are left out.)\n"
+    return summary + cut(_format(told), _STORED_BYTES - len(summary.encode()))
+
+
+def _without_libraries(stack: list[FrameSummary]) -> list[FrameSummary]:
+    """The application may be installed among them, so the package of the first frame counts as the user's."""
+    if not stack:
+        return []
+    own = os.path.dirname(stack[0].filename) + os.sep
+    own = stack[0].filename if own in _LIBRARIES else own
+    kept = [it for it in stack[:-1] if it.filename.startswith(own) or not it.filename.startswith(_LIBRARIES)]
+    return [*kept, stack[-1]]
+
+
+def _format(told: TracebackException) -> str:
+    return "".join(cut(part, _MESSAGE_BYTES) for part in told.format()).rstrip()
+
+
+def _chain(told: TracebackException) -> Iterator[TracebackException]:
+    pending = [told]
+    while pending:
+        yield (each := pending.pop())
+        pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])

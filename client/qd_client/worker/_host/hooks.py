@@ -1,0 +1,60 @@
+"""Start-up and shutdown hooks. They share one context, of which each job gets a copy."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import Context, copy_context
+
+from qd_client.worker._endings import enabled_logger
+from qd_client.worker._host.app import Hook, Program
+
+
+async def awaited(work: Awaitable[object]) -> None:
+    await work
+
+
+@contextmanager
+def hooks_around(program: Program, runner: asyncio.Runner) -> Iterator[Context]:
+    """Plain hooks run outside the event loop, where Django's ORM and `asyncio.run` are allowed."""
+    context = copy_context()
+
+    def call(hook: Hook) -> None:
+        if inspect.isawaitable(result := context.run(hook)):
+            runner.run(awaited(result), context=context)
+
+    for hook in program.startup:
+        call(hook)
+    try:
+        yield context
+    finally:
+        for hook in program.shutdown:
+            with _logging_failure():
+                call(hook)
+
+
+@asynccontextmanager
+async def hooks_on_this_loop(program: Program) -> AsyncIterator[Context]:
+    context = copy_context()
+
+    async def call(hook: Hook) -> None:
+        if inspect.isawaitable(result := context.run(hook)):
+            await asyncio.create_task(awaited(result), context=context)
+
+    for hook in program.startup:
+        await call(hook)
+    try:
+        yield context
+    finally:
+        for hook in program.shutdown:
+            with _logging_failure():
+                await call(hook)
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    """The other hooks still have things to close."""
+    try:
+        yield
+    except Exception:
+        enabled_logger().exception("a shutdown hook failed")

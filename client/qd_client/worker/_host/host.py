@@ -1,0 +1,273 @@
+"""Runs the jobs that arrive on a link: plain handlers on threads, and async ones on an event loop.
+
+A thread of its own reads the link, so a handler that blocks the loop cannot keep a `stop` from arriving.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context, copy_context
+from queue import SimpleQueue
+from time import monotonic
+from typing import Any
+
+from qd_client._requests import Args
+from qd_client.worker._endings import Ending, Report, stand_in_error
+from qd_client.worker._host.app import Handler, Program, Run
+from qd_client.worker._host.failures import ending_of
+from qd_client.worker._host.interruption import Interruptible
+from qd_client.worker._host.offshoots import Offshoots, of_this_job
+from qd_client.worker._jobs import TYPE_HEADER, StopReason
+from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, THREAD, Board, HostEnd
+
+_UNWIND_S = 0.5  # How long aborted jobs have before the shutdown hooks run.
+
+
+class _Run(Run, Interruptible):
+    must_stop = False
+    task: asyncio.Task[Any] | None = None
+    """What to cancel, while its innermost part is on the loop."""
+    started_at = 0.0
+
+    def __init__(self, host: "Host", slot: int, queue: str, log_id: str | None, message: Args) -> None:
+        self.host, self.slot, self.queue, self.log_id, self.message = host, slot, queue, log_id, message
+        self.handler: Handler = host.program.handler_for(queue, message)
+
+    async def on_thread(self, function: Callable[[], None]) -> None:
+        ended: Future[BaseException | None] = Future()
+        context, task, self.task = copy_context(), self.task, None
+
+        def call() -> None:
+            self.note_thread()
+            ended.set_result(context.run(self.call_interruptibly, function))
+
+        self.host.inbox.put(call)
+        outcome = asyncio.wrap_future(ended)
+        try:
+            error = await asyncio.shield(outcome)
+        except asyncio.CancelledError:  # By a middleware's own timeout. The job lasts as long as its thread.
+            await outcome
+            raise
+        self.task = task
+        if error is not None:
+            raise error
+
+    def on_loop(self, work: Awaitable[object]) -> None:
+        if error := asyncio.run_coroutine_threadsafe(self.await_cancellably(work), self.host.loop).result():
+            raise error
+
+    async def await_cancellably(self, work: Awaitable[object]) -> BaseException | None:
+        """Return what it raised. Even `sys.exit()` fails only its own job."""
+        of_this_job.set(offshoots := Offshoots())
+        self.task, error = asyncio.current_task(), None
+        self.note_thread()
+        if self.must_stop:
+            self.host.loop.call_soon(self.cancel)
+        try:
+            await work
+        except BaseException as raised:
+            error = raised
+        self.task = None
+        if self.must_stop and not await offshoots.ended():
+            await asyncio.Event().wait()  # Only the end of the process can stop this job.
+        return error
+
+    def cancel(self) -> None:
+        if self.task and not self.task.cancelling():
+            self.task.cancel()
+
+    def note_thread(self) -> None:
+        self.host.board[self.slot * CELLS_PER_SLOT + THREAD] = _this_thread.id
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.id = float(threading.get_native_id())
+
+
+_this_thread = _ThisThread()
+
+
+class Host:
+    def __init__(self, program: Program, link: HostEnd, board: Board, context: Context) -> None:
+        self.program, self.board, self._link, self._context = program, board, link, context
+        self.loop: asyncio.AbstractEventLoop
+        self.inbox: SimpleQueue[Callable[[], None] | _Run | None] = SimpleQueue()
+        self._pid = os.getpid()
+        self._runs: dict[int, _Run] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._threads = 0
+        self._slots_with_threads: set[int] = set()
+        # Slots that are done but not yet reported, so that one write can report many.
+        self._done_on_threads: list[int] = []
+        self._done_on_loop: list[int] = []
+        self._leaving = asyncio.Event()
+
+    async def serve(self) -> None:
+        """Until it is told to exit or abort, or the link ends."""
+        self.loop = asyncio.get_running_loop()
+        threading.Thread(target=self._read, name="qd-link", daemon=True).start()
+        self._link.send("ready", self.program.manifest)
+        try:
+            await self._leaving.wait()
+            deadline = monotonic() + self.patience_at_exit_s()
+            while self._runs and monotonic() < deadline:
+                await asyncio.sleep(0.01)
+        finally:
+            for _ in range(self._threads):
+                self.inbox.put(None)
+
+    def patience_at_exit_s(self) -> float:
+        return _UNWIND_S
+
+    # On the link's thread.
+
+    def _read(self) -> None:
+        try:
+            for kind, *args in self._link:
+                getattr(self, f"on_{kind}")(*args)
+                del args  # An idle thread must not keep a body alive.
+        finally:
+            self.on_link_lost()
+
+    def on_link_lost(self) -> None:
+        self.on_exit()
+
+    def on_run(self, queue: str, log_id: str | None, slots: list[int], messages: list[Args]) -> None:
+        for_loop = []
+        for slot, message in zip(slots, messages, strict=True):
+            run = self._runs[slot] = _Run(self, slot, queue, log_id, message)
+            if run.handler.needs_thread:
+                self._slots_with_threads.add(slot)
+                if self._threads < len(self._slots_with_threads):
+                    self._threads += 1
+                    threading.Thread(target=self._work, name="qd-worker", daemon=True).start()
+            if run.handler.starts_on_loop:
+                for_loop.append(run)
+            else:
+                self.inbox.put(run)
+        if for_loop:
+            self._call_on_loop(self._start_tasks, for_loop)
+
+    def on_tell(self, slot: int, reason: StopReason) -> None:
+        if run := self._runs.get(slot):
+            run.stop_reason = run.stop_reason or reason
+
+    def on_stop(self, slot: int, reason: StopReason) -> None:
+        if (run := self._runs.get(slot)) and not run.must_stop:
+            run.must_stop, run.stop_reason = True, reason
+            noticed = "noticed", slot, run.message["id"], run.stack()
+            if run.task:
+                self._call_on_loop(self._link.send, *noticed)
+                self._call_on_loop(run.cancel)
+            else:
+                self._link.send(*noticed)
+
+    def on_interrupt(self, slot: int) -> None:
+        if (run := self._runs.get(slot)) and run.handler.needs_thread:
+            run.interrupt()
+
+    def on_abort(self) -> None:
+        slots = list(self._runs)
+        for slot in slots:
+            self.on_stop(slot, "shutdown")
+        for slot in slots:
+            self.on_interrupt(slot)
+        self.on_exit()
+
+    def on_exit(self) -> None:
+        self._call_on_loop(self._leaving.set)
+
+    def on_log(self, fields: list[Any]) -> None:
+        ending = Ending(*fields.pop())
+        report = Report(*fields, ending=ending)  # type: ignore[misc]
+        # A log handler may block, and this thread must not.
+        threading.Thread(target=report.log, args=(stand_in_error(ending),), daemon=False).start()
+
+    def _call_on_loop(self, function: Callable[..., object], *args: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self.loop.call_soon_threadsafe(function, *args)
+
+    # On the handlers' threads.
+
+    def _work(self) -> None:
+        while item := self.inbox.get():
+            if isinstance(item, _Run):
+                self._context.copy().run(self._run_plain, item)
+            else:
+                item()
+            del item
+
+    def _run_plain(self, run: _Run) -> None:
+        self._begin(run)
+        run.note_thread()
+        if self._end(run, run.call_interruptibly(run.handler.call, run)):
+            self._done_on_threads.append(run.slot)
+            if self.inbox.empty():
+                self._report_from_thread()
+            elif len(self._done_on_threads) == 1:
+                # Behind the jobs that have yet to start. An unreported slot keeps a thread free for this.
+                self.inbox.put(self._report_from_thread)
+
+    def _report_from_thread(self) -> None:
+        self._report(self._done_on_threads)
+
+    # On the loop.
+
+    def _start_tasks(self, runs: list[_Run]) -> None:
+        for run in runs:
+            task = self.loop.create_task(self._run_async(run), context=self._context.copy())
+            self._tasks.add(task)
+
+    async def _run_async(self, run: _Run) -> None:
+        self._begin(run)
+        task = asyncio.current_task()
+        if self._end(run, await run.await_cancellably(run.handler.call_async(run))):
+            if not self._done_on_loop:
+                self.loop.call_soon(self._report, self._done_on_loop)
+            self._done_on_loop.append(run.slot)
+        self._tasks.discard(task)
+
+    # On either.
+
+    def _begin(self, run: _Run) -> None:
+        self.board[run.slot * CELLS_PER_SLOT + STARTED_AT] = run.started_at = monotonic()
+
+    def _end(self, run: _Run, error: BaseException | None) -> bool:
+        """Return True if it is done, and report any other end."""
+        if os.getpid() != self._pid:  # The handler forked, and this is the copy.
+            code = error.code or 0 if isinstance(error, SystemExit) else error is not None
+            os._exit(code if isinstance(code, int) else 1)
+        if run.must_stop:
+            self._forget(run.slot)
+            self._link.send("stopped", run.slot)
+        elif error is None:
+            self.board[run.slot * CELLS_PER_SLOT + DONE_AT] = monotonic()
+            return True
+        else:
+            self._fail(run, error)
+        return False
+
+    def _fail(self, run: _Run, error: BaseException) -> None:
+        ending, message = ending_of(error), run.message
+        type, duration_s = message.get("headers", {}).get(TYPE_HEADER), monotonic() - run.started_at
+        with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
+            Report(run.queue, type, message["id"], message["attempt"], duration_s, ending).log(error)
+        self._forget(run.slot)
+        self._link.send("failed", run.slot, ending)
+
+    def _report(self, done: list[int]) -> None:
+        slots = []
+        with suppress(IndexError):  # Other threads add to the list, and take from it.
+            while True:
+                slots.append(slot := done.pop())
+                self._forget(slot)
+        if slots:
+            self._link.send("done", slots[::-1])
+
+    def _forget(self, slot: int) -> None:
+        del self._runs[slot]
+        self._slots_with_threads.discard(slot)

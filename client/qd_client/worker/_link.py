@@ -1,0 +1,110 @@
+"""How the dispatcher and a host talk: msgpack lists over a socket pair, and a board that both can see.
+
+A *slot* is the number of a place for one job in a host. A message's first item is its kind.
+
+| to the host | |
+|---|---|
+| `setup`, JSON | To a child, first: what to load |
+| `run`, queue, log id, slots, messages | Start these jobs |
+| `tell`, slot, reason | Set `job.stop_reason`, and no more |
+| `stop`, slot, reason | Set it, and cancel the job's task. Whatever the job does now, it ends as `stopped` |
+| `interrupt`, slot | Raise an exception in the job's thread |
+| `abort` | Stop and interrupt every job, then exit |
+| `exit` | No job runs, and none will come |
+| `log`, report | Pass a failure that the host could not see to the application's logging |
+
+| from the host | |
+|---|---|
+| `loaded`, pid | The application is imported, and its start-up hooks come next |
+| `ready`, manifest | It takes jobs |
+| `broken`, message, trace | It cannot start. Without a trace, the command line is at fault |
+| `done`, slots | These handlers have returned |
+| `failed`, slot, ending | This one has raised |
+| `noticed`, slot, id, stack | The `stop` has arrived, so nothing is starving that job |
+| `stopped`, slot | Its code has ended |
+| `signalled` | The host's process got SIGTERM or SIGINT |
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, cast
+
+import msgpack
+
+_READ_BYTES = 96 * 1024
+_LARGEST_MESSAGE = 2**31 - 1
+
+# What a host writes on the board for each slot. It costs no system call, and outlives a crash.
+STARTED_AT, DONE_AT, THREAD = range(3)
+CELLS_PER_SLOT = 3
+
+
+class Board(Protocol):
+    """Numbers by `slot * CELLS_PER_SLOT + cell`. Times are monotonic, and 0 until they have come."""
+
+    def __getitem__(self, index: int, /) -> float: ...
+
+    def __setitem__(self, index: int, value: float, /) -> None: ...
+
+
+class Manifest(NamedTuple):
+    """All that the dispatcher needs to know of the application."""
+
+    queues: list[str]
+    handlers: list[tuple[str, str, str, float | None]]
+    """Queue, type, version and time limit. Empty for a command."""
+
+
+def _unpacker() -> msgpack.Unpacker:
+    return msgpack.Unpacker(max_buffer_size=_LARGEST_MESSAGE)
+
+
+class HostEnd:
+    """Blocking. One thread reads, and any may send."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket, self._unpacker = sock, _unpacker()
+        self._packer, self._sending = msgpack.Packer(unicode_errors="backslashreplace"), threading.Lock()
+        sock.setblocking(True)  # The application may have set a default timeout.
+
+    def send(self, *message: object) -> None:
+        with self._sending, suppress(OSError):  # The reader notices if the dispatcher is gone.
+            self._socket.sendall(self._packer.pack(message))
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        with suppress(ConnectionError):
+            yield from self._unpacker
+            while data := self._socket.recv(_READ_BYTES):
+                self._unpacker.feed(data)
+                yield from self._unpacker
+
+
+class DispatcherEnd(asyncio.Protocol):
+    def __init__(self, receive: Callable[[list[list[Any]]], None]) -> None:
+        self._receive, self._unpacker, self._packer = receive, _unpacker(), msgpack.Packer()
+        self._transport: asyncio.Transport | None = None
+        self.closed = asyncio.Event()
+
+    async def attach(self, sock: socket.socket) -> None:
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: self, sock)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._unpacker.feed(data)
+        self._receive(list(self._unpacker))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.closed.set()
+
+    def send(self, *message: object) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(self._packer.pack(message))
+
+    def close(self) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.abort()

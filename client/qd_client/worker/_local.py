@@ -1,0 +1,141 @@
+"""A worker within the caller's process. The dispatcher has a thread and an event loop of its own, so that a
+handler which blocks the caller's loop loses no lease.
+"""
+
+import asyncio
+import itertools
+import socket
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from contextvars import Context
+from time import monotonic
+from typing import Any
+
+from qd_client import Client
+from qd_client.worker._dispatch.dispatcher import Dispatcher
+from qd_client.worker._dispatch.leases import Delivery
+from qd_client.worker._dispatch.slots import ASK_S, UNWIND_S, Options, Slots
+from qd_client.worker._endings import Ending, enabled_logger, stand_in_error
+from qd_client.worker._host.app import Program
+from qd_client.worker._host.host import Host
+from qd_client.worker._link import CELLS_PER_SLOT, THREAD, Board, HostEnd
+from qd_client.worker._signals import catching_stops
+
+_LOGGED_BY_HOST = ("failed", "retry", "dead")
+
+
+class _LocalSlots(Slots):
+    """No thread can be killed. One that stays blocked is abandoned, and its slot is replaced by a new one."""
+
+    def __init__(self, owner: Dispatcher, board: Board, loop_thread: int) -> None:
+        super().__init__(owner, board)
+        self.is_over = asyncio.Event()
+        self._loop_thread = loop_thread
+        self._new_slots = itertools.count(owner.options.concurrency)
+        self._interrupted_at: dict[Delivery, float] = {}
+
+    def abort(self) -> None:
+        for slot, delivery in self.running.items():
+            if not delivery.has_ended:
+                self._ask_to_stop(slot, "shutdown")
+                self._interrupt(slot)
+
+    def _press(self, now: float) -> None:
+        for slot, stop in list(self._stops.items()):
+            delivery = self.running[slot]
+            if stop.stopped:
+                self._leases.settle([self._vacate(slot)], stop.ending)
+            elif now > self._interrupted_at.get(delivery, now) + UNWIND_S and self._may_abandon(slot):
+                enabled_logger().warning(
+                    "job %d is still blocked; it ends when that call returns", delivery.id
+                )
+                self._leases.settle([self._vacate(slot)], stop.ending)
+                self._free[-1] = next(self._new_slots)
+            elif now > stop.asked_at + ASK_S:
+                self._interrupt(slot)
+        self._after_news()
+
+    def _may_abandon(self, slot: int) -> bool:
+        """Not while its group's next job could start beside it, unless the worker is leaving."""
+        on_loop = self._board[slot * CELLS_PER_SLOT + THREAD] == self._loop_thread
+        return not on_loop and (self.is_retiring or "group" not in self.running[slot].message)
+
+    def _interrupt(self, slot: int) -> None:
+        if self.running[slot] not in self._interrupted_at:
+            self._interrupted_at[self.running[slot]] = monotonic()
+            self.link.send("interrupt", slot)
+
+    def _after_news(self) -> None:
+        if self._interrupted_at:
+            self._interrupted_at = {it: at for it, at in self._interrupted_at.items() if not it.has_ended}
+        if self.is_retiring and not self.running:
+            self.is_over.set()
+        super()._after_news()
+
+
+class _LocalHost(Host):
+    def patience_at_exit_s(self) -> float:
+        return 0  # Whatever still runs has been abandoned.
+
+
+def _log_endings(deliveries: Sequence[Delivery], ending: Ending) -> None:
+    if ending.outcome not in _LOGGED_BY_HOST and enabled_logger().isEnabledFor(ending.level):
+        for delivery in deliveries:
+            delivery.report(ending).log(stand_in_error(ending))
+
+
+async def serve_here(
+    program: Program, context: Context, client: Client, options: Options, signals: bool
+) -> None:
+    """Until the dispatcher has ended. The first cancellation stops it, and the next hurries it."""
+    board: defaultdict[int, float] = defaultdict(float)
+    loop_thread = threading.get_native_id()
+    started: Future[tuple[asyncio.AbstractEventLoop, Dispatcher]] = Future()
+    ended: Future[BaseException | None] = Future()
+
+    async def keep(slots: _LocalSlots, sock: socket.socket) -> None:
+        await slots.link.attach(sock)
+        await slots.is_over.wait()
+
+    async def dispatch(sock: socket.socket) -> None:
+        dispatcher = Dispatcher(client, options, _log_endings)
+        dispatcher.hosts.append(slots := _LocalSlots(dispatcher, board, loop_thread))
+        started.set_result((asyncio.get_running_loop(), dispatcher))
+        try:
+            await dispatcher.run(keep(slots, sock))
+        finally:
+            slots.link.close()
+
+    def run_dispatcher(sock: socket.socket) -> None:
+        try:
+            asyncio.run(dispatch(sock))
+            ended.set_result(None)
+        except BaseException as error:
+            ended.set_result(error)
+
+    def tell(method: Callable[..., None], *args: object) -> None:
+        def call(_: object) -> None:
+            loop, dispatcher = started.result()
+            with suppress(RuntimeError):  # It has ended already.
+                loop.call_soon_threadsafe(method, dispatcher, *args)
+
+        started.add_done_callback(call)
+
+    enabled_logger()
+    ours, theirs = socket.socketpair()
+    catching = catching_stops(asyncio.get_running_loop(), lambda number: tell(Dispatcher.on_signal, number))
+    with ours, theirs, catching if signals else nullcontext():
+        threading.Thread(target=run_dispatcher, args=(theirs,), name="qd-dispatcher", daemon=True).start()
+        hosting = asyncio.create_task(_LocalHost(program, HostEnd(ours), board, context).serve())
+        ending, cancellation = asyncio.wrap_future(ended), None
+        while not (hosting.done() and ending.done()):
+            try:
+                await asyncio.wait(list[asyncio.Future[Any]]([hosting, ending]))
+            except asyncio.CancelledError as error:
+                tell(Dispatcher.hurry if cancellation else Dispatcher.stop)
+                cancellation = error
+    if failure := cancellation or ended.result():
+        raise failure

@@ -1,0 +1,160 @@
+"""Keeps a number of children serving: starts them, replaces them, and stops with them."""
+
+import asyncio
+import logging
+import signal
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from qd_client import Client
+from qd_client.worker._dispatch.dispatcher import Dispatcher
+from qd_client.worker._dispatch.leases import Delivery, Watcher
+from qd_client.worker._dispatch.slots import Options
+from qd_client.worker._endings import LOGGER, RELEASED, Ending, stand_in_error
+from qd_client.worker._host.child import Setup
+from qd_client.worker._host.loading import source_file
+from qd_client.worker._signals import catching_stops
+from qd_client.worker._supervisor.child import CannotStart, Child, Lifespan
+from qd_client.worker._supervisor.output import Output
+from qd_client.worker._supervisor.process import describe_exit
+from qd_client.worker._supervisor.warden import adopt_orphans
+
+_log = logging.getLogger(LOGGER)
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
+_KILLED_STARTS = 5  # A kill says less about the application than an error does, so it gets this many tries.
+_KEPT_REPORTS = 1000
+_NO_CHILD = Ending("released", "no process could be started for it")
+
+
+class Supervisor:
+    def __init__(
+        self,
+        client: Client,
+        setup: Setup,
+        options: Options,
+        lifespan: Lifespan,
+        processes: int,
+        output: Output,
+    ) -> None:
+        self._client, self._setup, self.options, self._lifespan = client, setup, options, lifespan
+        self._processes, self._output = processes, output
+        self.watchers: list[Watcher] = [output.tell, self._pass_to_application]
+        self.children: list[Child] = []
+        self.replacements = 0
+        self._dispatcher: Dispatcher | None = None
+        self._has_served = False
+        self._failing: set[int] = set()
+        self._unreported: deque[object] = deque(maxlen=_KEPT_REPORTS)
+        self._try_again = asyncio.Event()
+
+    def trouble(self) -> str | None:
+        """Why it cannot run jobs now. Any thread may ask."""
+        dispatcher = self._dispatcher
+        if len(self._failing) == self._processes:
+            return "no process can start"
+        if dispatcher is None or not self._has_served:
+            return "starting"
+        if dispatcher.stopping.is_set():
+            return "stopping"
+        if dispatcher.is_away or dispatcher.leases.is_stuck:
+            return "the daemon does not answer"
+        return None if self._output.has_room() else "nothing reads its output"
+
+    async def run(self) -> None:
+        adopt_orphans()
+        dispatcher = self._dispatcher = Dispatcher(self._client, self.options, self._tell)
+        dispatcher.may_take = self._output.has_room
+        dispatcher.spawn(self._wake_at_stop(dispatcher))
+        if self._lifespan.reload:
+            dispatcher.spawn(self._reload_on_changes(dispatcher))
+        with catching_stops(asyncio.get_running_loop(), dispatcher.on_signal):
+            await dispatcher.run(*(self._keep(dispatcher, seat) for seat in range(self._processes)))
+
+    async def _keep(self, dispatcher: Dispatcher, seat: int) -> None:
+        """Keep one child alive after another."""
+        again: deque[Delivery] = deque()
+        failures, on_ready = 0, partial(self._on_ready, seat)
+        try:
+            while not dispatcher.stopping.is_set():
+                self._try_again.clear()
+                child = Child(dispatcher, self._setup, self._lifespan, again, self._tell, on_ready)
+                self.children[seat : seat + 1] = dispatcher.hosts[seat : seat + 1] = [child]
+                code = await child.live()
+                if dispatcher.stopping.is_set():
+                    break
+                self.replacements += 1
+                failures = failures + 1 if child.broken or (child.died and not child.jobs_started) else 0
+                if failures and not child.manifest:
+                    self._failing.add(seat)
+                    dispatcher.leases.settle([again.popleft() for _ in range(len(again))], _NO_CHILD)
+                    self._report_failed_start(child, code, failures)
+                if failures:
+                    await self._pause(failures, until_changed=self._lifespan.reload and bool(child.broken))
+        finally:
+            dispatcher.leases.settle(list(again), RELEASED)
+
+    def _report_failed_start(self, child: Child, code: int, failures: int) -> None:
+        """It ends a worker that has never served, or that should not wait."""
+        problem = child.broken or CannotStart(f"its process {describe_exit(code)} while it started")
+        was_killed = not child.broken and -code in (signal.SIGKILL, signal.SIGTERM)
+        is_patient = (self._has_served and not self.options.burst) or (
+            was_killed and failures < _KILLED_STARTS
+        )
+        if (problem.is_misuse and not self._has_served) or not (is_patient or self._lifespan.reload):
+            raise problem
+        log_failed_start(problem)
+
+    async def _pause(self, failures: int, until_changed: bool) -> None:
+        pause_s = min(_FIRST_PAUSE_S * 2 ** min(failures - 1, 10), _LONGEST_PAUSE_S)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._try_again.wait(), None if until_changed else pause_s)
+
+    async def _wake_at_stop(self, dispatcher: Dispatcher) -> None:
+        await dispatcher.stopping.wait()
+        self._try_again.set()
+
+    async def _reload_on_changes(self, dispatcher: Dispatcher) -> None:
+        import watchfiles
+
+        logging.getLogger("watchfiles").setLevel(logging.WARNING)
+        files = filter(None, map(source_file, self._setup.targets))
+        folders = {Path.cwd(), *(file.absolute().parent for file in files if file.exists())}
+        changes = watchfiles.awatch(
+            *folders, watch_filter=watchfiles.PythonFilter(), ignore_permission_denied=True
+        )
+        async for changed in changes:
+            _log.info("reloading, since %s has changed", min(path for _, path in changed))
+            self._try_again.set()
+            for child in self.children:
+                child.retire()
+                if self.options.grace is not None:
+                    asyncio.get_running_loop().call_later(self.options.grace, child.abort)
+
+    def _on_ready(self, seat: int) -> None:
+        self._failing.discard(seat)
+        self._has_served = True
+        self._send_reports()
+
+    def _tell(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
+        for watcher in self.watchers:
+            watcher(deliveries, ending)
+
+    def _pass_to_application(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
+        """Error trackers live in the children, and a killed one cannot tell of its own end."""
+        if stand_in_error(ending):
+            self._unreported += [delivery.report(ending) for delivery in deliveries]
+            self._send_reports()
+
+    def _send_reports(self) -> None:
+        for child in self.children:
+            while self._unreported and child.manifest and not child.is_leaving:
+                child.link.send("log", self._unreported.popleft())
+
+
+def log_failed_start(problem: CannotStart) -> None:
+    record = _log.makeRecord(LOGGER, logging.ERROR, __file__, 0, "cannot start: %s", (problem.reason,), None)
+    record.exc_text = problem.trace
+    _log.handle(record)
