@@ -1,11 +1,11 @@
-"""How the dispatcher and a host talk: msgpack lists over a socket pair, and a board that both can see.
+"""How the dispatcher and a host talk: msgpack lists over two socket pairs, and a board that both can see.
 
-A *slot* is the number of a place for one job in a host. A message's first item is its kind.
+A *slot* is the number of a place for one job in a host. Jobs travel on the *feed*, as a queue, a log id,
+slots and messages. All else travels on the *link*, and starts with its kind. The two are apart so that
+whoever runs the jobs can read them, which saves waking a thread, while the link is read whatever a job does.
 
 | to the host | |
 |---|---|
-| `setup`, JSON | To a child, first: what to load |
-| `run`, queue, log id, slots, messages | Start these jobs |
 | `tell`, slot, reason | Set `job.stop_reason`, and no more |
 | `stop`, slot, reason | Set it, and cancel the job's task. Whatever the job does now, it ends as `stopped` |
 | `interrupt`, slot | Raise an exception in the job's thread |
@@ -28,7 +28,7 @@ A *slot* is the number of a place for one job in a host. A message's first item 
 import asyncio
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -66,20 +66,22 @@ class HostEnd:
     """Blocking. One thread reads, and any may send."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self._socket, self._unpacker = sock, _unpacker()
+        self.socket, self._unpacker = sock, _unpacker()
         self._packer, self._sending = msgpack.Packer(unicode_errors="backslashreplace"), threading.Lock()
         sock.setblocking(True)  # The application may have set a default timeout.
 
     def send(self, *message: object) -> None:
         with self._sending, suppress(OSError):  # The reader notices if the dispatcher is gone.
-            self._socket.sendall(self._packer.pack(message))
+            self.socket.sendall(self._packer.pack(message))
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        with suppress(ConnectionError):
-            yield from self._unpacker
-            while data := self._socket.recv(_READ_BYTES):
-                self._unpacker.feed(data)
-                yield from self._unpacker
+    def read(self) -> list[list[Any]] | None:
+        """Wait for bytes, and return the messages that they complete, or None at the end."""
+        try:
+            data = self.socket.recv(_READ_BYTES)
+        except OSError:
+            return None
+        self._unpacker.feed(data)
+        return list(self._unpacker) if data else None
 
 
 class DispatcherEnd(asyncio.Protocol):

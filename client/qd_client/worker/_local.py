@@ -20,7 +20,7 @@ from qd_client.worker._dispatch.leases import Delivery
 from qd_client.worker._dispatch.slots import ASK_S, UNWIND_S, Options, Slots
 from qd_client.worker._endings import Ending, enabled_logger, stand_in_error
 from qd_client.worker._host.app import Program
-from qd_client.worker._host.host import Host
+from qd_client.worker._host.host import Ends, Host
 from qd_client.worker._link import CELLS_PER_SLOT, THREAD, Board, HostEnd
 from qd_client.worker._signals import catching_stops
 
@@ -32,16 +32,24 @@ class _LocalSlots(Slots):
 
     def __init__(self, owner: Dispatcher, board: Board, loop_thread: int) -> None:
         super().__init__(owner, board)
-        self.is_over = asyncio.Event()
+        self._is_over, self._is_aborted = asyncio.Event(), False
         self._loop_thread = loop_thread
         self._new_slots = itertools.count(owner.options.concurrency)
         self._interrupted_at: dict[Delivery, float] = {}
 
+    async def until_over(self) -> None:
+        await self._is_over.wait()
+
     def abort(self) -> None:
+        self._is_aborted = True
+        self.tick(monotonic())
+
+    def tick(self, now: float) -> None:
         for slot, delivery in self.running.items():
-            if not delivery.has_ended:
+            if self._is_aborted and self._started_at(slot) and not delivery.has_ended:
                 self._ask_to_stop(slot, "shutdown")
                 self._interrupt(slot)
+        super().tick(now)
 
     def _press(self, now: float) -> None:
         for slot, stop in list(self._stops.items()):
@@ -72,7 +80,7 @@ class _LocalSlots(Slots):
         if self._interrupted_at:
             self._interrupted_at = {it: at for it, at in self._interrupted_at.items() if not it.has_ended}
         if self.is_retiring and not self.running:
-            self.is_over.set()
+            self._is_over.set()
         super()._after_news()
 
 
@@ -96,22 +104,18 @@ async def serve_here(
     started: Future[tuple[asyncio.AbstractEventLoop, Dispatcher]] = Future()
     ended: Future[BaseException | None] = Future()
 
-    async def keep(slots: _LocalSlots, sock: socket.socket) -> None:
-        await slots.link.attach(sock)
-        await slots.is_over.wait()
+    (link, their_link), (feed, their_feed) = socket.socketpair(), socket.socketpair()
 
-    async def dispatch(sock: socket.socket) -> None:
+    async def dispatch() -> None:
         dispatcher = Dispatcher(client, options, _log_endings)
         dispatcher.hosts.append(slots := _LocalSlots(dispatcher, board, loop_thread))
         started.set_result((asyncio.get_running_loop(), dispatcher))
-        try:
-            await dispatcher.run(keep(slots, sock))
-        finally:
-            slots.link.close()
+        async with slots.attached(their_link, their_feed):
+            await dispatcher.run(slots.until_over())
 
-    def run_dispatcher(sock: socket.socket) -> None:
+    def run_dispatcher() -> None:
         try:
-            asyncio.run(dispatch(sock))
+            asyncio.run(dispatch())
             ended.set_result(None)
         except BaseException as error:
             ended.set_result(error)
@@ -125,11 +129,12 @@ async def serve_here(
         started.add_done_callback(call)
 
     enabled_logger()
-    ours, theirs = socket.socketpair()
     catching = catching_stops(asyncio.get_running_loop(), lambda number: tell(Dispatcher.on_signal, number))
-    with ours, theirs, catching if signals else nullcontext():
-        threading.Thread(target=run_dispatcher, args=(theirs,), name="qd-dispatcher", daemon=True).start()
-        hosting = asyncio.create_task(_LocalHost(program, HostEnd(ours), board, context).serve())
+    with link, feed, their_link, their_feed, catching if signals else nullcontext():
+        threading.Thread(target=run_dispatcher, name="qd-dispatcher", daemon=True).start()
+        # Even with one slot the feed's thread runs no job, since it could not be abandoned.
+        host = _LocalHost(program, Ends(HostEnd(link), HostEnd(feed), board), context, has_one_slot=False)
+        hosting = asyncio.create_task(host.serve())
         ending, cancellation = asyncio.wrap_future(ended), None
         while not (hosting.done() and ending.done()):
             try:

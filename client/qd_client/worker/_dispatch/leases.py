@@ -12,7 +12,7 @@ from qd_client._channel import Channel
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._endings import LOGGER, Ending, Report
-from qd_client.worker._jobs import TYPE_HEADER, VERSION_HEADER, StopReason
+from qd_client.worker._jobs import TYPE_HEADER, VERSION_HEADER
 
 _log = logging.getLogger(LOGGER)
 _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of the first try.
@@ -46,8 +46,8 @@ class Delivery:
     has_ended = False
     loss: Ending | None = None
     """Set once the daemon has said that the lease no longer holds it."""
-    tell: Callable[[StopReason], None] | None = None
-    """Reaches its handler, once it has run for a moment."""
+    tell: Callable[[str], None] | None = None
+    """Sets its handler's `stop_reason`, once that has run for a moment."""
     restarts = 0
     is_suspect = False
     """Whether it may be the one that crashed or froze a process."""
@@ -132,7 +132,7 @@ class Leases:
             if not delivery.has_ended:
                 delivery.loss = loss
                 if delivery.tell:
-                    delivery.tell("cancelled" if loss is _CANCELLED else "lease_lost")
+                    delivery.tell(loss.outcome)
 
     async def _explain_loss(self, delivery: Delivery) -> Ending:
         """Once the lease may have run out, a message that is gone may have been done by another worker."""

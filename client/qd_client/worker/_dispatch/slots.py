@@ -1,11 +1,13 @@
 """One host as the dispatcher sees it: which job is in which slot, and which is past its time limit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
+from socket import socket
 from time import monotonic
 from typing import Any, Protocol
 
@@ -51,13 +53,20 @@ class Stop:
 class Slots(ABC):
     def __init__(self, owner: Owner, board: Board) -> None:
         self._owner, self._board, self._leases = owner, board, owner.leases
-        self.link = DispatcherEnd(self._receive)
+        self.link, self._feed = DispatcherEnd(self._receive), DispatcherEnd(self._receive)
         self.manifest: Manifest | None = None
         self.running: dict[int, Delivery] = {}
         self.is_retiring = False
         self._stops: dict[int, Stop] = {}
         self._free = list(range(owner.options.concurrency))
         self._limits: dict[tuple[str, str | None, str], float | None] = {}
+
+    @asynccontextmanager
+    async def attached(self, link: socket, feed: socket) -> AsyncIterator[None]:
+        with closing(self.link), closing(self._feed):
+            await self._feed.attach(feed)
+            await self.link.attach(link)
+            yield
 
     @property
     def room(self) -> int:
@@ -73,7 +82,7 @@ class Slots(ABC):
                 board[slot * CELLS_PER_SLOT + STARTED_AT] = board[slot * CELLS_PER_SLOT + DONE_AT] = 0.0
                 slots.append(slot)
                 messages.append(delivery.message)
-            self.link.send("run", lease.queue, lease.log_id, slots, messages)
+            self._feed.send(lease.queue, lease.log_id, slots, messages)
 
     def retire(self) -> None:
         """Give it no more jobs, and let it go once those that it has are over."""
@@ -89,8 +98,12 @@ class Slots(ABC):
         for slot, delivery in self.running.items():
             if delivery.has_ended:
                 continue
-            if not delivery.tell:
+            if not delivery.tell and self._started_at(
+                slot
+            ):  # Any sooner, and the link could overtake the feed.
                 delivery.tell = partial(self.link.send, "tell", slot)
+                if delivery.loss:
+                    delivery.tell(delivery.loss.outcome)
             key = delivery.lease.queue, delivery.type, delivery.version
             limit, started_at = (
                 self._limits.get(key) or self._owner.options.time_limit,

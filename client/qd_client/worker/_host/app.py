@@ -74,6 +74,7 @@ class Handler:
 
 class Program(ABC):
     manifest: Manifest
+    needs_threads = False
     startup: Sequence[Hook] = ()
     shutdown: Sequence[Hook] = ()
 
@@ -82,7 +83,10 @@ class Program(ABC):
 
 
 class _NoHandler(Handler):
-    def call(self, run: Run) -> None:
+    starts_on_loop = True
+    needs_thread = False
+
+    async def call_async(self, run: Run) -> None:
         headers = run.message.get("headers", _NO_HEADERS)
         if TYPE_HEADER not in headers:
             raise GiveUp(f"the message is not a job: it has no {TYPE_HEADER} header")
@@ -170,6 +174,7 @@ class App(Program):
                     if self._handlers.setdefault((queue, type, version), handler) is not handler:
                         raise ValueError(f"two workers handle {type!r} version {version} on queue {queue!r}")
                     self.manifest.handlers.append((queue, type, version, handler.time_limit))
+        self.needs_threads = any(handler.needs_thread for handler in self._handlers.values())
         # A hook that several workers share runs once.
         self.startup = list(dict.fromkeys(hook for _, it in served for hook in it.startup))
         self.shutdown = list(dict.fromkeys(hook for _, it in served for hook in it.shutdown))[::-1]

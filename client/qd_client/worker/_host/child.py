@@ -20,15 +20,15 @@ from qd_client.worker._endings import LOGGER
 from qd_client.worker._host.app import Program
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import hooks_around
-from qd_client.worker._host.host import Host
+from qd_client.worker._host.host import Ends, Host
 from qd_client.worker._host.loading import Unservable, load
 from qd_client.worker._host.offshoots import follow_offshoots
-from qd_client.worker._link import HostEnd
+from qd_client.worker._link import CELLS_PER_SLOT, HostEnd
 from qd_client.worker._signals import catching_stops
 
 
 class Setup(NamedTuple):
-    """The first message to a child. It holds the token, which is why it is not on the command line."""
+    """The first message on a child's feed. It holds the token, which is why it is not on the command line."""
 
     targets: list[str]
     queues: list[str]
@@ -54,12 +54,13 @@ class _ChildHost(Host):
         os.killpg(0, signal.SIGKILL)
 
 
-def main(link_fd: int, board_fd: int) -> None:
-    os.set_inheritable(link_fd, False)
-    link = HostEnd(socket.socket(fileno=link_fd))
+def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
+    for descriptor in link_fd, feed_fd:
+        os.set_inheritable(descriptor, False)
+    link, feed = HostEnd(socket.socket(fileno=link_fd)), HostEnd(socket.socket(fileno=feed_fd))
     board = memoryview(mmap.mmap(board_fd, 0)).cast("d")
     os.close(board_fd)
-    setup = Setup(*json.loads(next(iter(link))[1]))
+    setup = Setup(*json.loads(_first_item(feed)))
     sys.argv[:] = setup.argv
     faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -80,10 +81,18 @@ def main(link_fd: int, board_fd: int) -> None:
             ending = ending_of(error)
             link.send("broken", ending.error.partition("\n")[0], ending.trace or ending.error)
         else:
-            runner.run(_ChildHost(program, link, board, context).serve())
+            host = _ChildHost(program, Ends(link, feed, board), context, len(board) == CELLS_PER_SLOT)
+            runner.run(host.serve())
     # What is left, such as an error tracker's last upload, must not be cut short by a repeated signal.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
+
+
+def _first_item(feed: HostEnd) -> str:
+    while not (messages := feed.read()):
+        if messages is None:
+            sys.exit()
+    return str(messages[0][0])
 
 
 def _program(setup: Setup, client: Client) -> Program:

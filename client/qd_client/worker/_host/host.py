@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import SimpleQueue
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from qd_client._requests import Args
 from qd_client.worker._endings import Ending, Report, stand_in_error
@@ -91,9 +91,17 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
+class Ends(NamedTuple):
+    link: HostEnd
+    feed: HostEnd
+    board: Board
+
+
 class Host:
-    def __init__(self, program: Program, link: HostEnd, board: Board, context: Context) -> None:
-        self.program, self.board, self._link, self._context = program, board, link, context
+    def __init__(self, program: Program, ends: Ends, context: Context, has_one_slot: bool) -> None:
+        self.program, self._context, self._has_one_slot = program, context, has_one_slot
+        self._link, self._feed, self.board = ends
+        self._is_aborted = False
         self.loop: asyncio.AbstractEventLoop
         self.inbox: SimpleQueue[Callable[[], None] | _Run | None] = SimpleQueue()
         self._pid = os.getpid()
@@ -105,11 +113,13 @@ class Host:
         self._done_on_threads: list[int] = []
         self._done_on_loop: list[int] = []
         self._leaving = asyncio.Event()
+        self._feeds_on_loop = False
 
     async def serve(self) -> None:
         """Until it is told to exit or abort, or the link ends."""
         self.loop = asyncio.get_running_loop()
         threading.Thread(target=self._read, name="qd-link", daemon=True).start()
+        self._start_feeding()
         self._link.send("ready", self.program.manifest)
         try:
             await self._leaving.wait()
@@ -117,40 +127,81 @@ class Host:
             while self._runs and monotonic() < deadline:
                 await asyncio.sleep(0.01)
         finally:
+            if self._feeds_on_loop:
+                self.loop.remove_reader(self._feed.socket)
             for _ in range(self._threads):
                 self.inbox.put(None)
 
     def patience_at_exit_s(self) -> float:
         return _UNWIND_S
 
+    # Reading the feed.
+
+    def _start_feeding(self) -> None:
+        if not self.program.needs_threads:
+            with suppress(NotImplementedError):  # Windows' loop cannot watch a socket.
+                self.loop.add_reader(self._feed.socket, self._feed_the_loop)
+                self._feeds_on_loop = True
+                return
+        threading.Thread(target=self._feed_the_threads, name="qd-feed", daemon=True).start()
+
+    def _feed_the_loop(self) -> None:
+        if (runs := self._arrivals()) is None:
+            self.loop.remove_reader(self._feed.socket)
+        else:
+            self._start_tasks(runs)
+
+    def _feed_the_threads(self) -> None:
+        try:
+            while self._feed_once():
+                pass
+        except BaseException:
+            self.on_link_lost()
+            raise
+
+    def _feed_once(self) -> bool:
+        if (runs := self._arrivals()) is None:
+            return False
+        for run in runs:
+            if self._has_one_slot and not run.handler.starts_on_loop:
+                self._context.copy().run(self._run_plain, run)  # No other job can come meanwhile.
+            elif run.handler.needs_thread:
+                self._slots_with_threads.add(run.slot)
+                if self._threads < len(self._slots_with_threads):
+                    self._threads += 1
+                    threading.Thread(target=self._work, name="qd-worker", daemon=True).start()
+                if not run.handler.starts_on_loop:
+                    self.inbox.put(run)
+        if for_loop := [run for run in runs if run.handler.starts_on_loop]:
+            self._call_on_loop(self._start_tasks, for_loop)
+        return True
+
+    def _arrivals(self) -> list[_Run] | None:
+        if (batches := self._feed.read()) is None:
+            return None
+        runs = []
+        for queue, log_id, slots, messages in batches:
+            for slot, message in zip(slots, messages, strict=True):
+                run = self._runs[slot] = _Run(self, slot, queue, log_id, message)
+                runs.append(run)
+        if self._is_aborted:  # The order has overtaken them.
+            for run in runs:
+                self._runs.pop(run.slot)
+            return []
+        return runs
+
     # On the link's thread.
 
     def _read(self) -> None:
         try:
-            for kind, *args in self._link:
-                getattr(self, f"on_{kind}")(*args)
-                del args  # An idle thread must not keep a body alive.
+            while (messages := self._link.read()) is not None:
+                for kind, *args in messages:
+                    getattr(self, f"on_{kind}")(*args)
         finally:
             self.on_link_lost()
 
     def on_link_lost(self) -> None:
         self.on_exit()
-
-    def on_run(self, queue: str, log_id: str | None, slots: list[int], messages: list[Args]) -> None:
-        for_loop = []
-        for slot, message in zip(slots, messages, strict=True):
-            run = self._runs[slot] = _Run(self, slot, queue, log_id, message)
-            if run.handler.needs_thread:
-                self._slots_with_threads.add(slot)
-                if self._threads < len(self._slots_with_threads):
-                    self._threads += 1
-                    threading.Thread(target=self._work, name="qd-worker", daemon=True).start()
-            if run.handler.starts_on_loop:
-                for_loop.append(run)
-            else:
-                self.inbox.put(run)
-        if for_loop:
-            self._call_on_loop(self._start_tasks, for_loop)
 
     def on_tell(self, slot: int, reason: StopReason) -> None:
         if run := self._runs.get(slot):
@@ -171,6 +222,7 @@ class Host:
             run.interrupt()
 
     def on_abort(self) -> None:
+        self._is_aborted = True
         slots = list(self._runs)
         for slot in slots:
             self.on_stop(slot, "shutdown")

@@ -82,15 +82,12 @@ class Child(Slots):
 
     async def live(self) -> int:
         """Return its exit code, once all that it started is gone and its jobs are dealt with."""
-        try:
-            await self.link.attach(self.process.socket)
-            self.link.send("setup", json.dumps(self._setup))  # JSON, since arguments need not be UTF-8.
+        async with self.attached(self.process.link, self.process.feed):
+            self._feed.send(json.dumps(self._setup))  # JSON, since arguments need not be UTF-8.
             code = await self.process.wait()
             self.died, self.is_retiring, self.is_leaving = not self.is_leaving, True, True
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.link.closed.wait(), UNWIND_S)  # for its last words
-        finally:
-            self.link.close()
         if self.manifest and self.died:
             _log.error("process %d %s", self.process.pid, describe_exit(code))
         self._judge(code)

@@ -40,12 +40,13 @@ class Process:
     _wardens: ClassVar[set[int]] = set()
 
     def __init__(self, slots: int, write_bytecode: bool) -> None:
-        self.socket, their_socket = socket.socketpair()
+        self.link, their_link = socket.socketpair()
+        self.feed, their_feed = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
-        with their_socket, their_lifeline, open(_shared_file(), "r+b") as file:
+        with their_link, their_feed, their_lifeline, open(_shared_file(), "r+b") as file:
             file.truncate(slots * CELLS_PER_SLOT * _CELL_BYTES)
             self.board = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
-            shared = their_lifeline.fileno(), their_socket.fileno(), file.fileno()
+            shared = their_lifeline.fileno(), their_link.fileno(), their_feed.fileno(), file.fileno()
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             python = [sys.executable, *flags, "-P", *([] if write_bytecode else ["-B"])]
             # A session of its own keeps Ctrl-C from the handlers and their subprocesses.

@@ -79,18 +79,18 @@ def _guard(child: int, lifeline: int) -> None:
 
 
 def _main() -> None:
-    lifeline, link, board, sys.path[:] = json.loads(sys.argv[1])
+    lifeline, *for_child, sys.path[:] = json.loads(sys.argv[1])
     adopt_orphans()
     if child := os.fork():
-        os.close(link)
-        os.close(board)
+        for descriptor in for_child:
+            os.close(descriptor)
         _guard(child, lifeline)
     os.close(lifeline)
     os.setpgid(0, 0)
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     from qd_client.worker._host.child import main
 
-    main(link, board)
+    main(*for_child)
 
 
 if __name__ == "__main__":
