@@ -25,6 +25,7 @@ from qd_client.worker._dispatch.slots import Options, Slots
 from qd_client.worker._endings import LOGGER, Ending
 
 _log = logging.getLogger(LOGGER)
+_MOST_TAKES = 4  # In flight at once, so that a slot which frees up need not wait for an earlier take.
 _TICK_S = 0.05
 _WAIT_S = 30
 _BURST_WAIT_S = 0.1
@@ -51,8 +52,8 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._queues: deque[str] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._taking: asyncio.Task[None] | None = None
-        self._asked_for = 0
+        self._takes: dict[asyncio.Task[None], int] = {}
+        """Those in flight, and how many messages each asks for."""
         self._refused = RefusedTakes()
         self._stopped_at = math.inf
         self._error: BaseException | None = None
@@ -153,26 +154,28 @@ class Dispatcher:
                     _log.warning("there is no queue %r yet%s", name, hint)
 
     def refill(self) -> None:
-        """Bring the one take that is in flight in line with the free slots."""
+        """Ask for as many messages as there are free slots, less what was asked for already."""
         room = 0 if self.stopping.is_set() or not self.may_take() else sum([it.room for it in self.hosts])
-        if room < self._asked_for and (self.stopping.is_set() or not self.options.burst):
+        asked = sum(self._takes.values())
+        if room < asked and (self.stopping.is_set() or not self.options.burst):
             self._stop_waiting()
-        if room and not self._taking:
-            self._asked_for, self._taking = room, self.spawn(self._take(room))
+            asked = 0
+        if room > asked and len(self._takes) < (1 if self.options.burst else _MOST_TAKES):
+            self._takes[self.spawn(self._take(room - asked))] = room - asked
 
     def _stop_waiting(self) -> None:
-        if self._taking:
-            self._taking.cancel()  # If messages are on their way, the channel releases them.
-            self._asked_for, self._taking = 0, None
+        while self._takes:
+            self._takes.popitem()[0].cancel()  # If messages are on their way, the channel releases them.
 
     async def _take(self, most: int) -> None:
-        burst = self.options.burst
+        task, burst = asyncio.current_task(), self.options.burst
+        assert task is not None
         is_last_look = burst and not self.leases.open and all(host.manifest for host in self.hosts)
         try:
             result = await self._request(most, 0 if is_last_look else _BURST_WAIT_S if burst else _WAIT_S)
             if is_last_look and not result["messages"]:
                 if not await self._is_throttled():
-                    self._asked_for, self._taking = 0, None
+                    del self._takes[task]
                     self._retire_all()
                     return
                 result = await self._request(most, _BURST_WAIT_S)
@@ -187,7 +190,7 @@ class Dispatcher:
                 _log.warning("cannot take jobs, still trying: %s", error)
             self.is_away = True
             await asyncio.sleep(PAUSE_S)
-        self._asked_for, self._taking = 0, None
+        del self._takes[task]
         self.refill()
 
     async def _request(self, most: int, wait_s: float) -> Args:
