@@ -9,9 +9,12 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.support.environment import eventually
 
 ROOT = Path(__file__).parents[2]
+_OURS = ("QD_", "PYTHONUNBUFFERED")
 
 
 def mark(text):
@@ -20,10 +23,14 @@ def mark(text):
         file.write(f"{text}\n")
 
 
+def is_open(gate):
+    return Path(os.environ["MARKS"], gate).exists()
+
+
 def wait_at(gate):
     """In a child: block until the test opens this gate."""
     deadline = time.monotonic() + 120
-    while not Path(os.environ["MARKS"], gate).exists() and time.monotonic() < deadline:
+    while not is_open(gate) and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
@@ -34,9 +41,9 @@ class Processes:
         self._log.touch()
         self._started = []
 
-    def start(self, *arguments, cwd=None, **environment):
+    def start(self, *arguments, cwd=None, stderr=None, **environment):
         """Run `python -m ARGUMENTS` in a process group of its own."""
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("QD_")}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
         with self._log.open("ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-m", *map(str, arguments)],
@@ -44,7 +51,7 @@ class Processes:
                 env=inherited | {"MARKS": str(self.directory), "PYTHONPATH": str(ROOT)} | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
-                stderr=log,
+                stderr=stderr or log,
                 start_new_session=True,
             )
         self._started.append(process)
@@ -65,6 +72,10 @@ class Processes:
         lines = path.read_text().splitlines() if path.exists() else []
         return [line for line in lines if line.startswith(prefix)]
 
+    def numbers(self, prefix):
+        """The number at the end of each such mark."""
+        return [int(line.split()[-1]) for line in self.marks(prefix)]
+
     def await_mark(self, text, times=1):
         eventually(lambda: self.marks().count(text) >= times)
 
@@ -81,6 +92,13 @@ class Processes:
         for process in self._started:
             self.kill(process)
         print(self.log[-20_000:])
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def counts(client, queue):

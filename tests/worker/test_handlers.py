@@ -292,7 +292,8 @@ def test_a_job_cancelled_while_it_runs_does_not_stop_the_worker(qd_client, worke
     worker.job("doomed")(lambda job: job.client.cancel("jobs", job.id, force=True))
     qd_client.put_many("jobs", json=range(2), headers=job_headers("doomed"))
     drain(worker, qd_client)
-    assert caplog.text.count("could not settle") == 2
+    assert [record.job["outcome"] for record in caplog.records] == ["cancelled"] * 2
+    assert "may run again" not in caplog.text
     assert counts(qd_client, "jobs") == {}
 
 
@@ -335,6 +336,8 @@ def generator(job):
         (lambda worker: worker.run("qd://127.0.0.1:1"), "needs a Client"),
         (lambda worker: Worker("jobs").run(), "has no handlers"),
         (lambda worker: Retry(delay=-1), "delay must be 0 or more"),
+        (lambda worker: worker.middleware(print), "a middleware is a generator"),
+        (lambda worker: worker.on_startup(generator), "a hook is a function"),
     ],
 )
 def test_a_mistake_is_named_at_once(worker, mistake, words):

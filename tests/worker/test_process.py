@@ -16,11 +16,6 @@ from tests.worker.secured import secured_daemon
 APP = "tests.worker.app:worker"
 
 
-@pytest.fixture
-def start(processes, qd_daemon):
-    return lambda *arguments: processes.start("qd", "worker", "--url", qd_daemon.url, *arguments)
-
-
 def test_sigterm_finishes_running_jobs_and_leaves_the_rest_untried(qd_client, processes, start):
     enqueue(qd_client, "jobs", "gated", "a")
     worker = start(APP, "--concurrency", 2)
@@ -152,6 +147,11 @@ def test_the_end_of_a_command_settles_its_message(qd_client, processes, start):
     [
         (["mail"], "Name a worker, as in app:worker"),
         (["absent:worker"], "no module 'absent'"),
+        (["my-app/absent.py:worker"], "no file my-app/absent.py"),
+        ([APP, "mail"], "is not a program"),
+        ([APP, APP, "mail"], "Name a worker, as in app:worker"),
+        ([APP, "tests.worker.faults:worker"], "two workers handle 'note' version 1 on queue 'jobs'"),
+        ([APP, "--max-memory", "500"], "give a unit"),
         (["tests.worker.app:note"], "has no Worker named 'note'"),
         (["tests.worker.app:idle"], "has no handlers"),
         (["mail", "--", "cat > file"], "write -- sh -c"),
