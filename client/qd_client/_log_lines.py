@@ -37,9 +37,9 @@ class LineFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time, message = timestamp(record.created), self.censor(record.getMessage())
-        trace = self.censor(
-            record.exc_text or (self.formatException(record.exc_info) if record.exc_info else "")
-        )
+        trace = record.exc_text or (self.formatException(record.exc_info) if record.exc_info else "")
+        trace = self.censor("\n".join(filter(None, [trace, record.stack_info])))
         if self._as_json:
             return json_line(time, record.levelname, record.name, message, trace, {})
-        return text_line(time, record.levelname, message, trace)
+        is_ours = record.name.partition(".")[0] in ("qd", "qd_client")
+        return text_line(time, record.levelname, message if is_ours else f"{record.name}: {message}", trace)

@@ -86,7 +86,7 @@ _routes_from_environment: weakref.WeakSet[Route] = weakref.WeakSet()
 def reread_environment() -> None:
     """Send the clients that were made without a URL to the daemon that QD_URL names now."""
     for route in list(_routes_from_environment):
-        route.settings.locate(None, None)
+        route.settings.locate(None)
         route.start_over()
 
 

@@ -96,8 +96,10 @@ class Settings:
         ssl: "SSLContext | None",
     ) -> None:
         self.from_environment = not url
-        self._token, self._name = token, name
-        self.locate(url, ssl)
+        self._token, self._name, self._ssl = token, name, ssl
+        parsed = self.locate(url)
+        if ssl is not None and (parsed.files or not parsed.secure):
+            raise ValueError("ssl= needs a qds:// URL without ca, cert or key")
         if heartbeat is None:
             # Leaving a slow daemon early pays only where there is another to go to.
             heartbeat = 1.5 if len(self.addresses) > 1 else 5
@@ -107,14 +109,13 @@ class Settings:
         self.heartbeat_s = min(seconds(heartbeat), self.timeout_s / 2)
         self.silence_s = 2 * self.heartbeat_s
 
-    def locate(self, url: str | None, ssl: "SSLContext | None") -> None:
+    def locate(self, url: str | None) -> Url:
         parsed = parse_url(url or os.environ.get("QD_URL") or DEFAULT_HOST)
-        if ssl is not None and (parsed.files or not parsed.secure):
-            raise ValueError("ssl= needs a qds:// URL without ca, cert or key")
         self.addresses = parsed.addresses
-        self.tls = ssl or (_tls_context(parsed.files) if parsed.secure else None)
+        self.tls = (self._ssl or _tls_context(parsed.files)) if parsed.secure else None
         token = (self._token or parsed.token or os.environ.get("QD_TOKEN", "")).strip()
         self.hello: dict[str, Any] = {"version": VERSION, "token": token or None, "name": self._name}
+        return parsed
 
     def __str__(self) -> str:
         return ",".join(map(str, self.addresses))

@@ -1,4 +1,4 @@
-"""Children, wardens, supervisors and the daemon are killed at random, among jobs that overrun their limits."""
+"""Children, wardens, supervisors and the daemon are killed at random, while some jobs overrun."""
 
 import contextlib
 import os

@@ -13,7 +13,7 @@ import pytest
 import uvloop
 
 import qd
-from qd_client import Client
+from qd_client import Client, ClientClosed
 from qd_client.worker import GiveUp, Retry, Worker, enqueue, job_headers
 from tests.worker.processes import counts
 
@@ -175,12 +175,65 @@ def test_a_drain_runs_what_jobs_enqueue_and_waits_for_the_rate(client, worker, w
     assert counts(client, "jobs") == {"delayed": 1}
 
 
-def test_a_drain_runs_plain_handlers_in_the_callers_thread(client, worker):
+@pytest.mark.parametrize("has_middleware", [False, True])
+def test_a_drain_runs_plain_handlers_in_the_callers_thread(client, worker, has_middleware):
+    async def around(job):
+        yield
+
     threads = []
+    if has_middleware:
+        worker.middleware(around)
     worker.job("note")(lambda job: threads.append(threading.current_thread()))
     enqueue(client, "jobs", "note")
     worker.drain(client)
     assert threads == [threading.current_thread()]
+
+
+def test_a_drain_within_a_loop_names_the_other_and_takes_nothing(client, worker):
+    async def test():
+        worker.drain(client)
+
+    worker.job("note")(print)
+    enqueue(client, "jobs", "unknown")
+    with pytest.raises(RuntimeError, match="drain_async"):
+        asyncio.run(test())
+    assert client.peek("jobs")[0].attempt == 0
+    with pytest.raises(LookupError, match="no handler"):
+        worker.drain(client)
+
+
+@every_way
+def test_a_plain_hook_runs_outside_the_event_loop(client, worker, way):
+    results = []
+    worker.on_startup(lambda: results.append(asyncio.run(asyncio.sleep(0, "ran"))))
+    worker.job("note")(print)
+    way(worker, client)
+    assert results == ["ran"]
+
+
+def test_serve_finishes_its_job_when_the_loop_cancels_every_task(client, worker):
+    started = threading.Event()
+
+    @worker.job("slow")
+    def slow(job):
+        started.set()
+        time.sleep(0.3)
+
+    async def main():
+        serving = asyncio.create_task(worker.serve(client))
+        await asyncio.to_thread(started.wait, 30)
+        return serving
+
+    enqueue(client, "jobs", "slow")
+    assert asyncio.run(main()).cancelled()
+    assert counts(client, "jobs") == {}
+
+
+def test_closing_its_client_ends_run(qd_client, worker):
+    worker.job("close")(lambda job: job.client.close())
+    enqueue(qd_client, "jobs", "close")
+    with pytest.raises(ClientClosed):
+        worker.run(qd_client)
 
 
 def test_in_process_handlers_that_log_in_a_loop_leave_logging_usable(client, worker):

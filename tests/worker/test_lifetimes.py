@@ -1,5 +1,6 @@
 """Children come and go: loading, hooks, several processes, recycling and reloading."""
 
+import os
 import textwrap
 from collections import Counter
 
@@ -128,20 +129,22 @@ def test_several_workers_keep_their_own_queues_handlers_and_middleware(qd_client
     assert "no handler for 'note'" in qd_client.peek("reports", state="delayed")[0].error
 
 
-@pytest.mark.parametrize("where", ["my-app/tasks.py", "my-app/my-tasks.py", "{}/my-app/pkg/tasks.py"])
-def test_a_worker_is_loaded_from_any_path(qd_client, processes, start, where):
-    write(processes, "my-app/beside.py", "")
-    write(processes, "my-app/pkg/__init__.py", "")
-    write(processes, where.removeprefix("{}/"), "import beside\n" + NOTE)
+@pytest.mark.parametrize("folder", ["my-app", "myapp", "code", "{}/myapp"])
+@pytest.mark.parametrize("name", ["tasks.py", "my-tasks.py", "pkg/tasks.py"])
+def test_a_worker_is_loaded_from_any_path(qd_client, processes, start, folder, name):
+    folder = folder.format(processes.directory)
+    for module in "beside.py", "pkg/__init__.py":
+        write(processes, f"{folder}/{module}", "")
+    write(processes, f"{folder}/{name}", "import beside\n" + NOTE)
     enqueue(qd_client, "jobs", "note", "loaded")
-    assert start(where.format(processes.directory) + ":worker", "--burst").wait(30) == 0
+    assert start(f"{folder}/{name}:worker", "--burst").wait(30) == 0
     assert processes.marks() == ["loaded"]
 
 
 def test_a_file_with_the_name_of_a_loaded_module_is_explained(processes, start):
     write(processes, "my-app/queue.py", NOTE)
     assert start("my-app/queue.py:worker").wait(30) == 2
-    assert "has the name of another module" in processes.log
+    assert "'queue' is the name of another module" in processes.log
 
 
 @pytest.mark.parametrize("line", ["connect()", "worker.on_startup(connect)"], ids=["import", "hook"])
@@ -172,12 +175,23 @@ def test_a_replacement_that_cannot_start_is_tried_again(qd_client, processes, st
     processes.await_mark("ran", times=2)
 
 
-def test_gevents_patch_is_refused_by_name(processes, start):
-    path = write(processes, "app.py", NOTE + "if __name__ == '__main__': worker.run(burst=True)")
+def test_gevents_patch_is_refused_by_name_and_run_serves_with_it(qd_client, processes, start):
+    code = """
+        import time
+        worker.job("slow", time_limit=0.1)(lambda job: time.sleep(60))
+        if __name__ == "__main__":
+            worker.run(burst=True, concurrency=2)
+    """
+    path = write(processes, "app.py", NOTE + textwrap.dedent(code))
     path.write_text("from gevent import monkey; monkey.patch_all()\n" + path.read_text())
     assert start("app:worker").wait(30) == 2
-    assert processes.start("app", QD_URL="qd+unix:///absent").wait(30) == 1
-    assert processes.log.count("gevent has monkey-patched") == 2
+    assert "gevent has monkey-patched" in processes.log
+
+    qd_client.configure("jobs", max_attempts=1)
+    put(qd_client, "slow", 1)
+    put(qd_client, "note", 3, "green")
+    assert processes.start("app", QD_URL=os.environ["QD_URL"]).wait(30) == 0
+    assert (processes.marks(), counts(qd_client, "jobs")) == (["green"] * 3, {"dead": 1})
 
 
 def test_a_burst_waits_for_the_rate_but_not_for_a_pause(qd_client, processes, start):

@@ -51,7 +51,8 @@ def test_each_job_has_a_line_for_people(run, processes):
     lines = re.sub(r"after \d\.\d{3} s", "after T", re.sub(r"(?m)^20\S+ ", "", processes.log)).splitlines()
     assert lines[1:4] == [
         f"INFO job {done} note done after T (queue jobs, attempt 1)",
-        f"ERROR job {failed} divide failed after T (queue jobs, attempt 1): ZeroDivisionError: division by zero",
+        f"ERROR job {failed} divide failed after T (queue jobs, attempt 1): "
+        "ZeroDivisionError: division by zero",
         "  Traceback (most recent call last):",
     ]
 
@@ -101,9 +102,36 @@ logging.config.dictConfig({"version": 1, "handlers": {"file": handler}, "root": 
         assert log.count("divide failed") == log.count("1 / 0") == 1
 
 
-def test_sentry_gets_an_event_for_every_kind_of_failure(qd_client, run, processes):
-    setup = """
+def test_an_application_that_logs_to_standard_error_shows_a_failure_once(run, processes):
+    run(["divide"], setup="import logging; logging.basicConfig(format='mine: %(message)s')")
+    assert processes.log.count("mine: job") == processes.log.count("divide failed") == 1
+
+
+def test_a_start_up_hook_may_set_up_logging(qd_client, processes, start):
+    hook = "import logging\nworker.on_startup(lambda: logging.basicConfig(filename='app.log'))"
+    (processes.directory / "app.py").write_text(FAILING + hook)
+    enqueue(qd_client, "jobs", "divide")
+    assert start("app:worker", "--burst").wait(30) == 0
+    assert "divide failed" in (processes.directory / "app.log").read_text()
+
+
+def test_the_applications_own_records_keep_their_logger_and_the_format(qd_client, processes, start):
+    handler = "import logging\nworker.job('log')(lambda job: logging.getLogger('shop').info('paid'))"
+    (processes.directory / "app.py").write_text(FAILING + handler)
+    for form in ("text", "json"):
+        enqueue(qd_client, "jobs", "log")
+        assert start("app:worker", "--burst", "--log-format", form).wait(30) == 0
+    assert " INFO shop: paid\n" in processes.log
+    assert '"logger": "shop", "message": "paid"' in processes.log
+
+
+@pytest.mark.parametrize(
+    "integrations", ["", "LoggingIntegration(event_level=40)"], ids=["default", "from logs"]
+)
+def test_sentry_gets_one_event_for_each_kind_of_failure(qd_client, run, processes, integrations):
+    setup = f"""
 import sentry_sdk
+from sentry_sdk.integrations.logging import LoggingIntegration
 from tests.worker.processes import mark
 
 class Marking(sentry_sdk.transport.Transport):
@@ -111,15 +139,15 @@ class Marking(sentry_sdk.transport.Transport):
         if event := envelope.get_event():
             mark(event["exception"]["values"][-1]["type"])
 
-sentry_sdk.init("http://key@127.0.0.1/1", transport=Marking, auto_enabling_integrations=False)
+sentry_sdk.init("http://key@127.0.0.1/1", transport=Marking, integrations=[{integrations}])
 """
     qd_client.put("jobs", "{", headers={"job-type": "note"})
     run(["note", "later", "divide", "unknown", "exit", "slow"], setup=setup)
     assert sorted(processes.marks()) == [
         "ChildProcessError",
-        "Failed",
         "GiveUp",
         "TimeoutError",
+        "UnknownJobType",
         "ZeroDivisionError",
     ]
 

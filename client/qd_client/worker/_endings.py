@@ -1,13 +1,14 @@
 """How an attempt ended, and how that is told to the daemon and to the log."""
 
 import logging
+import sys
 from typing import Any, Literal, NamedTuple
 
 from qd_client import _requests as requests
 from qd_client._requests import Args
 
 LOGGER = "qd_client.worker"
-_REASON_CHARACTERS = 500
+_REASON_BYTES = 500
 
 Outcome = Literal[
     "done",
@@ -24,14 +25,32 @@ Outcome = Literal[
 _LEVELS = {"done": logging.INFO} | dict.fromkeys(("failed", "dead", "timed_out", "crashed"), logging.ERROR)
 
 
+def cut(text: str, most_bytes: int) -> str:
+    """Leave out the middle. A lone surrogate, as from a file's name, becomes its escape."""
+    raw = text.encode(errors="backslashreplace")
+    if len(raw) <= most_bytes:
+        return raw.decode()
+    kept = most_bytes // 2 - 20
+    gap = b" [... %d bytes ...] " % (len(raw) - 2 * kept)
+    return (raw[:kept] + gap + raw[-kept:]).decode(errors="ignore")
+
+
 class Ending(NamedTuple):
     outcome: Outcome
     error: str = ""
-    """For the daemon to store. Its first line goes into the log."""
+    """For the daemon to store."""
     trace: str = ""
     delay_s: float | None = None
     by_signal: bool = False
     """Whether the failure is that of a subprocess which SIGTERM or SIGINT ended."""
+    summary: str = ""
+    """For the log's line, where `error` has more than that needs."""
+    is_shown: bool = False
+    """Whether the application's own logging has written it to standard error."""
+
+    @property
+    def reason(self) -> str:
+        return " ".join(cut(self.summary or self.error, _REASON_BYTES).split())
 
     @property
     def level(self) -> int:
@@ -60,31 +79,38 @@ class Report(NamedTuple):
     duration_s: float
     ending: Ending
 
-    @property
-    def reason(self) -> str:
-        return self.ending.error.partition("\n")[0][:_REASON_CHARACTERS]
-
     def sentence(self) -> str:
         queue, type, id_, attempt, duration_s, ending = self
-        name = f"{id_} {type[:_REASON_CHARACTERS]}" if type else id_
+        name = f"{id_} {type[:_REASON_BYTES]}" if type else id_
         text = f"job {name} {ending.outcome} after {duration_s:.3f} s (queue {queue}, attempt {attempt})"
-        return f"{text}: {self.reason}" if ending.error else text
+        return f"{text}: {ending.reason}" if ending.error else text
 
     def fields(self) -> dict[str, Any]:
         queue, type, id_, attempt, duration_s, ending = self
         fields: dict[str, Any] = {"queue": queue, "type": type, "id": id_, "attempt": attempt}
         fields |= {"duration_s": round(duration_s, 6), "outcome": ending.outcome}
-        return fields | {"error": self.reason} if ending.error else fields
+        return fields | {"error": ending.reason} if ending.error else fields
 
-    def log(self, error: BaseException | None = None) -> None:
-        """Through `logging`, for the application's handlers and for error trackers."""
+    def log(self, error: BaseException | None = None) -> bool:
+        """For the application's log handlers and error tracker. Return whether it reached standard error."""
         log, level = enabled_logger(), self.ending.level
-        if log.isEnabledFor(level):
-            exc_info = None if error is None else (type(error), error, error.__traceback__)
-            extra = {"job": self.fields()}
-            record = log.makeRecord(LOGGER, level, __file__, 0, self.sentence(), (), exc_info, extra=extra)
-            record.exc_text = self.ending.trace or None  # Formatters use it, so they print the cut form.
+        exc_info = None if error is None else (type(error), error, error.__traceback__)
+        extra = {"job": self.fields()}
+        record = log.makeRecord(LOGGER, level, __file__, 0, self.sentence(), (), exc_info, extra=extra)
+        record.exc_text = self.ending.trace or None  # Formatters use it, so they print the cut form.
+        if is_enabled := log.isEnabledFor(level):
             log.handle(record)
+        # From version 3, Sentry makes no event of a log record unless it is told to. It drops a repeat.
+        if level == logging.ERROR and (sentry := sys.modules.get("sentry_sdk")):
+            sentry.capture_exception(error)
+        return is_enabled and _reaches_stderr(log, record)
+
+
+def _reaches_stderr(log: logging.Logger, record: logging.LogRecord) -> bool:
+    for handler in log.handlers:
+        if getattr(handler, "stream", None) is sys.stderr and record.levelno >= handler.level:
+            return bool(handler.filter(record))
+    return bool(log.propagate and log.parent and _reaches_stderr(log.parent, record))
 
 
 def enabled_logger() -> logging.Logger:

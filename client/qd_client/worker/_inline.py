@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
+from functools import partial
+from typing import Any
 
 from qd_client import Client, LeaseLost, Message
 from qd_client._holding import take_and_keep
@@ -18,22 +20,63 @@ _THROTTLED_WAIT_S = 0.1
 
 
 class _InlineRun(Run):
-    def __init__(self, message: Message, wait_for: Callable[[Awaitable[object]], object] | None) -> None:
+    def __init__(self, program: Program, message: Message) -> None:
         self.queue, self.log_id, self.message = message.queue, message.log_id, message._fields
-        self._wait_for = wait_for
+        self.handler = program.handler_for(self.queue, self.message)
+
+
+class _RunInThisThread(_InlineRun):
+    """The event loop pauses for plain code, which so keeps the test's thread, and its database connection."""
+
+    def __init__(self, program: Program, message: Message, runner: asyncio.Runner) -> None:
+        super().__init__(program, message)
+        self._runner, self._loop = runner, runner.get_loop()
+        self._plain_part: asyncio.Future[Callable[[], None]] = self._loop.create_future()
+        self._plain_end: asyncio.Future[BaseException | None] = self._loop.create_future()
+
+    def call(self, context: Context) -> None:
+        if not self.handler.starts_on_loop:
+            context.run(self.handler.call, self)
+            return
+        task = self._loop.create_task(self.handler.call_async(self), context=context)
+        either: list[asyncio.Future[Any]] = [task, self._plain_part]
+        self._runner.run(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))
+        if self._plain_part.done():
+            try:
+                self._plain_part.result()()
+            except BaseException as error:
+                self._plain_end.set_result(error)
+            else:
+                self._plain_end.set_result(None)
+        self._runner.run(awaited(task))
 
     async def on_thread(self, function: Callable[[], None]) -> None:
-        """Plain code cannot run within an event loop, where it might want one of its own."""
-        loop = asyncio.get_running_loop()
-        self._wait_for = lambda work: asyncio.run_coroutine_threadsafe(awaited(work), loop).result()
+        self._plain_part.set_result(partial(copy_context().run, function))
+        if (error := await asyncio.shield(self._plain_end)) is not None:
+            raise error
+
+    def on_loop(self, work: Awaitable[object]) -> None:
+        self._runner.run(awaited(work), context=copy_context())
+
+
+class _RunOnThisLoop(_InlineRun):
+    async def call(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        if self.handler.starts_on_loop:
+            await self.handler.call_async(self)
+        else:
+            await self.on_thread(partial(self.handler.call, self))
+
+    async def on_thread(self, function: Callable[[], None]) -> None:
         await asyncio.to_thread(function)
 
     def on_loop(self, work: Awaitable[object]) -> None:
-        assert self._wait_for is not None
-        self._wait_for(work)
+        asyncio.run_coroutine_threadsafe(awaited(work), self._loop).result()
 
 
 def drain(program: Program, client: Client) -> int:
+    if asyncio._get_running_loop():
+        raise RuntimeError("an event loop is running in this thread; use `await worker.drain_async()`")
     count = 0
     # With a factory, the runner leaves alone the loop that the caller's thread has set.
     with (
@@ -41,13 +84,8 @@ def drain(program: Program, client: Client) -> int:
         hooks_around(program, runner) as context,
     ):
         for message in _ready(program, client):
-            run = _InlineRun(message, lambda work: runner.run(awaited(work), context=copy_context()))
-            handler = program.handler_for(run.queue, run.message)
             with _settling(message):
-                if handler.starts_on_loop:
-                    runner.run(handler.call_async(run), context=context.copy())
-                else:
-                    context.copy().run(handler.call, run)
+                _RunInThisThread(program, message, runner).call(context.copy())
             count += 1
     return count
 
@@ -57,15 +95,9 @@ async def drain_on_this_loop(program: Program, client: Client) -> int:
     async with hooks_on_this_loop(program) as context:
         for message in _ready(program, client):
             with _settling(message):
-                await _call(program, _InlineRun(message, None), context)
+                await asyncio.create_task(_RunOnThisLoop(program, message).call(), context=context.copy())
             count += 1
     return count
-
-
-def _call(program: Program, run: _InlineRun, context: Context) -> Awaitable[None]:
-    handler = program.handler_for(run.queue, run.message)
-    work = handler.call_async(run) if handler.starts_on_loop else run.on_thread(lambda: handler.call(run))
-    return asyncio.create_task(work, context=context.copy())
 
 
 def _ready(program: Program, client: Client) -> Iterator[Message]:

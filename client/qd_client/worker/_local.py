@@ -4,22 +4,22 @@ handler which blocks the caller's loop loses no lease.
 
 import asyncio
 import itertools
-import socket
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from contextvars import Context
+from functools import partial
+from socket import socket, socketpair
 from time import monotonic
-from typing import Any
 
 from qd_client import Client
 from qd_client.worker._dispatch.dispatcher import Dispatcher
 from qd_client.worker._dispatch.leases import Delivery
 from qd_client.worker._dispatch.slots import ASK_S, UNWIND_S, Options, Slots
 from qd_client.worker._endings import Ending, enabled_logger, stand_in_error
-from qd_client.worker._host.app import Program
+from qd_client.worker._host.app import Program, green_library
 from qd_client.worker._host.host import Ends, Host
 from qd_client.worker._link import CELLS_PER_SLOT, THREAD, Board, HostEnd
 from qd_client.worker._signals import catching_stops
@@ -30,7 +30,7 @@ _LOGGED_BY_HOST = ("failed", "retry", "dead")
 class _LocalSlots(Slots):
     """No thread can be killed. One that stays blocked is abandoned, and its slot is replaced by a new one."""
 
-    def __init__(self, owner: Dispatcher, board: Board, loop_thread: int) -> None:
+    def __init__(self, owner: Dispatcher, board: Board, loop_thread: int | None) -> None:
         super().__init__(owner, board)
         self._is_over, self._is_aborted = asyncio.Event(), False
         self._loop_thread = loop_thread
@@ -48,7 +48,6 @@ class _LocalSlots(Slots):
         for slot, delivery in self.running.items():
             if self._is_aborted and self._started_at(slot) and not delivery.has_ended:
                 self._ask_to_stop(slot, "shutdown")
-                self._interrupt(slot)
         super().tick(now)
 
     def _press(self, now: float) -> None:
@@ -84,63 +83,68 @@ class _LocalSlots(Slots):
         super()._after_news()
 
 
-class _LocalHost(Host):
-    def patience_at_exit_s(self) -> float:
-        return 0  # Whatever still runs has been abandoned.
-
-
 def _log_endings(deliveries: Sequence[Delivery], ending: Ending) -> None:
     if ending.outcome not in _LOGGED_BY_HOST and enabled_logger().isEnabledFor(ending.level):
         for delivery in deliveries:
             delivery.report(ending).log(stand_in_error(ending))
 
 
+class _DispatcherBeside:
+    """Runs a dispatcher beside the caller's event loop."""
+
+    def __init__(self, client: Client, options: Options, link: socket, feed: socket, board: Board) -> None:
+        self._client, self._options, self._link, self._feed, self._board = client, options, link, feed, board
+        self._started: Future[tuple[asyncio.AbstractEventLoop, Dispatcher]] = Future()
+        self._ended: Future[BaseException | None] = Future()
+        self.ended = asyncio.wrap_future(self._ended)
+        """Its result is what the dispatcher raised."""
+        if green_library():  # All its threads are one, which has room for one loop.
+            self._task = asyncio.create_task(self._dispatch(None))
+        else:
+            work = self._dispatch(threading.get_native_id())
+            threading.Thread(target=asyncio.run, args=(work,), name="qd-dispatcher", daemon=True).start()
+
+    async def _dispatch(self, loop_thread: int | None) -> None:
+        try:
+            dispatcher = Dispatcher(self._client, self._options, _log_endings)
+            dispatcher.hosts.append(slots := _LocalSlots(dispatcher, self._board, loop_thread))
+            self._started.set_result((asyncio.get_running_loop(), dispatcher))
+            async with slots.attached(self._link, self._feed):
+                await dispatcher.run(slots.until_over())
+            await slots.link.closed.wait()
+        except BaseException as error:
+            self._ended.set_result(error)
+        else:
+            self._ended.set_result(None)
+
+    def call(self, method: Callable[..., None], *args: object) -> None:
+        def once_started(_: object) -> None:
+            loop, dispatcher = self._started.result()
+            with suppress(RuntimeError):  # It has ended already.
+                loop.call_soon_threadsafe(method, dispatcher, *args)
+
+        self._started.add_done_callback(once_started)
+
+
 async def serve_here(
     program: Program, context: Context, client: Client, options: Options, signals: bool
 ) -> None:
     """Until the dispatcher has ended. The first cancellation stops it, and the next hurries it."""
-    board: defaultdict[int, float] = defaultdict(float)
-    loop_thread = threading.get_native_id()
-    started: Future[tuple[asyncio.AbstractEventLoop, Dispatcher]] = Future()
-    ended: Future[BaseException | None] = Future()
-
-    (link, their_link), (feed, their_feed) = socket.socketpair(), socket.socketpair()
-
-    async def dispatch() -> None:
-        dispatcher = Dispatcher(client, options, _log_endings)
-        dispatcher.hosts.append(slots := _LocalSlots(dispatcher, board, loop_thread))
-        started.set_result((asyncio.get_running_loop(), dispatcher))
-        async with slots.attached(their_link, their_feed):
-            await dispatcher.run(slots.until_over())
-
-    def run_dispatcher() -> None:
-        try:
-            asyncio.run(dispatch())
-            ended.set_result(None)
-        except BaseException as error:
-            ended.set_result(error)
-
-    def tell(method: Callable[..., None], *args: object) -> None:
-        def call(_: object) -> None:
-            loop, dispatcher = started.result()
-            with suppress(RuntimeError):  # It has ended already.
-                loop.call_soon_threadsafe(method, dispatcher, *args)
-
-        started.add_done_callback(call)
-
     enabled_logger()
-    catching = catching_stops(asyncio.get_running_loop(), lambda number: tell(Dispatcher.on_signal, number))
-    with link, feed, their_link, their_feed, catching if signals else nullcontext():
-        threading.Thread(target=run_dispatcher, name="qd-dispatcher", daemon=True).start()
-        # Even with one slot the feed's thread runs no job, since it could not be abandoned.
-        host = _LocalHost(program, Ends(HostEnd(link), HostEnd(feed), board), context, has_one_slot=False)
-        hosting = asyncio.create_task(host.serve())
-        ending, cancellation = asyncio.wrap_future(ended), None
-        while not (hosting.done() and ending.done()):
+    board: defaultdict[int, float] = defaultdict(float)
+    with ExitStack() as stack:
+        link, their_link, feed, their_feed = map(stack.enter_context, (*socketpair(), *socketpair()))
+        # Even with one slot the feed's thread runs no job, since that thread could not be abandoned.
+        host = Host(program, Ends(HostEnd(link), HostEnd(feed), board), context, has_one_slot=False)
+        stack.enter_context(host.serving())
+        beside, cancellation = _DispatcherBeside(client, options, their_link, their_feed, board), None
+        if signals:
+            stack.enter_context(catching_stops(host.loop, partial(beside.call, Dispatcher.on_signal)))
+        while not beside.ended.done():
             try:
-                await asyncio.wait(list[asyncio.Future[Any]]([hosting, ending]))
+                await asyncio.shield(beside.ended)
             except asyncio.CancelledError as error:
-                tell(Dispatcher.hurry if cancellation else Dispatcher.stop)
+                beside.call(Dispatcher.hurry if cancellation else Dispatcher.stop)
                 cancellation = error
-    if failure := cancellation or ended.result():
+    if failure := cancellation or beside.ended.result():
         raise failure

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from qd_client import Client
 from qd_client._requests import seconds
 from qd_client.worker._dispatch.slots import Options
-from qd_client.worker._host.app import App, Middleware, Registration, Registry, refuse_green_threads
+from qd_client.worker._host.app import App, Middleware, Registration, Registry
 from qd_client.worker._host.hooks import hooks_around, hooks_on_this_loop
 from qd_client.worker._inline import drain, drain_on_this_loop
 from qd_client.worker._jobs import VERSION_HEADER, Job, job_headers
@@ -87,7 +87,6 @@ class Worker:
     ) -> None:
         """Serve until SIGTERM or SIGINT or, with `burst`, until no job is ready."""
         options = _options(concurrency, lease, time_limit, grace, burst)
-        refuse_green_threads()
         with (
             self._app(client) as (app, client),
             asyncio.Runner() as runner,
@@ -107,7 +106,6 @@ class Worker:
     ) -> None:
         """As `run`, on the caller's event loop. Cancelling it does what SIGTERM does to `run`."""
         options = _options(concurrency, lease, time_limit, grace, burst)
-        refuse_green_threads()
         with self._app(client) as (app, client):
             async with hooks_on_this_loop(app) as context:
                 await serve_here(app, context, client, options, signals=False)

@@ -15,7 +15,7 @@ from operator import attrgetter
 from time import monotonic
 from typing import Any
 
-from qd_client import Client, DiskFull, QdError
+from qd_client import Client, ClientClosed, DiskFull, QdError
 from qd_client import _requests as requests
 from qd_client._full_disk import RefusedTakes
 from qd_client._holding import OUTAGES, PAUSE_S
@@ -47,7 +47,7 @@ class Dispatcher:
         self.is_away = False
         """Whether the last take failed to reach the daemon."""
         self.stopping, self._hurried = asyncio.Event(), asyncio.Event()
-        self._channel = client._pipeline()
+        self._client, self._channel = client, client._pipeline()
         self.leases = Leases(self._channel, self.spawn, watcher, client._settings.retry_for_s)
         self._loop = asyncio.get_running_loop()
         self._queues: deque[str] = deque()
@@ -92,7 +92,11 @@ class Dispatcher:
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            self._error = self._error or error
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._error:
+            self._error = error
             self._retire_all()
 
     async def _tick(self) -> None:
@@ -104,6 +108,8 @@ class Dispatcher:
                 host.tick(now)
             if self.options.grace is not None and now >= self._stopped_at + self.options.grace:
                 self.hurry()
+            if self._client._pool.closed:
+                self._fail(ClientClosed())
             self.refill()
 
     # Stopping.

@@ -19,8 +19,8 @@ _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of th
 _CHECK_EVERY_S = 1.0
 _CHECKS_PER_S = 50
 _NO_HEADERS: dict[str, str] = {}
-_CANCELLED = Ending("cancelled", "could not settle it, as it was cancelled; it will not run again")
-_LOST = Ending("lease_lost", "could not settle it, as its lease had ended; it may run again")
+_CANCELLED = Ending("cancelled", "could not settle it: it was cancelled, and will not run again")
+_LOST = Ending("lease_lost", "could not settle it: its lease had ended, and it may run again")
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 

@@ -82,6 +82,10 @@ class Program(ABC):
     def handler_for(self, queue: str, message: Args) -> Handler: ...
 
 
+class UnknownJobType(Failed, LookupError):
+    """To a test that drains, it is a `LookupError`."""
+
+
 class _NoHandler(Handler):
     starts_on_loop = True
     needs_thread = False
@@ -91,7 +95,7 @@ class _NoHandler(Handler):
         if TYPE_HEADER not in headers:
             raise GiveUp(f"the message is not a job: it has no {TYPE_HEADER} header")
         type, version = headers[TYPE_HEADER], headers.get(VERSION_HEADER, "1")
-        raise Failed(f"this worker has no handler for {type!r} version {version!r}")
+        raise UnknownJobType(f"this worker has no handler for {type!r} version {version!r}")
 
 
 class _Function(Handler):
@@ -185,14 +189,12 @@ class App(Program):
         return self._handlers.get(key, self._missing)
 
 
-def refuse_green_threads() -> None:
-    """With them, the threads that wait for jobs and for signals would block one another for good."""
+def green_library() -> str | None:
+    """The library that has turned this process's threads into coroutines, if any has."""
     for library, module, test, patched in (
         ("gevent", "gevent.monkey", "is_module_patched", ("threading", "queue", "selectors")),
         ("eventlet", "eventlet.patcher", "is_monkey_patched", ("thread", "select")),
     ):
         if module in sys.modules and any(map(getattr(sys.modules[module], test), patched)):
-            raise ValueError(
-                f"{library} has monkey-patched this process, and qd's worker needs real threads; "
-                "import the handlers without the patch, and use more concurrency or async handlers instead"
-            )
+            return library
+    return None

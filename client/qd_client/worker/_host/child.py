@@ -10,13 +10,15 @@ import os
 import signal
 import socket
 import sys
+import threading
+import time
 import traceback
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qd_client import Client
 from qd_client._log_lines import LineFormatter
-from qd_client.worker._endings import LOGGER
+from qd_client.worker._endings import LOGGER, Ending, Report, stand_in_error
 from qd_client.worker._host.app import Program
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import hooks_around
@@ -25,6 +27,9 @@ from qd_client.worker._host.loading import Unservable, load
 from qd_client.worker._host.offshoots import follow_offshoots
 from qd_client.worker._link import CELLS_PER_SLOT, HostEnd
 from qd_client.worker._signals import catching_stops
+
+# An abort's two waits for its jobs. The shutdown hooks have what is left of the supervisor's patience.
+_NOTICE_S, _UNWIND_S = 0.25, 0.4
 
 
 class Setup(NamedTuple):
@@ -43,12 +48,37 @@ class Setup(NamedTuple):
 
 
 class _ChildHost(Host):
+    async def serve(self) -> None:
+        self._leaving = asyncio.Event()
+        with self.serving():
+            await self._leaving.wait()
+
+    def on_exit(self) -> None:
+        self._call_on_loop(self._leaving.set)
+
     def on_abort(self) -> None:
-        super().on_abort()
+        self._is_aborted = True
+        for slot in list(self._runs):
+            self.on_stop(slot, "shutdown")
+        self._wait_for_jobs(_NOTICE_S)
+        for slot in list(self._runs):
+            self.on_interrupt(slot)
         os.killpg(0, signal.SIGTERM)  # Lets the handlers' subprocesses clean up. This process catches it.
+        self._wait_for_jobs(_UNWIND_S)
+        self.on_exit()
+
+    def _wait_for_jobs(self, longest_s: float) -> None:
+        deadline = time.monotonic() + longest_s
+        while self._runs and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def on_log(self, fields: list[Any]) -> None:
+        report = Report._make([*fields[:-1], Ending(*fields[-1])])
+        # A log handler may block, and this thread must not.
+        threading.Thread(target=report.log, args=(stand_in_error(report.ending),), daemon=False).start()
 
     def on_link_lost(self) -> None:
-        """The supervisor is gone, or this thread has failed and no job could be stopped any more."""
+        """No job could be stopped any more."""
         if sys.exception():
             traceback.print_exc()
         os.killpg(0, signal.SIGKILL)
@@ -69,17 +99,18 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
         try:
             client = Client(setup.url, token=setup.token, name="qd-worker", retry_for=setup.retry_for_s)
             program = _program(setup, stack.enter_context(client))
-            _log_by_default(setup)
+            default_handler = _log_as_last_resort(setup)
             runner = stack.enter_context(asyncio.Runner())
             follow_offshoots(runner.get_loop())
             stack.enter_context(catching_stops(runner.get_loop(), lambda _: link.send("signalled")))
             link.send("loaded", os.getpid())
             context = stack.enter_context(hooks_around(program, runner))
+            logging.basicConfig(handlers=[default_handler])
         except Unservable as error:
             link.send("broken", str(error), "")
         except BaseException as error:
             ending = ending_of(error)
-            link.send("broken", ending.error.partition("\n")[0], ending.trace or ending.error)
+            link.send("broken", ending.reason, ending.trace or ending.error)
         else:
             host = _ChildHost(program, Ends(link, feed, board), context, len(board) == CELLS_PER_SLOT)
             runner.run(host.serve())
@@ -103,11 +134,13 @@ def _program(setup: Setup, client: Client) -> Program:
     return Command(setup.queues[0], setup.command)
 
 
-def _log_by_default(setup: Setup) -> None:
-    """Does nothing to logging that the application has set up."""
+def _log_as_last_resort(setup: Setup) -> logging.Handler:
+    """Not yet on the root logger, where it would keep a start-up hook's `basicConfig` from working."""
     handler = logging.StreamHandler()
     handler.setFormatter(LineFormatter(setup.log_as_json))
     # The supervisor writes the lines of jobs.
     handler.addFilter(lambda record: not (record.name == LOGGER and hasattr(record, "job")))
-    logging.basicConfig(handlers=[handler], level=setup.log_level)
-    logging.getLogger(LOGGER).addHandler(logging.NullHandler())
+    logging.lastResort = handler
+    if not logging.root.handlers:
+        logging.root.setLevel(setup.log_level)
+    return handler

@@ -1,19 +1,20 @@
 """From an exception to an ending: text of a bounded size, in which the user's frames come first."""
 
+import importlib
 import os
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from traceback import FrameSummary, TracebackException
 
-from qd_client.worker._endings import Ending
+from qd_client.worker._endings import Ending, cut
 from qd_client.worker._jobs import Failed, GiveUp, Retry
 from qd_client.worker._signals import STOP_SIGNALS
 
 _STORED_BYTES = 4000  # The daemon keeps 4 KiB.
 _LOGGED_BYTES = 20_000
 _MESSAGE_BYTES = 800
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, importlib.__file__, "<frozen importlib")
 _LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 # As `subprocess` and as a shell report them.
 _SIGNALLED_CODES = [code for number in STOP_SIGNALS for code in (-number, 128 + number)]
@@ -37,17 +38,9 @@ def ending_of(error: BaseException) -> Ending:
     by_signal = isinstance(code := vars(error).get("returncode"), int) and code in _SIGNALLED_CODES
     if isinstance(error, Failed):
         return Ending("failed", cut(str(error), _STORED_BYTES), by_signal=by_signal)
-    return Ending("failed", _stored(told), trace, by_signal=by_signal)
-
-
-def cut(text: str, most_bytes: int) -> str:
-    """Leave out the middle. A lone surrogate, as from a file's name, becomes its escape."""
-    raw = text.encode(errors="backslashreplace")
-    if len(raw) <= most_bytes:
-        return raw.decode()
-    kept = most_bytes // 2 - 20
-    gap = b" [... %d bytes ...] " % (len(raw) - 2 * kept)
-    return (raw[:kept] + gap + raw[-kept:]).decode(errors="ignore")
+    # A syntax error's starts with the place, which is indented.
+    summary = next((part for part in told.format_exception_only() if not part.startswith(" ")), "")
+    return Ending("failed", _stored(told), trace, by_signal=by_signal, summary=cut(summary, _MESSAGE_BYTES))
 
 
 def _stored(told: TracebackException) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context, copy_context
 
@@ -35,10 +36,11 @@ def hooks_around(program: Program, runner: asyncio.Runner) -> Iterator[Context]:
 
 @asynccontextmanager
 async def hooks_on_this_loop(program: Program) -> AsyncIterator[Context]:
-    context = copy_context()
+    """Plain hooks run on one other thread."""
+    context, thread = copy_context(), ThreadPoolExecutor(1, "qd-hooks")
 
     async def call(hook: Hook) -> None:
-        if inspect.isawaitable(result := context.run(hook)):
+        if inspect.isawaitable(result := await asyncio.wrap_future(thread.submit(context.run, hook))):
             await asyncio.create_task(awaited(result), context=context)
 
     for hook in program.startup:
@@ -49,6 +51,7 @@ async def hooks_on_this_loop(program: Program) -> AsyncIterator[Context]:
         for hook in program.shutdown:
             with _logging_failure():
                 await call(hook)
+        thread.shutdown(wait=False)
 
 
 @contextmanager

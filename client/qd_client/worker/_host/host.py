@@ -6,24 +6,22 @@ A thread of its own reads the link, so a handler that blocks the loop cannot kee
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any, NamedTuple
 
 from qd_client._requests import Args
-from qd_client.worker._endings import Ending, Report, stand_in_error
+from qd_client.worker._endings import Report
 from qd_client.worker._host.app import Handler, Program, Run
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.interruption import Interruptible
 from qd_client.worker._host.offshoots import Offshoots, of_this_job
 from qd_client.worker._jobs import TYPE_HEADER, StopReason
 from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, THREAD, Board, HostEnd
-
-_UNWIND_S = 0.5  # How long aborted jobs have before the shutdown hooks run.
 
 
 class _Run(Run, Interruptible):
@@ -45,18 +43,21 @@ class _Run(Run, Interruptible):
             ended.set_result(context.run(self.call_interruptibly, function))
 
         self.host.inbox.put(call)
-        outcome = asyncio.wrap_future(ended)
-        try:
-            error = await asyncio.shield(outcome)
-        except asyncio.CancelledError:  # By a middleware's own timeout. The job lasts as long as its thread.
-            await outcome
-            raise
+        outcome, cancellation = asyncio.wrap_future(ended), None
+        while not outcome.done():
+            try:
+                await asyncio.shield(outcome)
+            except (
+                asyncio.CancelledError
+            ) as error:  # As by a middleware's timeout. A job lasts as long as its thread.
+                cancellation = error
         self.task = task
-        if error is not None:
-            raise error
+        if (failure := cancellation or outcome.result()) is not None:
+            raise failure
 
     def on_loop(self, work: Awaitable[object]) -> None:
-        if error := asyncio.run_coroutine_threadsafe(self.await_cancellably(work), self.host.loop).result():
+        error = asyncio.run_coroutine_threadsafe(self.await_cancellably(work), self.host.loop).result()
+        if error is not None:
             raise error
 
     async def await_cancellably(self, work: Awaitable[object]) -> BaseException | None:
@@ -106,34 +107,28 @@ class Host:
         self.inbox: SimpleQueue[Callable[[], None] | _Run | None] = SimpleQueue()
         self._pid = os.getpid()
         self._runs: dict[int, _Run] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], _Run] = {}
         self._threads = 0
         self._slots_with_threads: set[int] = set()
         # Slots that are done but not yet reported, so that one write can report many.
         self._done_on_threads: list[int] = []
         self._done_on_loop: list[int] = []
-        self._leaving = asyncio.Event()
         self._feeds_on_loop = False
 
-    async def serve(self) -> None:
-        """Until it is told to exit or abort, or the link ends."""
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """On the running loop. It needs no task, so nothing that cancels tasks can end it."""
         self.loop = asyncio.get_running_loop()
         threading.Thread(target=self._read, name="qd-link", daemon=True).start()
         self._start_feeding()
         self._link.send("ready", self.program.manifest)
         try:
-            await self._leaving.wait()
-            deadline = monotonic() + self.patience_at_exit_s()
-            while self._runs and monotonic() < deadline:
-                await asyncio.sleep(0.01)
+            yield
         finally:
             if self._feeds_on_loop:
                 self.loop.remove_reader(self._feed.socket)
             for _ in range(self._threads):
                 self.inbox.put(None)
-
-    def patience_at_exit_s(self) -> float:
-        return _UNWIND_S
 
     # Reading the feed.
 
@@ -201,7 +196,7 @@ class Host:
             self.on_link_lost()
 
     def on_link_lost(self) -> None:
-        self.on_exit()
+        """The dispatcher has ended, or a thread that reads from it has failed."""
 
     def on_tell(self, slot: int, reason: StopReason) -> None:
         if run := self._runs.get(slot):
@@ -220,24 +215,6 @@ class Host:
     def on_interrupt(self, slot: int) -> None:
         if (run := self._runs.get(slot)) and run.handler.needs_thread:
             run.interrupt()
-
-    def on_abort(self) -> None:
-        self._is_aborted = True
-        slots = list(self._runs)
-        for slot in slots:
-            self.on_stop(slot, "shutdown")
-        for slot in slots:
-            self.on_interrupt(slot)
-        self.on_exit()
-
-    def on_exit(self) -> None:
-        self._call_on_loop(self._leaving.set)
-
-    def on_log(self, fields: list[Any]) -> None:
-        ending = Ending(*fields.pop())
-        report = Report(*fields, ending=ending)  # type: ignore[misc]
-        # A log handler may block, and this thread must not.
-        threading.Thread(target=report.log, args=(stand_in_error(ending),), daemon=False).start()
 
     def _call_on_loop(self, function: Callable[..., object], *args: object) -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -272,16 +249,20 @@ class Host:
     def _start_tasks(self, runs: list[_Run]) -> None:
         for run in runs:
             task = self.loop.create_task(self._run_async(run), context=self._context.copy())
-            self._tasks.add(task)
+            self._tasks[task] = run
+            task.add_done_callback(self._drop_task)
+
+    def _drop_task(self, task: asyncio.Task[None]) -> None:
+        run = self._tasks.pop(task)
+        if task.cancelled():  # With every other task of the loop, and before its first step.
+            self._end(run, asyncio.CancelledError())
 
     async def _run_async(self, run: _Run) -> None:
         self._begin(run)
-        task = asyncio.current_task()
         if self._end(run, await run.await_cancellably(run.handler.call_async(run))):
             if not self._done_on_loop:
                 self.loop.call_soon(self._report, self._done_on_loop)
             self._done_on_loop.append(run.slot)
-        self._tasks.discard(task)
 
     # On either.
 
@@ -307,7 +288,8 @@ class Host:
         ending, message = ending_of(error), run.message
         type, duration_s = message.get("headers", {}).get(TYPE_HEADER), monotonic() - run.started_at
         with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
-            Report(run.queue, type, message["id"], message["attempt"], duration_s, ending).log(error)
+            report = Report(run.queue, type, message["id"], message["attempt"], duration_s, ending)
+            ending = ending._replace(is_shown=report.log(error))
         self._forget(run.slot)
         self._link.send("failed", run.slot, ending)
 

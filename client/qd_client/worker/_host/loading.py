@@ -1,6 +1,7 @@
 """From `app:worker` or `path/to/app.py:worker` to the `Worker` that it names."""
 
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from qd_client import Client
-from qd_client.worker._host.app import App, refuse_green_threads
+from qd_client.worker._host.app import App, green_library
 from qd_client.worker._worker import Worker
 
 
@@ -28,9 +29,13 @@ def load(targets: Sequence[str], only: Sequence[str], client: Client) -> App:
         )
         for worker in workers
     ]
+    if library := green_library():
+        raise Unservable(
+            f"{library} has monkey-patched this process, and `qd worker` needs real threads; import the "
+            "handlers without the patch, and use --concurrency or async handlers instead"
+        )
     try:
-        refuse_green_threads()
-        return App(served, client)
+        return App([(queues, registry) for queues, registry in served if queues], client)
     except ValueError as error:
         raise Unservable(str(error)) from None
 
@@ -61,18 +66,30 @@ def _find(target: str) -> Worker:
 def _import_file(file: Path) -> ModuleType:
     """Under the name by which the rest of the application would import it, so that it runs once."""
     file = Path(os.path.abspath(file))
-    root = Path.cwd()
-    if not file.is_relative_to(root) or not all(map(str.isidentifier, file.relative_to(root).parent.parts)):
-        root = file.parent
-        while root.name.isidentifier() and (root / "__init__.py").exists():
-            root = root.parent
-        sys.path.insert(0, str(root))
     if "." in file.stem:
         raise Unservable(f"Python cannot import {file.name}, since its name has a second dot; rename it")
-    module = _import(".".join(file.relative_to(root).with_suffix("").parts), file)
-    if not (module.__file__ and os.path.samefile(module.__file__, file)):
-        raise Unservable(f"{file} has the name of another module, {module!r}; rename it")
-    return module
+    root = file.parent
+    while root.name.isidentifier() and (root / "__init__.py").exists():
+        root = root.parent
+    if _is_reached_from(Path.cwd(), file):
+        sys.path.append(str(root))  # For the modules beside it.
+        root = Path.cwd()
+    else:
+        sys.path.insert(0, str(root))
+    if not _is_reached_from(root, file):
+        top = file.relative_to(root).with_suffix("").parts[0]
+        raise Unservable(f"{file} cannot be imported, as {top!r} is the name of another module; rename it")
+    return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
+
+
+def _is_reached_from(root: Path, file: Path) -> bool:
+    """Whether its path below `root`, with dots for slashes, is a name that imports it."""
+    if not file.is_relative_to(root) or not all(map(str.isidentifier, file.relative_to(root).parent.parts)):
+        return False
+    top = root / file.relative_to(root).parts[0]
+    spec = importlib.util.find_spec(top.stem)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return any(place and os.path.realpath(place) == os.path.realpath(top) for place in places)
 
 
 def _import(name: str, file: Path | None) -> ModuleType:

@@ -86,6 +86,7 @@ class Child(Slots):
             self._feed.send(json.dumps(self._setup))  # JSON, since arguments need not be UTF-8.
             code = await self.process.wait()
             self.died, self.is_retiring, self.is_leaving = not self.is_leaving, True, True
+            self._dispatcher.refill()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.link.closed.wait(), UNWIND_S)  # for its last words
         if self.manifest and self.died:

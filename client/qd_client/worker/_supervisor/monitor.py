@@ -43,10 +43,7 @@ class _Metrics(Collector):
     def _labels(self, delivery: Delivery) -> _Labels:
         """A type without a handler is empty, so that producers cannot make series at will."""
         key = delivery.lease.queue, delivery.type or ""
-        manifests = (child.manifest for child in self._supervisor.children if child.manifest)
-        if key in self._tallies or any(key == tuple(it[:2]) for each in manifests for it in each.handlers):
-            return key
-        return delivery.lease.queue, ""
+        return key if key in self._supervisor.job_types else (delivery.lease.queue, "")
 
     def count(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
         for delivery in deliveries:

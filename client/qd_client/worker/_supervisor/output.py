@@ -38,7 +38,7 @@ class Output(logging.Handler):
 
     def tell(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
         """A line for each job. A `LogRecord` for each would cost more than all else that a job needs."""
-        if ending.level >= self.level:
+        if ending.level >= self.level and (self._as_json or not ending.is_shown):
             self._entries.put((time.time(), deliveries, ending))
 
     def finish(self) -> None:

@@ -44,6 +44,8 @@ class Supervisor:
         self.watchers: list[Watcher] = [output.tell, self._pass_to_application]
         self.children: list[Child] = []
         self.replacements = 0
+        self.job_types: set[tuple[str, str]] = set()
+        """Each queue and type for which some child has had a handler."""
         self._dispatcher: Dispatcher | None = None
         self._has_served = False
         self._failing: set[int] = set()
@@ -135,6 +137,8 @@ class Supervisor:
 
     def _on_ready(self, seat: int) -> None:
         self._failing.discard(seat)
+        if manifest := self.children[seat].manifest:
+            self.job_types.update((queue, type) for queue, type, _, _ in manifest.handlers)
         self._has_served = True
         self._send_reports()
 
