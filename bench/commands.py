@@ -3,12 +3,14 @@
 import click
 
 from bench import figures, offered, postgres, profiling, scale, throughput
+from bench.workers import race
 
 COMMANDS = [
     throughput.quick,
     throughput.compare,
     throughput.slow_sync,
     throughput.http,
+    race.workers,
     offered.latency,
     offered.ramp,
     profiling.profile,

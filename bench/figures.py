@@ -12,6 +12,7 @@ from bench.postgres import run_postgres
 from bench.scale import BACKLOGS, FULL_SIZE, SIZES, STALLS, run_scale
 from bench.servers import Qd, Server
 from bench.throughput import run_compare, run_http, run_slow_sync
+from bench.workers.race import PUBLISHED, run_workers
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
         it.bench, "wire", it.bench.slowed(it.field(only="redis"), 1), (), it.rounds(3), 2
     ),
     "client": lambda it: run_compare(it.bench, "client", it.field(), (), it.rounds(5), 1),
+    "workers": lambda it: run_workers(it.bench, PUBLISHED, it.rounds(5)),
     "latency": lambda it: run_latency(it.bench, it.field(), RATES, it.rounds(5), 2),
     "ramp": lambda it: run_ramp(it.bench, Qd(), "cycle-64", 2),
     "slow-sync": lambda it: run_slow_sync(it.bench, 5, 2),

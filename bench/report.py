@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 MB = 1_000_000
 
@@ -30,3 +31,13 @@ def figure(value: float) -> str:
     if abs(value) >= 100:
         return f"{float(f'{value:.3g}'):,.0f}"
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def with_spread(rates: Sequence[float]) -> str:
+    spread = f" ±{(max(rates) - min(rates)) / 2 / median(rates):.0%}" if len(rates) > 1 else ""
+    return figure(median(rates)) + spread
+
+
+def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """Round by round."""
+    return f"{median(a / b for a, b in zip(ours, theirs, strict=True)):.2f}" if ours and theirs else "-"

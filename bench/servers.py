@@ -59,12 +59,13 @@ class Process:
     def family(self) -> list[psutil.Process]:
         return [self.itself, *self.itself.children(recursive=True)]
 
-    def wait_for(self, ready: Callable[[], _T | None]) -> _T:
+    def wait_for(self, ready: Callable[[], _T | None], pause_s: float = 0.005) -> _T:
         deadline = time.monotonic() + PATIENCE_S
         while not (value := ready()):
-            if self._child.poll() is not None or time.monotonic() > deadline:
+            # It may have become ready just before it ended.
+            if (self._child.poll() is not None or time.monotonic() > deadline) and not ready():
                 raise ClickException(f"{self._child.args!r} did not start:\n{self.output[-2000:]}")
-            time.sleep(0.005)
+            time.sleep(pause_s)
         return value
 
     def wait_for_port(self, port: int) -> None:

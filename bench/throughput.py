@@ -8,7 +8,7 @@ import click
 from bench import charts, client
 from bench.harness import Bench, peers_option, rounds_option, seconds_option, url_option, with_bench
 from bench.peers import Peer, Redis
-from bench.report import MB, Table, figure
+from bench.report import MB, Table, figure, median_ratio, with_spread
 from bench.servers import Qd, ScrapedQd, Server, UsersQd
 from bench.workloads import AT_THE_WIRE, THROUGH_A_CLIENT, Run, Workload
 
@@ -48,13 +48,15 @@ class Race:
         """Each ratio is a heading, a server, and the servers whose best it is divided by, round by round."""
         rows = []
         for workload, rates in self.rates().items():
-            row = [workload, *(_with_spread(rates[it]) if it in rates else "-" for it in self.labels)]
+            row = [workload, *(with_spread(rates[it]) if it in rates else "-" for it in self.labels)]
             for _, server, others in ratios:
                 best = max((rates[other] for other in others if other in rates), key=median, default=[])
-                row.append(_ratio(rates.get(server, []), best))
+                row.append(median_ratio(rates.get(server, []), best))
             if p99_against:
                 ours, theirs = (self._grid[workload][label] for label in (self.labels[0], p99_against))
-                row.append(_ratio([it.latency.p99_ms for it in ours], [it.latency.p99_ms for it in theirs]))
+                row.append(
+                    median_ratio([it.latency.p99_ms for it in ours], [it.latency.p99_ms for it in theirs])
+                )
             rows.append(row)
         columns = ["workload", *self.labels, *(heading for heading, _, _ in ratios)]
         if p99_against:
@@ -68,15 +70,6 @@ class Race:
 
         rows = [[workload, *map(cell, row.values())] for workload, row in self._grid.items()]
         return Table(f"{self.title}: {what}", ["workload", *self.labels], rows)
-
-
-def _ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    return f"{median(a / b for a, b in zip(ours, theirs, strict=True)):.2f}" if ours and theirs else "-"
-
-
-def _with_spread(rates: Sequence[float]) -> str:
-    spread = f" ±{(max(rates) - min(rates)) / 2 / median(rates):.0%}" if len(rates) > 1 else ""
-    return figure(median(rates)) + spread
 
 
 def _cpu_us(run: Run) -> float | None:

@@ -16,17 +16,19 @@ from bench.scale.application import Application, random_key
 from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 from bench.throughput import Race, compare
+from bench.workers.race import Backlog, System, drain
 from bench.workloads import Latency, Run, Workload
+from qd_client.worker import enqueue
 from tests.support.environment import eventually
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_without_its_extra_the_benchmark_names_the_remedy():
-    script = "import runpy, sys; sys.modules['psutil'] = None; runpy.run_module('bench', run_name='__main__')"
+    script = "import runpy, sys; sys.modules['pika'] = None; runpy.run_module('bench', run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     [line] = done.stderr.splitlines()
-    assert done.returncode == 1 and "psutil" in line and "pip install '.[bench,http]'" in line
+    assert done.returncode == 1 and "pika" in line and "pip install '.[bench,http]'" in line
 
 
 def test_quick_measures_a_users_daemon_and_leaves_it_as_it_was(run, qd_daemon, qd_client):
@@ -49,6 +51,25 @@ def test_compare_names_absent_peers_and_writes_tables_and_charts(run, compiled, 
     )
     assert "put-1" in (tmp_path / "wire-0.3s.svg").read_text()
     assert "put-1" in (tmp_path / "client-0.3s.svg").read_text()
+
+
+def test_workers_drains_a_backlog_with_each_system(run, redis):
+    table = run("workers", "-c", "4", "--jobs", "50", "--rounds", "1").tables[1]
+    assert [(one["system"], one["jobs"]) for one in table["data"] if one["rate"]] == [
+        (system, 50) for system in ("qd", "qd, async", "Dramatiq", "Taskiq")
+    ]
+    assert table["columns"][-2:] == ["qd ÷ best peer", "qd, async ÷ best peer"]
+
+
+def test_a_worker_that_runs_a_job_twice_has_no_score(tmp_path):
+    class Doubling(Qd):
+        def start(self, data):
+            super().start(data)
+            with self.client() as client:
+                enqueue(client, "jobs", "mail", {"order": 0})
+
+    with pytest.raises(WrongAnswer, match="1 doubled"):
+        drain(System("qd", Doubling(), "on_qd"), Backlog(1, 5), tmp_path)
 
 
 def test_slow_sync_really_slows_each_commit(run, compiled):

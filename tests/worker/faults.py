@@ -10,7 +10,9 @@ import os
 import re
 import signal
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from qd_client.worker import Retry, Worker
@@ -144,6 +146,21 @@ async def async_task(job):
     await asyncio.wait([asyncio.create_task(go_on())])
 
 
+_pool = ThreadPoolExecutor()
+worker.on_startup(lambda: _pool.submit(int).result())
+
+
+@worker.job("async-pool", time_limit=LIMIT_S)
+async def async_pool(job):
+    await asyncio.wrap_future(_pool.submit(block))
+
+
+@worker.job("own-thread", time_limit=LIMIT_S)
+def own_thread(job):
+    threading.Thread(target=block).start()
+    until_told(job)
+
+
 @worker.job("async-blocking", time_limit=LIMIT_S)
 async def async_blocking(job):
     block()
@@ -151,6 +168,7 @@ async def async_blocking(job):
 
 @worker.job("async-sleep", time_limit=LIMIT_S)
 async def async_sleep(job):
+    await asyncio.to_thread(int)  # It leaves an idle thread.
     await asyncio.sleep(120)
 
 
@@ -231,6 +249,60 @@ def fork(job):
 @worker.job("leak")
 def leak(job):
     _hoard.append(b"x" * (job.data << 20))
+
+
+@worker.job("leave-frozen")
+async def leave_frozen(job):
+    def freeze_later():
+        mark("frozen")
+        re.match("(a+)+$", "a" * 60 + "b")
+
+    asyncio.get_running_loop().call_later(0.1, freeze_later)
+
+
+@worker.job("exit-in-subtask")
+async def exit_in_subtask(job):
+    async def step():
+        raise SystemExit(3)
+
+    await asyncio.gather(step())
+
+
+class Unformattable(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+@worker.job("unformattable")
+def unformattable(job):
+    raise Unformattable
+
+
+@worker.job("brief", time_limit=1)
+async def brief(job):
+    await asyncio.sleep(0.2)
+
+
+@worker.job("hog", time_limit=1)
+async def hog(job):
+    time.sleep(2.2)
+
+
+@worker.job("borderline", time_limit=0.02)
+def borderline(job):
+    time.sleep(job.data)
+
+
+@worker.job("unlimited")
+def unlimited(job):
+    time.sleep(0.03)
+    assert job.stop_reason in (None, "shutdown")
+
+
+@worker.job("spin")
+def spin(job):
+    while not is_open("gate"):
+        sum(range(100_000))
 
 
 @worker.job("far-retry")

@@ -4,9 +4,12 @@ import os
 import textwrap
 from collections import Counter
 
+import psutil
 import pytest
 
 import qd
+from qd.testing import Daemon
+from qd_client import Client
 from qd_client.worker import enqueue, job_headers
 from tests.support.environment import eventually
 from tests.worker.processes import counts
@@ -173,6 +176,43 @@ def test_a_replacement_that_cannot_start_is_tried_again(qd_client, processes, st
     assert counts(qd_client, "jobs") == {"ready": 1}
     processes.open("up")
     processes.await_mark("ran", times=2)
+
+
+def test_jobs_do_not_wait_for_a_replacement_that_hangs(qd_client, processes, start):
+    code = """
+        if is_open("hang"):
+            wait_at("never")
+        worker.job("note")(lambda job: (mark("started"), wait_at("never")))
+    """
+    write(processes, "app.py", code)
+    put(qd_client, "note", 2)
+    worker = start("app:worker", "-c", 2)
+    processes.await_mark("started", times=2)
+    processes.open("hang")
+    psutil.Process(worker.pid).children(recursive=True)[-1].kill()
+    eventually(lambda: counts(qd_client, "jobs") == {"ready": 2}, timeout=90)
+    assert [message.attempt for message in qd_client.peek("jobs", 2)] == [0, 0]
+
+
+def test_the_end_of_the_grace_does_not_cut_an_idle_childs_hooks(processes, start):
+    write(
+        processes,
+        "app.py",
+        NOTE + "import time\nworker.on_shutdown(lambda: time.sleep(1.5) or mark('closed'))",
+    )
+    worker = start("app:worker", "--grace", "0")
+    processes.await_log("serving")
+    worker.terminate()
+    assert (worker.wait(30), processes.marks()) == (0, ["closed"])
+
+
+def test_a_daemon_that_lets_one_request_wait_is_no_outage(tmp_path, processes):
+    with Daemon(tmp_path / "data", "--max-waiting", "1") as daemon, Client(daemon.url) as client:
+        processes.start("qd", "worker", APP, "-c", 16, QD_URL=daemon.url)
+        for number in range(1, 20):
+            enqueue(client, "jobs", "note")
+            processes.await_mark("end note 1", times=number)
+    assert "cannot take" not in processes.log
 
 
 def test_gevents_patch_is_refused_by_name_and_run_serves_with_it(qd_client, processes, start):

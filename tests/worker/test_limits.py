@@ -34,6 +34,7 @@ def test_handlers_that_log_in_a_loop_fail_alone(qd_client, processes, start):
     [
         *("regex", "native-sleep", "blocked", "subprocess", "detached"),
         *("async-subprocess", "async-thread", "async-task", "async-blocking"),
+        *("async-pool", "own-thread"),
     ],
 )
 def test_a_job_has_stopped_before_its_retry_or_its_group_goes_on(qd_client, processes, start, type):
@@ -149,6 +150,54 @@ def test_processes_that_a_handler_forks_and_terminates_leave_the_worker_serving(
     eventually(lambda: not {"ready", "leased"} & counts(qd_client, "jobs").keys(), timeout=90)
     assert dead(qd_client) == {}
     assert len(set(processes.numbers("pid"))) == 1
+
+
+def test_a_process_that_is_frozen_between_jobs_is_replaced(qd_client, processes, start):
+    enqueue(qd_client, "jobs", "leave-frozen")
+    start(APP)
+    processes.await_mark("frozen")
+    enqueue(qd_client, "jobs", "note")
+    eventually(lambda: counts(qd_client, "jobs") == {})
+    assert processes.marks("start") == ["start leave-frozen 1", "start note 1"]
+
+
+def test_a_job_that_gets_its_turn_only_after_the_abort_is_not_blamed(qd_client, start):
+    for type in ("brief", "hog"):
+        enqueue(qd_client, "jobs", type)
+    assert start(APP, "-c", 2, "--burst").wait(60) == 0
+    assert list(dead(qd_client)) == ["hog"]
+
+
+def test_a_late_order_to_stop_misses_the_slots_next_job(qd_client, processes, start):
+    qd_client.put_many("jobs", json=range(3), headers=job_headers("spin"))
+    for number in range(25):
+        enqueue(qd_client, "jobs", "borderline", 0.02 + number / 1000)
+        enqueue(qd_client, "jobs", "unlimited")
+    start(APP, "-c", 4)
+    eventually(lambda: "ready" not in counts(qd_client, "jobs"), timeout=120)
+    processes.open("gate")
+    eventually(lambda: "leased" not in counts(qd_client, "jobs"))
+    assert set(dead(qd_client)) <= {"borderline"}
+
+
+@pytest.mark.parametrize(
+    ("type", "words"), [("exit-in-subtask", "SystemExit: 3"), ("unformattable", "Unformattable")]
+)
+def test_an_odd_exception_fails_its_own_job_alone(qd_client, processes, start, type, words):
+    for each in ("async-neighbour", type):
+        enqueue(qd_client, "jobs", each)
+    start(APP, "-c", 2)
+    assert eventually(lambda: dead(qd_client))[type].startswith(words)
+    processes.open("gate")
+    eventually(lambda: counts(qd_client, "jobs") == {"dead": 1})
+    assert processes.marks("start async") == ["start async-neighbour 1"]
+
+
+def test_a_command_that_leaves_something_in_the_background_is_done_at_its_exit(qd_client, processes, start):
+    qd_client.put("jobs", 'sleep 120 & echo "sleeper $!" >> marks')
+    assert start("jobs", "--time-limit", "900ms", "--burst", "--", "sh").wait(30) == 0
+    assert counts(qd_client, "jobs") == {}
+    assert not is_running(*processes.numbers("sleeper"))
 
 
 def test_a_delay_that_the_daemon_would_refuse_fails_with_the_reason(qd_client, start):

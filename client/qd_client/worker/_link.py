@@ -1,14 +1,15 @@
 """How the dispatcher and a host talk: msgpack lists over two socket pairs, and a board that both can see.
 
-A *slot* is the number of a place for one job in a host. Jobs travel on the *feed*, as a queue, a log id,
-slots and messages. All else travels on the *link*, and starts with its kind. The two are apart so that
-whoever runs the jobs can read them, which saves waking a thread, while the link is read whatever a job does.
+A *slot* is the number of a place for one job in a host. Jobs travel on the *feed*, as a lease, a queue, a
+log id, slots and messages. All else travels on the *link*, and starts with its kind. The two are apart so
+that whoever runs the jobs can read them, which saves waking a thread, while the link is read whatever a job
+does. So an order can arrive after its slot's next job, and names its own by a *ticket*: slot, lease and id.
 
 | to the host | |
 |---|---|
-| `tell`, slot, reason | Set `job.stop_reason`, and no more |
-| `stop`, slot, reason | Set it, and cancel the job's task. Whatever the job does now, it ends as `stopped` |
-| `interrupt`, slot | Raise an exception in the job's thread |
+| `tell`, ticket, reason | Set `job.stop_reason`, and no more |
+| `stop`, ticket, reason | Set it, and cancel the job's task. It now ends as `stopped`, whatever it does |
+| `interrupt`, ticket | Raise an exception in the job's thread |
 | `abort` | Stop and interrupt every job, then exit |
 | `exit` | No job runs, and none will come |
 | `log`, report | Pass a failure that the host could not see to the application's logging |
@@ -20,7 +21,7 @@ whoever runs the jobs can read them, which saves waking a thread, while the link
 | `broken`, message, trace | It cannot start. Without a trace, the command line is at fault |
 | `done`, slots | These handlers have returned |
 | `failed`, slot, ending | This one has raised |
-| `noticed`, slot, id, stack | The `stop` has arrived, so nothing is starving that job |
+| `noticed`, ticket, stack | The `stop` has arrived, so nothing is starving that job |
 | `stopped`, slot | Its code has ended |
 | `signalled` | The host's process got SIGTERM or SIGINT |
 """

@@ -73,7 +73,7 @@ class _LocalSlots(Slots):
     def _interrupt(self, slot: int) -> None:
         if self.running[slot] not in self._interrupted_at:
             self._interrupted_at[self.running[slot]] = monotonic()
-            self.link.send("interrupt", slot)
+            self.link.send("interrupt", self._ticket(slot))
 
     def _after_news(self) -> None:
         if self._interrupted_at:
@@ -136,7 +136,7 @@ async def serve_here(
         link, their_link, feed, their_feed = map(stack.enter_context, (*socketpair(), *socketpair()))
         # Even with one slot the feed's thread runs no job, since that thread could not be abandoned.
         host = Host(program, Ends(HostEnd(link), HostEnd(feed), board), context, has_one_slot=False)
-        stack.enter_context(host.serving())
+        stack.enter_context(host.serving(asyncio.get_running_loop()))
         beside, cancellation = _DispatcherBeside(client, options, their_link, their_feed, board), None
         if signals:
             stack.enter_context(catching_stops(host.loop, partial(beside.call, Dispatcher.on_signal)))

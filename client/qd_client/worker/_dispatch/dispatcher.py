@@ -15,7 +15,7 @@ from operator import attrgetter
 from time import monotonic
 from typing import Any
 
-from qd_client import Client, ClientClosed, DiskFull, QdError
+from qd_client import Busy, Client, ClientClosed, DiskFull, QdError
 from qd_client import _requests as requests
 from qd_client._full_disk import RefusedTakes
 from qd_client._holding import OUTAGES, PAUSE_S
@@ -46,7 +46,7 @@ class Dispatcher:
         self.may_take: Callable[[], bool] = lambda: True
         self.is_away = False
         """Whether the last take failed to reach the daemon."""
-        self.stopping, self._hurried = asyncio.Event(), asyncio.Event()
+        self.stopping, self._is_hurried = asyncio.Event(), False
         self._client, self._channel = client, client._pipeline()
         self.leases = Leases(self._channel, self.spawn, watcher, client._settings.retry_for_s)
         self._loop = asyncio.get_running_loop()
@@ -54,6 +54,7 @@ class Dispatcher:
         self._tasks: set[asyncio.Task[None]] = set()
         self._takes: dict[asyncio.Task[None], int] = {}
         """Those in flight, and how many messages each asks for."""
+        self._most_takes = 1 if options.burst else _MOST_TAKES
         self._refused = RefusedTakes()
         self._stopped_at = math.inf
         self._error: BaseException | None = None
@@ -77,7 +78,7 @@ class Dispatcher:
     async def _await_settling(self) -> None:
         deadline = math.inf
         while self.leases.open and monotonic() < deadline:
-            if self._error or self._hurried.is_set():
+            if self._error or self._is_hurried:
                 deadline = min(deadline, monotonic() + _PARTING_S)
             await asyncio.sleep(0.002)
         if count := sum(len(lease.unsettled) for lease in self.leases.open):
@@ -107,7 +108,9 @@ class Dispatcher:
             for host in self.hosts:
                 host.tick(now)
             if self.options.grace is not None and now >= self._stopped_at + self.options.grace:
-                self.hurry()
+                self._is_hurried = True
+                for host in self.hosts:
+                    host.end_grace()
             if self._client._pool.closed:
                 self._fail(ClientClosed())
             self.refill()
@@ -129,11 +132,10 @@ class Dispatcher:
 
     def hurry(self) -> None:
         """Interrupt the running jobs, and release them."""
-        if not self._hurried.is_set():
-            self._hurried.set()
-            self._retire_all()
-            for host in self.hosts:
-                host.abort()
+        self._is_hurried = True
+        self._retire_all()
+        for host in self.hosts:
+            host.abort()
 
     def _retire_all(self) -> None:
         self.stopping.set()
@@ -166,7 +168,7 @@ class Dispatcher:
         if room < asked and (self.stopping.is_set() or not self.options.burst):
             self._stop_waiting()
             asked = 0
-        if room > asked and len(self._takes) < (1 if self.options.burst else _MOST_TAKES):
+        if room > asked and len(self._takes) < self._most_takes:
             self._takes[self.spawn(self._take(room - asked))] = room - asked
 
     def _stop_waiting(self) -> None:
@@ -192,10 +194,13 @@ class Dispatcher:
         except OUTAGES as error:
             if burst:
                 raise
-            if not self.is_away:
-                _log.warning("cannot take jobs, still trying: %s", error)
-            self.is_away = True
-            await asyncio.sleep(PAUSE_S)
+            if isinstance(error, Busy) and len(self._takes) > 1:  # The daemon lets fewer requests wait.
+                self._most_takes = len(self._takes) - 1
+            else:
+                if not self.is_away:
+                    _log.warning("cannot take jobs, still trying: %s", error)
+                self.is_away = True
+                await asyncio.sleep(PAUSE_S)
         del self._takes[task]
         self.refill()
 

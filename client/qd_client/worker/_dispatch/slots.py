@@ -82,7 +82,7 @@ class Slots(ABC):
                 board[slot * CELLS_PER_SLOT + STARTED_AT] = board[slot * CELLS_PER_SLOT + DONE_AT] = 0.0
                 slots.append(slot)
                 messages.append(delivery.message)
-            self._feed.send(lease.queue, lease.log_id, slots, messages)
+            self._feed.send(lease.id, lease.queue, lease.log_id, slots, messages)
 
     def retire(self) -> None:
         """Give it no more jobs, and let it go once those that it has are over."""
@@ -93,6 +93,11 @@ class Slots(ABC):
     def abort(self) -> None:
         """Interrupt its jobs, and release them once they have stopped."""
 
+    def end_grace(self) -> None:
+        """One without jobs is running its shutdown hooks, which have a time of their own."""
+        if self.running:
+            self.abort()
+
     def tick(self, now: float) -> None:
         self._settle_unreported()
         for slot, delivery in self.running.items():
@@ -101,7 +106,7 @@ class Slots(ABC):
             if not delivery.tell and self._started_at(
                 slot
             ):  # Any sooner, and the link could overtake the feed.
-                delivery.tell = partial(self.link.send, "tell", slot)
+                delivery.tell = partial(self.link.send, "tell", self._ticket(slot))
                 if delivery.loss:
                     delivery.tell(delivery.loss.outcome)
             key = delivery.lease.queue, delivery.type, delivery.version
@@ -119,11 +124,14 @@ class Slots(ABC):
     def _ask_to_stop(self, slot: int, reason: StopReason, ending: Ending = RELEASED) -> None:
         if slot not in self._stops:
             self._stops[slot] = Stop(monotonic(), ending)
-            self.link.send("stop", slot, reason)
+            self.link.send("stop", self._ticket(slot), reason)
 
     @abstractmethod
     def _press(self, now: float) -> None:
         """Use more force on the jobs that were asked to stop and have not."""
+
+    def _ticket(self, slot: int) -> list[int]:
+        return [slot, self.running[slot].lease.id, self.running[slot].id]
 
     def _started_at(self, slot: int) -> float:
         return self._board[slot * CELLS_PER_SLOT + STARTED_AT]
@@ -178,8 +186,8 @@ class Slots(ABC):
         if slot in self.running:
             self._leases.settle([self._vacate(slot)], Ending(*ending))
 
-    def on_noticed(self, slot: int, message_id: int, stack: str) -> None:
-        if (stop := self._stops.get(slot)) and self.running[slot].id == message_id:
+    def on_noticed(self, ticket: list[int], stack: str) -> None:
+        if (stop := self._stops.get(ticket[0])) and self._ticket(ticket[0]) == ticket:
             stop.noticed = True
             if stack and stop.ending.outcome == "timed_out":
                 stop.ending = stop.ending._replace(trace=f"It was at:\n{stack}")

@@ -13,23 +13,24 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from qd_client import Client
 from qd_client._log_lines import LineFormatter
 from qd_client.worker._endings import LOGGER, Ending, Report, stand_in_error
-from qd_client.worker._host.app import Program
+from qd_client.worker._host.app import App, Program
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import hooks_around
 from qd_client.worker._host.host import Ends, Host
 from qd_client.worker._host.loading import Unservable, load
-from qd_client.worker._host.offshoots import follow_offshoots
+from qd_client.worker._host.offshoots import any_thread_may_work_for_job, follow_tasks
 from qd_client.worker._link import CELLS_PER_SLOT, HostEnd
 from qd_client.worker._signals import catching_stops
 
 # An abort's two waits for its jobs. The shutdown hooks have what is left of the supervisor's patience.
 _NOTICE_S, _UNWIND_S = 0.25, 0.4
+_LOOK_S = 0.02
 
 
 class Setup(NamedTuple):
@@ -48,24 +49,42 @@ class Setup(NamedTuple):
 
 
 class _ChildHost(Host):
-    async def serve(self) -> None:
-        self._leaving = asyncio.Event()
-        with self.serving():
-            await self._leaving.wait()
+    _is_leaving = False
+
+    def run(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self.serving(loop):
+            while not self._is_leaving:
+                # A job's subtask throws these out of the loop, as well as into the job, which they fail.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    loop.run_forever()
 
     def on_exit(self) -> None:
-        self._call_on_loop(self._leaving.set)
+        self._call_on_loop(self._leave)
+
+    def _leave(self) -> None:
+        self._is_leaving = True
+        self.loop.stop()
 
     def on_abort(self) -> None:
         self._is_aborted = True
-        for slot in list(self._runs):
-            self.on_stop(slot, "shutdown")
+        tickets = [run.ticket for run in list(self._runs.values())]
+        for ticket in tickets:
+            self.on_stop(ticket, "shutdown")
         self._wait_for_jobs(_NOTICE_S)
-        for slot in list(self._runs):
-            self.on_interrupt(slot)
+        for ticket in tickets:
+            self.on_interrupt(ticket)
         os.killpg(0, signal.SIGTERM)  # Lets the handlers' subprocesses clean up. This process catches it.
         self._wait_for_jobs(_UNWIND_S)
         self.on_exit()
+
+    def report_stopped(self, slot: int, older_threads: list[threading.Thread]) -> None:
+        def once_quiet() -> None:
+            time.sleep(_LOOK_S)  # A pool may have yet to pick up the job's last call.
+            while isinstance(self.program, App) and any_thread_may_work_for_job(older_threads):
+                time.sleep(_LOOK_S)
+            self._link.send("stopped", slot)
+
+        self._start_thread(once_quiet, "qd-offshoots")
 
     def _wait_for_jobs(self, longest_s: float) -> None:
         deadline = time.monotonic() + longest_s
@@ -75,12 +94,13 @@ class _ChildHost(Host):
     def on_log(self, fields: list[Any]) -> None:
         report = Report._make([*fields[:-1], Ending(*fields[-1])])
         # A log handler may block, and this thread must not.
-        threading.Thread(target=report.log, args=(stand_in_error(report.ending),), daemon=False).start()
+        error = stand_in_error(report.ending)
+        threading.Thread(target=report.log, args=(error,), name="qd-log", daemon=False).start()
 
-    def on_link_lost(self) -> None:
-        """No job could be stopped any more."""
-        if sys.exception():
-            traceback.print_exc()
+    def break_down(self, error: BaseException | None) -> None:
+        if error is not None:
+            with suppress(Exception):
+                traceback.print_exception(error)
         os.killpg(0, signal.SIGKILL)
 
 
@@ -101,7 +121,7 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
             program = _program(setup, stack.enter_context(client))
             default_handler = _log_as_last_resort(setup)
             runner = stack.enter_context(asyncio.Runner())
-            follow_offshoots(runner.get_loop())
+            follow_tasks(runner.get_loop())
             stack.enter_context(catching_stops(runner.get_loop(), lambda _: link.send("signalled")))
             link.send("loaded", os.getpid())
             context = stack.enter_context(hooks_around(program, runner))
@@ -113,7 +133,7 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
             link.send("broken", ending.reason, ending.trace or ending.error)
         else:
             host = _ChildHost(program, Ends(link, feed, board), context, len(board) == CELLS_PER_SLOT)
-            runner.run(host.serve())
+            host.run(runner.get_loop())
     # What is left, such as an error tracker's last upload, must not be cut short by a repeated signal.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)

@@ -19,6 +19,7 @@ from qd_client.worker._link import Manifest
 _BAD_DATA = 65  # EX_DATAERR of sysexits.h.
 _KEPT_ERROR_BYTES = 3000
 _EXIT_PATIENCE_S = 1.0
+_LAST_OUTPUT_S = 0.05
 
 
 class _Watcher(asyncio.SubprocessProtocol):
@@ -78,7 +79,8 @@ async def _run_command(command: Sequence[str], run: Run) -> None:
         except asyncio.CancelledError:
             await _end_group(process.get_pid(), watcher)
             raise
-        await _briefly(watcher.silent)
+        # Something in the background may hold it open. Only a failure needs the last words.
+        await _briefly(watcher.silent, _EXIT_PATIENCE_S if process.get_returncode() else _LAST_OUTPUT_S)
     _judge(cast(int, process.get_returncode()), watcher.last_words.decode(errors="replace").strip())
 
 
@@ -97,7 +99,7 @@ async def _end_group(group: int, watcher: _Watcher) -> None:
                 groups.add(os.getpgid(descendant.pid))  # `timeout`, for one, starts a group of its own.
     try:
         _signal_groups(groups, signal.SIGTERM)
-        await _briefly(watcher.exited)
+        await _briefly(watcher.exited, _EXIT_PATIENCE_S)
     finally:
         _signal_groups(groups, signal.SIGKILL)
     await watcher.exited.wait()
@@ -109,6 +111,6 @@ def _signal_groups(groups: set[int], number: int) -> None:
             os.killpg(group, number)
 
 
-async def _briefly(event: asyncio.Event) -> None:
+async def _briefly(event: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), _EXIT_PATIENCE_S)
+        await asyncio.wait_for(event.wait(), seconds)

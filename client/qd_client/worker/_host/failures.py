@@ -5,7 +5,7 @@ import os
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from traceback import FrameSummary, TracebackException
+from traceback import FrameSummary, TracebackException, extract_tb, format_list
 
 from qd_client.worker._endings import Ending, cut
 from qd_client.worker._jobs import Failed, GiveUp, Retry
@@ -22,6 +22,19 @@ _SIGNALLED_CODES = [code for number in STOP_SIGNALS for code in (-number, 128 + 
 
 def ending_of(error: BaseException) -> Ending:
     """Also takes the worker's own frames off the front of the error's traceback."""
+    try:
+        return _describe(error)
+    except Exception:  # An exception's `__getattr__` can defeat even the `traceback` module.
+        frames = "".join(
+            format_list([it for it in extract_tb(error.__traceback__) if not it.filename.startswith(_OURS)])
+        )
+        name = type(error).__name__
+        return Ending(
+            "failed", cut(f"{name}\n{frames}", _STORED_BYTES), cut(frames + name, _LOGGED_BYTES), summary=name
+        )
+
+
+def _describe(error: BaseException) -> Ending:
     while (entry := error.__traceback__) and entry.tb_frame.f_code.co_filename.startswith(_OURS):
         BaseException.with_traceback(error, entry.tb_next)
     told = TracebackException.from_exception(error)

@@ -19,7 +19,7 @@ from qd_client.worker._endings import Report
 from qd_client.worker._host.app import Handler, Program, Run
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.interruption import Interruptible
-from qd_client.worker._host.offshoots import Offshoots, of_this_job
+from qd_client.worker._host.offshoots import tasks_of_this_job
 from qd_client.worker._jobs import TYPE_HEADER, StopReason
 from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, THREAD, Board, HostEnd
 
@@ -30,9 +30,14 @@ class _Run(Run, Interruptible):
     """What to cancel, while its innermost part is on the loop."""
     started_at = 0.0
 
-    def __init__(self, host: "Host", slot: int, queue: str, log_id: str | None, message: Args) -> None:
-        self.host, self.slot, self.queue, self.log_id, self.message = host, slot, queue, log_id, message
-        self.handler: Handler = host.program.handler_for(queue, message)
+    def __init__(self, host: "Host", slot: int, taken: list[Any], message: Args) -> None:
+        self.host, self.slot, self.message, self.older_threads = host, slot, message, host.known_threads
+        self.lease, self.queue, self.log_id = taken
+        self.handler: Handler = host.program.handler_for(self.queue, message)
+
+    @property
+    def ticket(self) -> list[int]:
+        return [self.slot, self.lease, self.message["id"]]
 
     async def on_thread(self, function: Callable[[], None]) -> None:
         ended: Future[BaseException | None] = Future()
@@ -62,7 +67,7 @@ class _Run(Run, Interruptible):
 
     async def await_cancellably(self, work: Awaitable[object]) -> BaseException | None:
         """Return what it raised. Even `sys.exit()` fails only its own job."""
-        of_this_job.set(offshoots := Offshoots())
+        tasks_of_this_job.set(tasks := set[asyncio.Task[Any]]())
         self.task, error = asyncio.current_task(), None
         self.note_thread()
         if self.must_stop:
@@ -72,8 +77,8 @@ class _Run(Run, Interruptible):
         except BaseException as raised:
             error = raised
         self.task = None
-        if self.must_stop and not await offshoots.ended():
-            await asyncio.Event().wait()  # Only the end of the process can stop this job.
+        while self.must_stop and (pending := [task for task in tasks if not task.done()]):
+            await asyncio.wait(pending)
         return error
 
     def cancel(self) -> None:
@@ -105,6 +110,7 @@ class Host:
         self._is_aborted = False
         self.loop: asyncio.AbstractEventLoop
         self.inbox: SimpleQueue[Callable[[], None] | _Run | None] = SimpleQueue()
+        self.known_threads: list[threading.Thread] = []
         self._pid = os.getpid()
         self._runs: dict[int, _Run] = {}
         self._tasks: dict[asyncio.Task[None], _Run] = {}
@@ -113,13 +119,13 @@ class Host:
         # Slots that are done but not yet reported, so that one write can report many.
         self._done_on_threads: list[int] = []
         self._done_on_loop: list[int] = []
-        self._feeds_on_loop = False
+        self._feeds_on_loop = self._is_report_queued = False
 
     @contextmanager
-    def serving(self) -> Iterator[None]:
-        """On the running loop. It needs no task, so nothing that cancels tasks can end it."""
-        self.loop = asyncio.get_running_loop()
-        threading.Thread(target=self._read, name="qd-link", daemon=True).start()
+    def serving(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+        """It needs no task, so nothing that cancels tasks can end it."""
+        self.loop = loop
+        self._start_thread(self._read, "qd-link")
         self._start_feeding()
         self._link.send("ready", self.program.manifest)
         try:
@@ -130,6 +136,20 @@ class Host:
             for _ in range(self._threads):
                 self.inbox.put(None)
 
+    def _start_thread(self, target: Callable[[], None], name: str) -> None:
+        def guarded() -> None:
+            try:
+                target()
+            except BaseException as error:
+                self.break_down(error)
+
+        threading.Thread(target=guarded, name=name, daemon=True).start()
+
+    def break_down(self, error: BaseException | None) -> None:
+        """The dispatcher has ended, or the host's own code has failed and a job may never be reported."""
+        if error is not None:
+            raise error
+
     # Reading the feed.
 
     def _start_feeding(self) -> None:
@@ -138,7 +158,7 @@ class Host:
                 self.loop.add_reader(self._feed.socket, self._feed_the_loop)
                 self._feeds_on_loop = True
                 return
-        threading.Thread(target=self._feed_the_threads, name="qd-feed", daemon=True).start()
+        self._start_thread(self._feed_the_threads, "qd-feed")
 
     def _feed_the_loop(self) -> None:
         if (runs := self._arrivals()) is None:
@@ -147,12 +167,8 @@ class Host:
             self._start_tasks(runs)
 
     def _feed_the_threads(self) -> None:
-        try:
-            while self._feed_once():
-                pass
-        except BaseException:
-            self.on_link_lost()
-            raise
+        while self._feed_once():
+            pass
 
     def _feed_once(self) -> bool:
         if (runs := self._arrivals()) is None:
@@ -164,7 +180,7 @@ class Host:
                 self._slots_with_threads.add(run.slot)
                 if self._threads < len(self._slots_with_threads):
                     self._threads += 1
-                    threading.Thread(target=self._work, name="qd-worker", daemon=True).start()
+                    self._start_thread(self._work, "qd-worker")
                 if not run.handler.starts_on_loop:
                     self.inbox.put(run)
         if for_loop := [run for run in runs if run.handler.starts_on_loop]:
@@ -174,10 +190,12 @@ class Host:
     def _arrivals(self) -> list[_Run] | None:
         if (batches := self._feed.read()) is None:
             return None
+        if threading.active_count() != len(self.known_threads):
+            self.known_threads = threading.enumerate()
         runs = []
-        for queue, log_id, slots, messages in batches:
+        for *taken, slots, messages in batches:
             for slot, message in zip(slots, messages, strict=True):
-                run = self._runs[slot] = _Run(self, slot, queue, log_id, message)
+                run = self._runs[slot] = _Run(self, slot, taken, message)
                 runs.append(run)
         if self._is_aborted:  # The order has overtaken them.
             for run in runs:
@@ -188,32 +206,31 @@ class Host:
     # On the link's thread.
 
     def _read(self) -> None:
-        try:
-            while (messages := self._link.read()) is not None:
-                for kind, *args in messages:
-                    getattr(self, f"on_{kind}")(*args)
-        finally:
-            self.on_link_lost()
+        while (messages := self._link.read()) is not None:
+            for kind, *args in messages:
+                getattr(self, f"on_{kind}")(*args)
+        self.break_down(None)
 
-    def on_link_lost(self) -> None:
-        """The dispatcher has ended, or a thread that reads from it has failed."""
+    def _find(self, ticket: list[int]) -> _Run | None:
+        run = self._runs.get(ticket[0])
+        return run if run and run.ticket == ticket else None
 
-    def on_tell(self, slot: int, reason: StopReason) -> None:
-        if run := self._runs.get(slot):
+    def on_tell(self, ticket: list[int], reason: StopReason) -> None:
+        if run := self._find(ticket):
             run.stop_reason = run.stop_reason or reason
 
-    def on_stop(self, slot: int, reason: StopReason) -> None:
-        if (run := self._runs.get(slot)) and not run.must_stop:
+    def on_stop(self, ticket: list[int], reason: StopReason) -> None:
+        if (run := self._find(ticket)) and not run.must_stop:
             run.must_stop, run.stop_reason = True, reason
-            noticed = "noticed", slot, run.message["id"], run.stack()
+            noticed = "noticed", ticket, run.stack()
             if run.task:
                 self._call_on_loop(self._link.send, *noticed)
                 self._call_on_loop(run.cancel)
             else:
                 self._link.send(*noticed)
 
-    def on_interrupt(self, slot: int) -> None:
-        if (run := self._runs.get(slot)) and run.handler.needs_thread:
+    def on_interrupt(self, ticket: list[int]) -> None:
+        if (run := self._find(ticket)) and run.handler.needs_thread:
             run.interrupt()
 
     def _call_on_loop(self, function: Callable[..., object], *args: object) -> None:
@@ -237,11 +254,13 @@ class Host:
             self._done_on_threads.append(run.slot)
             if self.inbox.empty():
                 self._report_from_thread()
-            elif len(self._done_on_threads) == 1:
+            elif not self._is_report_queued:
+                self._is_report_queued = True
                 # Behind the jobs that have yet to start. An unreported slot keeps a thread free for this.
                 self.inbox.put(self._report_from_thread)
 
     def _report_from_thread(self) -> None:
+        self._is_report_queued = False
         self._report(self._done_on_threads)
 
     # On the loop.
@@ -256,6 +275,8 @@ class Host:
         run = self._tasks.pop(task)
         if task.cancelled():  # With every other task of the loop, and before its first step.
             self._end(run, asyncio.CancelledError())
+        elif (error := task.exception()) is not None:
+            self.break_down(error)
 
     async def _run_async(self, run: _Run) -> None:
         self._begin(run)
@@ -276,13 +297,16 @@ class Host:
             os._exit(code if isinstance(code, int) else 1)
         if run.must_stop:
             self._forget(run.slot)
-            self._link.send("stopped", run.slot)
+            self.report_stopped(run.slot, run.older_threads)
         elif error is None:
             self.board[run.slot * CELLS_PER_SLOT + DONE_AT] = monotonic()
             return True
         else:
             self._fail(run, error)
         return False
+
+    def report_stopped(self, slot: int, older_threads: list[threading.Thread]) -> None:
+        self._link.send("stopped", slot)
 
     def _fail(self, run: _Run, error: BaseException) -> None:
         ending, message = ending_of(error), run.message

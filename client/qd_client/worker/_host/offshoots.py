@@ -1,47 +1,56 @@
-"""The tasks and executor calls that an async job starts. Cancelling the job does not end them."""
+"""The tasks and threads that work for a job, and can go on after it has stopped."""
 
 import asyncio
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Container
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
+_POOLS = tuple(os.sep + name for name in (os.path.join("concurrent", "futures"), "multiprocessing", "anyio"))
 
-class Offshoots:
-    def __init__(self) -> None:
-        self._tasks: set[asyncio.Future[Any]] = set()
-        self._calls: set[asyncio.Future[Any]] = set()
-
-    def add_task(self, task: asyncio.Future[Any]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def add_call(self, call: asyncio.Future[Any]) -> None:
-        self._calls.add(call)
-        call.add_done_callback(lambda _: None if call.cancelled() else self._calls.discard(call))
-
-    async def ended(self) -> bool:
-        """Wait for them. False if a call was cancelled, since nothing tells when its thread leaves it."""
-        while pending := [each for each in (*self._tasks, *self._calls) if not each.done()]:
-            await asyncio.wait(pending)
-        return not any(call.cancelled() for call in self._calls)
+tasks_of_this_job: ContextVar[set[asyncio.Task[Any]] | None] = ContextVar("tasks", default=None)
 
 
-of_this_job: ContextVar[Offshoots | None] = ContextVar("offshoots", default=None)
+def follow_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """Only for a loop that the worker owns. A task factory would be the application's to replace."""
+    create_task = loop.create_task
 
-
-def follow_offshoots(loop: asyncio.AbstractEventLoop) -> None:
-    """Only for a loop that the worker owns."""
-    create_task, run_in_executor = loop.create_task, loop.run_in_executor
-
-    def create_followed_task(*args: Any, **options: Any) -> asyncio.Future[Any]:
+    def create_followed_task(*args: Any, **options: Any) -> asyncio.Task[Any]:
         task = create_task(*args, **options)
-        if offshoots := of_this_job.get():
-            offshoots.add_task(task)
+        if (tasks := tasks_of_this_job.get()) is not None:
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
         return task
 
-    def run_followed(*args: Any, **options: Any) -> asyncio.Future[Any]:
-        call = run_in_executor(*args, **options)
-        if offshoots := of_this_job.get():
-            offshoots.add_call(call)
-        return call
+    vars(loop)["create_task"] = create_followed_task
 
-    vars(loop).update(create_task=create_followed_task, run_in_executor=run_followed)
+
+def any_thread_may_work_for_job(older_than_job: Container[threading.Thread]) -> bool:
+    """Nothing tells whose work a thread does. So any counts that is busy, and new or in a pool."""
+    frames = sys._current_frames()
+    for thread in threading.enumerate():
+        if thread is not threading.main_thread() and not thread.name.startswith("qd-"):
+            stack = _stack(frames.get(thread.ident or 0))
+            is_pooled = any(pool in file for file, _ in stack for pool in _POOLS)
+            if (is_pooled or thread not in older_than_job) and not _awaits_work(stack):
+                return True
+    return False
+
+
+def _stack(frame: FrameType | None) -> list[tuple[str, str]]:
+    """The files and functions, innermost first."""
+    return [
+        (it.f_code.co_filename, it.f_code.co_name) for it, _ in (traceback.walk_stack(frame) if frame else ())
+    ]
+
+
+def _awaits_work(stack: list[tuple[str, str]]) -> bool:
+    """As a thread of a `ThreadPoolExecutor` or of AnyIO does, between calls."""
+    functions = [function for _, function in stack]
+    return (functions[:1] == ["_worker"] and _POOLS[0] in stack[0][0]) or (
+        functions[:3] == ["wait", "get", "run"] and "anyio" in stack[2][0]
+    )

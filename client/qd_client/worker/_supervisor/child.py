@@ -29,6 +29,7 @@ from qd_client.worker._supervisor.process import Process, describe_exit
 _log = logging.getLogger(LOGGER)
 _COMMAND_ASK_S = 1.5  # The child itself kills a command, a second after SIGTERM.
 _EXIT_S = 10.0
+_STALL_S = 5.0
 _SIGNAL_LAG_S = 0.25  # Between the processes that one `systemctl stop` signals.
 _MOST_RESTARTS = 5  # After these a job runs alone, or a long one might never outlast its neighbours' faults.
 _BUSY_CPU_S = 0.05
@@ -48,6 +49,7 @@ class CannotStart(Exception):
     trace: str = ""
     is_misuse: bool = False
     """Whether the command line names something that cannot be served."""
+    was_killed: bool = False
 
 
 def _runs_alone(delivery: Delivery) -> bool:
@@ -77,6 +79,7 @@ class Child(Slots):
         """Whether it was told to exit or abort, or has died."""
         self._is_loaded = self._is_aborted = self._was_signalled = self._has_lone_job = False
         self._kill_at = math.inf
+        self._moved_at, self._jobs_when_moved = monotonic(), 0
         self._cpu_s_when_asked: dict[int, float] = {}
         self._busy_thread: int | None = None
 
@@ -162,6 +165,7 @@ class Child(Slots):
             super().tick(now)
             if self._stops and not was_asking:
                 self._cpu_s_when_asked = self.process.cpu_s_by_thread()
+            self._watch_for_stall(now)
         if now >= self._kill_at:
             self._kill_at = math.inf
             if self._stops:
@@ -170,6 +174,16 @@ class Child(Slots):
                 _log.warning("process %d did not exit within %g s, and is killed", self.process.pid, _EXIT_S)
             self.is_leaving = True
             self.process.kill()
+
+    def _watch_for_stall(self, now: float) -> None:
+        """A task or a thread that an earlier job left can freeze the process, with no job to time out."""
+        jobs = self.running.items()
+        is_waiting = bool(jobs) and not any(self._started_at(slot) and not it.has_ended for slot, it in jobs)
+        if not is_waiting or self.jobs_started != self._jobs_when_moved:
+            self._moved_at, self._jobs_when_moved = now, self.jobs_started
+        elif now > self._moved_at + _STALL_S:
+            _log.error("process %d is replaced: it is frozen, though no job runs in it", self.process.pid)
+            self.abort()
 
     def _press(self, now: float) -> None:
         if self.is_leaving:
@@ -247,6 +261,10 @@ class Child(Slots):
     def on_broken(self, reason: str, trace: str) -> None:
         self.broken, self.is_leaving = CannotStart(reason, trace, is_misuse=not trace), True
         self._kill_at = min(self._kill_at, monotonic() + UNWIND_S)
+
+    def on_noticed(self, ticket: list[int], stack: str) -> None:
+        if not self._is_aborted:  # So late, it shows that something has been starving the job.
+            super().on_noticed(ticket, stack)
 
     def on_signalled(self) -> None:
         if not self._is_aborted:

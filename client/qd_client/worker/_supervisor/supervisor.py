@@ -6,7 +6,6 @@ import signal
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from qd_client import Client
@@ -25,6 +24,7 @@ from qd_client.worker._supervisor.warden import adopt_orphans
 _log = logging.getLogger(LOGGER)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
 _KILLED_STARTS = 5  # A kill says less about the application than an error does, so it gets this many tries.
+_START_S = 10.0  # And three times the longest start so far.
 _KEPT_REPORTS = 1000
 _NO_CHILD = Ending("released", "no process could be started for it")
 
@@ -43,6 +43,8 @@ class Supervisor:
         self._processes, self._output = processes, output
         self.watchers: list[Watcher] = [output.tell, self._pass_to_application]
         self.children: list[Child] = []
+        self._children: dict[int, Child] = {}
+        self._longest_start_s = 0.0
         self.replacements = 0
         self.job_types: set[tuple[str, str]] = set()
         """Each queue and type for which some child has had a handler."""
@@ -78,34 +80,74 @@ class Supervisor:
     async def _keep(self, dispatcher: Dispatcher, seat: int) -> None:
         """Keep one child alive after another."""
         again: deque[Delivery] = deque()
-        failures, on_ready = 0, partial(self._on_ready, seat)
+        failures = 0
         try:
             while not dispatcher.stopping.is_set():
                 self._try_again.clear()
-                child = Child(dispatcher, self._setup, self._lifespan, again, self._tell, on_ready)
-                self.children[seat : seat + 1] = dispatcher.hosts[seat : seat + 1] = [child]
-                code = await child.live()
+                problem, was_useful = await self._run_child(dispatcher, seat, again)
                 if dispatcher.stopping.is_set():
                     break
                 self.replacements += 1
-                failures = failures + 1 if child.broken or (child.died and not child.jobs_started) else 0
-                if failures and not child.manifest:
-                    self._failing.add(seat)
-                    dispatcher.leases.settle([again.popleft() for _ in range(len(again))], _NO_CHILD)
-                    self._report_failed_start(child, code, failures)
+                failures = 0 if was_useful else failures + 1
+                if problem:
+                    self._give_up_waiting(dispatcher, seat, again)
+                    self._report_failed_start(problem, failures)
                 if failures:
-                    await self._pause(failures, until_changed=self._lifespan.reload and bool(child.broken))
+                    await self._pause(
+                        failures,
+                        self._lifespan.reload and bool(problem and (problem.trace or problem.is_misuse)),
+                    )
         finally:
             dispatcher.leases.settle(list(again), RELEASED)
 
-    def _report_failed_start(self, child: Child, code: int, failures: int) -> None:
-        """It ends a worker that has never served, or that should not wait."""
-        problem = child.broken or CannotStart(f"its process {describe_exit(code)} while it started")
-        was_killed = not child.broken and -code in (signal.SIGKILL, signal.SIGTERM)
-        is_patient = (self._has_served and not self.options.burst) or (
-            was_killed and failures < _KILLED_STARTS
+    async def _run_child(
+        self, dispatcher: Dispatcher, seat: int, again: deque[Delivery]
+    ) -> tuple[CannotStart | None, bool]:
+        """Return why it could not start, and whether it ran a job or left as it was told."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+
+        def on_ready() -> None:
+            overdue.cancel()
+            self._longest_start_s = max(self._longest_start_s, loop.time() - began)
+            self._on_ready(seat)
+
+        try:
+            child = Child(dispatcher, self._setup, self._lifespan, again, self._tell, on_ready)
+        except OSError as error:
+            return CannotStart(f"cannot make a process: {error}"), False
+        self._children[seat] = child
+        self.children = list(self._children.values())
+        dispatcher.hosts = [*self.children]
+        overdue = loop.call_later(
+            _START_S + 3 * self._longest_start_s, self._note_slow_start, dispatcher, seat, again
         )
-        if (problem.is_misuse and not self._has_served) or not (is_patient or self._lifespan.reload):
+        if not self._has_served:
+            overdue.cancel()
+        code = await child.live()
+        overdue.cancel()
+        if child.broken or child.manifest or not child.died:
+            return child.broken, not child.broken and (bool(child.jobs_started) or not child.died)
+        was_killed = -code in (signal.SIGKILL, signal.SIGTERM)
+        return CannotStart(
+            f"its process {describe_exit(code)} while it started", was_killed=was_killed
+        ), False
+
+    def _note_slow_start(self, dispatcher: Dispatcher, seat: int, again: deque[Delivery]) -> None:
+        _log.warning("a process takes far longer to start than those before it; still waiting")
+        self._give_up_waiting(dispatcher, seat, again)
+
+    def _give_up_waiting(self, dispatcher: Dispatcher, seat: int, again: deque[Delivery]) -> None:
+        """Other workers can have the jobs that waited for this child."""
+        self._failing.add(seat)
+        dispatcher.leases.settle(list(again), _NO_CHILD)
+        again.clear()
+
+    def _report_failed_start(self, problem: CannotStart, failures: int) -> None:
+        """It ends a worker that has never served, or that should not wait."""
+        is_patient = self._lifespan.reload or (self._has_served and not self.options.burst)
+        may_be_chance = problem.was_killed and failures < _KILLED_STARTS
+        if (problem.is_misuse and not self._has_served) or not (is_patient or may_be_chance):
             raise problem
         log_failed_start(problem)
 
@@ -133,11 +175,11 @@ class Supervisor:
             for child in self.children:
                 child.retire()
                 if self.options.grace is not None:
-                    asyncio.get_running_loop().call_later(self.options.grace, child.abort)
+                    asyncio.get_running_loop().call_later(self.options.grace, child.end_grace)
 
     def _on_ready(self, seat: int) -> None:
         self._failing.discard(seat)
-        if manifest := self.children[seat].manifest:
+        if manifest := self._children[seat].manifest:
             self.job_types.update((queue, type) for queue, type, _, _ in manifest.handlers)
         self._has_served = True
         self._send_reports()

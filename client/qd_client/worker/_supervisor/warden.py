@@ -8,6 +8,7 @@ It is run as a script, and forks before it imports anything large.
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import select
@@ -64,9 +65,20 @@ def _wait(child: int, lifeline: int) -> int | None:
         os.read(woken, 4096)
 
 
+def _kill_group_at_close(lifeline: int, group: int) -> None:
+    """The kernel does it as the supervisor dies, where this process might wait for its turn on a CPU."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # The child has died already.
+            os.setpgid(group, group)
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _guard(child: int, lifeline: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
+    _kill_group_at_close(lifeline, child)
     import psutil  # noqa: F401 - now, so that the killing need not wait for it
 
     code = _wait(child, lifeline)
