@@ -26,6 +26,7 @@ from qd_client.worker._endings import LOGGER, Ending
 
 _log = logging.getLogger(LOGGER)
 _MOST_TAKES = 4  # In flight at once, so that a slot which frees up need not wait for an earlier take.
+_LEAST_HALF = 16  # Halving a smaller take would double the daemon's commits for little gain.
 _TICK_S = 0.05
 _WAIT_S = 30
 _BURST_WAIT_S = 0.1
@@ -169,7 +170,9 @@ class Dispatcher:
             self._stop_waiting()
             asked = 0
         if room > asked and len(self._takes) < self._most_takes:
-            self._takes[self.spawn(self._take(room - asked))] = room - asked
+            # With half of the slots to a take, the daemon commits one half while the other runs.
+            most = min(room - asked, max(_LEAST_HALF, self.options.concurrency * len(self.hosts) // 2))
+            self._takes[self.spawn(self._take(most))] = most
 
     def _stop_waiting(self) -> None:
         while self._takes:

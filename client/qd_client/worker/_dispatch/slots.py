@@ -103,9 +103,8 @@ class Slots(ABC):
         for slot, delivery in self.running.items():
             if delivery.has_ended:
                 continue
-            if not delivery.tell and self._started_at(
-                slot
-            ):  # Any sooner, and the link could overtake the feed.
+            # Before the job has started, the link could overtake the feed.
+            if not delivery.tell and self._started_at(slot):
                 delivery.tell = partial(self.link.send, "tell", self._ticket(slot))
                 if delivery.loss:
                     delivery.tell(delivery.loss.outcome)

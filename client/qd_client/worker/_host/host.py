@@ -52,10 +52,8 @@ class _Run(Run, Interruptible):
         while not outcome.done():
             try:
                 await asyncio.shield(outcome)
-            except (
-                asyncio.CancelledError
-            ) as error:  # As by a middleware's timeout. A job lasts as long as its thread.
-                cancellation = error
+            except asyncio.CancelledError as error:  # As by a middleware's timeout.
+                cancellation = error  # The job lasts as long as its thread.
         self.task = task
         if (failure := cancellation or outcome.result()) is not None:
             raise failure
@@ -67,7 +65,8 @@ class _Run(Run, Interruptible):
 
     async def await_cancellably(self, work: Awaitable[object]) -> BaseException | None:
         """Return what it raised. Even `sys.exit()` fails only its own job."""
-        tasks_of_this_job.set(tasks := set[asyncio.Task[Any]]())
+        tasks: set[asyncio.Task[Any]] = set()
+        tasks_of_this_job.set(tasks)
         self.task, error = asyncio.current_task(), None
         self.note_thread()
         if self.must_stop:

@@ -58,9 +58,8 @@ class Interruptible:
     def _interrupt_outside_locks(self) -> None:
         """Landing between a lock's `acquire` and the `try` that releases it would freeze `logging`."""
         while not self._interrupted:
-            time.sleep(
-                _LOOK_AGAIN_S
-            )  # After it, this thread has the interpreter long enough to look and act.
+            # After a sleep, this thread has the interpreter for long enough to look and then act.
+            time.sleep(_LOOK_AGAIN_S)
             with _lock:
                 frame = self._frame()
                 if not (frame and any(word in frame.f_code.co_name for word in ("acquire", "release"))):
