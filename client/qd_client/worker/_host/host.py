@@ -280,9 +280,11 @@ class Host:
     async def _run_async(self, run: _Run) -> None:
         self._begin(run)
         if self._end(run, await run.await_cancellably(run.handler.call_async(run))):
-            if not self._done_on_loop:
-                self.loop.call_soon(self._report, self._done_on_loop)
             self._done_on_loop.append(run.slot)
+            if len(self._done_on_loop) == len(self._runs):
+                self._report(self._done_on_loop)
+            elif len(self._done_on_loop) == 1:  # Behind the other jobs' steps that are due.
+                self.loop.call_soon(self._report, self._done_on_loop)
 
     # On either.
 
