@@ -41,12 +41,12 @@ class Processes:
         self._log.touch()
         self._started = []
 
-    def start(self, *arguments, cwd=None, stderr=None, **environment):
-        """Run `python -m ARGUMENTS` in a process group of its own."""
+    def start(self, *arguments, cwd=None, stderr=None, through=(), **environment):
+        """Run `python -m ARGUMENTS` in a process group of its own, as the arguments of `through` if given."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
         with self._log.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", *map(str, arguments)],
+                [*through, sys.executable, "-m", *map(str, arguments)],
                 cwd=cwd or self.directory,
                 env=inherited | {"MARKS": str(self.directory), "PYTHONPATH": str(ROOT)} | environment,
                 stdin=subprocess.DEVNULL,

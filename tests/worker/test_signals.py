@@ -53,6 +53,20 @@ def test_a_killed_warden_takes_its_child_and_all_below_with_it(qd_client, proces
     processes.await_mark("end note 1")
 
 
+def test_a_killed_warden_costs_no_process_that_the_worker_inherited(qd_client, processes, start):
+    enqueue(qd_client, "jobs", "note")
+    worker = start(APP, through=["sh", "-c", 'sleep 120 & echo "sidecar $!" >> marks; exec "$@"', "sh"])
+    processes.await_mark("end note 1")
+    eventually(lambda: not counts(qd_client, "jobs"))
+    (sidecar,) = processes.numbers("sidecar")
+    (warden,) = [it for it in psutil.Process(worker.pid).children() if it.pid != sidecar]
+    warden.kill()
+    eventually(lambda: not psutil.pid_exists(warden.pid))
+    enqueue(qd_client, "jobs", "note")
+    eventually(lambda: not counts(qd_client, "jobs"))
+    assert is_running(sidecar)
+
+
 def test_two_sigterms_in_a_row_count_once(qd_client, processes, start):
     enqueue(qd_client, "jobs", "patient")
     worker = start(APP, "--grace", "2s")

@@ -56,6 +56,7 @@ class Process:
                 start_new_session=True,
             )
         self._wardens.add(self._warden.pid)
+        self._born = psutil.Process(self._warden.pid).create_time()
         self._lifeline.setblocking(False)
         self._child: psutil.Process | None = None
         self._helpers: set[psutil.Process] = set()
@@ -111,5 +112,8 @@ class Process:
         self._wardens.discard(self._warden.pid)
         if said:
             return int(said)
-        warden.end_descendants(spare=self._wardens)  # The warden was killed, and its orphans are ours.
+        # The warden was killed, and its orphans are ours. An older child is not among them: a shell can leave
+        # one, as in `proxy & exec qd worker`.
+        older = {it.pid for it in psutil.Process().children() if it.create_time() < self._born}
+        warden.end_descendants(spare=self._wardens | older)
         return self._warden.returncode
