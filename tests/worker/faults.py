@@ -113,6 +113,16 @@ def native_sleep(job):
         ctypes.PyDLL(None).sleep(120)
 
 
+@worker.job("async-note")
+async def async_note(job):
+    pass
+
+
+@worker.job("async-native-sleep", time_limit=LIMIT_S)
+async def async_native_sleep(job):
+    native_sleep(job)
+
+
 worker.job("blocked", time_limit=LIMIT_S)(block)
 
 

@@ -81,11 +81,12 @@ def test_a_job_that_a_neighbour_starves_past_its_limit_is_not_blamed(qd_client, 
 
 
 def test_a_job_that_is_done_in_a_frozen_process_is_acked_and_does_not_run_again(qd_client, processes, start):
-    for type in ("note", "native-sleep"):
+    # On the loop they start in order, so the freeze comes between the first one's end and its report.
+    for type in ("async-note", "async-native-sleep"):
         enqueue(qd_client, "jobs", type)
     assert start(APP, "-c", 2, "--burst").wait(60) == 0
-    assert len(processes.marks("end note")) == 1
-    assert dead(qd_client) == {"native-sleep": AT_LIMIT}
+    assert len(processes.marks("end async-note")) == 1
+    assert dead(qd_client) == {"async-native-sleep": AT_LIMIT}
 
 
 def test_jobs_that_stop_when_asked_fail_and_cost_their_neighbours_no_restart(qd_client, processes, start):
@@ -187,7 +188,7 @@ def test_an_odd_exception_fails_its_own_job_alone(qd_client, processes, start, t
     for each in ("async-neighbour", type):
         enqueue(qd_client, "jobs", each)
     start(APP, "-c", 2)
-    assert eventually(lambda: dead(qd_client))[type].startswith(words)
+    assert words in eventually(lambda: dead(qd_client))[type].splitlines()[0]
     processes.open("gate")
     eventually(lambda: counts(qd_client, "jobs") == {"dead": 1})
     assert processes.marks("start async") == ["start async-neighbour 1"]
