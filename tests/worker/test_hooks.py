@@ -316,3 +316,56 @@ def test_the_fixture_gets_every_client_without_a_url(monkeypatch, request, _):
         client.put("mail", "hello")
     assert fixtures.length("mail") == 3
     assert "another" in repr(named)
+
+
+@every_way
+def test_a_start_up_hook_may_register_anything(client, worker, way):
+    events = []
+    worker.job("early")(lambda job: events.append("early"))
+
+    def around(job):
+        events.append("around")
+        yield
+
+    @worker.on_startup
+    def import_tasks():
+        worker.job("late")(lambda job: events.append("late"))
+        worker.middleware(around)
+        worker.on_startup(lambda: events.append("up"))
+        worker.on_shutdown(lambda: events.append("down"))
+
+    for type in ("early", "late"):
+        enqueue(client, "jobs", type)
+    way(worker, client)
+    assert events == ["up", "around", "early", "around", "late", "down"]
+
+
+@every_way
+@every_kind
+def test_a_handler_may_be_registered_while_the_worker_serves(client, worker, way, kind):
+    seen = []
+
+    @worker.job("load")
+    async def load(job):
+        worker.job("late")(as_kind(kind, lambda job: seen.append(job.data)))
+
+    for type, data in ("load", None), ("late", 1), ("late", 2):
+        enqueue(client, "jobs", type, data)
+    way(worker, client)
+    assert seen == [1, 2]
+
+
+@every_way
+def test_a_shutdown_hook_that_awaits_a_cancelled_task_fails_alone(client, worker, way, caplog):
+    closed = []
+    worker.job("note")(print)
+    worker.on_shutdown(lambda: closed.append("database"))
+
+    @worker.on_shutdown
+    async def stop_polling():
+        (task := asyncio.create_task(asyncio.sleep(120))).cancel()
+        await task
+
+    way(worker, client)
+    assert closed == ["database"]
+    assert "a shutdown hook failed" in caplog.messages

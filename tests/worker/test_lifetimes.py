@@ -113,6 +113,36 @@ def test_reload_follows_the_source_through_a_mistake(qd_client, processes, start
     assert processes.marks() == ["one", "two"]
 
 
+def test_reload_tries_a_failed_hook_again_without_a_change(qd_client, processes, start):
+    write(processes, "app.py", NOTE + "worker.on_startup(lambda: is_open('database') or 1 / 0)")
+    start("app:worker", "--reload")
+    eventually(lambda: processes.log.count("cannot start") >= 6)  # By then one pause has lasted 1.6 s.
+    processes.open("database")
+    enqueue(qd_client, "jobs", "note", "served")
+    processes.await_mark("served")
+    assert "is killed" not in processes.log
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_handler_that_is_registered_late_runs_under_its_own_limit(qd_client, processes, start, slots):
+    code = """
+        import time
+
+        @worker.job("load")
+        async def load(job):
+            worker.job("late", time_limit=0.2)(lambda job: mark("late") or time.sleep(120))
+            mark("loaded")
+    """
+    write(processes, "app.py", code)
+    qd_client.configure("jobs", max_attempts=1)
+    start("app:worker", "-c", slots)
+    for type, said in ("load", "loaded"), ("late", "late"):
+        enqueue(qd_client, "jobs", type)
+        processes.await_mark(said)
+    (dead,) = eventually(lambda: qd_client.peek("jobs", 1, state="dead"))
+    assert dead.error == "stopped at the time limit of 0.2 s"
+
+
 def test_several_workers_keep_their_own_queues_handlers_and_middleware(qd_client, processes, start):
     code = """
         other = Worker("reports", "jobs")

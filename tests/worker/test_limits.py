@@ -199,6 +199,16 @@ def test_a_command_that_leaves_something_in_the_background_is_done_at_its_exit(q
     assert start("jobs", "--time-limit", "900ms", "--burst", "--", "sh").wait(30) == 0
     assert counts(qd_client, "jobs") == {}
     assert not is_running(*processes.numbers("sleeper"))
+    assert "Traceback" not in processes.log
+
+
+def test_what_a_command_leaves_in_the_background_may_go_on_writing(qd_client, processes, start):
+    qd_client.put("jobs", "(until [ -e gate ]; do sleep 0.05; done; echo later >&2; echo alive >> marks) &")
+    start("jobs", "--", "sh")
+    eventually(lambda: counts(qd_client, "jobs") == {})
+    processes.open("gate")
+    processes.await_mark("alive")
+    processes.await_log("later")
 
 
 def test_a_delay_that_the_daemon_would_refuse_fails_with_the_reason(qd_client, start):

@@ -57,6 +57,26 @@ def test_each_job_has_a_line_for_people(run, processes):
     ]
 
 
+@pytest.mark.parametrize(
+    "setup",
+    [
+        'logging.getLogger("app").warning("hello")',
+        'logging.warning("hello")',
+        'logging.basicConfig(level="INFO"); logging.getLogger("app").info("hello")',
+    ],
+)
+@pytest.mark.parametrize("in_hook", [False, True], ids=["at import", "in a hook"])
+def test_json_stays_json_if_the_application_chooses_no_format(qd_client, processes, start, setup, in_hook):
+    code = f"import logging\ndef speak(): {setup}\n{'worker.on_startup(speak)' if in_hook else 'speak()'}"
+    (processes.directory / "app.py").write_text(FAILING + code)
+    qd_client.configure("jobs", backoff=600)
+    enqueue(qd_client, "jobs", "divide")
+    assert start("app:worker", "--burst", "--log-format", "json").wait(60) == 0
+    events = [json.loads(line) for line in processes.log.splitlines()]
+    assert [it["message"] for it in events].count("hello") == 1
+    assert [it["outcome"] for it in events if it["level"] == "error"] == ["failed"]
+
+
 def test_each_job_has_a_line_of_json_and_so_has_all_else(run, processes):
     types = ["note", "divide", "later", "exit", "slow", "unknown"]
     ids = run(types, "--log-format", "JSON")
@@ -190,12 +210,13 @@ def test_the_users_frames_outlast_those_of_libraries(qd_client):
     assert "KeyError: 'at the bottom'" in error
 
 
-def test_health_and_metrics_by_job_type(qd_daemon, qd_client, processes, start):
+@pytest.mark.parametrize("slots", [1, 2], ids=["busy", "with a free slot"])
+def test_health_and_metrics_by_job_type(qd_daemon, qd_client, processes, start, slots):
     qd_client.configure("jobs", backoff=600)
     for type in ("note", "note", "exit", 'no "handler"'):
         enqueue(qd_client, "jobs", type)
         if type == "note" and not processes.log:
-            worker = start(APP, "--http", "127.0.0.1:0", "--retry", "200ms", "-c", 2)
+            worker = start(APP, "--http", "127.0.0.1:0", "--retry", "200ms", "-c", slots)
         eventually(lambda: not qd_client.stats("jobs")["ready"] + qd_client.stats("jobs")["leased"])
         processes.await_log("listening")
     enqueue(qd_client, "jobs", "neighbour")
@@ -217,7 +238,8 @@ def test_health_and_metrics_by_job_type(qd_daemon, qd_client, processes, start):
     }
     assert seen["qd_worker_job_duration_seconds_count", "jobs", "note"] == 2
     assert seen["qd_worker_jobs_running", "jobs", "neighbour"] == 1
-    assert [seen[f"qd_worker_{name}",] for name in ("processes", "slots", "replacements_total")] == [1, 2, 1]
+    sizes = [seen[f"qd_worker_{name}",] for name in ("processes", "slots", "replacements_total")]
+    assert sizes == [1, slots, 1]
     assert (get("/health"), get("/other")[0]) == ((200, "ok\n"), 404)
 
     assert start(APP, "--http", f"127.0.0.1:{port}").wait(30) == 1

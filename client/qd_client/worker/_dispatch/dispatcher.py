@@ -23,6 +23,7 @@ from qd_client._requests import Args
 from qd_client.worker._dispatch.leases import Delivery, Leases, Watcher
 from qd_client.worker._dispatch.slots import Options, Slots
 from qd_client.worker._endings import LOGGER, Ending
+from qd_client.worker._link import Manifest
 
 _log = logging.getLogger(LOGGER)
 _MOST_TAKES = 4  # In flight at once, so that a slot which frees up need not wait for an earlier take.
@@ -44,6 +45,7 @@ class Dispatcher:
     def __init__(self, client: Client, options: Options, watcher: Watcher) -> None:
         self.options = options
         self.hosts: list[Slots] = []
+        self.job_types: set[tuple[str, str]] = set()
         self.may_take: Callable[[], bool] = lambda: True
         self.is_away = False
         """Whether the last take failed to reach the daemon."""
@@ -145,8 +147,9 @@ class Dispatcher:
 
     # Taking.
 
-    def serve(self, queues: Sequence[str]) -> None:
-        if set(queues) != set(self._queues):
+    def serve(self, manifest: Manifest) -> None:
+        self.job_types.update((queue, type) for queue, type, _, _ in manifest.handlers)
+        if set(queues := manifest.queues) != set(self._queues):
             self._queues = deque(queues)
             self._stop_waiting()
             slots = self.options.concurrency * len(self.hosts)

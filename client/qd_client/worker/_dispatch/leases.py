@@ -72,10 +72,10 @@ Watcher = Callable[[Sequence[Delivery], Ending], None]
 
 class Leases:
     def __init__(self, channel: Channel, spawn: Spawn, watcher: Watcher, quiet_s: float) -> None:
-        """`quiet_s` is how long a settling may wait for the daemon before that is logged."""
+        """`quiet_s` is how long a request may wait for the daemon before that is logged."""
         self._channel, self._spawn, self._watcher, self._quiet_s = channel, spawn, watcher, quiet_s
         self.open: set[Lease] = set()
-        self._settling_since: dict[object, float] = {}
+        self._waiting_since: dict[object, float] = {}
         self.is_stuck = False
 
     def add(self, result: Args) -> list[Delivery]:
@@ -88,21 +88,21 @@ class Leases:
             if not lease.extending and now >= lease.renewed_at + lease.length_ms / 3000:
                 lease.extending = True
                 self._spawn(self._extend(lease))
-        oldest = next(iter(self._settling_since.values()), now)
+        oldest = next(iter(self._waiting_since.values()), now)
         was_stuck, self.is_stuck = self.is_stuck, now - oldest > max(self._quiet_s, 1)
         if self.is_stuck and not was_stuck:
-            _log.warning("cannot settle jobs that have ended, still trying: the daemon does not answer")
+            _log.warning("cannot settle jobs or extend leases, still trying: the daemon does not answer")
 
     async def _extend(self, lease: Lease) -> None:
         try:
             args = {"lease": lease.id, "lease_ms": lease.length_ms}
-            await self._channel.request("extend", args, 0, lease.log_id)
+            await self._outlast_outages("extend", args, 0, lease.log_id)
             lease.renewed_at = monotonic()
         except LeaseLost:
             for delivery in list(lease.unsettled.values()):
                 await self._tell_of_loss(delivery)
             return
-        except QdError:  # A daemon that returns gives the lease its full length again, so go on trying.
+        except QdError:
             await asyncio.sleep(PAUSE_S)
         lease.extending = False
 
@@ -121,7 +121,7 @@ class Leases:
         """Ask without a write or a read of the body: nothing can be released twice, so this always fails."""
         release = "release", {"lease": delivery.lease.id, "ids": [delivery.id]}
         try:
-            await self._channel.request("atomic", {"ops": [release, release]}, 0, delivery.lease.log_id)
+            await self._outlast_outages("atomic", {"ops": [release, release]}, 0, delivery.lease.log_id)
         except QdError as error:
             return isinstance(error, LeaseLost) and not error.index
         return False
@@ -163,7 +163,7 @@ class Leases:
         lease, (op, options) = deliveries[0].lease, ending.request()
         args = {"lease": lease.id, "ids": [each.id for each in deliveries], **options}
         try:
-            await self._outlast_outages(op, args, lease.log_id)
+            await self._outlast_outages(op, args, _RESEND_S, lease.log_id)
         except LeaseLost:
             if len(deliveries) > 1:  # One that was cancelled keeps the others from being settled.
                 for delivery in deliveries:
@@ -175,18 +175,18 @@ class Leases:
             ending = Ending("lease_lost", reason, ending.trace)
         self._close(deliveries, ending)
 
-    async def _outlast_outages(self, op: str, args: Args, log_id: str | None) -> None:
-        """The daemon renews open leases when it returns, so a job that has ended need not run again."""
-        self._settling_since[key := object()] = monotonic()
+    async def _outlast_outages(self, op: str, args: Args, resend_s: float, log_id: str | None) -> None:
+        """The daemon renews open leases when it returns, so their jobs need not run again."""
+        self._waiting_since[key := object()] = monotonic()
         try:
             while True:
                 try:
-                    await self._channel.request(op, dict(args), _RESEND_S, log_id)
+                    await self._channel.request(op, dict(args), resend_s, log_id)
                     return
                 except OUTAGES:
                     await asyncio.sleep(PAUSE_S)
         finally:
-            del self._settling_since[key]
+            del self._waiting_since[key]
 
     def _close(self, deliveries: list[Delivery], ending: Ending) -> None:
         lease = deliveries[0].lease

@@ -35,7 +35,7 @@ class Owner(Protocol):
     options: Options
     leases: Leases
 
-    def serve(self, queues: Sequence[str]) -> None: ...
+    def serve(self, manifest: Manifest) -> None: ...
 
     def refill(self) -> None: ...
 
@@ -169,11 +169,14 @@ class Slots(ABC):
         self._owner.refill()
 
     def on_ready(self, manifest: list[Any]) -> None:
+        self.on_manifest(manifest)
+
+    def on_manifest(self, manifest: list[Any]) -> None:
         self.manifest = Manifest(*manifest)
         self._limits = {
             (queue, type, version): limit for queue, type, version, limit in self.manifest.handlers
         }
-        self._owner.serve(self.manifest.queues)
+        self._owner.serve(self.manifest)
 
     def on_done(self, slots: list[int]) -> None:
         self._settle_done(slots)

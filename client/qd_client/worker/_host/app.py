@@ -3,10 +3,11 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 from qd_client import Client
@@ -75,8 +76,12 @@ class Handler:
 class Program(ABC):
     manifest: Manifest
     needs_threads = False
-    startup: Sequence[Hook] = ()
-    shutdown: Sequence[Hook] = ()
+
+    def startup(self) -> Iterable[Hook]:
+        return ()
+
+    def shutdown(self) -> Iterable[Hook]:
+        return ()
 
     @abstractmethod
     def handler_for(self, queue: str, message: Args) -> Handler: ...
@@ -166,27 +171,51 @@ class _Function(Handler):
 
 
 class App(Program):
+    """A registry can grow after this is made: in a start-up hook, or while the worker serves."""
+
     def __init__(self, served: Sequence[tuple[Sequence[str], Registry]], client: Client) -> None:
         """`served` has the queues and the registry of each `Worker`."""
+        self._served, self._client = served, client
         self._handlers: dict[tuple[str, str | None, str], Handler] = {}
         self._missing = _NoHandler()
         self.manifest = Manifest(list(dict.fromkeys(name for queues, _ in served for name in queues)), [])
-        for queues, registry in served:
-            for type, version in registry.handlers:
-                handler = _Function((type, version), registry, client)
-                for queue in queues:
-                    if self._handlers.setdefault((queue, type, version), handler) is not handler:
-                        raise ValueError(f"two workers handle {type!r} version {version} on queue {queue!r}")
-                    self.manifest.handlers.append((queue, type, version, handler.time_limit))
-        self.needs_threads = any(handler.needs_thread for handler in self._handlers.values())
-        # A hook that several workers share runs once.
-        self.startup = list(dict.fromkeys(hook for _, it in served for hook in it.startup))
-        self.shutdown = list(dict.fromkeys(hook for _, it in served for hook in it.shutdown))[::-1]
+        self._add_all()
+
+    def startup(self) -> Iterator[Hook]:
+        """A hook that several workers share runs once."""
+        called: set[Hook] = set()
+        while pending := [hook for _, it in self._served for hook in it.startup if hook not in called]:
+            called.add(pending[0])
+            yield pending[0]
+        self._add_all()
+
+    def shutdown(self) -> Iterable[Hook]:
+        return reversed(dict.fromkeys(hook for _, it in self._served for hook in it.shutdown))
+
+    def _add_all(self) -> None:
+        self._handlers.clear()
+        self.manifest.handlers.clear()
+        for queues, registry in self._served:
+            for (type, version), queue in product(registry.handlers, dict.fromkeys(queues)):
+                if (queue, type, version) in self._handlers:
+                    raise ValueError(f"two workers handle {type!r} version {version} on queue {queue!r}")
+                self._add(queue, type, version, registry)
+
+    def _add(self, queue: str, type: str, version: str, registry: Registry) -> Handler:
+        handler = self._handlers[queue, type, version] = _Function((type, version), registry, self._client)
+        self.manifest.handlers.append((queue, type, version, handler.time_limit))
+        self.needs_threads |= handler.needs_thread
+        return handler
 
     def handler_for(self, queue: str, message: Args) -> Handler:
         headers = message.get("headers", _NO_HEADERS)
-        key = queue, headers.get(TYPE_HEADER), headers.get(VERSION_HEADER, "1")
-        return self._handlers.get(key, self._missing)
+        type, version = headers.get(TYPE_HEADER), headers.get(VERSION_HEADER, "1")
+        if handler := self._handlers.get((queue, type, version)):
+            return handler
+        for queues, registry in self._served:
+            if queue in queues and (type, version) in registry.handlers:
+                return self._add(queue, type, version, registry)
+        return self._missing
 
 
 def green_library() -> str | None:

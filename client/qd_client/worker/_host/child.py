@@ -4,7 +4,6 @@ import asyncio
 import faulthandler
 import io
 import json
-import logging
 import mmap
 import os
 import signal
@@ -17,9 +16,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from qd_client import Client
-from qd_client._log_lines import LineFormatter
-from qd_client.worker._endings import LOGGER, Ending, Report, stand_in_error
+from qd_client.worker._endings import Ending, Report, stand_in_error
 from qd_client.worker._host.app import App, Program
+from qd_client.worker._host.default_log import DefaultLog
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import hooks_around
 from qd_client.worker._host.host import Ends, Host
@@ -118,14 +117,15 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
     with ExitStack() as stack:
         try:
             client = Client(setup.url, token=setup.token, name="qd-worker", retry_for=setup.retry_for_s)
+            default_log = DefaultLog(setup.log_as_json)
             program = _program(setup, stack.enter_context(client))
-            default_handler = _log_as_last_resort(setup)
+            default_log.set_level(setup.log_level)
             runner = stack.enter_context(asyncio.Runner())
             follow_tasks(runner.get_loop())
             stack.enter_context(catching_stops(runner.get_loop(), lambda _: link.send("signalled")))
             link.send("loaded", os.getpid())
             context = stack.enter_context(hooks_around(program, runner))
-            logging.basicConfig(handlers=[default_handler])
+            default_log.install()
         except Unservable as error:
             link.send("broken", str(error), "")
         except BaseException as error:
@@ -152,15 +152,3 @@ def _program(setup: Setup, client: Client) -> Program:
     from qd_client.worker._host.command import Command  # It needs psutil, which takes time and memory.
 
     return Command(setup.queues[0], setup.command)
-
-
-def _log_as_last_resort(setup: Setup) -> logging.Handler:
-    """Not yet on the root logger, where it would keep a start-up hook's `basicConfig` from working."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(LineFormatter(setup.log_as_json))
-    # The supervisor writes the lines of jobs.
-    handler.addFilter(lambda record: not (record.name == LOGGER and hasattr(record, "job")))
-    logging.lastResort = handler
-    if not logging.root.handlers:
-        logging.root.setLevel(setup.log_level)
-    return handler

@@ -6,13 +6,13 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import psutil
 
 from qd_client._requests import Args
-from qd_client.worker._host.app import Handler, Program, Run
+from qd_client.worker._host.app import Handler, Hook, Program, Run
 from qd_client.worker._jobs import Failed, GiveUp
 from qd_client.worker._link import Manifest
 
@@ -25,10 +25,20 @@ _LAST_OUTPUT_S = 0.05
 class _Watcher(asyncio.SubprocessProtocol):
     """Tells the exit apart from the end of standard error, which a background child can hold open."""
 
-    def __init__(self) -> None:
+    def __init__(self, open_transports: set[asyncio.BaseTransport]) -> None:
+        self._open_transports = open_transports
         self.exited = asyncio.Event()
         self.silent = asyncio.Event()
         self.last_words = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+        self._open_transports.add(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """Only now: a closed pipe would kill a background child at its next word."""
+        self._open_transports.discard(self._transport)
+        self._transport.close()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self.last_words = (self.last_words + data)[-_KEPT_ERROR_BYTES:]
@@ -50,15 +60,19 @@ class Command(Program, Handler):
 
     def __init__(self, queue: str, command: Sequence[str]) -> None:
         self.manifest, self._command = Manifest([queue], []), command
+        self._open_transports: set[asyncio.BaseTransport] = set()
+
+    def shutdown(self) -> Iterable[Hook]:
+        return [transport.close for transport in self._open_transports]
 
     def handler_for(self, queue: str, message: Args) -> Handler:
         return self
 
     async def call_async(self, run: Run) -> None:
-        await _run_command(self._command, run)
+        await _run_command(self._command, run, _Watcher(self._open_transports))
 
 
-async def _run_command(command: Sequence[str], run: Run) -> None:
+async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> None:
     environment = os.environ | {
         "QD_JOB_ID": str(run.message["id"]),
         "QD_JOB_LOG_ID": run.log_id or "",
@@ -67,20 +81,19 @@ async def _run_command(command: Sequence[str], run: Run) -> None:
         "QD_JOB_HEADERS": json.dumps(run.message.get("headers", {}), ensure_ascii=False),
     }
     # A session of its own lets one signal reach the command and its children, and no other job.
-    process, watcher = await asyncio.get_running_loop().subprocess_exec(
-        _Watcher, *command, stdout=None, env=environment, start_new_session=True
+    process, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: watcher, *command, stdout=None, env=environment, start_new_session=True
     )
-    with contextlib.closing(process):
-        stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
-        stdin.write(run.body)
-        stdin.close()
-        try:
-            await watcher.exited.wait()
-        except asyncio.CancelledError:
-            await _end_group(process.get_pid(), watcher)
-            raise
-        # Something in the background may hold it open. Only a failure needs the last words.
-        await _briefly(watcher.silent, _EXIT_PATIENCE_S if process.get_returncode() else _LAST_OUTPUT_S)
+    stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+    stdin.write(run.body)
+    stdin.close()
+    try:
+        await watcher.exited.wait()
+    except asyncio.CancelledError:
+        await _end_group(process.get_pid(), watcher)
+        raise
+    # Something in the background may hold it open. Only a failure needs the last words.
+    await _briefly(watcher.silent, _EXIT_PATIENCE_S if process.get_returncode() else _LAST_OUTPUT_S)
     _judge(cast(int, process.get_returncode()), watcher.last_words.decode(errors="replace").strip())
 
 

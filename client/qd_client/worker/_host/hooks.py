@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context, copy_context
+from typing import Any
 
 from qd_client.worker._endings import enabled_logger
 from qd_client.worker._host.app import Hook, Program
@@ -24,13 +25,13 @@ def hooks_around(program: Program, runner: asyncio.Runner) -> Iterator[Context]:
         if inspect.isawaitable(result := context.run(hook)):
             runner.run(awaited(result), context=context)
 
-    for hook in program.startup:
+    for hook in program.startup():
         call(hook)
     try:
         yield context
     finally:
-        for hook in program.shutdown:
-            with _logging_failure():
+        for hook in program.shutdown():
+            with _logging_failure(None):
                 call(hook)
 
 
@@ -43,21 +44,24 @@ async def hooks_on_this_loop(program: Program) -> AsyncIterator[Context]:
         if inspect.isawaitable(result := await asyncio.wrap_future(thread.submit(context.run, hook))):
             await asyncio.create_task(awaited(result), context=context)
 
-    for hook in program.startup:
+    for hook in program.startup():
         await call(hook)
     try:
         yield context
     finally:
-        for hook in program.shutdown:
-            with _logging_failure():
+        for hook in program.shutdown():
+            with _logging_failure(asyncio.current_task()):
                 await call(hook)
         thread.shutdown(wait=False)
 
 
 @contextmanager
-def _logging_failure() -> Iterator[None]:
-    """The other hooks still have things to close."""
+def _logging_failure(caller: asyncio.Task[Any] | None) -> Iterator[None]:
+    """The other hooks still have things to close, unless the caller itself is cancelled."""
+    cancellations = caller.cancelling() if caller else 0
     try:
         yield
-    except Exception:
+    except (Exception, SystemExit, asyncio.CancelledError):  # The last, from awaiting a cancelled task.
+        if caller and caller.cancelling() > cancellations:
+            raise
         enabled_logger().exception("a shutdown hook failed")

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
+from functools import partial
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any, NamedTuple
@@ -107,6 +108,7 @@ class Host:
         self.program, self._context, self._has_one_slot = program, context, has_one_slot
         self._link, self._feed, self.board = ends
         self._is_aborted = False
+        self._announced_handlers = len(program.manifest.handlers)
         self.loop: asyncio.AbstractEventLoop
         self.inbox: SimpleQueue[Callable[[], None] | _Run | None] = SimpleQueue()
         self.known_threads: list[threading.Thread] = []
@@ -157,21 +159,25 @@ class Host:
                 self.loop.add_reader(self._feed.socket, self._feed_the_loop)
                 self._feeds_on_loop = True
                 return
-        self._start_thread(self._feed_the_threads, "qd-feed")
+        self._start_thread(partial(self._feed_the_threads, []), "qd-feed")
 
     def _feed_the_loop(self) -> None:
         if (runs := self._arrivals()) is None:
             self.loop.remove_reader(self._feed.socket)
+        elif self.program.needs_threads:  # A plain handler was registered late.
+            self.loop.remove_reader(self._feed.socket)
+            self._feed.socket.setblocking(True)  # uvloop changes that of a socket which it watches.
+            self._start_thread(partial(self._feed_the_threads, runs), "qd-feed")
         else:
             self._start_tasks(runs)
 
-    def _feed_the_threads(self) -> None:
-        while self._feed_once():
-            pass
+    def _feed_the_threads(self, runs: list[_Run] | None) -> None:
+        while runs is not None:
+            self._start_anywhere(runs)
+            runs.clear()  # Their bodies need not wait in memory for the next batch.
+            runs = self._arrivals()
 
-    def _feed_once(self) -> bool:
-        if (runs := self._arrivals()) is None:
-            return False
+    def _start_anywhere(self, runs: list[_Run]) -> None:
         for run in runs:
             if self._has_one_slot and not run.handler.starts_on_loop:
                 self._context.copy().run(self._run_plain, run)  # No other job can come meanwhile.
@@ -184,7 +190,6 @@ class Host:
                     self.inbox.put(run)
         if for_loop := [run for run in runs if run.handler.starts_on_loop]:
             self._call_on_loop(self._start_tasks, for_loop)
-        return True
 
     def _arrivals(self) -> list[_Run] | None:
         if (batches := self._feed.read()) is None:
@@ -196,6 +201,9 @@ class Host:
             for slot, message in zip(slots, messages, strict=True):
                 run = self._runs[slot] = _Run(self, slot, taken, message)
                 runs.append(run)
+        if len(self.program.manifest.handlers) > self._announced_handlers:
+            self._announced_handlers = len(self.program.manifest.handlers)
+            self._link.send("manifest", self.program.manifest)
         if self._is_aborted:  # The order has overtaken them.
             for run in runs:
                 self._runs.pop(run.slot)

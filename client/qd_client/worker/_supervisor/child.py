@@ -50,6 +50,7 @@ class CannotStart(Exception):
     is_misuse: bool = False
     """Whether the command line names something that cannot be served."""
     was_killed: bool = False
+    at_import: bool = False
 
 
 def _runs_alone(delivery: Delivery) -> bool:
@@ -77,7 +78,7 @@ class Child(Slots):
         """Whether it ended without being told to."""
         self.is_leaving = False
         """Whether it was told to exit or abort, or has died."""
-        self._is_loaded = self._is_aborted = self._was_signalled = self._has_lone_job = False
+        self._is_loaded = self._is_gone = self._is_aborted = self._was_signalled = self._has_lone_job = False
         self._kill_at = math.inf
         self._moved_at, self._jobs_when_moved = monotonic(), 0
         self._cpu_s_when_asked: dict[int, float] = {}
@@ -88,7 +89,8 @@ class Child(Slots):
         async with self.attached(self.process.link, self.process.feed):
             self._feed.send(json.dumps(self._setup))  # JSON, since arguments need not be UTF-8.
             code = await self.process.wait()
-            self.died, self.is_retiring, self.is_leaving = not self.is_leaving, True, True
+            self.died = not self.is_leaving
+            self.is_retiring = self.is_leaving = self._is_gone = True
             self._dispatcher.refill()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.link.closed.wait(), UNWIND_S)  # for its last words
@@ -166,7 +168,7 @@ class Child(Slots):
             if self._stops and not was_asking:
                 self._cpu_s_when_asked = self.process.cpu_s_by_thread()
             self._watch_for_stall(now)
-        if now >= self._kill_at:
+        if now >= self._kill_at and not self._is_gone:
             self._kill_at = math.inf
             if self._stops:
                 self._busy_thread = self._find_busy_thread()
@@ -259,7 +261,8 @@ class Child(Slots):
         self._on_ready()
 
     def on_broken(self, reason: str, trace: str) -> None:
-        self.broken, self.is_leaving = CannotStart(reason, trace, is_misuse=not trace), True
+        self.broken = CannotStart(reason, trace, is_misuse=not trace, at_import=not self._is_loaded)
+        self.is_leaving = True
         self._kill_at = min(self._kill_at, monotonic() + UNWIND_S)
 
     def on_noticed(self, ticket: list[int], stack: str) -> None:

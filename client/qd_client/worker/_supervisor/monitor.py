@@ -43,7 +43,7 @@ class _Metrics(Collector):
     def _labels(self, delivery: Delivery) -> _Labels:
         """A type without a handler is empty, so that producers cannot make series at will."""
         key = delivery.lease.queue, delivery.type or ""
-        return key if key in self._supervisor.job_types else (delivery.lease.queue, "")
+        return key if self._supervisor.has_handler(*key) else (delivery.lease.queue, "")
 
     def count(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
         for delivery in deliveries:

@@ -46,8 +46,6 @@ class Supervisor:
         self._children: dict[int, Child] = {}
         self._longest_start_s = 0.0
         self.replacements = 0
-        self.job_types: set[tuple[str, str]] = set()
-        """Each queue and type for which some child has had a handler."""
         self._dispatcher: Dispatcher | None = None
         self._has_served = False
         self._failing: set[int] = set()
@@ -66,6 +64,10 @@ class Supervisor:
         if dispatcher.is_away or dispatcher.leases.is_stuck:
             return "the daemon does not answer"
         return None if self._output.has_room() else "nothing reads its output"
+
+    def has_handler(self, queue: str, type: str) -> bool:
+        """Whether any child has had one."""
+        return self._dispatcher is not None and (queue, type) in self._dispatcher.job_types
 
     async def run(self) -> None:
         adopt_orphans()
@@ -93,10 +95,7 @@ class Supervisor:
                     self._give_up_waiting(dispatcher, seat, again)
                     self._report_failed_start(problem, failures)
                 if failures:
-                    await self._pause(
-                        failures,
-                        self._lifespan.reload and bool(problem and (problem.trace or problem.is_misuse)),
-                    )
+                    await self._pause(failures, self._lifespan.reload and bool(problem and problem.at_import))
         finally:
             dispatcher.leases.settle(list(again), RELEASED)
 
@@ -179,8 +178,6 @@ class Supervisor:
 
     def _on_ready(self, seat: int) -> None:
         self._failing.discard(seat)
-        if manifest := self._children[seat].manifest:
-            self.job_types.update((queue, type) for queue, type, _, _ in manifest.handlers)
         self._has_served = True
         self._send_reports()
 
