@@ -178,3 +178,18 @@ def test_a_worker_speaks_tls_and_needs_the_right_to_consume(tmp_path, processes)
         assert processes.start("qd", "worker", APP, "-q", "other", QD_URL=url, QD_TOKEN=token).wait(30) == 1
     assert processes.marks() == ["secret"]
     assert "consume" in processes.log.splitlines()[-1]
+
+
+def test_a_profiler_still_works_after_an_interruption(qd_daemon, qd_client, processes):
+    (processes.directory / "profiled.py").write_text(
+        "import cProfile, time\n"
+        "from qd_client.worker import Worker\n"
+        "worker = Worker('jobs')\n"
+        "worker.job('slow')(lambda job: [time.sleep(0.01) for _ in range(12_000)])\n"
+        "worker.run(time_limit=0.1, burst=True)\n"
+        "cProfile.run('pass')\n"
+    )
+    qd_client.configure("jobs", max_attempts=1)
+    enqueue(qd_client, "jobs", "slow")
+    assert processes.start("profiled", QD_URL=qd_daemon.url).wait(30) == 0
+    assert counts(qd_client, "jobs") == {"dead": 1}

@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 
 _LOOK_AGAIN_S = 0.001
@@ -38,7 +39,7 @@ class Interruptible:
                 with _lock:
                     self._thread = None
                     if self._interrupted:
-                        _set_exception(threading.get_ident(), None)  # It may not have landed yet.
+                        _let_it_land()
         except BaseException as error:
             return error
         return None
@@ -65,8 +66,15 @@ class Interruptible:
                 if not (frame and any(word in frame.f_code.co_name for word in ("acquire", "release"))):
                     self._interrupted = True
                     if self._thread is not None:
-                        _set_exception(self._thread, ctypes.py_object(Interrupted))
+                        _raise_in(self._thread)
 
 
-def _set_exception(thread: int, exception: object) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
+def _raise_in(thread: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Interrupted))
+
+
+def _let_it_land() -> None:
+    """It may still be pending. Withdrawing it would hang every later profiler or debugger in Python 3.11."""
+    with suppress(Interrupted):
+        _raise_in(threading.get_ident())  # A thread has one at most, so this takes its place.
+        time.sleep(0)
