@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal, overload
 
 from qd_client import AsyncClient, Client
-from qd_client._requests import seconds
+from qd_client._requests import Args, seconds
 
 TYPE_HEADER = "job-type"
 VERSION_HEADER = "job-version"
@@ -72,6 +72,12 @@ def job_headers(type: str, version: int = 1) -> dict[str, str]:
     if isinstance(version, bool) or not isinstance(version, int) or version < 1:
         raise ValueError(f"a job's version is a whole number from 1, not {version!r}")
     return {TYPE_HEADER: type, VERSION_HEADER: str(version)}
+
+
+def type_and_version(message: Args) -> tuple[str | None, str]:
+    """A message that is not a job has no type."""
+    headers = message.get("headers", {})
+    return headers.get(TYPE_HEADER), headers.get(VERSION_HEADER, "1")
 
 
 @overload

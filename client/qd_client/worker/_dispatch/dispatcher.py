@@ -147,13 +147,16 @@ class Dispatcher:
 
     # Taking.
 
+    @property
+    def _slot_count(self) -> int:
+        return self.options.concurrency * len(self.hosts)
+
     def serve(self, manifest: Manifest) -> None:
         self.job_types.update((queue, type) for queue, type, _, _ in manifest.handlers)
         if set(queues := manifest.queues) != set(self._queues):
             self._queues = deque(queues)
             self._stop_waiting()
-            slots = self.options.concurrency * len(self.hosts)
-            _log.info("serving %s, %d at a time", ", ".join(queues), slots)
+            _log.info("serving %s, %d at a time", ", ".join(queues), self._slot_count)
             self.spawn(self._name_new_queues(queues))
 
     async def _name_new_queues(self, queues: Sequence[str]) -> None:
@@ -174,7 +177,7 @@ class Dispatcher:
             asked = 0
         if room > asked and len(self._takes) < self._most_takes:
             # With half of the slots to a take, the daemon commits one half while the other runs.
-            most = min(room - asked, max(_LEAST_HALF, self.options.concurrency * len(self.hosts) // 2))
+            most = min(room - asked, max(_LEAST_HALF, self._slot_count // 2))
             self._takes[self.spawn(self._take(most))] = most
 
     def _stop_waiting(self) -> None:

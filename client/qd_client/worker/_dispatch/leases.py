@@ -12,13 +12,12 @@ from qd_client._channel import Channel
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._endings import LOGGER, Ending, Report
-from qd_client.worker._jobs import TYPE_HEADER, VERSION_HEADER
+from qd_client.worker._jobs import type_and_version
 
 _log = logging.getLogger(LOGGER)
 _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of the first try.
 _CHECK_EVERY_S = 1.0
 _CHECKS_PER_S = 50
-_NO_HEADERS: dict[str, str] = {}
 _CANCELLED = Ending("cancelled", "could not settle it: it was cancelled, and will not run again")
 _LOST = Ending("lease_lost", "could not settle it: its lease had ended, and it may run again")
 
@@ -56,11 +55,7 @@ class Delivery:
         self.lease, self.message = lease, message
         self.id: int = message["id"]
         self.attempt: int = message["attempt"]
-        self.type: str | None = message.get("headers", _NO_HEADERS).get(TYPE_HEADER)
-
-    @property
-    def version(self) -> str:
-        return str(self.message.get("headers", _NO_HEADERS).get(VERSION_HEADER, "1"))
+        self.type, self.version = type_and_version(message)
 
     def report(self, ending: Ending) -> Report:
         return Report(self.lease.queue, self.type, self.id, self.attempt, self.duration_s, ending)

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from qd_client import Client
 from qd_client._requests import Args
-from qd_client.worker._jobs import TYPE_HEADER, VERSION_HEADER, Failed, GiveUp, Job, Notice
+from qd_client.worker._jobs import TYPE_HEADER, Failed, GiveUp, Job, Notice, type_and_version
 from qd_client.worker._link import Manifest
 
 Hook = Callable[[], object]
-_NO_HEADERS: dict[str, str] = {}
 
 
 class Registration(NamedTuple):
@@ -96,10 +95,9 @@ class _NoHandler(Handler):
     needs_thread = False
 
     async def call_async(self, run: Run) -> None:
-        headers = run.message.get("headers", _NO_HEADERS)
-        if TYPE_HEADER not in headers:
+        type, version = type_and_version(run.message)
+        if type is None:
             raise GiveUp(f"the message is not a job: it has no {TYPE_HEADER} header")
-        type, version = headers[TYPE_HEADER], headers.get(VERSION_HEADER, "1")
         raise UnknownJobType(f"this worker has no handler for {type!r} version {version!r}")
 
 
@@ -176,7 +174,7 @@ class App(Program):
     def __init__(self, served: Sequence[tuple[Sequence[str], Registry]], client: Client) -> None:
         """`served` has the queues and the registry of each `Worker`."""
         self._served, self._client = served, client
-        self._handlers: dict[tuple[str, str | None, str], Handler] = {}
+        self._handlers: dict[tuple[str, str, str], Handler] = {}
         self._missing = _NoHandler()
         self.manifest = Manifest(list(dict.fromkeys(name for queues, _ in served for name in queues)), [])
         self._add_all()
@@ -208,8 +206,9 @@ class App(Program):
         return handler
 
     def handler_for(self, queue: str, message: Args) -> Handler:
-        headers = message.get("headers", _NO_HEADERS)
-        type, version = headers.get(TYPE_HEADER), headers.get(VERSION_HEADER, "1")
+        type, version = type_and_version(message)
+        if type is None:
+            return self._missing
         if handler := self._handlers.get((queue, type, version)):
             return handler
         for queues, registry in self._served:

@@ -21,7 +21,7 @@ from qd_client.worker._host.app import Handler, Program, Run
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.interruption import Interruptible
 from qd_client.worker._host.offshoots import tasks_of_this_job
-from qd_client.worker._jobs import TYPE_HEADER, StopReason
+from qd_client.worker._jobs import StopReason, type_and_version
 from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, THREAD, Board, HostEnd
 
 
@@ -319,7 +319,8 @@ class Host:
 
     def _fail(self, run: _Run, error: BaseException) -> None:
         ending, message = ending_of(error), run.message
-        type, duration_s = message.get("headers", {}).get(TYPE_HEADER), monotonic() - run.started_at
+        type, _ = type_and_version(message)
+        duration_s = monotonic() - run.started_at
         with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
             report = Report(run.queue, type, message["id"], message["attempt"], duration_s, ending)
             ending = ending._replace(is_shown=report.log(error))
