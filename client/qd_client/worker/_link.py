@@ -18,6 +18,7 @@ does. So an order can arrive after its slot's next job, and names its own by a *
 |---|---|
 | `loaded`, pid | The application is imported, and its start-up hooks come next |
 | `ready`, manifest | It takes jobs |
+| `manifest`, manifest | It has found a handler that was registered since |
 | `broken`, message, trace | It cannot start. Without a trace, the command line is at fault |
 | `done`, slots | These handlers have returned |
 | `failed`, slot, ending | This one has raised |
