@@ -17,13 +17,16 @@ from ._errors import (
     OutcomeUnknown,
     QdError,
     QueueFull,
+    ResultLost,
     TooLarge,
     Unauthorized,
     UnknownOp,
     Unreachable,
     UnsupportedVersion,
 )
-from ._messages import Cancellation, MessageInfo
+from ._info import Failure, MessageInfo
+from ._messages import Cancellation, Stored
+from ._requests import NewMessage
 from ._sync import Client
 from ._sync_messages import Atomic, Batch, Message
 
@@ -43,15 +46,19 @@ __all__ = [
     "ClientClosed",
     "DiskFull",
     "Duplicate",
+    "Failure",
     "Forbidden",
     "LeaseLost",
     "Message",
     "MessageInfo",
+    "NewMessage",
     "NotFound",
     "NotLeader",
     "OutcomeUnknown",
     "QdError",
     "QueueFull",
+    "ResultLost",
+    "Stored",
     "TooLarge",
     "Unauthorized",
     "UnknownOp",

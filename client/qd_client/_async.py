@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from . import _requests as requests
 from ._async_messages import AsyncAtomic, AsyncBatch, AsyncMessage
 from ._channel import Channel
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._full_disk import RefusedTakes
+from ._info import ENDED, MessageInfo, found, infos
 from ._keeper import Keeper, drain
-from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos, put_id
+from ._messages import Cancellation, Lease, Stored, cancellation, put_id
 from ._pool import Pool, dial
 from ._requests import (
     NO_JSON,
@@ -20,6 +21,7 @@ from ._requests import (
     Body,
     Duration,
     Moment,
+    NewMessage,
     Purgeable,
     PutOptions,
     Queues,
@@ -73,6 +75,11 @@ class AsyncClient:
         result = await self._request("put", requests.put(queue, body, json, options))
         return put_id(result, raise_on_duplicate)
 
+    @overload
+    async def put_many(
+        self, queue: str, *, messages: Iterable[NewMessage], **options: Unpack[PutOptions]
+    ) -> Stored: ...
+    @overload
     async def put_many(
         self,
         queue: str,
@@ -80,10 +87,23 @@ class AsyncClient:
         *,
         json: Iterable[Any] | None = None,
         **options: Unpack[PutOptions],
+    ) -> list[int]: ...
+    async def put_many(
+        self,
+        queue: str,
+        bodies: Iterable[Body] | None = None,
+        *,
+        json: Iterable[Any] | None = None,
+        messages: Iterable[NewMessage] | None = None,
+        **options: Unpack[PutOptions],
     ) -> list[int]:
-        """Store all of the messages, side by side and in order, or none. Returns their ids."""
-        args = requests.put_many(queue, bodies, json, options)
-        return (await self._request("put", args))["ids"] if args["bodies"] else []
+        """Store all of the messages in order, or none, and return their ids.
+
+        Each of `messages` is a dict with a "body" or "json", and options that override those given here.
+        """
+        args = requests.put_many(queue, bodies, json, messages, options)
+        result = await self._request("put", args) if args else {"ids": []}
+        return result["ids"] if messages is None else Stored(result)
 
     async def take(
         self,
@@ -174,9 +194,10 @@ class AsyncClient:
         key: str | None = None,
         delay: Duration | None = None,
         at: Moment | None = None,
+        priority: int | None = None,
     ) -> bool:
-        """Give a ready or delayed message a new due time. False if it is neither."""
-        args = to_wire(queue=queue, id=id, key=key, delay=delay, at=at)
+        """Give a ready or delayed message a new due time, a new priority or both. False if it is neither."""
+        args = to_wire(queue=queue, id=id, key=key, delay=delay, at=at, priority=priority)
         return bool((await self._request("reschedule", args))["rescheduled"])
 
     async def peek(
@@ -193,12 +214,13 @@ class AsyncClient:
         *,
         state: State | None = None,
         group: str | None = None,
+        key: str | None = None,
         headers: Mapping[str, str] | None = None,
         error: str | None = None,
         bodies: bool = False,
     ) -> AsyncIterator[MessageInfo]:
         """Yield every message that matches, a page at a time. `error` matches as a substring."""
-        args = requests.scan(queue, state, group, headers, error, bodies)
+        args = requests.scan(queue, state, group, key, headers, error, bodies)
         while True:
             page = await self._request("scan", args)
             for message in infos(page, queue):
@@ -207,9 +229,18 @@ class AsyncClient:
                 return
             args["cursor"] = page["cursor"]
 
-    async def get(self, queue: str, id: int | None = None, *, key: str | None = None) -> MessageInfo:
-        """Read one message and its `state`, or raise `NotFound`."""
-        return found(await self._request("get", to_wire(queue=queue, id=id, key=key)), queue)
+    async def get(
+        self, queue: str, id: int | None = None, *, key: str | None = None, wait: Duration = 0
+    ) -> MessageInfo:
+        """Read one message and its `state`, or raise `NotFound`.
+
+        With `wait`, return a kept message as soon as it is done or dead, or else as it is after that long.
+        """
+        for args in requests.gets(queue, id, key, wait):
+            message = found(await self._request("get", args), queue)
+            if message.state in ENDED:
+                break
+        return message
 
     async def insert(
         self,
@@ -229,7 +260,7 @@ class AsyncClient:
         return infos(await self._request("remove", to_wire(queue=queue, offset=offset, max=max)), queue)
 
     async def purge(self, queue: str, state: Purgeable) -> int:
-        """Drop every message in that state, and return how many. Leased ones stay."""
+        """Drop every message in that state, and return how many. Leased ones stay; "all" spares done ones."""
         return int((await self._request("purge", to_wire(queue=queue, state=state)))["count"])
 
     async def redrive(self, queue: str, ids: Iterable[int] | None = None, *, all: bool = False) -> int:
@@ -256,7 +287,7 @@ class AsyncClient:
         return listed
 
     async def length(self, queue: str) -> int:
-        """How many messages are ready. Delayed, leased and dead ones are in `stats`."""
+        """How many messages are ready. Those in other states are in `stats`."""
         return int((await self.stats(queue))["ready"])
 
     async def compact(self) -> int:

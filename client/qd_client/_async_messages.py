@@ -1,19 +1,19 @@
 """What `AsyncClient` hands out. `_sync_messages` mirrors this file."""
 
-from typing import Self
+from typing import Any, Self
 
 from . import _requests as requests
 from ._errors import DiskFull, QdError
 from ._full_disk import warn
 from ._messages import BaseAtomic, BaseBatch, BaseMessage, Held, leaving
-from ._requests import Args, Duration
+from ._requests import NO_JSON, Args, Body, Duration
 
 
 class _Settles(Held):
     __slots__ = ()
 
     async def ack(self) -> None:
-        """The work is done: remove it for good."""
+        """The work is done: never deliver it again."""
         await self._settle("ack", {})
 
     async def nack(
@@ -22,9 +22,9 @@ class _Settles(Held):
         """The work failed: retry after `delay` or the queue's backoff or, with `dead`, never."""
         await self._settle("nack", requests.nack(error, delay, dead))
 
-    async def release(self) -> None:
-        """Give it back to its old place, to be read again, without spending the attempt."""
-        await self._settle("release", {})
+    async def release(self, *, delay: Duration | None = None) -> None:
+        """Give it back without spending the attempt: to its old place, or to be due after `delay`."""
+        await self._settle("release", requests.release(delay))
 
     async def extend(self, lease: Duration | None = None) -> None:
         """Make the whole lease last this long from now; by default, its present length."""
@@ -39,7 +39,8 @@ class _Settles(Held):
             try:
                 await lease.client._request(op, lease.which(ids) | options, log_id=lease.log_id)
             except DiskFull:
-                lease.settled(ids)  # let the lease run out: while it is open, takes may be refused
+                if "result" not in options:  # a plain ack can still follow
+                    lease.settled(ids)  # let the lease run out: while it is open, takes may be refused
                 raise
             lease.settled(ids)
 
@@ -63,8 +64,19 @@ class AsyncMessage(BaseMessage, _Settles):
 
     __slots__ = ()
 
+    async def ack(self, result: Body | None = None, *, json: Any = NO_JSON) -> None:
+        """The work is done. A kept message stays readable, with this result."""
+        await self._settle("ack", requests.ack(result, json))
+
+    async def report(self, progress: str) -> None:
+        """Store up to 1 KiB on how far the work is, for `get` to read. It does not extend the lease."""
+        await self._lease.client._request("progress", self._progress(progress), log_id=self.log_id)
+
     async def requeue(self, *, delay: Duration | None = None) -> int:
-        """Replace it, in one step, by a fresh copy at the back of its queue. Returns the copy's id."""
+        """Replace it, in one step, by a fresh copy at the back of its queue. Returns the copy's id.
+
+        If it has a follow-up, that newer message takes the place of the copy.
+        """
         async with AsyncAtomic(self._lease.client) as group:
             self._requeue(group, delay)
         return group.ids[0]

@@ -15,7 +15,7 @@ from typing import cast
 from ._errors import ClientClosed, QdError, from_wire
 from ._greeting import NO_GREETING, Greeting
 from ._requests import Args
-from ._retry import TAKES_ONCE, Retry, Route, patience_s
+from ._retry import TAKES_ONCE, WAITING, Retry, Route, patience_s
 from ._settings import Address, Settings
 from ._watch import TICKS_PER_HEARTBEAT, Step, Watch
 from ._wire import NotQd, ReplyReader, frame_encoder
@@ -121,7 +121,7 @@ class _Connection(asyncio.Protocol):
             raise
 
     def _abort(self, tag: int) -> None:
-        if tag in self._pending and self._pending[tag].op in ("take", "pop"):
+        if tag in self._pending and self._pending[tag].op in WAITING:
             self._tell("abort", {"tag": tag})
 
     def _give_back(self, result: Args) -> None:
@@ -309,7 +309,7 @@ class Channel:
                 sent = True
                 result = await connection.reply(request)
                 if op == "take" and "lease" in result:
-                    result["log_id"] = greeting.log_id
+                    greeting.stamp(result)
                 return result
             except (OSError, QdError) as error:
                 retry = retry or Retry(self._settings, self._route, op, args, started, retry_for_s)

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class QdError(Exception):
-    """Any failed call. `index` is the position of the operation that made an `atomic` fail."""
+    """Any failed call. `index` is the position at fault in an `atomic`, or in a put's `messages`."""
 
     code = "error"
     index: int | None = None
@@ -39,7 +39,7 @@ class UnsupportedVersion(QdError):
 
 
 class TooLarge(QdError):
-    """A body, the headers or the batch is past the daemon's limit."""
+    """A body, a result, a progress report, the headers or the batch is past the daemon's limit."""
 
     code = "too_large"
 
@@ -63,7 +63,7 @@ class QueueFull(QdError):
 
 
 class DiskFull(QdError):
-    """The daemon has no room for more messages or, at worst, to keep track of a nack or a take."""
+    """The daemon has no room for a message, a result or progress or, at worst, for a nack or a take."""
 
     code = "disk_full"
 
@@ -119,6 +119,12 @@ class Duplicate(QdError):
 
     code = "duplicate"
     id: int
+
+
+class ResultLost(QdError):
+    """The message was acked with a result, which has since been damaged on disk."""
+
+    code = "result_lost"
 
 
 _BY_CODE = {kind.code: kind for kind in QdError.__subclasses__()}

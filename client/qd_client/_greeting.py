@@ -17,6 +17,11 @@ class Greeting:
         self._frame_bytes: float = limits.get("frame", math.inf)
         self._messages: float = limits.get("messages", math.inf)
         self.log_id: str | None = hello.get("log_id")
+        self._has_history = "history" in hello.get("features", ())
+
+    def stamp(self, taken: Args) -> None:
+        """Add to the result of a `take` what its lease must know of the daemon that gave it."""
+        taken["log_id"], taken["has_history"] = self.log_id, self._has_history
 
     def foreign_lease(self, log_id: str) -> LeaseLost | None:
         """The error for a lease of that log, if this is another, where its number may be someone else's.

@@ -3,12 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 from . import _requests as requests
 from ._errors import Duplicate, LeaseLost
-from ._requests import NO_JSON, Args, Body, Duration, PutOptions, State
+from ._info import MessageInfo
+from ._requests import NO_JSON, Args, Body, Duration, NewMessage, PutOptions, State
+
+_COPIED = ("headers", "priority", "group", "key", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms")
 
 
 class _CancellationTuple(NamedTuple):
@@ -57,86 +59,15 @@ def put_id(result: Args, raise_on_duplicate: bool) -> int:
     return message_id
 
 
-def _moment(unix_ms: int) -> datetime:
-    return datetime.fromtimestamp(unix_ms / 1000, UTC)
+class Stored(list[int]):
+    """The ids of a put's `messages`, one for each."""
 
-
-class MessageInfo:
-    """A message to read, with no lease to settle."""
-
-    __slots__ = ("_fields", "id", "queue")
-
-    def __init__(self, fields: Args, queue: str) -> None:
-        self._fields = fields
-        self.id: int = fields["id"]
-        self.queue = queue
-
-    @property
-    def body(self) -> bytes | str:
-        """Exactly what was put, type included."""
-        try:
-            body: bytes | str = self._fields["body"]
-        except KeyError:
-            raise AttributeError("this message was read without its body; scan with bodies=True") from None
-        return body
-
-    def json(self) -> Any:
-        """The body, parsed as JSON."""
-        import json
-
-        return json.loads(self.body)
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return self._fields.get("headers") or {}
-
-    @property
-    def attempt(self) -> int:
-        """0 before the first delivery and 1 in it."""
-        return int(self._fields["attempt"])
-
-    @property
-    def priority(self) -> int:
-        return self._fields.get("priority") or 0
-
-    @property
-    def group(self) -> str | None:
-        return self._fields.get("group")
-
-    @property
-    def key(self) -> str | None:
-        return self._fields.get("key")
-
-    @property
-    def error(self) -> str | None:
-        """Why the last attempt failed."""
-        return self._fields.get("error")
-
-    @property
-    def state(self) -> State | None:
-        """Where `get` found it."""
-        return self._fields.get("state")
-
-    @property
-    def put_at(self) -> datetime:
-        return _moment(self._fields["put_at_ms"])
-
-    @property
-    def due_at(self) -> datetime | None:
-        due_at_ms = self._fields.get("due_at_ms")
-        return None if due_at_ms is None else _moment(due_at_ms)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id} of {self.queue!r}, attempt {self.attempt}>"
-
-
-def infos(result: Args, queue: str = "") -> list[MessageInfo]:
-    queue = result.get("queue", queue)
-    return [MessageInfo(fields, queue) for fields in result["messages"]]
-
-
-def found(result: Args, queue: str) -> MessageInfo:
-    return MessageInfo(result["message"] | {"state": result["state"]}, queue)
+    def __init__(self, result: Args) -> None:
+        super().__init__(result.get("ids", ()))
+        self.duplicates: list[int] = result.get("duplicates", [])
+        """The positions whose key was held. Nothing was stored for them, and their id is the holder's."""
+        self.replaced: list[int] = result.get("replaced", [])
+        """The ids of the messages that it ended."""
 
 
 class Lease:
@@ -146,6 +77,7 @@ class Lease:
         "__weakref__",
         "_settled",
         "client",
+        "has_history",
         "id",
         "length_ms",
         "log_id",
@@ -160,6 +92,7 @@ class Lease:
         self.rows: list[Args] = result["messages"]
         self.id: int = result.get("lease", 0)
         self.log_id: str | None = result.get("log_id")
+        self.has_history: bool = result.get("has_history", False)
         self.queue: str = result.get("queue", "")
         self.length_ms: int = result.get("lease_ms", 0)
         self.renewed = time.monotonic()
@@ -242,15 +175,21 @@ class BaseMessage(MessageInfo, Held):
     def _open(self) -> bool:
         return self._lease.holds(self.id)
 
+    def _progress(self, value: str) -> Args:
+        return {"lease": self._lease.id, "id": self.id, "value": value}
+
     def _requeue(self, group: "BaseAtomic", delay: Duration | None) -> None:
-        if self.key is None:
+        if self.key is None and self.keep is None:
             group.ack(self)
         else:
-            # Unlike a cancelled message, an acked one may keep its key, which would swallow the copy.
+            # An ack would read as a success in its history, and may keep the key, which swallows the copy.
+            # With a follow-up, the release ends the message, and the put is a duplicate of the follow-up.
             group.release(self)
-            group.cancel(self.queue, self.id, must=True)
-        kept = {name: self._fields.get(name) for name in ("headers", "priority", "group", "key")}
-        group._add("put", requests.to_wire(queue=self.queue, body=self.body, delay=delay, **kept))
+            group.cancel(self.queue, self.id)
+        copied = {name: self._fields.get(name) for name in _COPIED}
+        if self.keep is None and self._lease.has_history:
+            copied["keep_ms"] = 0  # or the queue's would apply
+        group._add("put", requests.to_wire(queue=self.queue, body=self.body, delay=delay, **copied))
 
 
 M = TypeVar("M", bound=BaseMessage)
@@ -312,15 +251,15 @@ class BaseAtomic:
         bodies: Iterable[Body] | None = None,
         *,
         json: Iterable[Any] | None = None,
+        messages: Iterable[NewMessage] | None = None,
         **options: Unpack[PutOptions],
     ) -> None:
-        args = requests.put_many(queue, bodies, json, options)
-        if args["bodies"]:
+        if args := requests.put_many(queue, bodies, json, messages, options):
             self._add("put", args)
 
-    def ack(self, held: Held) -> None:
-        """Ack a message or a whole batch."""
-        self._settle("ack", held, {})
+    def ack(self, held: Held, result: Body | None = None, *, json: Any = NO_JSON) -> None:
+        """Ack a whole batch, or a message, which may have a result."""
+        self._settle("ack", held, requests.ack(result, json))
 
     def nack(
         self,
@@ -332,8 +271,8 @@ class BaseAtomic:
     ) -> None:
         self._settle("nack", held, requests.nack(error, delay, dead))
 
-    def release(self, held: Held) -> None:
-        self._settle("release", held, {})
+    def release(self, held: Held, *, delay: Duration | None = None) -> None:
+        self._settle("release", held, requests.release(delay))
 
     def cancel(
         self,

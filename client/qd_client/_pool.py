@@ -216,7 +216,7 @@ class Pool:
                 sent = True
                 result = link.exchange(frame, settings.timeout_s + patience_s(op, args), cutoff)
                 if op == "take" and "lease" in result:
-                    result["log_id"] = greeting.log_id
+                    greeting.stamp(result)
                 return result
             except (OSError, QdError) as error:
                 if isinstance(error, OSError) or link.address is None:

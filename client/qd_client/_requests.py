@@ -1,7 +1,8 @@
 """From Python's arguments to the wire's. The daemon judges the values; this only converts them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict
 
@@ -10,14 +11,15 @@ Body = bytes | bytearray | memoryview | str
 Duration = float | timedelta
 Moment = float | datetime
 Queues = str | Sequence[str]
-State = Literal["ready", "delayed", "leased", "dead"]
-Purgeable = Literal["ready", "delayed", "dead", "all"]
+State = Literal["ready", "delayed", "leased", "dead", "done"]
+Purgeable = Literal["ready", "delayed", "dead", "done", "all"]
+Outcome = Literal["acked", "cancelled", "expired", "replaced"]
 
 NO_JSON: Any = object()  # None is a JSON value
 POLL_S = 60  # one wait of an endless `consume`
 _ERROR_CHARS = 4096
 _STRUCTURED = (dict, list)
-_USE_JSON = "a body is bytes or str; give structured data as json="
+_USE_JSON = "a {} is bytes or str; give structured data as json="
 
 
 class PutOptions(TypedDict, total=False):
@@ -29,6 +31,19 @@ class PutOptions(TypedDict, total=False):
     group: str | None
     key: str | None
     dedup: Duration | None
+    keep: Duration | None
+    max_attempts: int | None
+    backoff: Duration | None
+    backoff_max: Duration | None
+    replace: bool | None
+    max_delay: Duration | None
+
+
+class NewMessage(PutOptions, total=False):
+    """One of `put_many`'s `messages`: a `body` or `json`, and options of its own."""
+
+    body: Body
+    json: Any
 
 
 class QueueSettings(TypedDict, total=False):
@@ -38,13 +53,16 @@ class QueueSettings(TypedDict, total=False):
     backoff_max: Duration
     dedup: Duration
     ttl: Duration
+    keep: Duration
     max_messages: int
     max_bytes: int
     rate_per_s: float
     paused: bool
 
 
-_DURATIONS = frozenset({"delay", "ttl", "dedup", "lease", "wait", "backoff", "backoff_max"})
+_DURATIONS = frozenset(
+    {"delay", "max_delay", "ttl", "dedup", "keep", "lease", "wait", "backoff", "backoff_max"}
+)
 
 
 def seconds(duration: Duration) -> float:
@@ -94,7 +112,7 @@ def _json_body(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def _with_options(args: Args, options: PutOptions) -> Args:
+def _with_options(args: Args, options: Mapping[str, Any]) -> Args:
     if unknown := options.keys() - PutOptions.__optional_keys__:
         raise TypeError(
             f"unknown option {min(unknown)!r}; a put takes {', '.join(PutOptions.__annotations__)}"
@@ -102,27 +120,55 @@ def _with_options(args: Args, options: PutOptions) -> Args:
     return args | to_wire(**options)
 
 
+def _content(what: str, given: Body | None, json: Any) -> Body:
+    if (given is None) == (json is NO_JSON):
+        raise TypeError(f"give either a {what} or json=")
+    if isinstance(given, _STRUCTURED):
+        raise TypeError(_USE_JSON.format(what))
+    return _json_body(json) if given is None else given
+
+
 def put(queue: str, body: Body | None, json: Any, options: PutOptions) -> Args:
-    if (body is None) == (json is NO_JSON):
-        raise TypeError("give either a body or json=")
-    if isinstance(body, _STRUCTURED):
-        raise TypeError(_USE_JSON)
-    args = {"queue": queue, "body": _json_body(json) if body is None else body}
+    args = {"queue": queue, "body": _content("body", body, json)}
     return _with_options(args, options) if options else args
+
+
+def _new_message(index: int, message: NewMessage) -> Args:
+    try:
+        if not isinstance(message, Mapping):
+            raise TypeError('each of messages= is a dict with "body" or "json", and its options')
+        options: Args = dict(message)
+        body = _content("body", options.pop("body", None), options.pop("json", NO_JSON))
+        return _with_options({"body": body}, options)
+    except (TypeError, ValueError) as error:
+        error.add_note(f"in messages[{index}]")
+        raise
 
 
 def put_many(
-    queue: str, bodies: Iterable[Body] | None, json: Iterable[Any] | None, options: PutOptions
-) -> Args:
-    if (bodies is None) == (json is None):
-        raise TypeError("give either bodies or json=")
-    if isinstance(json if bodies is None else bodies, (str, bytes, bytearray, memoryview, dict)):
+    queue: str,
+    bodies: Iterable[Body] | None,
+    json: Iterable[Any] | None,
+    messages: Iterable[NewMessage] | None,
+    options: PutOptions,
+) -> Args | None:
+    """None if there is nothing to put."""
+    given = [each for each in (bodies, json, messages) if each is not None]
+    if len(given) != 1:
+        raise TypeError("give either bodies, json= or messages=")
+    if isinstance(given[0], (str, bytes, bytearray, memoryview, dict)):
         raise TypeError("put_many takes a list of messages; for one, use put")
-    listed = list(map(_json_body, json or ()) if bodies is None else bodies)
-    if listed and isinstance(listed[0], _STRUCTURED):
-        raise TypeError(_USE_JSON)
-    args = {"queue": queue, "bodies": listed}
-    return _with_options(args, options) if options else args
+    listed: list[Any]
+    if messages is not None:
+        name, listed = "messages", [_new_message(*each) for each in enumerate(messages)]
+    else:
+        name, listed = "bodies", list(map(_json_body, given[0]) if bodies is None else bodies)
+        if listed and isinstance(listed[0], _STRUCTURED):
+            raise TypeError(_USE_JSON.format("body"))
+    args = {"queue": queue, name: listed}
+    if options:
+        args = _with_options(args, options)
+    return args if listed else None
 
 
 def take(
@@ -140,6 +186,14 @@ def take(
     return args
 
 
+def ack(result: Body | None, json: Any) -> Args:
+    return {} if result is None and json is NO_JSON else {"result": _content("result", result, json)}
+
+
+def release(delay: Duration | None) -> Args:
+    return {} if delay is None else {"delay_ms": milliseconds(delay)}
+
+
 def nack(error: str | BaseException | None, delay: Duration | None, dead: bool) -> Args:
     if isinstance(error, BaseException):
         error = f"{type(error).__name__}: {error}"
@@ -149,15 +203,30 @@ def nack(error: str | BaseException | None, delay: Duration | None, dead: bool) 
     return to_wire(error=error, delay=delay, dead=dead or None)
 
 
+def gets(queue: str, id: int | None, key: str | None, wait: Duration) -> Iterator[Args]:
+    """One request after another, for as long as some of `wait` is left.
+
+    A daemon that stops answers its waits early, and that answer looks just like the one at their end.
+    """
+    wait_ms = milliseconds(wait)
+    deadline = time.monotonic() + wait_ms / 1000
+    while True:
+        yield to_wire(queue=queue, id=id, key=key, wait_ms=wait_ms or None)
+        wait_ms = math.ceil((deadline - time.monotonic()) * 1000)
+        if wait_ms <= 0:
+            return
+
+
 def scan(
     queue: str,
     state: State | None,
     group: str | None,
+    key: str | None,
     headers: Mapping[str, str] | None,
     error: str | None,
     bodies: bool,
 ) -> Args:
-    match = to_wire(group=group, headers=headers, error=error)
+    match = to_wire(group=group, key=key, headers=headers, error=error)
     most = 1000 if headers else None  # Headers are compared after `max` is applied.
     return to_wire(queue=queue, state=state, match=match or None, bodies=bodies, max=most)
 

@@ -28,10 +28,11 @@ from ._settings import Address, Settings, parse_address
 from ._wire import NotQd
 
 TAKES_ONCE = frozenset(
-    {"put", "ack", "nack", "release", "extend", "cancel", "reschedule", "atomic"}
+    {"put", "ack", "nack", "release", "extend", "progress", "cancel", "reschedule", "atomic"}
     | {"insert", "purge", "redrive", "configure", "delete"}
 )
 REPEATABLE = frozenset({"hello", "ping", "take", "peek", "scan", "get", "stats", "queues", "compact"})
+WAITING = frozenset({"take", "pop", "get"})
 
 _RESEND_WINDOW_S = 600  # the daemon forgets an outcome after 15 minutes
 _COMPACT_S = 3600

@@ -4,13 +4,14 @@ import socket
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from . import _requests as requests
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._full_disk import RefusedTakes
+from ._info import ENDED, MessageInfo, found, infos
 from ._keeper import Keeper, drain
-from ._messages import Cancellation, Lease, MessageInfo, cancellation, found, infos, put_id
+from ._messages import Cancellation, Lease, Stored, cancellation, put_id
 from ._pool import Pool, dial
 from ._requests import (
     NO_JSON,
@@ -18,6 +19,7 @@ from ._requests import (
     Body,
     Duration,
     Moment,
+    NewMessage,
     Purgeable,
     PutOptions,
     Queues,
@@ -86,6 +88,11 @@ class Client:
         result = self._request("put", requests.put(queue, body, json, options))
         return put_id(result, raise_on_duplicate)
 
+    @overload
+    def put_many(
+        self, queue: str, *, messages: Iterable[NewMessage], **options: Unpack[PutOptions]
+    ) -> Stored: ...
+    @overload
     def put_many(
         self,
         queue: str,
@@ -93,10 +100,23 @@ class Client:
         *,
         json: Iterable[Any] | None = None,
         **options: Unpack[PutOptions],
+    ) -> list[int]: ...
+    def put_many(
+        self,
+        queue: str,
+        bodies: Iterable[Body] | None = None,
+        *,
+        json: Iterable[Any] | None = None,
+        messages: Iterable[NewMessage] | None = None,
+        **options: Unpack[PutOptions],
     ) -> list[int]:
-        """Store all of the messages, side by side and in order, or none. Returns their ids."""
-        args = requests.put_many(queue, bodies, json, options)
-        return self._request("put", args)["ids"] if args["bodies"] else []
+        """Store all of the messages in order, or none, and return their ids.
+
+        Each of `messages` is a dict with a "body" or "json", and options that override those given here.
+        """
+        args = requests.put_many(queue, bodies, json, messages, options)
+        result = self._request("put", args) if args else {"ids": []}
+        return result["ids"] if messages is None else Stored(result)
 
     def take(
         self,
@@ -187,9 +207,10 @@ class Client:
         key: str | None = None,
         delay: Duration | None = None,
         at: Moment | None = None,
+        priority: int | None = None,
     ) -> bool:
-        """Give a ready or delayed message a new due time. False if it is neither."""
-        args = to_wire(queue=queue, id=id, key=key, delay=delay, at=at)
+        """Give a ready or delayed message a new due time, a new priority or both. False if it is neither."""
+        args = to_wire(queue=queue, id=id, key=key, delay=delay, at=at, priority=priority)
         return bool(self._request("reschedule", args)["rescheduled"])
 
     def peek(self, queue: str, max: int = 1, *, state: State = "ready", offset: int = 0) -> list[MessageInfo]:
@@ -202,12 +223,13 @@ class Client:
         *,
         state: State | None = None,
         group: str | None = None,
+        key: str | None = None,
         headers: Mapping[str, str] | None = None,
         error: str | None = None,
         bodies: bool = False,
     ) -> Iterator[MessageInfo]:
         """Yield every message that matches, a page at a time. `error` matches as a substring."""
-        args = requests.scan(queue, state, group, headers, error, bodies)
+        args = requests.scan(queue, state, group, key, headers, error, bodies)
         while True:
             page = self._request("scan", args)
             yield from infos(page, queue)
@@ -215,9 +237,18 @@ class Client:
                 return
             args["cursor"] = page["cursor"]
 
-    def get(self, queue: str, id: int | None = None, *, key: str | None = None) -> MessageInfo:
-        """Read one message and its `state`, or raise `NotFound`."""
-        return found(self._request("get", to_wire(queue=queue, id=id, key=key)), queue)
+    def get(
+        self, queue: str, id: int | None = None, *, key: str | None = None, wait: Duration = 0
+    ) -> MessageInfo:
+        """Read one message and its `state`, or raise `NotFound`.
+
+        With `wait`, return a kept message as soon as it is done or dead, or else as it is after that long.
+        """
+        for args in requests.gets(queue, id, key, wait):
+            message = found(self._request("get", args), queue)
+            if message.state in ENDED:
+                break
+        return message
 
     def insert(
         self,
@@ -237,7 +268,7 @@ class Client:
         return infos(self._request("remove", to_wire(queue=queue, offset=offset, max=max)), queue)
 
     def purge(self, queue: str, state: Purgeable) -> int:
-        """Drop every message in that state, and return how many. Leased ones stay."""
+        """Drop every message in that state, and return how many. Leased ones stay; "all" spares done ones."""
         return int(self._request("purge", to_wire(queue=queue, state=state))["count"])
 
     def redrive(self, queue: str, ids: Iterable[int] | None = None, *, all: bool = False) -> int:
@@ -264,7 +295,7 @@ class Client:
         return listed
 
     def length(self, queue: str) -> int:
-        """How many messages are ready. Delayed, leased and dead ones are in `stats`."""
+        """How many messages are ready. Those in other states are in `stats`."""
         return int(self.stats(queue)["ready"])
 
     def compact(self) -> int:

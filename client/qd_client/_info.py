@@ -1,0 +1,149 @@
+"""A message as it is read: its fields under Python's names and types. No I/O."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from ._errors import ResultLost
+from ._requests import Args, Outcome, State
+
+ENDED = ("done", "dead")
+
+
+def _moment(unix_ms: int) -> datetime:
+    return datetime.fromtimestamp(unix_ms / 1000, UTC)
+
+
+class Failure(NamedTuple):
+    """An attempt that ended in a nack, or in its lease running out."""
+
+    attempt: int
+    at: datetime
+    holder: str
+    error: str | None
+
+
+class MessageInfo:
+    """A message to read, with no lease to settle."""
+
+    __slots__ = ("_fields", "id", "queue")
+
+    def __init__(self, fields: Args, queue: str) -> None:
+        self._fields = fields
+        self.id: int = fields["id"]
+        self.queue = queue
+
+    @property
+    def body(self) -> bytes | str:
+        """Exactly what was put, type included."""
+        try:
+            body: bytes | str = self._fields["body"]
+        except KeyError:
+            raise AttributeError(
+                "this message was read without its body: scan with bodies=True. "
+                "A body is also left out where it does not fit one reply together with the result"
+            ) from None
+        return body
+
+    def json(self) -> Any:
+        """The body, parsed as JSON."""
+        import json
+
+        return json.loads(self.body)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return self._fields.get("headers") or {}
+
+    @property
+    def attempt(self) -> int:
+        """0 before the first delivery and 1 in it."""
+        return int(self._fields["attempt"])
+
+    @property
+    def priority(self) -> int:
+        return self._fields.get("priority") or 0
+
+    @property
+    def group(self) -> str | None:
+        return self._fields.get("group")
+
+    @property
+    def key(self) -> str | None:
+        return self._fields.get("key")
+
+    @property
+    def error(self) -> str | None:
+        """Why the last attempt failed."""
+        return self._fields.get("error")
+
+    @property
+    def state(self) -> State | None:
+        """Where `get` or `scan` found it."""
+        return self._fields.get("state")
+
+    @property
+    def put_at(self) -> datetime:
+        return _moment(self._fields["put_at_ms"])
+
+    @property
+    def due_at(self) -> datetime | None:
+        return self._optional_moment("due_at_ms")
+
+    @property
+    def progress(self) -> str | None:
+        """What its latest attempt last reported."""
+        return self._fields.get("progress")
+
+    @property
+    def keep(self) -> timedelta | None:
+        """How long it stays readable after its end. If None, it has none of the history below."""
+        keep_ms = self._fields.get("keep_ms")
+        return timedelta(milliseconds=keep_ms) if keep_ms else None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How it ended, once it is done."""
+        return self._fields.get("outcome")
+
+    @property
+    def result(self) -> bytes | str | None:
+        """Exactly what its ack gave, if anything. Raises `ResultLost` if that is damaged on disk."""
+        if self._fields.get("result_lost"):
+            raise ResultLost(
+                f"message {self.id} of {self.queue!r} was acked, but its result is damaged on disk"
+            )
+        return self._fields.get("result")
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The last ten failed attempts, oldest first. Only `get` reads them."""
+        return [
+            Failure(each["attempt"], _moment(each["at_ms"]), each["holder"], each.get("error"))
+            for each in self._fields.get("failures", ())
+        ]
+
+    @property
+    def taken_at(self) -> datetime | None:
+        """When its latest attempt began."""
+        return self._optional_moment("taken_at_ms")
+
+    @property
+    def ended_at(self) -> datetime | None:
+        """When it became done or dead."""
+        return self._optional_moment("ended_at_ms")
+
+    def _optional_moment(self, name: str) -> datetime | None:
+        unix_ms = self._fields.get(name)
+        return None if unix_ms is None else _moment(unix_ms)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} of {self.queue!r}, attempt {self.attempt}>"
+
+
+def infos(result: Args, queue: str = "") -> list[MessageInfo]:
+    queue = result.get("queue", queue)
+    return [MessageInfo(fields, queue) for fields in result["messages"]]
+
+
+def found(result: Args, queue: str) -> MessageInfo:
+    return MessageInfo(result["message"] | {"state": result["state"]}, queue)
