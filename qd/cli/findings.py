@@ -6,11 +6,13 @@ from typing import Any
 from qd.cli.output import counted
 from qd.engine.tables.runs import ID_LIMIT, Span
 from qd.records.position import offset_of
+from qd.records.schema import DONE
 from qd.tools.salvage import Salvage
 
 _MOST_SPANS = 20
 _SENTENCES = {
     "lost_bodies": "Lost bodies, kept as dead letters",
+    "lost_history": "Lost bodies or results of messages that are done",
     "lost_messages": "Lost messages",
     "lost_options": "Lost delay, group and other options, so kept as dead letters",
     "lost_order": "May have overtaken another message of their group, so kept as dead letters",
@@ -25,7 +27,15 @@ def _ranges(spans: list[Span]) -> list[list[int | None]]:
 
 def findings(salvage: Salvage) -> dict[str, Any]:
     losses, queues = salvage.losses, salvage.state.queues.values()
-    by_queue = losses.bodies, losses.messages, losses.options, losses.order, losses.acks, losses.doubted
+    by_queue = (
+        losses.bodies,
+        losses.history,
+        losses.messages,
+        losses.options,
+        losses.order,
+        losses.acks,
+        losses.doubted,
+    )
     damage = [
         {"file": it.file_name, "offset": offset_of(it.position), "bytes": it.length or None, "what": it.what}
         for it in salvage.flaws
@@ -33,6 +43,7 @@ def findings(salvage: Salvage) -> dict[str, Any]:
     return {
         "queues": len(queues),
         "messages": sum(queue.count for queue in queues),
+        "done": sum(queue.table_of(DONE).count for queue in queues),
         "leased": salvage.voided,
         "damage": damage,
         "end_unknown": losses.end_unknown,
@@ -46,7 +57,8 @@ def findings(salvage: Salvage) -> dict[str, Any]:
 
 
 def contents(found: dict[str, Any]) -> str:
-    return f"{counted(found['messages'])} in {counted(found['queues'], 'queue')}"
+    done = f" and {found['done']:,} done" if found["done"] else ""
+    return f"{counted(found['messages'])}{done} in {counted(found['queues'], 'queue')}"
 
 
 def sentences(found: dict[str, Any]) -> Iterator[str]:

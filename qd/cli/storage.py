@@ -18,7 +18,7 @@ from qd.cli.exits import Exit, Failure
 from qd.cli.output import counted, json_option, note, print_json, progress, safe
 from qd.errors import Fatal
 from qd.records.frame import Frame
-from qd.records.parcel import error_in
+from qd.records.parcel import as_text, attachment_in
 from qd.records.position import extent_of, offset_of
 from qd.settings.options import Options
 from qd.settings.parameter_types import UserFile, UserPath
@@ -199,7 +199,9 @@ def log(directory: Path, as_json: bool) -> None:
 
 def _print_frame(source: Source, frame: Frame, as_json: bool) -> None:
     file, offset = name_of(extent_of(frame.header.position)), offset_of(frame.header.position)
-    for operation in listing.operations(frame.records(), lambda ref: error_in(source.parcel(*ref))):
+    for operation in listing.operations(
+        frame.records(), lambda ref: as_text(attachment_in(source.parcel(*ref)))
+    ):
         if as_json:
             print_json({"file": file, "offset": offset} | operation)
         else:

@@ -95,6 +95,12 @@ def label(most_bytes: int, too_long: str = "too_large") -> Check:
     return check
 
 
+def short_text(most_bytes: int) -> Check:
+    """As `label`, but it may be empty."""
+    is_label = label(most_bytes)
+    return lambda name, value: text(name, value) and is_label(name, value)
+
+
 _name = label(_NAME_BYTES, "bad_request")
 
 

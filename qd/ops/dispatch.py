@@ -1,11 +1,13 @@
 """The way in for every request: allow it, check it, recognise a repeat, run it, and queue its reply."""
 
+import logging
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
 import msgpack
 
+from qd.engine.commands import timers
 from qd.engine.commands.core import Fetch, Result
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.ops import arguments
@@ -15,7 +17,10 @@ from qd.ops.table import Operation, effects, operations
 from qd.records.schema import Outcome, decode
 from qd.settings.access import Token
 from qd.writer.session import Session
+from qd.writer.space import Effect
 from qd.writer.writer import Writer
+
+log = logging.getLogger(__name__)
 
 _WEIGHT_OF_DEFERRED = 64 << 10
 _MOST_DEFERRED = 64
@@ -35,6 +40,7 @@ class Dispatcher:
         self._full_weight = writer.tuning.batch_weight
         self._pack = msgpack.Packer().pack
         self._deferred = 0
+        self._shed_from: set[str] = set()
 
     def submit(self, session: Session, tag: int, op: str, args: Any) -> bool:
         """Exactly one reply will reach `session.send`.
@@ -76,7 +82,7 @@ class Dispatcher:
         return True
 
     def end(self, session: Session, by_client: bool = True) -> None:
-        """The session will submit no more. Its waiters answer empty, and its other requests finish."""
+        """The session will submit no more. Its waits end now, and its other requests finish."""
         writer, session.ended = self.writer, True
         self.dismiss_waiters(session)
         if session.backup:
@@ -92,6 +98,8 @@ class Dispatcher:
     def dismiss_waiters(self, session: Session) -> None:
         for taker in list(session.waiting.values()):
             self.writer.waiters.dismiss(taker)
+        for watcher in session.watching.values():
+            self.writer.watchers.end_wait(watcher)
 
     @property
     def is_making_room(self) -> bool:
@@ -105,6 +113,7 @@ class Dispatcher:
     def caught_up(self, session: Session) -> None:
         """The session can be sent bodies again: serve its waiters, and resume it."""
         self.writer.waiters.reconsider(session)
+        self.writer.watchers.reconsider(session)
         self.writer.hold(session)
         self.writer.wake()
 
@@ -123,8 +132,19 @@ class Dispatcher:
             client, seq, floor = arguments.once(given)
             if self._state.outcomes.recall(client, seq, floor) is not None:
                 return
+        if operation.effect in (Effect.DRAINS, Effect.SPLITS) and self._space.is_outgrown:
+            self._shed_history()
         for effect in effects(self.operations, op, args):
             self._space.admit(effect)
+
+    def _shed_history(self) -> None:
+        """Draining adds to the history, which must give way if the state is ever to fit again."""
+        self.writer.catch_up()
+        if (name := timers.shed_history(self._engine)) and name not in self._shed_from:
+            self._shed_from.add(name)
+            log.warning(
+                "the disk is too full to keep track of all that is done; the oldest of %r lapse early", name
+            )
 
     def _operation(self, op: str) -> Operation:
         operation = self.operations.get(op)

@@ -18,7 +18,8 @@ from qd.engine.commands.producing import PARCEL_OVERHEAD, options_of
 from qd.engine.state.queue import Queue
 from qd.ops.table import Operation
 from qd.records.parcel import BYTES_PER_BODY, Body
-from qd.writer.fetching import SMALL_BYTES, message_of
+from qd.writer.fetching import SMALL_BYTES
+from qd.writer.messages import message_of
 from qd.writer.session import Session, Taker, Terms
 from qd.writer.writer import Writer
 
@@ -210,7 +211,8 @@ class Express:
         if (parcel := self._writer.fetcher.at_hand(run)) is None:
             return False
         _, _, put_at, headers = parcel.label
-        self._offered_message = message_of(run, None, put_at, headers)
+        gathered.taken_at = wall = self._engine.wall
+        self._offered_message = message_of(run.taken(wall) if run.indexed else run, None, put_at, headers)
         self._offered_bodies = parcel.bodies[run.slot : run.slot + run.n]
         self._offered_position = run.position if run.slot + run.n == len(parcel.bodies) else 0
         self._offered_weight = run.size // run.n + run.label_bytes
@@ -245,7 +247,9 @@ class Express:
         if state.now >= state.deadlines.soonest:
             return False
         if is_indexed:
-            self._engine.emit("ack", id_, None)  # It may free a key, or the next of a group.
+            self._engine.emit(
+                "ack", id_, None, self._engine.wall, None
+            )  # It may free a key, or the next of a group.
         else:
             acks[id_] = None
         if once:

@@ -15,7 +15,7 @@ from qd.settings.access import Right, Token
 Rule = Callable[[Token, dict[str, Any], State], None]
 
 
-def _forbidden(token: Token, right: Right, where: str) -> Refusal:
+def forbidden(token: Token, right: Right, where: str) -> Refusal:
     return Refusal(
         "forbidden", f"token {token.name!r} lacks the right `{right}` on {where}; use one that has it"
     )
@@ -27,13 +27,14 @@ def _on_queue(right: Right) -> Rule:
         if type(queue) is not str or not may(queue):
             for name in arguments.queue_names("queue", queue):
                 if not may(name):
-                    raise _forbidden(token, right, f"queue {name!r}")
+                    raise forbidden(token, right, f"queue {name!r}")
 
     return rule
 
 
 produce = _on_queue(Right.PRODUCE)
 consume = _on_queue(Right.CONSUME)
+results = _on_queue(Right.RESULTS)
 admin = _on_queue(Right.ADMIN)
 _monitor = _on_queue(Right.MONITOR)
 
@@ -49,14 +50,14 @@ def monitor(token: Token, args: dict[str, Any], state: State) -> None:
 
 def admin_of_all(token: Token, args: dict[str, Any], state: State) -> None:
     if Right.ADMIN not in token.everywhere:
-        raise _forbidden(token, Right.ADMIN, "every queue (`*`)")
+        raise forbidden(token, Right.ADMIN, "every queue (`*`)")
 
 
 def consume_lease(token: Token, args: dict[str, Any], state: State) -> None:
     id_ = arguments.number("lease", args.get("lease"))
     lease = state.lease(id_)
     if not (token.may[Right.CONSUME](lease.queue) if lease else Right.CONSUME in token.somewhere):
-        raise _forbidden(token, Right.CONSUME, f"the queue of lease {id_}")
+        raise forbidden(token, Right.CONSUME, f"the queue of lease {id_}")
     if id_ >= state.next_lease:
         # A waiter on any queue could be given this number between now and the operation.
         raise Refusal("lease_lost", f"lease {id_} was never given out")

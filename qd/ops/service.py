@@ -1,6 +1,6 @@
 """Operations that need more than the engine: the connection, the waiters or the store.
 
-Each returns a result, a coroutine that gives one, or None if it has arranged its own reply.
+Each returns a result or a Fetch, a coroutine that gives a result, or None if it has arranged its own reply.
 """
 
 import dataclasses
@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 
 from qd import __version__
 from qd.engine.commands import reading
-from qd.engine.commands.core import Result
+from qd.engine.commands.core import Fetch, Result
 from qd.errors import Refusal
+from qd.ops import rights
+from qd.records.schema import DEAD, DONE
 from qd.settings.access import Right
 from qd.settings.config import Settings
 from qd.writer.session import Session, Terms
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
 
-FEATURES: tuple[str, ...] = ()
+FEATURES = ("history",)
 """The optional parts of the protocol that this daemon has."""
 
 _QUEUES_IN_SLICE = 256
@@ -51,9 +53,34 @@ def pop(call: Call, **terms: Any) -> None:
     call.writer.waiters.take(call.session, call.tag, Terms(**terms), None)
 
 
+def get(
+    call: Call, queue: str, id: int | None = None, key: str | None = None, wait_ms: int = 0
+) -> Fetch | None:
+    writer, session, tag = call
+    found = reading.look_up(writer.engine, queue, id, key)
+    is_kept = found.run.keep_ms > 0
+    if not is_kept and not session.may(Right.CONSUME, queue):
+        assert session.guard and session.guard.token
+        raise rights.forbidden(
+            session.guard.token, Right.CONSUME, f"queue {queue!r}, to read what has no `keep_ms`"
+        )
+    if wait_ms and found.state not in (DEAD, DONE):
+        if not is_kept:
+            why = f"message {found.run.id} was put without `keep_ms`, so its end cannot be waited for"
+            raise Refusal("bad_request", why)
+        if not session.ended:
+            writer.watchers.enlist(session, tag, queue, found.run.id, wait_ms)
+            return None
+    writer.fetcher.check_room(session)
+    return reading.get(writer.engine, queue, found)
+
+
 def abort(call: Call, tag: int) -> Result:
     if taker := call.session.waiting.get(tag):
         call.writer.waiters.dismiss(taker)
+    elif watcher := call.session.watching.get(tag):
+        call.writer.watchers.end_wait(watcher)
+        call.writer.watchers.serve()
     return {}
 
 

@@ -1,7 +1,8 @@
 """Every operation: the right that it needs, its arguments, and the function that carries it out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from qd.engine.commands import atomic, consuming, control, producing, reading
 from qd.engine.state.state import State
@@ -9,21 +10,24 @@ from qd.errors import Refusal
 from qd.ops import arguments as a
 from qd.ops import backup, rights, service
 from qd.ops.arguments import Check, bad
-from qd.records.schema import PURGED
+from qd.records.schema import OVERRIDES, PURGED
 from qd.settings.access import Token
 from qd.settings.config import Limits
 from qd.writer.space import Effect
 
+T = TypeVar("T")
+
 _WHICH = ("ids", "all")
 _TARGET = ("id", "key")
 _WHEN = ("delay_ms", "at_ms")
+_PROGRESS_BYTES = 1024
 
 
 class Operation:
     """A row of the table.
 
     `run` takes the Engine and the arguments; with `by_service`, a Call and the arguments. Each of `needs`
-    is an argument, or a pair of which exactly one must be given. Transports derive what they know of an
+    is an argument, or a tuple of which exactly one must be given. Transports derive what they know of an
     operation from these traits, and tests hold each client's own list to them:
 
     once              it accepts `once`, which makes a resend safe
@@ -41,7 +45,7 @@ class Operation:
         right: rights.Rule,
         effect: Effect,
         checks: Mapping[str, Check],
-        needs: Sequence[str | tuple[str, str]] = (),
+        needs: Sequence[str | tuple[str, ...]] = (),
         rule: Callable[[dict[str, Any]], None] | None = None,
         once: bool = False,
         by_service: bool = False,
@@ -58,7 +62,7 @@ class Operation:
         self.waits = "wait_ms" in checks
         self._fields, self._rule = a.fields(checks, "argument"), rule
         self._required = [need for need in needs if isinstance(need, str)]
-        self._pairs = [need for need in needs if not isinstance(need, str)]
+        self._choices = [need for need in needs if not isinstance(need, str)]
 
     def check(self, args: Any) -> dict[str, Any]:
         checked: dict[str, Any] = self._fields("args", args)
@@ -67,9 +71,10 @@ class Operation:
         for name in self._required:
             if name not in checked:
                 raise bad(f"the argument `{name}` is required")
-        for one, other in self._pairs:
-            if (one in checked) == (other in checked):
-                raise bad(f"give either `{one}` or `{other}`" + (", not both" if one in checked else ""))
+        for names in self._choices:
+            if len(given := [name for name in names if name in checked]) != 1:
+                one, other, *_ = given or names
+                raise bad(f"give either `{one}` or `{other}`" + (", not both" if given else ""))
         # From here on, `all` is the absence of `ids`.
         checked.pop("all", None)
         if self._rule:
@@ -77,11 +82,59 @@ class Operation:
         return checked
 
 
-def _put_rule(args: dict[str, Any]) -> None:
+def _one_time(args: dict[str, Any]) -> None:
     if "delay_ms" in args and "at_ms" in args:
         raise bad("give either `delay_ms` or `at_ms`, not both")
-    if "key" in args and "bodies" in args:
-        raise bad("`key` names one message, so it needs `body` and not `bodies`")
+
+
+def _reschedule_rule(args: dict[str, Any]) -> None:
+    _one_time(args)
+    if args.keys().isdisjoint((*_WHEN, "priority")):
+        raise bad("give either `delay_ms` or `at_ms`, or a `priority`")
+
+
+def _put_rule(args: dict[str, Any]) -> None:
+    _one_time(args)
+    if "key" in args and "body" not in args:
+        several = "bodies" if "bodies" in args else "messages"
+        raise bad(f"`key` names one message, so it needs `body` and not `{several}`")
+    if "messages" in args:
+        _merge_into_messages(args)
+    elif args.get("replace") and "key" not in args:
+        raise bad("`replace` needs a `key`")
+    elif "max_delay_ms" in args and not args.get("replace"):
+        raise bad("`max_delay_ms` needs `replace`")
+
+
+def _merge_into_messages(args: dict[str, Any]) -> None:
+    """Give each of them the options from beside the list that it does not override."""
+    shared = {name: args.pop(name) for name in args.keys() - {"queue", "messages"}}
+    timeless = {name: value for name, value in shared.items() if name not in _WHEN}
+
+    def merged(own: dict[str, Any]) -> dict[str, Any]:
+        if "body" not in own:
+            raise bad("each of `messages` needs a `body`")
+        _put_rule(message := (shared if own.keys().isdisjoint(_WHEN) else timeless) | own)
+        return message
+
+    args["messages"] = _each(merged, args["messages"])
+
+
+def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """A refusal gets the position of its item."""
+    results: list[T] = []
+    try:
+        for item in items:
+            results.append(function(item))
+    except Refusal as refusal:
+        refusal.error["index"] = len(results)
+        raise
+    return results
+
+
+def _messages(options: Mapping[str, Check], limits: Limits) -> Check:
+    is_message = partial(a.fields({"body": a.body, **options}, "key in `messages`"), "each of messages")
+    return lambda name, value: _each(is_message, a.listing(name, value, limits.messages))
 
 
 def _step(table: Mapping[str, Operation], is_step: Check, step: Any) -> tuple[Operation, dict[str, Any]]:
@@ -92,33 +145,30 @@ def _step(table: Mapping[str, Operation], is_step: Check, step: Any) -> tuple[Op
 
 def _right_to_each_step(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> rights.Rule:
     def rule(token: Token, args: dict[str, Any], state: State) -> None:
-        for index, step in enumerate(a.listing("ops", args.get("ops"), limits.messages)):
-            try:
-                operation, given = _step(table, is_step, step)
-                operation.right(token, given, state)
-            except Refusal as refusal:
-                refusal.error["index"] = index
-                raise
+        def allow(step: Any) -> None:
+            operation, given = _step(table, is_step, step)
+            operation.right(token, given, state)
+
+        _each(allow, a.listing("ops", args.get("ops"), limits.messages))
 
     return rule
 
 
 def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Check:
     def check(name: str, value: Any) -> list[atomic.Step]:
-        steps, messages = [], 0
-        for index, step in enumerate(a.listing(name, value, limits.messages)):
-            try:
-                operation, given = _step(table, is_step, step)
-                args = operation.check(given)
-                messages += len(args["bodies"].sizes if "bodies" in args else args.get("ids", "1"))
-                if messages > limits.messages:
-                    raise Refusal("too_large", f"`{name}` name over {limits.messages} messages; split them")
-            except Refusal as refusal:
-                refusal.error["index"] = index
-                raise
+        messages = 0
+
+        def checked(step: Any) -> atomic.Step:
+            nonlocal messages
+            operation, given = _step(table, is_step, step)
+            args = operation.check(given)
+            named = args["bodies"].sizes if "bodies" in args else args.get("messages", args.get("ids", "1"))
+            if (messages := messages + len(named)) > limits.messages:
+                raise Refusal("too_large", f"`{name}` name over {limits.messages} messages; split them")
             assert operation.touches
-            steps.append(atomic.Step(operation.run, args, operation.touches))
-        return steps
+            return atomic.Step(operation.run, args, operation.touches)
+
+        return _each(checked, a.listing(name, value, limits.messages))
 
     return check
 
@@ -139,13 +189,15 @@ def operations(limits: Limits) -> dict[str, Operation]:
     when = {"delay_ms": a.duration, "at_ms": a.moment}
     taking: dict[str, Check] = {"queue": a.queue_names, "max": most, "wait_ms": a.duration}
     state = {"state": a.choice(*reading.STATE_NAMES)}
-    match = a.fields({"group": key, "headers": headers, "error": a.text}, "key in `match`")
+    match = a.fields({"group": key, "key": key, "headers": headers, "error": a.text}, "key in `match`")
     settings: dict[str, Check] = {"lease_ms": a.positive_duration, "paused": a.flag}
-    settings |= dict.fromkeys(("backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms"), a.duration)
+    settings |= dict.fromkeys(("backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms"), a.duration)
     settings |= dict.fromkeys(("max_attempts", "max_messages", "max_bytes", "rate_per_s"), a.number)
-    message = queue | when | {"body": a.body, "bodies": a.bodies(limits), "headers": headers}
-    message |= {"priority": a.integer(0, 255), "group": key, "key": key}
-    message |= {"ttl_ms": a.duration, "dedup_ms": a.duration}
+    priority = {"priority": a.integer(0, 255)}
+    options = when | priority | {"headers": headers, "group": key, "key": key}
+    options |= {"replace": a.flag, "max_delay_ms": a.duration}
+    options |= {name: settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms", *OVERRIDES)}
+    contents = {"body": a.body, "bodies": a.bodies(limits), "messages": _messages(options, limits)}
 
     table = {
         "hello": Operation(
@@ -162,11 +214,11 @@ def operations(limits: Limits) -> dict[str, Operation]:
             producing.put,
             rights.produce,
             Effect.STORES,
-            message,
-            ["queue", ("body", "bodies")],
+            queue | contents | options,
+            ["queue", tuple(contents)],
             _put_rule,
             once=True,
-            touches=atomic.its_queue_and_key,
+            touches=atomic.its_queue_and_keys,
         ),
         "take": Operation(
             service.take,
@@ -191,7 +243,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             consuming.ack,
             rights.consume_lease,
             Effect.DRAINS,
-            settling,
+            settling | {"result": a.body},
             ["lease", _WHICH],
             once=True,
             touches=atomic.its_lease,
@@ -209,7 +261,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             consuming.release,
             rights.consume_lease,
             Effect.DRAINS,
-            settling,
+            settling | {"delay_ms": a.duration},
             ["lease", _WHICH],
             once=True,
             touches=atomic.its_lease,
@@ -220,6 +272,14 @@ def operations(limits: Limits) -> dict[str, Operation]:
             Effect.DRAINS,
             {"lease": a.number, "lease_ms": a.positive_duration},
             ["lease", "lease_ms"],
+            once=True,
+        ),
+        "progress": Operation(
+            consuming.progress,
+            rights.consume_lease,
+            Effect.STORES,
+            {"lease": a.number, "id": a.number, "value": a.short_text(_PROGRESS_BYTES)},
+            ["lease", "id", "value"],
             once=True,
         ),
         "abort": Operation(
@@ -244,8 +304,9 @@ def operations(limits: Limits) -> dict[str, Operation]:
             control.reschedule,
             rights.produce,
             Effect.GROWS,
-            target | when,
-            ["queue", _TARGET, _WHEN],
+            target | when | priority,
+            ["queue", _TARGET],
+            _reschedule_rule,
             once=True,
         ),
         "peek": Operation(
@@ -267,11 +328,12 @@ def operations(limits: Limits) -> dict[str, Operation]:
             resendable=True,
         ),
         "get": Operation(
-            reading.get,
-            rights.consume,
+            service.get,
+            rights.results,
             Effect.READS,
-            target,
+            target | {"wait_ms": a.duration},
             ["queue", _TARGET],
+            by_service=True,
             returns_bodies=True,
             resendable=True,
         ),

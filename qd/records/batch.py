@@ -8,7 +8,7 @@ from zlib import crc32
 import msgpack
 
 from qd.records.frame import HEADER_BYTES, encode_header
-from qd.records.parcel import LOST, Body, Contents, Parcel, encode_head, encode_single_head
+from qd.records.parcel import LOST, Body, Contents, Parcel, contents_of, encode_head, encode_single_head
 from qd.records.position import Mark, Ref
 from qd.records.schema import Record, StoredBodies
 
@@ -42,8 +42,8 @@ class Batch:
         self.records: list[Record] = []
         self.parcels: dict[int, tuple[Parcel, int]] = {}
         """Parcels of messages with their lengths, by position."""
-        self.uncached: dict[int, tuple[Sequence[Any], Body]] = {}
-        """The label and body of each parcel that is an error, or a message that was delivered at once."""
+        self.uncached: dict[int, tuple[Sequence[Any], Body | None]] = {}
+        """The label and body of each attachment, and of each message that was delivered at once."""
         self.weight = 0
         """Roughly the bytes that this commit costs, replies included. Each id used adds at least 8."""
         self.replay_bytes = 0
@@ -82,8 +82,14 @@ class Batch:
             self.uncached[position] = label, body
         return 1, size, b"", position, length, len(packed)
 
-    def add_error(self, text: str) -> Ref:
-        _, _, _, position, length, _ = self.add_single((), text, text.encode(), stays=False)
+    def add_attachment(self, body: Body | None) -> Ref:
+        """None keeps the place of one that was found damaged."""
+        if body is None:
+            stored: Sequence[Any] = self.add_parcel((), contents_of([None]))
+            self.uncached[stored[3]] = (), None
+        else:
+            stored = self.add_single((), body, body.encode() if isinstance(body, str) else body, stays=False)
+        _, _, _, position, length, _ = stored
         return position, length
 
     def savepoint(self) -> Callable[[], None]:

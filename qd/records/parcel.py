@@ -1,4 +1,4 @@
-"""A parcel holds some bodies of one put, an error, or a piece of a checkpoint.
+"""A parcel holds some bodies of one put, an attachment such as an error, or a piece of a checkpoint.
 It is read and verified alone.
 
 checksum  length  label length  count    u32 each; the checksum covers all up to the bodies
@@ -28,7 +28,9 @@ _SINGLE_BYTES = _PREFIX_BYTES + BYTES_PER_BODY
 # Compaction keeps the place of a body that it found damaged, as LOST.
 BINARY, TEXT, LOST = range(3)
 
-ERROR_LOST = "(not kept: damaged on disk)"
+ATTACHMENT_OVERHEAD = _SINGLE_BYTES + len(msgpack.packb(()))
+"""What the parcel of an attachment takes beside its one body."""
+TEXT_LOST = "(not kept: damaged on disk)"
 
 _new = tuple.__new__
 _pack_prefix, _pack_single = struct.Struct("<III").pack, struct.Struct("<IIB").pack
@@ -96,10 +98,14 @@ def _seed(position: int) -> int:
     return (position ^ position >> 32) & 0xFFFFFFFF
 
 
-def error_in(parcel: Parcel | None) -> str:
-    """The text in the parcel of an error, which may be damaged."""
-    text = parcel.bodies[0] if parcel and parcel.bodies else None
-    return text if isinstance(text, str) else ERROR_LOST
+def attachment_in(parcel: Parcel | None) -> Body | None:
+    """None if it is damaged."""
+    return parcel.bodies[0] if parcel and parcel.bodies else None
+
+
+def as_text(attachment: Body | None) -> str:
+    """That of an error or a progress."""
+    return attachment if isinstance(attachment, str) else TEXT_LOST
 
 
 def decode(position: int, data: bytes) -> Parcel:

@@ -49,6 +49,9 @@ def decode(shape: Shape, stored: Sequence[Any]) -> Any:
 
 # Rows.
 
+Text = str | Ref
+"""A short text; or an attachment, which is a parcel whose one body is a longer text or a result."""
+
 
 class RunRow(NamedTuple):
     """A run: messages with consecutive ids that lie side by side in one parcel and differ in nothing else.
@@ -59,8 +62,8 @@ class RunRow(NamedTuple):
 
     place: int
     """What a state's messages are sorted by. Ready: the arrival, less ID_LIMIT for each step of priority.
-    Arrivals are drawn from the ids, so for a put with no options the place is the id. Dead: the order of
-    death. Both count up through the run. Delayed: the due time."""
+    Arrivals are drawn from the ids, so for a put with no options the place is the id. Dead or done: the order
+    of ending. All these count up through the run. Delayed: the due time, or AFTER_LEASE for a follow-up."""
     sub_place: tuple[int, ...]
     """Sorts a message that was inserted between two places. Otherwise empty."""
     id: int
@@ -90,15 +93,47 @@ class RunRow(NamedTuple):
     ttl_ms: int = 0
     expires_at: int = 0
     due_at: int = 0
-    error: str | Ref | None = None
-    """A short text, or where the parcel lies whose one body is a longer one."""
+    error: Text | None = None
     rare: Mapping[str, Any] | None = None
     """Those of RARE_FACTS that it has. Runs share this map, so it is never changed in place."""
+    keep_ms: int = 0
+    """The columns from here on are those of kept messages, of which there may be millions."""
+    taken_at: int = 0
+    ended_at: int = 0
+    result: Ref | None = None
 
 
 DELIVERED = "delivered"
 """A worker had it, though `attempt` may no longer tell: it was released, or redriven."""
-RARE_FACTS: Mapping[str, Any] = {DELIVERED: False}
+PROGRESS = "progress"
+FAILURES = "failures"
+"""Of a kept message. Each is the fields of a Failure."""
+OUTCOME = "outcome"
+"""Of a done message."""
+SERIES_AT = "series_at"
+"""When the first was put of the messages that it has replaced, or it itself."""
+OVERRIDES = "max_attempts", "backoff_ms", "backoff_max_ms"
+"""The settings of the queue that a put may give for its own messages."""
+RARE_FACTS: Mapping[str, Any] = {
+    DELIVERED: False,
+    PROGRESS: None,
+    FAILURES: (),
+    OUTCOME: "acked",
+    SERIES_AT: 0,
+    **dict.fromkeys(OVERRIDES),
+}
+"""Each with the value that its absence stands for."""
+
+
+class Failure(NamedTuple):
+    attempt: int
+    at_ms: int
+    holder: str
+    error: Text | None
+
+
+AFTER_LEASE = 1 << 60
+"""The place of a follow-up among the delayed. It never falls due: the end of a lease moves it."""
 
 PUT_OPTIONS = {
     "place": "place",
@@ -110,6 +145,8 @@ PUT_OPTIONS = {
     "ttl_ms": "ttl_ms",
     "due_at": "due_at",
     "slot": "slot",
+    "keep_ms": "keep_ms",
+    "rare": "rare",
 }
 """The keys in a put record's `options`, and the column that each sets. Only a repair gives a slot."""
 
@@ -146,19 +183,21 @@ class MessageState(NamedTuple):
     """Whether the place is a time at which something is due, which all messages of a run share."""
 
 
-READY, BLOCKED, DELAYED, DEAD, LEASED = 0, 1, 2, 3, 4
+READY, BLOCKED, DELAYED, DEAD, LEASED, DONE = 0, 1, 2, 3, 4, 5
 STATES = {
     READY: MessageState("ready", "ready"),
     BLOCKED: MessageState("blocked", "ready"),
     DELAYED: MessageState("delayed", "delayed", timed=True),
     DEAD: MessageState("dead", "dead"),
     LEASED: MessageState(None, "leased"),
+    DONE: MessageState("done", "done"),
 }
 STATE_OF_TABLE = {state.table: number for number, state in STATES.items() if state.table}
 PURGED = {
     "ready": (READY, BLOCKED),
     "delayed": (DELAYED,),
     "dead": (DEAD,),
+    "done": (DONE,),
     "all": (READY, BLOCKED, DELAYED, DEAD),
 }
 """What the `state` of a purge record stands for."""
@@ -166,7 +205,7 @@ PURGED = {
 
 class Index(NamedTuple):
     attribute: str
-    """Its name on a queue in memory."""
+    """Its name in memory."""
     row: Shape
     text: str | None = None
     """The column that holds a str of the user's."""
@@ -190,17 +229,27 @@ INDEXES = {
     "remembered": Index(
         "key_deadlines", _shape("held_until", "key"), text="key", timed=True, outlives_messages=True
     ),
+    # Each stands for the holder of its key, while the row in `keys` names the leased message that it follows.
+    "follow_ups": Index("follow_ups", _shape("key", "id"), text="key"),
+}
+HISTORY_INDEXES = {
+    "done_places": Index("places", _shape("id", "place")),
+    "done_lapses": Index("lapses", _shape("lapses_at", "place")),
+    # The digest is the key's BLAKE2b of 7 bytes, big-endian.
+    "done_keys": Index("keys", _shape("digest", "id")),
 }
 
 COUNTERS = {
     "size": "size",
     "prioritised": "has_used_priorities",
+    "keeps": "has_kept_messages",
     "put_total": "put_total",
     "done_total": "done_total",
     "expired_total": "expired_total",
     "dead_total": "dead_total",
 }
 """A queue's counters, and the name of each in memory. One that is 0 is not stored."""
+HISTORY_COUNTERS = {"done_place": "next_place", "result_bytes": "result_bytes"}
 
 
 # Records.
@@ -230,31 +279,34 @@ _APPLY, _IF_OPEN, _INTERPRET = AfterGap
 RECORDS = {
     "open": _kind(_INTERPRET, "next_id", "next_lease"),
     "put": _kind(_INTERPRET, "queue", "id", "at_ms", "stored", "options"),
-    "take": _kind(_INTERPRET, "queue", "spans", "lease", "lease_ms", "holder", "transient"),
-    "take_each": _kind(_INTERPRET, "queue", "id", "lease", "lease_ms", "holders", "transient"),
+    "replace": _kind(_INTERPRET, "queue", "id", "at_ms", "stored", "options", "replaced", "follows"),
+    "take": _kind(_INTERPRET, "queue", "spans", "lease", "lease_ms", "holder", "transient", at_ms=0),
+    "take_each": _kind(_INTERPRET, "queue", "id", "lease", "lease_ms", "holders", "transient", at_ms=0),
     "hand_over": _kind(
         _INTERPRET, "queue", "id", "at_ms", "stored", "options", "lease", "lease_ms", "holder", "transient"
     ),
-    "pop": _kind(_INTERPRET, "queue", "spans"),
-    "ack": _kind(_INTERPRET, "lease", "spans"),
-    "ack_each": _kind(_INTERPRET, "leases"),
-    "release": _kind(_INTERPRET, "lease", "spans"),
+    "pop": _kind(_INTERPRET, "queue", "spans", at_ms=0),
+    "ack": _kind(_INTERPRET, "lease", "spans", at_ms=0, result=None),
+    "ack_each": _kind(_INTERPRET, "leases", at_ms=0),
+    "release": _kind(_INTERPRET, "lease", "spans", at_ms=0, due_at_ms=0),
     "nack": _kind(_INTERPRET, "lease", "at_ms", "error", "fates"),
     "extend": _kind(_IF_OPEN, "lease", "lease_ms"),
-    "timeout": _kind(_IF_OPEN, "lease"),
+    "progress": _kind(_IF_OPEN, "lease", "id", "value"),
+    "timeout": _kind(_IF_OPEN, "lease", at_ms=0),
     "due": _kind(_APPLY, "queue", "spans"),
-    "reschedule": _kind(_APPLY, "queue", "id", "due_at_ms", "at_ms"),
-    "remove": _kind(_INTERPRET, "queue", "spans"),
+    "reschedule": _kind(_APPLY, "queue", "id", "due_at_ms", "at_ms", priority=None),
+    "remove": _kind(_INTERPRET, "queue", "spans", at_ms=0),
+    "lapse": _kind(_APPLY, "queue", "at_ms", "rows", "early"),
     "expire": _kind(_APPLY, "queue", "entries"),
     "free_keys": _kind(_APPLY, "queue", "entries"),
-    "bury": _kind(_INTERPRET, "queue", "id", "error", "popped"),
+    "bury": _kind(_INTERPRET, "queue", "id", "error", "popped", at_ms=0),
     "redrive": _kind(_INTERPRET, "queue", "at_ms", "spans"),
     "purge": _kind(_INTERPRET, "queue", "state"),
     "tidy": _kind(_APPLY, "queue", "rows"),
     "configure": _kind(_APPLY, "queue", "settings"),
     "delete": _kind(_APPLY, "queue"),
-    "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored"),
-    "move_error": _kind(_APPLY, "queue", "id", "old_position", "error"),
+    "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored", done=False),
+    "move_attachment": _kind(_APPLY, "queue", "id", "old", "new"),
     "once": _kind(_APPLY, "client", "seq", "floor", "outcome"),
     "forget": _kind(_APPLY, "clients"),
     "atomic": _kind(_INTERPRET, "records"),

@@ -346,7 +346,7 @@ class Connection(Session, asyncio.Protocol):
             return
         if self.guard.token is None:
             self._expel("this connection's token was revoked")
-        elif self.waiting:
+        elif self.waiting or self.watching:
             self._dispatcher.dismiss_waiters(self)
 
     def _expel(self, reason: str) -> None:

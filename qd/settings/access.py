@@ -14,6 +14,7 @@ from qd.errors import Refusal
 class Right(StrEnum):
     PRODUCE = "produce"
     CONSUME = "consume"
+    RESULTS = "results"
     ADMIN = "admin"
     MONITOR = "monitor"
 
@@ -21,6 +22,7 @@ class Right(StrEnum):
 _GIVEN_BY = {
     Right.PRODUCE: (Right.PRODUCE, Right.ADMIN),
     Right.CONSUME: (Right.CONSUME, Right.ADMIN),
+    Right.RESULTS: (Right.RESULTS, Right.CONSUME, Right.ADMIN),
     Right.ADMIN: (Right.ADMIN,),
     Right.MONITOR: tuple(Right),
 }

@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     backoff_max_ms: int = 3_600_000
     dedup_ms: int = 0
     ttl_ms: int = 0
+    keep_ms: int = 0
     max_messages: int = 0
     max_bytes: int = 0
     rate_per_s: int = 0

@@ -1,17 +1,29 @@
 """Laying a checkpoint over a replay. What is left of it is right, and the replay fills its holes."""
 
 from collections.abc import Iterator
+from heapq import merge
 from itertools import chain
-from typing import Any
+from operator import attrgetter
 
 from qd.engine.state import ending, leasing
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Loader, frozen_page, leases_of
 from qd.engine.tables.pages import FrozenPage
-from qd.engine.tables.runs import ID_LIMIT, Run
-from qd.records.schema import BLOCKED, DEAD, DETACHED, READY, STATE_OF_TABLE, PageRow, decode, decode_entry
+from qd.engine.tables.runs import ID_LIMIT, Run, Span
+from qd.records.schema import (
+    AFTER_LEASE,
+    BLOCKED,
+    DEAD,
+    DETACHED,
+    DONE,
+    READY,
+    STATE_OF_TABLE,
+    PageRow,
+    decode,
+    decode_entry,
+)
 from qd.tools.checkpoints import Saved, SavedQueue
-from qd.tools.replay import Replay, finish_tidying
+from qd.tools.replay import Replay, drop, finish_tidying
 from qd.tools.spans import merged, without
 
 
@@ -70,27 +82,33 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     if _has_every_run(saved):
         ending.delete(state, name)
         replay.sound_queues.add(name)
-    ending.remove(state, name, known if name in state.queues else ())
+    drop(state, name, known if name in state.queues else ())
     replayed = state.queues[name]
-    terms: dict[int, Any] = {}
+    terms: dict[int, tuple[list[Span], int, int, str, bool]] = {}
     for row in leases:
         spans, *_ = terms.setdefault(row.id, ([], row.id, row.lease_ms, row.holder, row.transient))
         spans += [run.span for run in row.runs]
     replay.leases_in_doubt -= terms.keys()
     for it in list(replayed.leased.leases.values()):
         terms.setdefault(it.id, ([run.span for run in it.runs], it.id, it.lease_ms, it.holder, it.transient))
-        leasing.release(state, it.id, None)
+        for run in state.extract_leased(it.id, None)[1]:
+            replayed.link(READY, run)
+    replayed_done = replayed.table_of(DONE)
     ending.delete(state, name)
     Loader(state).load(saved.entries[0][0])
     queue = state.queues[name]
     for run in leased:
         _seat(queue, READY, run)
-    for which in STATE_OF_TABLE.values():
+    for which in queue.tables:
         for run in chain(_saved_runs(saved, which), replayed.tables[which].starting_at()):
             _seat(queue, which, run)
+    state.end_history(queue)
+    for run in merge(_saved_runs(saved, DONE), replayed_done.starting_at(), key=attrgetter("ended_at")):
+        history = queue.history or state.begin_history(queue)
+        history.add(run.replace(place=history.next_place))
     next_lease = state.next_lease
     for id_ in sorted(terms):
-        leasing.take(state, name, *terms[id_])
+        leasing.take(state, name, *terms[id_], 0)
     state.next_lease = next_lease
 
 
@@ -117,9 +135,10 @@ def _has_every_run(saved: SavedQueue) -> bool:
 
 def _seat(queue: Queue, which: int, run: Run) -> None:
     run = run.replace(indexed=True)
+    queue.has_kept_messages |= run.keep_ms > 0
     if which == DEAD:
         queue.dead_total = max(queue.dead_total, run.place + run.n)
-    elif run.key:
+    elif run.key and run.place != AFTER_LEASE:
         queue.hold_key(run.key, run.id)
     if run.group and which in (READY, BLOCKED):
         queue.arrive(run, run.arrival, run.ready_at)

@@ -17,16 +17,16 @@ _OPTIONS_LOST = "a repair lost its delay, priority, group, key and time to live;
 _ORDER_LOST = "a repair could not tell whether another message of its group comes first"
 
 
-def bury_without_options(state: State, name: str, spans: Iterable[Span]) -> None:
-    _bury(state, name, spans, _OPTIONS_LOST)
+def bury_without_options(state: State, name: str, spans: Iterable[Span], at: int) -> None:
+    _bury(state, name, spans, _OPTIONS_LOST, at)
 
 
-def bury_out_of_order(state: State, name: str, unknown: Iterable[Span]) -> list[Span]:
+def bury_out_of_order(state: State, name: str, unknown: Iterable[Span], at: int) -> list[Span]:
     """`unknown` are the ids whose group is lost. Return what was buried."""
     first_unknown = min((first for first, _ in unknown), default=ID_LIMIT)
     # In order of arrival, which a redrive of them all then restores.
     spans = [(first, n) for _, first, n in sorted(_maybe_overtaking(state.queues[name], first_unknown))]
-    _bury(state, name, spans, _ORDER_LOST)
+    _bury(state, name, spans, _ORDER_LOST, at)
     return spans
 
 
@@ -43,9 +43,9 @@ def _maybe_overtaking(queue: Queue, first_unknown: int) -> Iterator[tuple[int, i
                 yield run.arrival, run.id, run.n
 
 
-def _bury(state: State, name: str, spans: Iterable[Span], reason: str) -> None:
+def _bury(state: State, name: str, spans: Iterable[Span], reason: str, at: int) -> None:
     queue = state.queues[name]
     for first, n in spans:
         for id_ in range(first, first + n):
             if (found := queue.find(id_)) and found.state != DEAD:
-                ending.bury(state, name, id_, reason, None)
+                ending.bury(state, name, id_, reason, None, at)

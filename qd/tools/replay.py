@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from qd.engine.commands.core import OPEN_JUMP
-from qd.engine.state import adding, ending, housekeeping, leasing
+from qd.engine.state import adding, ending, housekeeping, keeping, leasing, replacing
 from qd.engine.state.apply import apply
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
@@ -17,7 +17,19 @@ from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.engine.tables.table import Pool
 from qd.records.parcel import Parcel
-from qd.records.schema import DEAD, DELAYED, PURGED, READY, RECORDS, AfterGap, Record, StoredBodies
+from qd.records.position import Ref
+from qd.records.schema import (
+    AFTER_LEASE,
+    DEAD,
+    DELAYED,
+    DONE,
+    PURGED,
+    READY,
+    RECORDS,
+    AfterGap,
+    Record,
+    StoredBodies,
+)
 from qd.settings.config import Tuning
 from qd.tools.source import Source
 from qd.tools.spans import within, without
@@ -27,7 +39,7 @@ FROM_ANOTHER_LOG = 0
 
 
 def runs_of(queue: Queue) -> Iterator[Run]:
-    """All but those of detached tables. The queue must not change meanwhile."""
+    """All but the done, and those of detached tables. The queue must not change meanwhile."""
     for lease in queue.leased.leases.values():
         yield from lease.runs
     for table in queue.tables.values():
@@ -39,13 +51,42 @@ def finish_tidying(state: State) -> None:
         housekeeping.tidy(state, name, ID_LIMIT)
 
 
-def void_leases(state: State) -> int:
-    """Each message returns to its place with the attempt unspent. Return how many did."""
+def stored_runs_of(queue: Queue) -> Iterator[Run]:
+    """As `runs_of`, with the done."""
+    yield from runs_of(queue)
+    yield from queue.table_of(DONE).starting_at()
+
+
+def drop(state: State, name: str, spans: Iterable[Span]) -> None:
+    """Leave no trace of these messages, not even as done."""
+    queue = state.changing(name)
+    for first, n in spans:
+        id_, end = first, first + n
+        while id_ < end:
+            if (found := queue.find_even_done(id_)) is None:
+                id_ += 1
+            elif found.state == DONE:
+                id_ += keeping.discard(state, queue, found.run, id_, end - id_).n
+            else:
+                ((_, run),) = state.extract(queue, [(id_, min(end, sum(found.run.span)) - id_)])
+                ending.finish(state, queue, run.replace(keep_ms=0), "cancelled", run.ready_at)
+                id_ += run.n
+
+
+def void_leases(state: State, at: int) -> int:
+    """Each message returns to its place with the attempt unspent, or gives way to its follow-up.
+
+    Return how many were leased.
+    """
     count = 0
     for id_ in list(state.leases):
         if lease := state.lease(id_):
             count += sum([run.n for run in lease.runs])
-            leasing.release(state, id_, None)
+            leasing.release(state, id_, None, at, 0)
+    # Where records are lost, a follow-up may have nothing left to follow.
+    for queue in state.queues.values():
+        for run in list(queue.tables[DELAYED].starting_at((AFTER_LEASE,))):
+            adding.start_follow_up(state, queue, run, at)
     return count
 
 
@@ -151,10 +192,23 @@ class Replay:
         # A plain message is found by its place, which this state may already have given to another.
         adding.put(self.state, name, id_, at, stored, options or ({} if id_ < self._highest_id else None))
 
-    def _move(self, name: str, id_: int, old_position: int, stored: Any) -> None:
-        housekeeping.move(self.state, name, id_, old_position, stored)
+    def _replace(
+        self, name: str, id_: int, at: int, stored: Any, options: Any, replaced: int | None, follows: bool
+    ) -> None:
+        self.reach(id_)
+        self._latest_put_at = at
+        self._finish([] if replaced is None else [(replaced, 1)])
+        replacing.replace(self.state, name, id_, at, stored, options, replaced, follows)
+
+    def _move(self, name: str, id_: int, old_position: int, stored: Any, done: bool) -> None:
+        housekeeping.move(self.state, name, id_, old_position, stored, done)
         n, _, _, position, length, _ = stored
-        if any(_absent(self.state.changing(name), id_, n)):
+        if done:
+            # If its end is among the lost records, its story is lost too. It must not run again.
+            self._finish([(id_, n)])
+            queue = self.state.changing(name)
+            drop(self.state, name, [(it, 1) for it in range(id_, id_ + n) if queue.find(it)])
+        elif any(_absent(self.state.changing(name), id_, n)):
             found = self._source.parcel(position, length)
             at = found.label[2] if found else self._latest_put_at
             self._adopt_missing(name, id_, n, position, length, at)
@@ -177,50 +231,53 @@ class Replay:
             # Their own ids serve as arrivals, which no other message can have.
             state.next_id = id_
             if found and found.state == DELAYED:
+                if found.run.place == AFTER_LEASE and found.run.key:
+                    queue.hold_key(found.run.key, id_)
                 adding.due(state, name, [(id_, stop - id_)])
             elif found and found.state == DEAD:
                 adding.redrive(state, name, found.run.ready_at, [(id_, stop - id_)])
             id_ = stop
         state.next_id = next_id
 
-    def _take_each(
-        self, name: str, first: int, lease: int, lease_ms: int, holders: Any, transient: bool
-    ) -> None:
+    def _take_each(self, name: str, first: int, lease: int, lease_ms: int, holders: Any, *terms: Any) -> None:
         for index, holder in enumerate(holders):
-            self._take(name, [(first + index, 1)], lease + index, lease_ms, holder, transient)
+            self._take(name, [(first + index, 1)], lease + index, lease_ms, holder, *terms)
 
     def _hand_over(self, name: str, id_: int, at: int, stored: Any, options: Any, *terms: Any) -> None:
         self._put(name, id_, at, stored, options)
-        self._take(name, [(id_, 1)], *terms)
+        self._take(name, [(id_, 1)], *terms, at)
 
-    def _pop(self, name: str, spans: Sequence[Span]) -> None:
+    def _pop(self, name: str, spans: Sequence[Span], at: int) -> None:
         self._finish(spans)
-        ending.pop(self.state, name, spans)
+        ending.pop(self.state, name, spans, at)
 
-    def _remove(self, name: str, spans: Sequence[Span]) -> None:
+    def _remove(self, name: str, spans: Sequence[Span], at: int) -> None:
         self._finish(spans)
-        ending.remove(self.state, name, spans)
+        ending.remove(self.state, name, spans, at)
 
-    def _ack(self, lease: int, spans: Sequence[Span] | None) -> None:
+    def _ack(self, lease: int, spans: Sequence[Span] | None, at: int, result: Ref | None) -> None:
         state, held = self.state, self._leased.get(lease, ())
         self._finish(held if spans is None else spans)
         known = state.lease(lease)
         if spans is not None:
             for name in [known.queue] if known else list(state.queues):
-                ending.pop(state, name, spans)
+                queue = state.changing(name)
+                for _, run in state.extract(queue, spans):
+                    ending.finish(state, queue, run, "acked", at, result)
         elif not known:
             self.orphan_acks += not held
         elif not self._may_hold_fewer(known):
-            ending.ack(state, lease, None)
+            is_for_one = sum([run.n for run in known.runs]) == 1
+            ending.ack(state, lease, None, at, result if is_for_one else None)
 
     def _may_hold_fewer(self, lease: Lease) -> bool:
         """A lost record may have handed back any of its messages, though not the only one."""
         in_doubt = lease.id in self.leases_in_doubt and lease.queue not in self.sound_queues
         return in_doubt and sum([run.n for run in lease.runs]) > 1
 
-    def _ack_each(self, leases: Sequence[int]) -> None:
+    def _ack_each(self, leases: Sequence[int], at: int) -> None:
         for lease in leases:
-            self._ack(lease, None)
+            self._ack(lease, None, at, None)
 
     def _nack(self, lease: int, at: int, error: Any, fates: Sequence[Any]) -> None:
         self._hand_back(lease, [fate[:2] for fate in fates])
@@ -228,14 +285,14 @@ class Replay:
             if self.state.lease(lease):
                 leasing.nack(self.state, lease, at, error, [fate])
 
-    def _release(self, lease: int, spans: Sequence[Span] | None) -> None:
+    def _release(self, lease: int, spans: Sequence[Span] | None, at: int, due_at: int) -> None:
         self._hand_back(lease, spans or ())
         if self.state.lease(lease):
-            leasing.release(self.state, lease, spans)
+            leasing.release(self.state, lease, spans, at, due_at)
 
     def _purge(self, name: str, which: str) -> None:
         """A lost record may have taken a message out of the state that is purged."""
-        tables = {} if name in self.sound_queues else self.state.changing(name).tables
+        tables = {} if name in self.sound_queues or which == "done" else self.state.changing(name).tables
         runs = [run.span for at in PURGED[which] if tables for run in tables[at].starting_at()]
         self.purged += within(runs, [(0, min(self.doubted_below, self.state.next_id))])
         ending.purge(self.state, name, which)
@@ -244,8 +301,9 @@ class Replay:
         if self.state.changing(name).tables[DEAD].count:
             adding.redrive(self.state, name, at, spans)
 
-    def _bury(self, name: str, id_: int, error: str, popped: Any) -> None:
-        ending.bury(self.state, name, id_, error, None if self.state.changing(name).find(id_) else popped)
+    def _bury(self, name: str, id_: int, error: str, popped: Any, at: int) -> None:
+        is_gone = self.state.changing(name).find(id_) is None
+        ending.bury(self.state, name, id_, error, popped if is_gone else None, at)
 
     def _hand_back(self, lease: int, spans: Sequence[Span]) -> None:
         if lease in self._leased:
@@ -259,7 +317,7 @@ def _absent(queue: Queue, first: int, n: int) -> Iterator[Span]:
     id_, end = first, first + n
     while id_ < end:
         start = id_
-        while id_ < end and not (found := queue.find(id_)):
+        while id_ < end and not (found := queue.find_even_done(id_)):
             id_ += 1
         if id_ > start:
             yield start, id_ - start

@@ -6,7 +6,7 @@ import time
 from qd.engine.state import housekeeping
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Snapshot
-from qd.engine.tables.runs import Run
+from qd.engine.tables.runs import Run, RunTable
 from qd.errors import Fatal
 from qd.records.batch import Batch
 from qd.records.frame import salt_of
@@ -28,7 +28,7 @@ _MARGIN = 4096
 async def rewrite(salvage: Salvage, store: Store, log_id: bytes, progress: Progress) -> None:
     """The store is new, and ready for `append`."""
     state, log = salvage.state, _NewLog(store, log_id)
-    with progress("Writing", sum(queue.size for queue in state.queues.values())) as advance:
+    with progress("Writing", salvage.body_bytes) as advance:
         for queue in state.queues.values():
             await _copy_queue(salvage, queue, log, advance)
     start = fresh_start(max(state.next_id, state.next_lease), time.time_ns() // 1_000_000)
@@ -47,24 +47,36 @@ async def _copy_queue(salvage: Salvage, queue: Queue, log: "_NewLog", advance: A
         old = queue.detach(which)
         while old.pages:
             run = old.remove_first(old.count)
-            queue.tables[which].add(await _copy_run(salvage, queue.name, run, log))
+            queue.tables[which].add(await _copy_run(salvage, queue.name, run, log, done=False))
             advance(run.size)
         queue.size += queue.tables[which].size
+    if history := queue.history:
+        old, history.runs, history.result_bytes = history.runs, RunTable(history.runs.pool), 0
+        while old.pages:
+            run = await _copy_run(salvage, queue.name, old.remove_first(old.count), log, done=True)
+            history.runs.add(run)
+            history.result_bytes += run.result_bytes
+            advance(run.size)
 
 
-async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog") -> Run:
+async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog", done: bool) -> Run:
     bodies, put_at, headers = salvage.contents(name, run)
     contents = contents_of(bodies)
     await log.make_room(contents.size + BYTES_PER_BODY * run.n + run.label_bytes)
     stored = log.batch.add_parcel((name, run.id, put_at, headers), contents)
     # No daemon replays this, but it lets a repair find the messages should the checkpoint be damaged.
-    log.batch.records.append(("move", name, run.id, FROM_ANOTHER_LOG, stored))
-    if old := run.error_parcel:
-        if old not in log.errors:
-            await log.make_room(old[1])
-            log.errors[old] = log.batch.add_error(salvage.error_in(old))
-        run = run.replace(error=log.errors[old])
-    return run.moved_to(stored)
+    log.batch.records.append(("move", name, run.id, FROM_ANOTHER_LOG, stored, done))
+    moves = {old: await _copy_attachment(salvage, old, log, old != run.result) for old in run.attachments()}
+    return (run.with_attachments_moved(moves) if moves else run).moved_to(stored)
+
+
+async def _copy_attachment(salvage: Salvage, old: Ref, log: "_NewLog", may_be_shared: bool) -> Ref:
+    if (new := log.errors.get(old)) is None:
+        await log.make_room(old[1])
+        new = log.batch.add_attachment(salvage.attachment_at(old))
+        if may_be_shared:
+            log.errors[old] = new
+    return new
 
 
 class _NewLog:

@@ -1,11 +1,12 @@
 """All that a log still describes, and an account of the rest. Verify, repair and restore begin here."""
 
+import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 
 from qd.engine.state import ending
 from qd.engine.tables.runs import Run, Span
@@ -13,11 +14,11 @@ from qd.records import parcel
 from qd.records.frame import Frame
 from qd.records.parcel import Body
 from qd.records.position import NO_CHECKPOINT, Damage, Ref, extent_of, position_at
-from qd.records.schema import DEAD
+from qd.records.schema import DEAD, DONE
 from qd.settings.config import KIB
 from qd.tools import overlay, quarantine
 from qd.tools.checkpoints import Saved, find_checkpoints
-from qd.tools.replay import Replay, finish_tidying, runs_of, void_leases
+from qd.tools.replay import Replay, drop, finish_tidying, runs_of, stored_runs_of, void_leases
 from qd.tools.source import Cost, Flaw, Progress, Source, parcels_in
 from qd.tools.spans import merged, within, without
 from qd.tools.walk import Hole, walk
@@ -33,6 +34,8 @@ _BODY_LOST = "its body was damaged, and no other copy was found"
 class Losses:
     bodies: ByQueue = field(default_factory=dict)
     """These are kept as dead letters."""
+    history: ByQueue = field(default_factory=dict)
+    """Done messages whose body or result is lost. They stay done."""
     messages: ByQueue = field(default_factory=dict)
     ids: list[Span] = field(default_factory=list)
     """Issued in lost frames, to messages of which nothing is known, or to none. May reach to ID_LIMIT."""
@@ -60,17 +63,18 @@ class Salvage:
         self._copies: dict[tuple[str, int], Ref] = {}
         self._dropped_means_ended = source.has_manifest
         """A message whose extent was dropped has ended, unless it was moved to a place that is damaged."""
+        self._now_ms = time.time_ns() // 1_000_000
         self.state = self._replay.state
         self.flaws = list(source.flaws)
         self.losses = Losses(end_unknown=not source.has_manifest)
         self._read_log(self._usable_checkpoints())
         finish_tidying(self.state)
         leased = self._leased_in_doubt()
-        self.voided = void_leases(self.state)
+        self.voided = void_leases(self.state, self._now_ms)
         """How many messages were leased."""
         self._replay.mend_groups()
         self._check_bodies()
-        self._check_errors()
+        self._check_attachments()
         if not self._replay.exact:
             self._account(leased)
             self._quarantine()
@@ -156,22 +160,25 @@ class Salvage:
 
     # Bodies.
 
+    @property
+    def body_bytes(self) -> int:
+        return sum(queue.size + queue.table_of(DONE).size for queue in self.state.queues.values())
+
     def contents(self, name: str, run: Run) -> tuple[list[Body | None], int, dict[str, str] | None]:
         """A run's bodies, with None for each that is lost; their put time; and their headers."""
-        read = self._shared_parcel if run.length <= _SHARED_PARCEL_BYTES else self._source.parcel
-        found = read(run.position, run.length)
+        found = self._parcel(run.position, run.length)
         bodies: list[Body | None] = [*found.bodies[run.slot : run.slot + run.n]] if found else [None] * run.n
         for id_ in range(run.id, run.id + run.n) if self._copies and None in bodies else ():
-            if (ref := self._copies.get((name, id_))) and (copy := read(*ref)):
+            if (ref := self._copies.get((name, id_))) and (copy := self._parcel(*ref)):
                 bodies[id_ - run.id], found = copy.bodies[id_ - copy.label[1]], copy
         return (bodies, found.label[2], found.label[3]) if found else (bodies, run.ready_at, None)
 
     def _check_bodies(self) -> None:
         source, state = self._source, self.state
         wanted: dict[tuple[str, int], Ref] = {}
-        with self._progress("Checking bodies", sum(queue.size for queue in state.queues.values())) as advance:
+        with self._progress("Checking bodies", self.body_bytes) as advance:
             for name, queue in state.queues.items():
-                for run in runs_of(queue):
+                for run in stored_runs_of(queue):
                     if None in (bodies := self.contents(name, run)[0]):
                         lacking = [id_ for id_, body in enumerate(bodies, run.id) if body is None]
                         wanted |= {(name, id_): (run.position, run.length) for id_ in lacking}
@@ -186,31 +193,44 @@ class Salvage:
             dropped = source.has_manifest and extent_of(ref[0]) not in source.sizes
             if ref in damaged and not dropped and (source.has_manifest or (name, id_) not in self._copies):
                 flaws.append(Flaw(*ref, "a parcel is damaged"))
-            found = state.queues[name].find(id_)
-            is_dead = found is not None and found.state == DEAD
-            if (name, id_) in self._copies or (is_dead and ref not in damaged):
+            found = state.queues[name].find_even_done(id_)
+            has_ended = found is not None and found.state in (DEAD, DONE)
+            if (name, id_) in self._copies or (has_ended and ref not in damaged):
                 continue
             if dropped and self._dropped_means_ended:
-                ending.remove(state, name, [(id_, 1)])
-                continue
-            lost[name].append((id_, 1))
-            if not is_dead:
-                ending.bury(state, name, id_, _BODY_LOST, None)
+                drop(state, name, [(id_, 1)])
+            elif found and found.state == DONE:
+                self.losses.history.setdefault(name, []).append((id_, 1))
+            else:
+                lost[name].append((id_, 1))
+                if not has_ended:
+                    ending.bury(state, name, id_, _BODY_LOST, None, self._now_ms)
         self._add_flaws(flaws)
         self.losses.bodies = {name: merged(spans) for name, spans in lost.items()}
 
-    def error_in(self, ref: Ref) -> str:
-        return parcel.error_in(self._shared_parcel(*ref))
+    def attachment_at(self, ref: Ref) -> Body | None:
+        return parcel.attachment_in(self._parcel(*ref))
 
-    def _check_errors(self) -> None:
-        """One that is damaged costs its text and no message."""
-        source, queues = self._source, self.state.queues.values()
-        refs = {ref for queue in queues for run in runs_of(queue) if (ref := run.error_parcel)}
-        # After a gap, an extent may be gone because the record that moved an error out of it is lost.
-        kept = (ref for ref in refs if not source.has_manifest or extent_of(ref[0]) in source.sizes)
-        self._add_flaws(
-            Flaw(*ref, "an error's text is damaged") for ref in kept if not self._is_as_written(ref)
+    def _parcel(self, position: int, length: int) -> parcel.Parcel | None:
+        return (self._shared_parcel if length <= _SHARED_PARCEL_BYTES else self._source.parcel)(
+            position, length
         )
+
+    def _check_attachments(self) -> None:
+        """One that is damaged costs its contents and no message."""
+        source, lost, flaws = self._source, self.losses.history, []
+        is_as_written = lru_cache(_CACHED_PARCELS)(self._is_as_written)
+        for name, queue in self.state.queues.items():
+            for run in stored_runs_of(queue):
+                for ref in filterfalse(is_as_written, run.attachments()):
+                    if ref == run.result:
+                        lost.setdefault(name, []).append(run.span)
+                    # After a gap, its extent may be gone because the record that moved it is lost.
+                    if not source.has_manifest or extent_of(ref[0]) in source.sizes:
+                        what = "a result" if ref == run.result else "an error's or a progress's text"
+                        flaws.append(Flaw(*ref, f"{what} is damaged"))
+        self._add_flaws(flaws)
+        self.losses.history = {name: merged(spans) for name, spans in lost.items()}
 
     def _is_as_written(self, ref: Ref) -> bool:
         """A body may have been lost long ago, and since been stored as lost."""
@@ -239,7 +259,8 @@ class Salvage:
         replay, losses = self._replay, self.losses
         alive = {name: merged(run.span for run in runs_of(it)) for name, it in self.state.queues.items()}
         never_seen = without(replay.vanished, chain(*replay.adopted.values()))
-        unknown = without(never_seen + replay.purged, chain(replay.finished, *alive.values()))
+        done = [run.span for it in self.state.queues.values() for run in it.table_of(DONE).starting_at()]
+        unknown = without(never_seen + replay.purged, chain(replay.finished, done, *alive.values()))
         losses.messages = _some({name: within(spans, unknown) for name, spans in replay.delivered.items()})
         losses.ids = without(unknown, [span for spans in losses.messages.values() for span in spans])
         losses.options = _some({name: within(it, alive.get(name, ())) for name, it in replay.adopted.items()})
@@ -253,10 +274,10 @@ class Salvage:
     def _quarantine(self) -> None:
         losses = self.losses
         for name in losses.options:
-            quarantine.bury_without_options(self.state, name, losses.options[name])
+            quarantine.bury_without_options(self.state, name, losses.options[name], self._now_ms)
         for name in sorted(self.state.queues.keys() - self._replay.sound_queues):
             unknown = chain(losses.ids, losses.messages.get(name, ()), losses.options.get(name, ()))
-            if buried := quarantine.bury_out_of_order(self.state, name, unknown):
+            if buried := quarantine.bury_out_of_order(self.state, name, unknown, self._now_ms):
                 losses.order[name] = merged(buried)
 
 

@@ -39,7 +39,7 @@ class Cache:
         self._store, self._batch, self._spawn = store, engine.batch, spawn
         self._queues, self._capacity = engine.state.queues, engine.tuning.cache_bytes
         self._committing: dict[int, tuple[Parcel, int]] = {}
-        self._committing_uncached: dict[int, tuple[Sequence[Any], Body]] = {}
+        self._committing_uncached: dict[int, tuple[Sequence[Any], Body | None]] = {}
         self._entries: OrderedDict[int, tuple[Parcel | bytes, int]] = OrderedDict()
         """By position, with their cost. What was read ahead is decoded on first use."""
         self._bytes = 0

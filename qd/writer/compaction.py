@@ -1,21 +1,23 @@
-"""Copying the live bodies and errors out of sparse extents, so that the next checkpoint can drop them."""
+"""Copying live bodies and attachments out of sparse extents, so that the next checkpoint can drop them."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from qd.engine.commands.core import Engine
+from qd.engine.state.queue import Found
 from qd.engine.state.snapshot import Pages
 from qd.engine.tables.pages import FrozenPage, live_bytes
 from qd.engine.tables.runs import MOVE_BYTES, Run
-from qd.records.parcel import ERROR_LOST, Parcel, contents_of, error_in
+from qd.records.parcel import Parcel, attachment_in, contents_of
 from qd.records.position import Ref, extent_of
+from qd.records.schema import DONE
 from qd.store.base import Store
 from qd.writer.cache import decode
 from qd.writer.pacing import Pacer
 from qd.writer.totals import Totals
 
-MOVES = "move", "move_error"
+MOVES = "move", "move_attachment"
 """The records that it emits. No reply depends on them."""
 
 _READ_BYTES = 1 << 20
@@ -87,7 +89,7 @@ class Evacuation:
                 await self._pacer.spend(_COST_OF_PAGE if runs else _COST_OF_LOOK)
                 for run in runs:
                     for ref in _parcels_of(run):
-                        if ref and extent_of(ref[0]) in self._extents:
+                        if extent_of(ref[0]) in self._extents:
                             yield name, run, ref
 
     def _by_page(self, pages: Pages) -> Iterator[Sequence[Run]]:
@@ -110,45 +112,49 @@ class Evacuation:
     async def _move_what_is_left(self, name: str, old: Run, ref: Ref, parcel: Parcel) -> None:
         """`old` may since have been split, and may be again during each wait for room."""
         id_, end = old.id, old.id + old.n
-        while run := self._next_live(name, id_, end, ref):
-            await self._pacer.make_room(_cost_of_move(name, run, ref))
-            if run := self._next_live(name, run.id, end, ref):
-                (self._copy_error if ref == run.error else self._copy_bodies)(name, run, parcel)
-                self._has_moved = True
-                await self._pacer.spend(_COST_OF_RUN + run.size + _COST_OF_LOOK * (run.id + run.n - id_))
-            id_ = run.id + run.n if run else end
+        while found := self._next_live(name, id_, end, ref):
+            await self._pacer.make_room(_cost_of_move(name, found.run, ref))
+            if not (found := self._next_live(name, found.run.id, end, ref)):
+                return
+            run = found.run
+            if ref[0] == run.position:
+                self._copy_bodies(name, run, parcel, found.state == DONE)
+            else:
+                self._copy_attachment(name, run, ref, parcel)
+            self._has_moved = True
+            await self._pacer.spend(_COST_OF_RUN + run.size + _COST_OF_LOOK * (run.id + run.n - id_))
+            id_ = run.id + run.n
 
-    def _next_live(self, name: str, id_: int, end: int, ref: Ref) -> Run | None:
+    def _next_live(self, name: str, id_: int, end: int, ref: Ref) -> Found | None:
         queue = self._writer.engine.state.queues.get(name)
         while queue and id_ < end:
-            found = queue.find(id_)
+            found = queue.find_even_done(id_)
             if found and ref in _parcels_of(found.run):
-                return found.run
+                return found
             id_ = found.run.id + found.run.n if found else id_ + 1
         return None
 
-    def _copy_bodies(self, name: str, run: Run, parcel: Parcel) -> None:
+    def _copy_bodies(self, name: str, run: Run, parcel: Parcel, done: bool) -> None:
         engine = self._writer.engine
         _, _, put_at, headers = parcel.label or (name, run.id, run.ready_at, None)
         bodies = parcel.bodies[run.slot : run.slot + run.n] if parcel.label else [None] * run.n
         stored = engine.batch.add_parcel((name, run.id, put_at, headers), contents_of(bodies))
-        engine.emit_large(("move", name, run.id, run.position, stored), _ROWS_OF_MOVE)
+        engine.emit_large(("move", name, run.id, run.position, stored, done), _ROWS_OF_MOVE)
         self._writer.totals.moved_bytes += run.size
 
-    def _copy_error(self, name: str, run: Run, parcel: Parcel) -> None:
-        engine, old, text = self._writer.engine, run.error_parcel, error_in(parcel)
-        assert old
-        if old not in self._moved_errors and text is not ERROR_LOST:
-            self._moved_errors[old] = engine.batch.add_error(text)
+    def _copy_attachment(self, name: str, run: Run, old: Ref, parcel: Parcel) -> None:
+        engine = self._writer.engine
+        if (new := self._moved_errors.get(old)) is None:
+            new = engine.batch.add_attachment(attachment_in(parcel))
             self._writer.totals.moved_bytes += old[1]
-        engine.emit_large(
-            ("move_error", name, run.id, old[0], self._moved_errors.get(old, text)), _ROWS_OF_MOVE
-        )
+            if old != run.result:
+                self._moved_errors[old] = new
+        engine.emit_large(("move_attachment", name, run.id, old, new), _ROWS_OF_MOVE)
 
 
-def _parcels_of(run: Run) -> tuple[Ref, Ref | None]:
-    return (run.position, run.length), run.error_parcel
+def _parcels_of(run: Run) -> list[Ref]:
+    return [(run.position, run.length), *run.attachments()]
 
 
 def _cost_of_move(name: str, run: Run, ref: Ref) -> int:
-    return len(name) + (ref[1] + MOVE_BYTES if ref == run.error else run.stored_bytes)
+    return len(name) + (run.stored_bytes if ref[0] == run.position else ref[1] + MOVE_BYTES)

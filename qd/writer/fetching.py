@@ -3,19 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from itertools import count, islice
+from itertools import islice
 from operator import attrgetter
 from typing import Any, Protocol
 
-from qd.engine.commands.core import Engine, Fetch, Headers, Result
-from qd.engine.tables.runs import Run, usage_of
+from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.tables.runs import Run, bytes_of, usage_of
 from qd.errors import NotYet, Refusal
-from qd.records.parcel import Body, Parcel, error_in
+from qd.records.parcel import Parcel, attachment_in
 from qd.records.position import Ref
 from qd.records.schema import DEAD
 from qd.settings.config import KIB, MIB
 from qd.store.base import Store
 from qd.writer.cache import BytesRead, Cache, decode
+from qd.writer.messages import fill_in, message_of, with_each_body
 from qd.writer.output import OWN_BYTES
 from qd.writer.session import Reply, Session, Taker
 
@@ -34,6 +35,8 @@ _RUNS_IN_WINDOW = 512
 _PARCELS_IN_SLICE = 1024
 _MOST_TRIGGERS = 1024
 _WEIGHT_OF_MESSAGE = 64
+_MOST_BYTES_IN_FIELDS = 4 * KIB
+"""Of a reply with one message, beside its body, headers and texts."""
 
 
 class _Excerpt(Parcel):
@@ -95,9 +98,9 @@ class Fetcher:
 
     def answer(self, session: Session, tag: int, fetch: Fetch, taker: Taker | None = None) -> None:
         cache, window = self._cache, 0
-        if errors := self._fill_in_errors(fetch, {}):
-            size = sum(dict([*errors, *_parcels_of(fetch.runs)]).values())
-            self._answer_after(self._read_with_errors(fetch, errors), size, session, tag, fetch, taker)
+        if unread := self._attach_from_cache(fetch):
+            size = sum(dict([*unread, *_parcels_of(fetch.runs)]).values())
+            self._answer_after(self._read_with_attachments(fetch, unread), size, session, tag, fetch, taker)
             window = max(_FIRST_WINDOW, 4 * size)
         elif len(runs := fetch.runs) > _FEW_RUNS and _needs_slices(runs):
             size = _SLICE_BYTES + sum([run.size + run.n * run.label_bytes for run in runs])
@@ -116,27 +119,24 @@ class Fetcher:
         if window and fetch.delivered:
             self._read_ahead(fetch.queue, min(window, _LARGEST_WINDOW))
 
-    def _fill_in_errors(self, fetch: Fetch, texts: dict[Ref, str]) -> list[Ref]:
-        """Give the runs the texts of their errors, from `texts` or the cache. Or return what to read."""
-        if refs := {run.error for run in fetch.runs if type(run.error) is tuple}:
-            if not texts:
-                cached = [self._cache.get(position) for position, _ in islice(refs, _FEW_RUNS)]
-                if len(refs) > _FEW_RUNS or not all(cached):
-                    return sorted(refs)
-                texts = dict(zip(refs, map(error_in, cached), strict=True))
-            fetch.runs = [
-                run.replace(error=texts[run.error]) if type(run.error) is tuple else run for run in fetch.runs
-            ]
+    def _attach_from_cache(self, fetch: Fetch) -> list[Ref]:
+        """Give it the attachments of its runs, or else return what to read."""
+        having = [run for run in fetch.runs if run.error or run.rare or run.result]
+        if refs := {ref for run in having for ref in run.attachments(of_failures=fetch.single)}:
+            cached = [self._cache.get(position) for position, _ in islice(refs, _FEW_RUNS)]
+            if len(refs) > _FEW_RUNS or not all(cached):
+                return sorted(refs)
+            fetch.attachments = dict(zip(refs, map(attachment_in, cached), strict=True))
         if fetch.narrow:
             fetch.narrow()
         return []
 
-    async def _read_with_errors(self, fetch: Fetch, errors: list[Ref]) -> list[Parcel]:
-        texts: dict[Ref, str] = {}
-        for start in range(0, len(errors), _PARCELS_IN_SLICE):
-            refs = errors[start : start + _PARCELS_IN_SLICE]
-            texts |= dict(zip(refs, map(error_in, await self._read(refs)), strict=True))
-        self._fill_in_errors(fetch, texts)
+    async def _read_with_attachments(self, fetch: Fetch, unread: list[Ref]) -> list[Parcel]:
+        for start in range(0, len(unread), _PARCELS_IN_SLICE):
+            refs = unread[start : start + _PARCELS_IN_SLICE]
+            fetch.attachments |= zip(refs, map(attachment_in, await self._read(refs)), strict=True)
+        if fetch.narrow:
+            fetch.narrow()
         return await self._read_in_slices(fetch)
 
     def _answer_after(
@@ -201,17 +201,21 @@ class Fetcher:
         wanted: list[Run] = []
         seen = 0
         for run in islice(queue.ready.starting_at(), 2 * _RUNS_IN_WINDOW):
-            if (seen := seen + run.length + run.error_bytes) > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
+            if (seen := seen + run.length + bytes_of(run.error)) > 2 * window or len(
+                wanted
+            ) == _RUNS_IN_WINDOW:
                 break
             if self._cache.lacks(run.position) or (
-                run.error_parcel and self._cache.lacks(run.error_parcel[0])
+                type(run.error) is tuple and self._cache.lacks(run.error[0])
             ):
                 wanted.append(run)
         if wanted:
             if len(self._triggers) >= _MOST_TRIGGERS:
                 self._triggers.clear()
             self._triggers[wanted[0].position] = 2 * window
-            self._cache.read([*_parcels_of(wanted), *filter(None, (run.error_parcel for run in wanted))])
+            self._cache.read(
+                [*_parcels_of(wanted), *(run.error for run in wanted if type(run.error) is tuple)]
+            )
 
     def _finish(
         self, session: Session, tag: int, fetch: Fetch, parcels: list[Parcel], taker: Taker | None
@@ -220,11 +224,13 @@ class Fetcher:
         weight = 0
         for index, run in enumerate(fetch.runs):
             parcel = parcels[index]
-            shown = _messages(run, parcel, fetch.delivered)
+            shown = _messages(run, parcel, fetch)
             if fetch.notes:
                 shown = [message | fetch.notes[index] for message in shown]
             if not parcel.intact:
                 shown = self._without_damage(fetch, run, shown)
+            if run.keep_ms and (fetch.single or run.result) and shown and self._overflows_frame(run):
+                del shown[0]["body"]
             messages += shown
             weight += run.size + _bytes_beside_bodies(run)
             if fetch.delivered and type(parcel) is Parcel and run.slot + run.n >= len(parcel.bodies):
@@ -240,19 +246,27 @@ class Fetcher:
         else:
             self._try_again(taker)
 
+    def _overflows_frame(self, run: Run) -> bool:
+        """A frame holds any body or any result, but not both at their largest."""
+        size = run.size + run.label_bytes + run.text_bytes + run.failure_bytes + _MOST_BYTES_IN_FIELDS
+        return size > self._writer.engine.limits.frame
+
     def _without_damage(self, fetch: Fetch, run: Run, messages: list[Result]) -> list[Result]:
-        """A message with a damaged body dies. Only as a dead letter is it shown, and marked."""
+        """A message with a damaged body dies. Only as a dead letter, or as done, is it shown, and marked."""
         writer, kept = self._writer, []
         error = f"its body is damaged, in {writer.store.describe(run.position)}"
         for message in messages:
             id_, queue = message["id"], self._state.queues.get(fetch.queue)
             if message["body"] is not None:
                 kept.append(message)
+            elif "outcome" in message:
+                kept.append(message | {"body": b"", "damaged": True})
             elif queue and (found := queue.find(id_)) and found.state == DEAD and not fetch.delivered:
                 kept.append({"error": error} | message | {"body": b"", "damaged": True})
             elif queue and (found or fetch.removed):
                 log.error("message %d of queue %r is dead: %s", id_, fetch.queue, error)
-                writer.engine.emit("bury", fetch.queue, id_, error, None if found else run.carve(id_, 1)[0])
+                popped = None if found else run.carve(id_, 1)[0]
+                writer.engine.emit("bury", fetch.queue, id_, error, popped, writer.engine.wall)
         return kept
 
 
@@ -286,41 +300,19 @@ def _reply_bytes(fetch: Fetch) -> int:
 
 
 def _bytes_beside_bodies(run: Run) -> int:
-    return run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE + (run.error_bytes if run.error else 0))
+    return run.n * (run.label_bytes + _WEIGHT_OF_MESSAGE + (run.text_bytes if run.indexed else 0))
 
 
-def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, delivered: bool = True) -> Result:
-    """The first of a run."""
-    message: Result = {"id": run.id, "body": body, "attempt": run.attempt + delivered, "put_at_ms": put_at}
-    if headers:
-        message["headers"] = headers
-    if run.indexed:
-        if run.priority:
-            message["priority"] = run.priority
-        if run.group:
-            message["group"] = run.group
-        if run.key:
-            message["key"] = run.key
-        if run.due_at:
-            message["due_at_ms"] = run.due_at
-        if run.error:
-            message["error"] = run.error
-    return message
-
-
-def _messages(run: Run, parcel: Parcel, delivered: bool) -> list[Result]:
+def _messages(run: Run, parcel: Parcel, fetch: Fetch) -> list[Result]:
     if parcel.label:
         _, _, put_at, headers = parcel.label
         bodies = parcel.bodies if type(parcel) is _Excerpt else parcel.bodies[run.slot : run.slot + run.n]
     else:
         put_at, headers, bodies = run.ready_at, None, [None] * run.n
-    first = message_of(run, bodies[0], put_at, headers, delivered)
-    if run.n == 1:
-        return [first]
-    messages = [first.copy() for _ in bodies]
-    for id_, message, body in zip(count(run.id), messages, bodies):
-        message["id"], message["body"] = id_, body
-    return messages
+    first = message_of(run, bodies[0], put_at, headers, fetch.delivered)
+    if fetch.attachments or fetch.single:
+        fill_in(first, run, fetch.attachments, with_failures=fetch.single)
+    return [first] if run.n == 1 else with_each_body(first, bodies)
 
 
 def _shaped(tag: int, fetch: Fetch, messages: list[Result]) -> tuple[int, Result | None, Result | None]:
@@ -328,7 +320,7 @@ def _shaped(tag: int, fetch: Fetch, messages: list[Result]) -> tuple[int, Result
         messages = [message for message in messages if wanted.items() <= message.get("headers", {}).items()]
     if not fetch.bodies:
         for message in messages:
-            del message["body"]
+            message.pop("body", None)
     if not fetch.single:
         return tag, None, fetch.result | {"messages": messages}
     if messages:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from qd.errors import Refusal
 from qd.records.position import Checkpoint
-from qd.settings.access import Guard
+from qd.settings.access import Guard, Right
 from qd.writer.output import OutputBudget
 
 Reply = tuple[int | None, dict[str, Any] | None, dict[str, Any] | None]
@@ -53,6 +54,7 @@ class Session:
         "terms",
         "transient",
         "waiting",
+        "watching",
     )
 
     def __init__(self, name: str, transient: bool = False, budget: OutputBudget | None = None) -> None:
@@ -71,6 +73,7 @@ class Session:
         self.ended = False
         self.fetching_bytes = 0
         self.waiting: dict[int, Taker] = {}
+        self.watching: dict[int, Watcher] = {}
         self.last_take: object = None
         self.terms = _NO_TERMS
         """Those of the last take, as they were checked."""
@@ -78,6 +81,16 @@ class Session:
         """Of its arguments, if it has a 0 or a 1 that a bool would equal."""
         self.leases_to_expire: set[int] = set()
         self.backup: HeldLog | None = None
+
+    def may(self, right: Right, queue: str) -> bool:
+        guard = self.guard
+        return guard is None or (guard.token is not None and bool(guard.token.may[right](queue)))
+
+    def check_another_wait(self, tag: int, limit: int) -> None:
+        if tag in self.waiting or tag in self.watching:
+            raise Refusal("bad_request", f"tag {tag} belongs to a request that still waits; use another")
+        if len(self.waiting) + len(self.watching) >= limit:
+            raise Refusal("busy", f"this connection has {limit} waiting requests; let some finish first")
 
     def send(self, replies: list[Reply]) -> None:
         """Pass on the replies of one commit. Must not raise."""
@@ -103,3 +116,16 @@ class Taker:
     """When it first had messages to get, but no room in the output budget for them."""
     passed_over: bool = False
     """Whether it waits for that room now, while others in its lines are served."""
+
+
+@dataclass(slots=True, eq=False)
+class Watcher:
+    """A `get` that waits for the end of its message."""
+
+    session: Session
+    tag: int
+    queue: str
+    id: int
+    number: int
+    is_over: bool = False
+    """Whether the wait is, though the reply may have yet to find room."""

@@ -161,6 +161,11 @@ class Space:
         return self._room_to_grow - self.usable * 3 // 16
 
     @property
+    def is_outgrown(self) -> bool:
+        """Whether the state has used up what a full disk lets it grow by while it is drained."""
+        return self.full and self._room_to_split < 0
+
+    @property
     def may_grow(self) -> bool:
         return not self.guarded or self._room_to_grow >= self.usable // 4
 

@@ -147,9 +147,9 @@ class Waiters:
     def enlist(self, taker: Taker) -> None:
         session, names = taker.session, taker.terms.queue
         places = own = len(names)
-        if session.waiting:
-            self._check_another(taker)
-            own += self._places_of[session]
+        if session.waiting or session.watching:
+            session.check_another_wait(taker.tag, self._engine.limits.waiting)
+            own += self._places_of.get(session, 0)
         if self._places + places > _MOST_PLACES:
             self._free_places(places, own)
         self._places += places
@@ -163,15 +163,6 @@ class Waiters:
         if taker.deadline < self.deadlines.soonest:
             self._writer.wake()  # To set its timer.
         self.deadlines.add(number, taker.deadline)
-
-    def _check_another(self, taker: Taker) -> None:
-        waiting, limit = taker.session.waiting, self._engine.limits.waiting
-        if taker.tag in waiting:
-            raise Refusal(
-                "bad_request", f"tag {taker.tag} belongs to a request that still waits; use another"
-            )
-        if len(waiting) >= limit:
-            raise Refusal("busy", f"this connection has {limit} waiting requests; let some finish first")
 
     def _free_places(self, wanted: int, own: int) -> None:
         """Take places from the connections with the most, if they have more than the newcomer's `own`."""

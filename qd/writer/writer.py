@@ -31,6 +31,7 @@ from qd.writer.space import Space
 from qd.writer.tasks import FailStop
 from qd.writer.totals import Totals
 from qd.writer.waiters import Waiters
+from qd.writer.watchers import Watchers
 
 T = TypeVar("T")
 _Sealed = tuple[int, list[bytes], Mark]
@@ -93,6 +94,7 @@ class Writer(FailStop):
         "tuning",
         "unwatched",
         "waiters",
+        "watchers",
     )
 
     def __init__(self, store: Store, found: Recovered, limits: Limits, tuning: Tuning, clock: Clock) -> None:
@@ -106,6 +108,7 @@ class Writer(FailStop):
         self.cache = Cache(store, self.engine, self.spawn)
         self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
         self.waiters: Waiters = Waiters(self, self.fetcher)
+        self.watchers = Watchers(self, self.fetcher)
         self._state, self._gathered, self._caught_up_at = found.state, self.engine.gathered, 0
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
@@ -142,6 +145,7 @@ class Writer(FailStop):
             raise
         writer = cls(store, found, limits, tuning, clock)
         store.on_failure, writer.space.on_change = writer.fail, writer._room_changed
+        writer.engine.wall = clock.wall_ns() // 1_000_000
         writer.engine.open(first_time=found.end == ORIGIN and found.epoch == 1)
         writer.spawn(writer._run())
         writer.spawn(writer.maintenance.run())
@@ -193,6 +197,8 @@ class Writer(FailStop):
         state.now = now = (self._monotonic_ns() - self._started_ns) // 1_000_000
         if self._gathered.uses_numbers or self._gathered.acks:
             engine.flush()
+        if state.ends_to_report and not self.space.paused:
+            self.watchers.serve()  # Before the timers, by which a message may lapse.
         if (now >= state.deadlines.soonest or wall >= state.wall_alarms.soonest) and self._timer_rows > 0:
             self._timer_rows = self._run_timers()
         if state.queues_to_serve and not self.space.paused:
@@ -324,6 +330,9 @@ class Writer(FailStop):
             self._timer_at = NEVER
             self._run_timers()
             waiters.run_timers()
+            self.watchers.run_timers()
+        if (state.ends_to_report or self.watchers.due) and not self.space.paused:
+            self.watchers.serve()
 
     async def _commit(self) -> None:
         batch, store, space = self.batch, self.store, self.space
@@ -405,8 +414,8 @@ class Writer(FailStop):
             if state.queues_to_tidy:
                 at = state.now
         # Even with no waiter left, since one that comes with a later deadline relies on this timer.
-        at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest)
-        if at <= state.now or (state.queues_to_serve and not self.fetcher.busy):
+        at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest, self.watchers.deadlines.soonest)
+        if at <= state.now or ((state.queues_to_serve or self.watchers.due) and not self.fetcher.busy):
             self._timer_at = min(at, self._timer_at)
             self.wake()
         elif at < self._timer_at:

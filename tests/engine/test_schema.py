@@ -22,7 +22,7 @@ GROWTH = {
         f"FORMAT_VERSION = {FORMAT_VERSION}": f"FORMAT_VERSION = {FORMAT_VERSION + 1}",
         '\n\n\nDELIVERED = "delivered"': '\n    tenant: str = "nobody"\n\n\nDELIVERED = "delivered"',
         '"queue", "rows")': '"queue", "rows", urgent=False)',
-        "    LEASED: Mess": '    5: MessageState("parked", "parked"),\n    LEASED: Mess',
+        "    LEASED: Mess": '    9: MessageState("parked", "parked"),\n    LEASED: Mess',
         '    "size": "size",': '    "size": "size",\n    "parked_total": "parked_total",',
         '    "forget": _kind': '    "park": _kind(_APPLY, "queue", "id", "tenant"),\n    "forget": _kind',
     },
@@ -32,7 +32,7 @@ GROWTH = {
         "def _atomic(": """def _park(state, name, id_, tenant):
     queue = state.changing(name)
     for _, run in state.extract(queue, [(id_, 1)]):
-        queue.link(5, run.replace(tenant=tenant, indexed=True))
+        queue.link(9, run.replace(tenant=tenant, indexed=True))
         queue.parked_total += 1
 
 
@@ -63,7 +63,7 @@ harness.restart()
 for name, message in parked:
     assert harness.call("get", queue=name, id=message["id"]) == {"state": "parked", "message": message}
     queue = harness.writer.engine.state.queues[name]
-    assert (queue.tables[5].first().tenant, queue.ready.first().tenant) == ("acme", "nobody")
+    assert (queue.tables[9].first().tenant, queue.ready.first().tenant) == ("acme", "nobody")
     assert queue.parked_total == 1
 harness.stop()
 folder.mkdir()

@@ -65,7 +65,7 @@ def test_the_newest_golden_directory_has_every_kind_of_record():
     frames = Segments(disk, found.log_id).chain(found.checkpoint.start, found.segments)
     kinds = {record[0] for frame in frames for record in frame.records()}
     # A move is always followed by a checkpoint, and a burial needs damage.
-    assert RECORDS.keys() - kinds == {"move", "move_error", "bury"}
+    assert RECORDS.keys() - kinds == {"move", "move_attachment", "bury"}
 
 
 def test_a_frame_is_laid_out_as_the_storage_page_says():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from qd.records.parcel import ERROR_LOST
+from qd.records.parcel import TEXT_LOST
 from qd.records.schema import DEAD
 from tests.support.memory_disk import MemoryDisk
 from tests.support.wire import Refused
@@ -74,7 +74,7 @@ def test_a_damaged_error_costs_its_text_and_no_message(qd, log, failed, tmp_path
     log.flip(position + length - 1)
     log.restart()
     for message in failed["jobs"]["dead"][:2]:
-        message["error"] = ERROR_LOST
+        message["error"] = TEXT_LOST
     assert messages(log.call) == failed
     assert "would keep 48 messages" in qd("verify", log.save(tmp_path / "data"), code=1).stdout
     log.call("compact")

@@ -14,6 +14,7 @@ from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.table import Pool
 from qd.errors import NotYet, Refusal
+from qd.records.schema import DONE
 
 
 class Touch(NamedTuple):
@@ -39,8 +40,9 @@ def its_target(args: dict[str, Any]) -> Iterable[Touch]:
     yield Touch(queue=args["queue"], id=args.get("id"), key=args.get("key"), needs_order=True)
 
 
-def its_queue_and_key(args: dict[str, Any]) -> Iterable[Touch]:
-    yield Touch(queue=args["queue"], key=args.get("key"))
+def its_queue_and_keys(args: dict[str, Any]) -> Iterable[Touch]:
+    for message in args.get("messages", [args]):
+        yield Touch(queue=args["queue"], key=message.get("key"), needs_order=message.get("replace", False))
 
 
 class Step(NamedTuple):
@@ -103,23 +105,43 @@ class _Overlay:
 
     def _copy_lease(self, lease: Lease | None) -> None:
         if lease is not None and lease.id not in self._state.leases:
-            queue = self._copy_queue(self._real.queues[lease.queue])
+            queue = self._copy_queue(source := self._real.queues[lease.queue])
             copy = dataclasses.replace(lease, runs=list(lease.runs))
             queue.leased.open_out_of_order(copy)
             self._state.leases[lease.id] = copy
             self._state.deadlines.set(lease.id, self._real.deadlines.times[lease.id])
+            # Its end frees its follow-ups, whose arrivals are drawn from the ids.
+            for run in lease.runs if source.follow_ups.pages else ():
+                if run.key and source.follow_up_of(run):
+                    self._copy_key(source, run.key)
 
     def _copy_named(self, source: Queue, touch: Touch) -> None:
         if touch.needs_order and source.is_reordering:
             raise NotYet
-        queue, id_ = self._copy_queue(source), touch.id
-        if (key := touch.key) and (id_ := source.key_claimant(key, self._engine.wall)) is not None:
-            row = source.keys.find(key)
-            if not queue.keys.find(key):
-                queue.keys.add(row if row and row[1] == id_ else (key, id_, 0))
-        if id_ is None or queue.find(id_) or not (found := source.find(id_)):
+        self._copy_queue(source)
+        if touch.key:
+            self._copy_key(source, touch.key)
+        elif touch.id is not None:
+            self._copy_message(source, touch.id)
+
+    def _copy_key(self, source: Queue, key: str) -> None:
+        queue, row = self._state.queues[source.name], source.keys.find(key)
+        if queue.keys.find(key) or (id_ := source.key_claimant(key, self._engine.wall)) is None:
+            return
+        if not row or (row[1] != id_ and not source.follow_ups.find(key)):
+            row = key, id_, 0  # The redrive under way has yet to give it back.
+        queue.keys.add(row)
+        self._copy_message(source, id_)
+        if row[1] != id_:
+            self._copy_message(source, row[1])
+
+    def _copy_message(self, source: Queue, id_: int) -> None:
+        queue = self._state.queues[source.name]
+        if queue.find_even_done(id_) or not (found := source.find_even_done(id_)):
             return
         if found.lease:
             self._copy_lease(found.lease)
+        elif found.state == DONE:
+            (queue.history or self._state.begin_history(queue)).add(found.run)
         else:
             queue.link(found.state, found.run)

@@ -10,19 +10,19 @@ from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run, Span, spans_of
 from qd.errors import NoRoom, NotYet, Refusal
+from qd.records.parcel import ATTACHMENT_OVERHEAD, Body
 from qd.records.position import Ref
-from qd.records.schema import BLOCKED, TO_DEAD
-from qd.settings.config import Settings
+from qd.records.schema import BLOCKED, TO_DEAD, Record, Text
 
 _ERROR_BYTES = 4096
-_ERROR_BYTES_IN_ROW = 32
-"""A longer error lies on disk."""
-_BYTES_AROUND_ERROR = 32
+_TEXT_BYTES_IN_ROW = 32
+"""A longer error or progress is an attachment."""
 NO_ROOM_FOR_ERROR = "(not kept: disk full)"
-# Upper bounds on what a reply takes beside bodies, headers and errors.
+# Upper bounds on what a reply takes beside bodies, headers and texts.
 _REPLY_BYTES = 1024
 _MESSAGE_BYTES = 128
 _OPTION_BYTES = 64
+_STORY_BYTES = 192
 # What the parcels of one take may hold beside its own bodies.
 _MOST_UNWANTED_BYTES = 32 << 20
 _FEW_RUNS = 128
@@ -44,7 +44,8 @@ def fitting(
             run = run.split(most)[0]
         overhead = run.label_bytes + _MESSAGE_BYTES + extra_bytes
         if run.indexed:
-            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}".encode()) + run.error_bytes
+            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}".encode()) + run.text_bytes
+            overhead += _STORY_BYTES if run.keep_ms or run.rare else 0
         if (size := run.size + run.n * overhead) > room:
             if n := min(run.n, max(room // (run.largest + overhead), 0 if chosen else 1)):
                 chosen.append(run.split(n)[0])
@@ -85,14 +86,15 @@ def deliver(
         runs = _soon_read(runs)
     if len(runs) > _MOST_HEADS and queue.tables[BLOCKED].row_count > _FEW_BLOCKED:
         runs = _soon_settled(runs)
-    spans = [run.span for run in runs]
+    spans, at = [run.span for run in runs], engine.wall
+    runs = [run.taken(at) if run.indexed else run for run in runs]
     if queue.settings.rate_per_s:
         queue.allowance -= sum([n for _, n in spans])
     if holder is None:
-        engine.emit_large(("pop", name, spans), sum([run.indexed for run in runs]))
+        engine.emit_large(("pop", name, spans, at), sum([run.indexed for run in runs]))
         return Fetch({"queue": name}, name, runs, True, True)
     lease, lease_ms = state.next_lease, lease_ms or queue.settings.lease_ms
-    engine.emit_large(("take", name, spans, lease, lease_ms, holder, transient), len(runs) - 1)
+    engine.emit_large(("take", name, spans, lease, lease_ms, holder, transient, at), len(runs) - 1)
     return Fetch({"queue": name, "lease": lease, "lease_ms": lease_ms}, name, runs, True)
 
 
@@ -149,20 +151,48 @@ def throttled_until(engine: Engine, name: str) -> int | None:
     return engine.state.now + max(1, math.ceil((1 - queue.allowance) * 1000 / queue.settings.rate_per_s))
 
 
-def ack(engine: Engine, lease: int, ids: Sequence[int] | None = None) -> Result:
-    return _settle(engine, "ack", lease, ids)
-
-
-def release(engine: Engine, lease: int, ids: Sequence[int] | None = None) -> Result:
-    return _settle(engine, "release", lease, ids)
-
-
-def _settle(engine: Engine, kind: str, lease: int, ids: Sequence[int] | None) -> Result:
+def ack(engine: Engine, lease: int, ids: Sequence[int] | None = None, result: Body | None = None) -> Result:
     _, spans, runs = _named(engine, lease, ids)
+    stored = None if result is None else _result_to_keep(engine, runs, result)
+    return _settle(engine, ("ack", lease, spans, engine.wall, stored), runs)
+
+
+def _result_to_keep(engine: Engine, runs: list[Run], result: Body) -> Ref | None:
+    if (count := sum([run.n for run in runs])) != 1:
+        raise Refusal(
+            "bad_request", f"a `result` needs an ack of exactly one message, and this names {count}"
+        )
+    size, limit = len(result.encode() if isinstance(result, str) else result), engine.limits.body
+    if size > limit:
+        raise Refusal("too_large", f"a result of {size} bytes is over the limit of {limit}; send a reference")
+    is_kept = runs[0].keep_ms > 0
+    engine.require_room(is_kept * (size + ATTACHMENT_OVERHEAD), "an ack without a `result` still works")
+    return engine.batch.add_attachment(result) if is_kept else None
+
+
+def release(engine: Engine, lease: int, ids: Sequence[int] | None = None, delay_ms: int = 0) -> Result:
+    _, spans, runs = _named(engine, lease, ids)
+    due_at = delay_ms and engine.wall + delay_ms
+    return _settle(engine, ("release", lease, spans, engine.wall, due_at), runs)
+
+
+def _settle(engine: Engine, record: Record, runs: list[Run]) -> Result:
     count = runs[0].n if len(runs) == 1 else sum([run.n for run in runs])
     if count:
-        engine.emit_large((kind, lease, spans), sum([run.indexed for run in runs]))
+        engine.emit_large(record, sum([run.indexed for run in runs]))
     return {"count": count}
+
+
+def progress(engine: Engine, lease: int, id: int, value: str) -> Result:
+    _named(engine, lease, [id])
+    size = len(value.encode())
+    engine.require_room(size + ATTACHMENT_OVERHEAD, "the message can still be settled")
+    engine.emit_large(("progress", lease, id, _stored(engine, value, size)), 1)
+    return {}
+
+
+def _stored(engine: Engine, text: str, size: int) -> Text:
+    return text if size <= _TEXT_BYTES_IN_ROW else engine.batch.add_attachment(text)
 
 
 def nack(
@@ -174,32 +204,32 @@ def nack(
     dead: bool = False,
 ) -> Result:
     held, _, runs = _named(engine, lease, ids)
-    settings = engine.state.queues[held.queue].settings
+    queue = engine.state.queues[held.queue]
     fates = []
     for run in runs:
-        if dead or 0 < settings.max_attempts <= run.attempt + 1:
+        if dead or 0 < queue.setting_for(run, "max_attempts") <= run.attempt + 1:
             fates.append((run.id, run.n, TO_DEAD))
         else:
-            wait_ms = _backoff_ms(settings, run, lease) if delay_ms is None else delay_ms
+            wait_ms = _backoff_ms(queue, run, lease) if delay_ms is None else delay_ms
             fates.append((run.id, run.n, engine.wall + wait_ms))
     count = sum([run.n for run in runs])
     if count:
-        kept = error and _error_to_keep(engine, error, len(fates))
+        kept = _error_to_keep(engine, error, len(fates)) if error else None
         engine.emit_large(("nack", lease, engine.wall, kept, fates), len(fates), count)
     return {"count": count}
 
 
-def _error_to_keep(engine: Engine, error: str, rows: int) -> str | Ref:
+def _error_to_keep(engine: Engine, error: str, rows: int) -> Text:
     """A full disk gives up the text, since the messages can be settled without it."""
     raw = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
-    if not engine.room.reserve(len(raw) + _BYTES_AROUND_ERROR, rows * min(len(raw), _ERROR_BYTES_IN_ROW)):
+    if not engine.room.reserve(len(raw) + ATTACHMENT_OVERHEAD, rows * min(len(raw), _TEXT_BYTES_IN_ROW)):
         return NO_ROOM_FOR_ERROR
-    text = raw.decode(errors="ignore")
-    return text if len(raw) <= _ERROR_BYTES_IN_ROW else engine.batch.add_error(text)
+    return _stored(engine, raw.decode(errors="ignore"), len(raw))
 
 
-def _backoff_ms(settings: Settings, run: Run, lease: int) -> int:
-    full = min(settings.backoff_ms << min(run.attempt, 64), settings.backoff_max_ms)
+def _backoff_ms(queue: Queue, run: Run, lease: int) -> int:
+    first, longest = queue.setting_for(run, "backoff_ms"), queue.setting_for(run, "backoff_max_ms")
+    full = min(first << min(run.attempt, 64), longest)
     jitter = crc32(b"%d %d" % (run.id, lease))
     return full - (full * jitter >> 34)
 

@@ -8,18 +8,20 @@ from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.queue import Found
 from qd.engine.tables.runs import spans_of
 from qd.errors import NotYet, Refusal
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, LEASED, PURGED, READY, STATES
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, READY, STATES
 from qd.settings.config import Settings
 
 
 def locate(engine: Engine, name: str, id_: int | None, key: str | None) -> tuple[int, Found] | None:
+    """By id it finds a done message too, and by key only one that holds the key."""
     if (queue := engine.state.queues.get(name)) is None:
         return None
     if key is not None:
         id_ = queue.key_claimant(key, engine.wall)
     if id_ is None:
         return None
-    if (found := queue.find(id_)) is None and queue.redriving and queue.location_of(id_):
+    found = queue.find_even_done(id_) if key is None else queue.find(id_)
+    if found is None and queue.redriving and queue.location_of(id_):
         raise NotYet
     return (id_, found) if found else None
 
@@ -48,11 +50,11 @@ def cancel(
         result.update(
             state=STATES[state].shown_as, attempt=attempt, delivered=attempt > 0 or run.fact(DELIVERED)
         )
-        why = "is leased; use force to cancel it all the same"
-        if force or state != LEASED:
+        why = "is done" if state == DONE else "is leased; use force to cancel it all the same"
+        if state != DONE and (force or state != LEASED):
             if state != LEASED and run.id < id_ < run.id + run.n - 1:
                 _require_row(engine)
-            engine.emit("remove", queue, [(id_, 1)])
+            engine.emit("remove", queue, [(id_, 1)], engine.wall)
             result["cancelled"] = True
     if must and not result["cancelled"]:
         raise Refusal("not_found", f"{describe(queue, id, key)} {why}")
@@ -72,18 +74,21 @@ def reschedule(
     queue: str,
     id: int | None = None,
     key: str | None = None,
-    delay_ms: int = 0,
-    at_ms: int = 0,
+    delay_ms: int | None = None,
+    at_ms: int | None = None,
+    priority: int | None = None,
 ) -> Result:
     if not (located := locate(engine, queue, id, key)):
         return {"rescheduled": False, "state": None}
     id_, (state, run, _) = located
     if run.group:
         engine.settled_queue(queue)  # What becomes of it depends on whether it is the head.
-    due_at = at_ms or engine.wall + delay_ms
+    due_at = at_ms if delay_ms is None else engine.wall + delay_ms
+    if due_at is not None and due_at <= engine.wall and state != DELAYED:
+        due_at = None  # It stays where it is.
     movable = state in (READY, BLOCKED, DELAYED)
-    if movable and (state == DELAYED or due_at > engine.wall):
-        engine.emit("reschedule", queue, id_, due_at, engine.wall)
+    if movable and (due_at is not None or priority not in (None, run.priority)):
+        engine.emit("reschedule", queue, id_, due_at, engine.wall, priority)
     return {"rescheduled": movable, "state": STATES[state].shown_as}
 
 
@@ -93,13 +98,13 @@ def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fe
         return {"messages": []}
     if offset and source.ready.row_count < source.ready.count:
         _require_row(engine)
-    engine.emit_large(("remove", queue, [run.span for run in runs]), len(runs))
+    engine.emit_large(("remove", queue, [run.span for run in runs], engine.wall), len(runs))
     return Fetch({}, queue, runs, removed=True)
 
 
 def purge(engine: Engine, queue: str, state: str) -> Result:
     target = engine.settled_queue(queue)
-    count = sum([target.tables[table].count for table in PURGED[state]]) if target else 0
+    count = sum([target.table_of(table).count for table in PURGED[state]]) if target else 0
     if count:
         engine.emit("purge", queue, state)
         _tidy_a_little(engine, queue)

@@ -1,7 +1,7 @@
 """The engine: the state, the batch that records go into, and the time as it was last told."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from qd.engine.commands.gathered import Gathered
@@ -13,7 +13,8 @@ from qd.engine.state.state import State
 from qd.engine.tables.runs import Run
 from qd.errors import NotYet, Refusal
 from qd.records.batch import Batch
-from qd.records.parcel import BYTES_PER_BODY, Contents, contents_of
+from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
+from qd.records.position import Ref
 from qd.records.schema import Record
 from qd.settings.config import Limits, Tuning
 
@@ -54,11 +55,14 @@ class Fetch:
     notes: list[Result] | None = None
     """More keys for the messages of each run."""
     single: bool = False
+    """Whether it answers a `get`, which alone shows failures."""
     bodies: bool = True
     headers: Headers = None
     """Leave out messages that lack any of these."""
     narrow: Callable[[], None] | None = None
-    """Leaves out some runs, once all have the texts of their errors."""
+    """Leaves out some runs, once their attachments are read."""
+    attachments: dict[Ref, Body | None] = field(default_factory=dict)
+    """Those that were read for it. None stands for a damaged one."""
 
 
 class Engine:
@@ -114,20 +118,20 @@ class Engine:
         self.emit("open", state.next_id + jump, state.next_lease + jump)
         for lease in list(state.leases.values()):
             if lease.transient and state.lease(lease.id):
-                self.emit("timeout", lease.id)
+                self.emit("timeout", lease.id, self.wall)
 
     def flush(self) -> None:
         gathered = self.gathered
         if gathered.acks:
-            self.emit("ack_each", list(gathered.acks))
+            self.emit("ack_each", list(gathered.acks), self.wall)
             self.batch.replay_bytes += _REPLAY_BYTES_OF_SINGLE * len(gathered.acks)
             gathered.acks.clear()
         if gathered.holders:
             self.flush_takes()
         if bodies := gathered.bodies:
             name = gathered.put_queue
-            ttl_ms = self.state.queues[name].settings.ttl_ms
-            self._put(name, contents_of(bodies), None, {"ttl_ms": ttl_ms} if ttl_ms else None)
+            queue = self.state.queues[name]
+            self._put(name, contents_of(bodies), None, (queue.configured and queue.inherited_options) or None)
             gathered.bodies, gathered.put_room = [], 0
         gathered.uses_numbers = False
 
@@ -135,7 +139,7 @@ class Engine:
         gathered = self.gathered
         name, first, holders = gathered.take_queue, gathered.first_taken, gathered.holders
         lease, lease_ms = self.state.next_lease, gathered.lease_ms
-        self.emit("take_each", name, first, lease, lease_ms, holders, gathered.transient)
+        self.emit("take_each", name, first, lease, lease_ms, holders, gathered.transient, gathered.taken_at)
         gathered.holders, gathered.offered = [], 0
 
     def store(self, name: str, contents: Contents, headers: Headers, options: Result | None) -> None:
@@ -161,18 +165,18 @@ class Engine:
         if len(self.state.queues) >= self.limits.queues:
             raise Refusal("busy", "the daemon has as many queues as its limit allows; delete some first")
 
-    def require_room(self, size: int) -> None:
+    def require_room(
+        self, size: int, way_out: str = "puts resume once messages are taken or space is freed"
+    ) -> None:
         if not self.room.reserve(size, 0):
-            raise Refusal(
-                "disk_full", "the disk is full; puts resume once messages are taken or space is freed"
-            )
+            raise Refusal("disk_full", f"the disk is full; {way_out}")
 
     def live_lease(self, id_: int) -> Lease | None:
         state = self.state
         lease = state.lease(id_)
         if lease is not None and state.deadlines.times[id_] <= state.now:
             # Logged before it is reported, or a restart would bring the lease back.
-            self.emit_large(("timeout", id_), len(lease.runs))
+            self.emit_large(("timeout", id_, self.wall), len(lease.runs))
             return None
         return lease
 

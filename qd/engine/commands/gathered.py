@@ -19,6 +19,7 @@ class Gathered:
         "put_queue",
         "put_room",
         "take_queue",
+        "taken_at",
         "transient",
         "uses_numbers",
     )
@@ -31,7 +32,7 @@ class Gathered:
         """Bytes that may still join this parcel."""
         self.bodies: list[Body] = []
         self.take_queue = ""
-        self.first_taken = self.lease_ms = 0
+        self.first_taken = self.lease_ms = self.taken_at = 0
         self.transient = False
         self.offered = 0
         """How many more messages of the run may be taken."""

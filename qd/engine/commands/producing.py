@@ -1,40 +1,58 @@
 """Operations that add messages."""
 
+from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
+from qd.engine.commands.atomic import Step, atomic, its_queue_and_keys
 from qd.engine.commands.core import Engine, Headers, Result
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run
 from qd.engine.tables.sub_places import sub_place_between
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
-from qd.records.schema import BLOCKED
+from qd.records.schema import AFTER_LEASE, BLOCKED, LEASED, SERIES_AT
 
 PARCEL_OVERHEAD = 320
 """The most that a parcel takes beside its bodies and headers."""
 
 
-def put(
+def put(engine: Engine, queue: str, messages: Sequence[Result] | None = None, **args: Any) -> Result:
+    """Each of `messages` already has the options from beside the list."""
+    if messages is None:
+        return _put(engine, queue, **args)
+    steps = [Step(_put, {"queue": queue} | message, its_queue_and_keys) for message in messages]
+    results = atomic(engine, steps)["results"]
+    ids = [result["ids"][0] for result in results]
+    duplicates = [position for position, result in enumerate(results) if "duplicate" in result]
+    replaced = [result["replaced"] for result in results if "replaced" in result]
+    return {"ids": ids, "duplicates": duplicates} | ({"replaced": replaced} if replaced else {})
+
+
+def _put(
     engine: Engine,
     queue: str,
     body: Body | None = None,
     bodies: Contents | None = None,
     headers: Headers = None,
-    delay_ms: int = 0,
-    at_ms: int = 0,
-    priority: int = 0,
-    ttl_ms: int | None = None,
-    group: str | None = None,
     key: str | None = None,
-    dedup_ms: int | None = None,
+    replace: bool = False,
+    max_delay_ms: int | None = None,
+    **given: Any,
 ) -> Result:
     contents = _checked(engine, bodies or contents_of([body]))
     if not contents.sizes:
         return {"ids": []}
     target = engine.state.queues.get(queue)
-    if key and target is not None and (owner := target.key_claimant(key, engine.wall)) is not None:
+    owner = target.key_claimant(key, engine.wall) if key and target else None
+    if owner is not None and not replace:
         return {"ids": [owner], "duplicate": True}
-    options = options_of(engine, target, key, group, delay_ms, at_ms, priority, ttl_ms, dedup_ms)
+    options = options_of(engine, target, key, **given)
+    if replace:
+        assert options
+        if target and owner is not None:
+            return _replace(engine, target, owner, contents, headers, options, max_delay_ms)
+        _join_series(options, engine.wall, max_delay_ms)
     return _store(engine, queue, target, contents, headers, options)
 
 
@@ -42,24 +60,32 @@ def options_of(
     engine: Engine,
     queue: Queue | None,
     key: str | None,
-    group: str | None,
+    group: str | None = None,
+    keep_ms: int | None = None,
     delay_ms: int = 0,
     at_ms: int = 0,
     priority: int = 0,
     ttl_ms: int | None = None,
     dedup_ms: int | None = None,
+    **overrides: int,
 ) -> Result | None:
     """Those of a put's record, from its arguments and the queue's settings."""
     options: Result = {}
     if queue is not None and queue.configured:
-        ttl_ms = queue.settings.ttl_ms if ttl_ms is None else ttl_ms
-        dedup_ms = queue.settings.dedup_ms if dedup_ms is None else dedup_ms
+        settings = queue.settings
+        ttl_ms = settings.ttl_ms if ttl_ms is None else ttl_ms
+        dedup_ms = settings.dedup_ms if dedup_ms is None else dedup_ms
+        keep_ms = settings.keep_ms if keep_ms is None else keep_ms
     if delay_ms or at_ms:
         options["due_at"] = at_ms or engine.wall + delay_ms
     if priority:
         options["priority"] = priority
     if ttl_ms:
         options["ttl_ms"] = ttl_ms
+    if keep_ms:
+        options["keep_ms"] = keep_ms
+    if overrides:
+        options["rare"] = overrides
     if group:
         options["group"] = group
     if key:
@@ -69,13 +95,41 @@ def options_of(
     return options or None
 
 
+def _replace(
+    engine: Engine,
+    queue: Queue,
+    owner: int,
+    contents: Contents,
+    headers: Headers,
+    options: Result,
+    max_delay_ms: int | None,
+) -> Result:
+    engine.settled_queue(queue.name)
+    found, id_, wall = queue.find(owner), engine.state.next_id, engine.wall
+    old = found.run if found and found.state != LEASED else None
+    follows = found is not None and (old is None or old.place == AFTER_LEASE)
+    _join_series(options, (old.fact(SERIES_AT) or old.ready_at) if old else wall, max_delay_ms)
+    _check_capacity(queue, 1, contents.size, old)
+    _reserve(engine, contents, headers)
+    stored = engine.batch.add_parcel((queue.name, id_, wall, headers), contents)
+    replaced = old.id if old else None
+    engine.emit_large(("replace", queue.name, id_, wall, stored, options, replaced, follows), 1)
+    return {"ids": [id_]} | ({"replaced": replaced} if old else {})
+
+
+def _join_series(options: Result, began_at: int, max_delay_ms: int | None) -> None:
+    options["rare"] = options.get("rare", {}) | {SERIES_AT: began_at}
+    if max_delay_ms is not None and "due_at" in options:
+        options["due_at"] = min(options["due_at"], began_at + max_delay_ms)
+
+
 def insert(engine: Engine, queue: str, offset: int, body: Body, headers: Headers = None) -> Result:
     target = engine.settled_queue(queue)
     if target is None or (displaced := next(target.ready_from(offset), None)) is None:
-        return put(engine, queue, body, headers=headers)
+        return _put(engine, queue, body, headers=headers)
     place, *sub_place = _just_before(target, displaced, engine.state.next_id)
     options = {"place": place, "tie": tuple(sub_place), "priority": displaced.priority}
-    options["ttl_ms"] = target.settings.ttl_ms
+    options |= target.inherited_options
     return _store(engine, queue, target, _checked(engine, contents_of([body])), headers, options)
 
 
@@ -108,27 +162,33 @@ def _store(
     headers: Headers,
     options: Result | None,
 ) -> Result:
-    count, size = len(contents.sizes), contents.size
+    count = len(contents.sizes)
     if queue is None:
         engine.check_new_queue()
     elif queue.configured:
-        _check_capacity(queue, count, size)
-    stored = size + count * BYTES_PER_BODY
-    parcels = min(count, 1 + 2 * stored // engine.tuning.parcel_bytes)
-    label = PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
-    engine.require_room(stored + parcels * label)
+        _check_capacity(queue, count, contents.size)
+    _reserve(engine, contents, headers)
     first = engine.state.next_id
     engine.store(name, contents, headers, options)
     return {"ids": list(range(first, first + count))}
 
 
-def _check_capacity(queue: Queue, count: int, size: int) -> None:
+def _reserve(engine: Engine, contents: Contents, headers: Headers) -> None:
+    count = len(contents.sizes)
+    stored = contents.size + count * BYTES_PER_BODY
+    parcels = min(count, 1 + 2 * stored // engine.tuning.parcel_bytes)
+    label = PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
+    engine.require_room(stored + parcels * label)
+
+
+def _check_capacity(queue: Queue, count: int, size: int, replaced: Run | None = None) -> None:
+    """A message has the room of the one that it replaces, even in a queue that is over its limits."""
     settings = queue.settings
-    for name, limit, wanted in (
-        ("max_messages", settings.max_messages, queue.count + count),
-        ("max_bytes", settings.max_bytes, queue.size + size),
+    for name, limit, used, more in (
+        ("max_messages", settings.max_messages, queue.count, count - (replaced.n if replaced else 0)),
+        ("max_bytes", settings.max_bytes, queue.size, size - (replaced.size if replaced else 0)),
     ):
-        if 0 < limit < wanted:
+        if 0 < limit < used + more and (more > 0 or not replaced):
             raise Refusal(
                 "queue_full", f"queue {queue.name!r} is at its {name} of {limit}; drain it or raise that"
             )

@@ -12,20 +12,23 @@ from qd.engine.commands.control import describe, locate
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Found, Queue
-from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, bytes_of
 from qd.errors import Refusal
-from qd.records.schema import BLOCKED, DEAD, DELAYED, LEASED, READY, STATES
+from qd.records.parcel import as_text
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, OUTCOME, READY, STATES
 
-STATE_NAMES = ("ready", "delayed", "leased", "dead")
+STATE_NAMES = ("ready", "delayed", "leased", "dead", "done")
 """What a request may ask for."""
 
 _SCAN_ROWS = 2000
 _SCAN_ERROR_BYTES = 1 << 20
 # A state, a holder and a deadline.
 _NOTE_BYTES = 384
+_BYTES_AROUND_FAILURES = 640
 _INSERTED_LOOKAHEAD = 64
 _NO_QUEUE: Result = {
     **dict.fromkeys(("ready", "blocked", "delayed", "leased", "dead", "bytes", "oldest_ready_ms"), 0),
+    **dict.fromkeys(("done", "done_bytes"), 0),
     **dict.fromkeys(("put_total", "done_total", "expired_total", "dead_total"), 0),
 }
 
@@ -37,17 +40,45 @@ def peek(engine: Engine, queue: str, state: str = "ready", offset: int = 0, max:
     if state == "leased":
         found = (Found(LEASED, run, lease) for lease, run in source.leased.from_offset(offset))
         return _show(engine, queue, found, max, {})
+    if state == "done":
+        found = (Found(DONE, run) for run in source.table_of(DONE).last_first(offset))
+        return _show(engine, queue, found, max, {})
     table = source.tables[DELAYED if state == "delayed" else DEAD]
     runs = source.ready_from(offset) if state == "ready" else table.from_offset(offset)
     return Fetch({}, queue, fitting(engine, runs, max))
 
 
-def get(engine: Engine, queue: str, id: int | None = None, key: str | None = None) -> Fetch:
-    if not (located := locate(engine, queue, id, key)):
-        raise Refusal("not_found", f"{describe(queue, id, key)} is gone or never existed")
-    id_, found = located
-    only = found._replace(run=found.run.carve(id_, 1)[0])
-    fetch = _show(engine, queue, [only], 1, {"state": STATES[found.state].shown_as})
+def look_up(engine: Engine, name: str, id_: int | None, key: str | None = None) -> Found:
+    """The one message that a `get` names."""
+    if located := locate(engine, name, id_, key):
+        return located[1]._replace(run=located[1].run.carve(located[0], 1)[0])
+    if key and (queue := engine.state.queues.get(name)) and (ended := _last_kept_with(queue, key)):
+        return ended
+    raise Refusal("not_found", f"{describe(name, id_, key)} is gone or never existed")
+
+
+def _last_kept_with(queue: Queue, key: str) -> Found | None:
+    """Among those that have ended."""
+    done = queue.history.last_put_with(key) if queue.history else None
+    row = queue.dead_keys.before((key, ID_LIMIT))
+    dead = queue.find(row[2]) if row and row[0] == key else None
+    if dead and dead.run.keep_ms and (done is None or done.id < dead.run.id):
+        return dead
+    return Found(DONE, done) if done else None
+
+
+def is_under_way(engine: Engine, name: str, id_: int) -> bool:
+    """Whether a message has yet to end."""
+    queue = engine.state.queues.get(name)
+    found = queue.find(id_) if queue else None
+    return found is not None and found.state != DEAD
+
+
+def get(engine: Engine, name: str, found: Found) -> Fetch:
+    """`found` is from `look_up`."""
+    run, result = found.run, {"state": STATES[found.state].shown_as}
+    failure_bytes = run.failure_bytes + _BYTES_AROUND_FAILURES if run.keep_ms else 0
+    fetch = _show(engine, name, [found], 1, result, extra_bytes=failure_bytes)
     fetch.single = True
     return fetch
 
@@ -60,17 +91,21 @@ def _show(
     result: Result,
     with_state: bool = False,
     bodies: bool = True,
+    extra_bytes: int = 0,
 ) -> Fetch:
     notes: list[Result] = []
 
     def runs() -> Iterator[Run]:
         for state, run, lease in found:
             notes.append({"state": STATES[state].shown_as} if with_state else {})
-            if lease:
+            if state == DONE:
+                notes[-1]["outcome"] = run.fact(OUTCOME)
+            elif lease:
                 notes[-1] |= _holding(engine, lease) | {"attempt": run.attempt + 1}
             yield run
 
-    return Fetch(result, name, fitting(engine, runs(), most, _NOTE_BYTES, bodies), notes=notes, bodies=bodies)
+    shown = fitting(engine, runs(), most, _NOTE_BYTES + extra_bytes, bodies)
+    return Fetch(result, name, shown, notes=notes, bodies=bodies)
 
 
 def _holding(engine: Engine, lease: Lease) -> Result:
@@ -92,7 +127,10 @@ def scan(
     if source is None:
         return {"messages": [], "cursor": None}
     match = match or {}
-    steps = _by_death(source, cursor) if state == "dead" else _by_id(source, cursor, state)
+    if state == "done":
+        steps = _done_by_id(source, cursor)
+    else:
+        steps = _by_death(source, cursor) if state == "dead" else _by_id(source, cursor, state)
     marks: list[int] = []
     stopped_at: int | None = None
 
@@ -105,7 +143,7 @@ def scan(
                 return
             if found and state in (None, STATES[found.state].shown_as) and _may_match(found.run, match):
                 marks.append(mark)
-                error_bytes += found.run.error_bytes if "error" in match else 0
+                error_bytes += bytes_of(found.run.error) if "error" in match else 0
                 yield found
         marks.append(ID_LIMIT)
 
@@ -123,16 +161,17 @@ def scan(
 
 def _may_match(run: Run, match: dict[str, Any]) -> bool:
     """An error that lies on disk may."""
-    if "error" in match and not run.error_parcel and (run.error is None or match["error"] not in run.error):
+    error = run.error
+    if "error" in match and not isinstance(error, tuple) and (error is None or match["error"] not in error):
         return False
-    return bool(match.get("group", run.group) == run.group)
+    return bool(match.get("group", run.group) == run.group and match.get("key", run.key) == run.key)
 
 
 def _keep_first_matches(fetch: Fetch, match: dict[str, Any], marks: list[int], most: int) -> None:
     candidates = zip(fetch.runs, fetch.notes or (), marks, strict=False)
     fetch.runs, fetch.notes, fetch.narrow = [], [], None
     for run, note, mark in candidates:
-        if _may_match(run, match):
+        if not isinstance(run.error, tuple) or match["error"] in as_text(fetch.attachments[run.error]):
             fetch.runs.append(run := run.carve(run.id, most)[0])
             fetch.notes.append(note)
             if not (most := most - run.n):
@@ -142,6 +181,10 @@ def _keep_first_matches(fetch: Fetch, match: dict[str, Any], marks: list[int], m
 
 def _by_death(queue: Queue, cursor: int) -> Iterator[tuple[int, Found | None]]:
     return ((run.place, Found(DEAD, run)) for run in queue.tables[DEAD].from_place(cursor))
+
+
+def _done_by_id(queue: Queue, cursor: int) -> Iterator[tuple[int, Found | None]]:
+    return ((run.id, Found(DONE, run)) for run in (queue.history.from_id(cursor) if queue.history else ()))
 
 
 def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, Found | None]]:
@@ -177,7 +220,9 @@ def stats_of(engine: Engine, name: str) -> Result:
         "delayed": delayed.count,
         "leased": queue.leased.count,
         "dead": dead.count,
+        "done": queue.history.runs.count if queue.history else 0,
         "bytes": queue.size,
+        "done_bytes": queue.history.size if queue.history else 0,
         "oldest_ready_ms": engine.wall - oldest,
         "put_total": queue.put_total,
         "done_total": queue.done_total,

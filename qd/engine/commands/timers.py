@@ -15,6 +15,7 @@ from qd.errors import NotYet
 from qd.records.schema import DELAYED
 
 _ROWS_BEFORE_DELIVERY = 256
+_ROWS_TO_SHED = 32
 
 
 def run(engine: Engine, rows: int) -> int:
@@ -38,7 +39,7 @@ def _time_out(engine: Engine, _: int) -> int:
         del state.leases[id_]
         return 1
     rows = len(lease.runs)
-    engine.emit_large(("timeout", id_), rows)
+    engine.emit_large(("timeout", id_, engine.wall), rows)
     return rows
 
 
@@ -49,7 +50,7 @@ def _wake_queue(engine: Engine, rows: int) -> int:
     queue = state.queues[name]
     if queue.is_reordering:
         return 1  # Tidying sets the alarm again.
-    done = _expire(engine, queue, rows)
+    done = _expire(engine, queue, rows) + _lapse(engine, queue, rows)
     spans, ids = [], 0
     for due in _due(queue.tables[DELAYED], engine.wall, rows):
         spans.append(due.span)
@@ -75,6 +76,25 @@ def _expire(engine: Engine, queue: Queue, rows: int) -> int:
     return len(entries)
 
 
+def _lapse(engine: Engine, queue: Queue, rows: int) -> int:
+    if queue.history is None:
+        return 0
+    if not queue.bytes_over_budget:
+        rows = sum(1 for _ in _due(queue.history.lapses, engine.wall, rows))
+    if rows:
+        engine.emit_large(("lapse", queue.name, engine.wall, rows, False), rows)
+    return rows
+
+
+def shed_history(engine: Engine) -> str | None:
+    """Let a queue's oldest few done messages lapse early, and return its name. Queues take turns."""
+    waiting = engine.state.queues_with_history
+    if name := next(iter(waiting), None):
+        waiting[name] = waiting.pop(name)
+        engine.emit_large(("lapse", name, engine.wall, _ROWS_TO_SHED, True), _ROWS_TO_SHED)
+    return name
+
+
 def expire_before_delivery(engine: Engine, queue: Queue) -> None:
     """However far behind the timers are, an expired message is never delivered."""
     if _expire(engine, queue, _ROWS_BEFORE_DELIVERY) == _ROWS_BEFORE_DELIVERY:
@@ -98,7 +118,7 @@ def _forget_idle(engine: Engine, _: int) -> int:
     queue = state.queues[name]
     if queue.configured:
         return 1
-    if queue.count or queue.remembers_ended_messages or queue.detached:
+    if queue.count or queue.history or queue.remembers_ended_messages or queue.detached:
         state.idle_alarms.set(name, state.now + IDLE_QUEUE_MS)
     elif queue.active_at + IDLE_QUEUE_MS > state.now:
         state.idle_alarms.set(name, queue.active_at + IDLE_QUEUE_MS)

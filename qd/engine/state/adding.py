@@ -5,8 +5,8 @@ from typing import Any
 
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
-from qd.engine.tables.runs import PLAIN, Run, Span, run_with_options
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, READY, StoredBodies
+from qd.engine.tables.runs import ID_LIMIT, PLAIN, Run, Span, bytes_of, run_with_options
+from qd.records.schema import AFTER_LEASE, BLOCKED, DEAD, DELAYED, DELIVERED, READY, StoredBodies
 
 _new = tuple.__new__
 
@@ -18,7 +18,13 @@ def put(
     run = admit(state, queue, id_, at, stored, options)
     if options is None:
         queue.ready.add(run)
-        return
+    else:
+        enqueue(state, queue, run, at)
+
+
+def enqueue(state: State, queue: Queue, run: Run, at: int) -> None:
+    """Put a new run where its options say."""
+    name = queue.name
     if run.sub_place:
         _insert(queue, run)
     elif run.due_at > at:
@@ -31,7 +37,13 @@ def put(
 
 
 def admit(
-    state: State, queue: Queue, id_: int, at: int, stored: StoredBodies, options: Mapping[str, Any] | None
+    state: State,
+    queue: Queue,
+    id_: int,
+    at: int,
+    stored: StoredBodies,
+    options: Mapping[str, Any] | None,
+    holds_key: bool = True,
 ) -> Run:
     """Count new messages, hold their key, and return their run. It is in no table yet."""
     n, size, sizes, position, length, label_bytes = stored
@@ -44,10 +56,13 @@ def admit(
     run = run_with_options(fields, options)
     if run.priority:
         queue.has_used_priorities = True
-    if run.key and (queue.key_deadlines.pages or queue.detached):
-        queue.hold_key(run.key, id_)
-    elif run.key:
-        queue.keys.add((run.key, id_, 0))  # No row of another message can be left.
+    if run.keep_ms:
+        queue.has_kept_messages = True
+    if run.key and holds_key:
+        if queue.key_deadlines.pages or queue.detached:
+            queue.hold_key(run.key, id_)
+        else:
+            queue.keys.add((run.key, id_, 0))  # No row of another message can be left.
     return run
 
 
@@ -69,10 +84,35 @@ def due(state: State, name: str, spans: Sequence[Span]) -> None:
     state.set_alarm(queue)
 
 
-def reschedule(state: State, name: str, id_: int, due_at: int, at: int) -> None:
+def reschedule(state: State, name: str, id_: int, due_at: int | None, at: int, priority: int | None) -> None:
+    """With no due time, only the priority changes."""
     queue = state.changing(name)
-    for _, run in state.extract(queue, ((id_, 1),)):
-        schedule(state, queue, run, due_at, at)
+    if due_at is None and (found := queue.find(id_)) and found.state not in (READY, BLOCKED, DELAYED):
+        return  # A repair may lack the record that brought it back.
+    for found, run in state.extract(queue, ((id_, 1),)):
+        if priority is not None:
+            queue.has_used_priorities |= priority > 0
+            place = run.place if found.state == DELAYED else run.arrival - priority * ID_LIMIT
+            run = run.replace(priority=priority, place=place, indexed=True)
+        if due_at is None:
+            queue.link(found.state, run)
+        elif found.run.place == AFTER_LEASE:
+            queue.link(DELAYED, run.replace(due_at=due_at if due_at > at else 0))
+        else:
+            schedule(state, queue, run, due_at, at)
+
+
+def start_follow_up(state: State, queue: Queue, run: Run, at: int) -> None:
+    """The lease that it waited for has let go."""
+    assert run.key
+    state.changing(queue.name)
+    queue.unlink(DELAYED, run)
+    queue.hold_key(run.key, run.id)
+    if run.due_at > at:
+        queue.link(DELAYED, run.replace(place=run.due_at))
+    else:
+        queue.arrive(run, state.draw_arrivals(1), at)
+    state.set_alarm(queue)
 
 
 def schedule(state: State, queue: Queue, run: Run, due_at: int, at: int) -> None:
@@ -101,9 +141,9 @@ def revive(state: State, queue: Queue, run: Run, arrival: int, at: int) -> None:
     """Make a dead run ready, with all its attempts."""
     if run.key and queue.key_owner(run.key, at) is None:
         queue.hold_key(run.key, run.id)
-    state.freed_bytes += run.error_bytes
+    state.freed_bytes += bytes_of(run.error)
     if run.attempt:
         run = run.with_fact(DELIVERED, True)
-    queue.arrive(run.replace(attempt=0, due_at=0, error=None), arrival, at)
+    queue.arrive(run.replace(attempt=0, due_at=0, error=None, ended_at=0), arrival, at)
     if run.ttl_ms:
         state.set_alarm(queue)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from qd.engine.state import adding, ending, housekeeping, leasing
+from qd.engine.state import adding, ending, housekeeping, keeping, leasing, replacing
 from qd.engine.state.state import State
 from qd.records.schema import Record
 
@@ -18,6 +18,7 @@ def _atomic(state: State, records: Sequence[Record]) -> None:
 
 APPLY: dict[str, Callable[..., object]] = {
     "put": adding.put,
+    "replace": replacing.replace,
     "due": adding.due,
     "reschedule": adding.reschedule,
     "redrive": adding.redrive,
@@ -25,6 +26,7 @@ APPLY: dict[str, Callable[..., object]] = {
     "take_each": leasing.take_each,
     "hand_over": leasing.hand_over,
     "extend": leasing.extend,
+    "progress": leasing.progress,
     "release": leasing.release,
     "nack": leasing.nack,
     "timeout": leasing.timeout,
@@ -36,12 +38,13 @@ APPLY: dict[str, Callable[..., object]] = {
     "bury": ending.bury,
     "purge": ending.purge,
     "delete": ending.delete,
+    "lapse": keeping.lapse,
     "open": housekeeping.open_log,
     "configure": housekeeping.configure,
     "tidy": housekeeping.tidy,
     "free_keys": housekeeping.free_keys,
     "move": housekeeping.move,
-    "move_error": housekeeping.move_error,
+    "move_attachment": housekeeping.move_attachment,
     "once": housekeeping.once,
     "forget": housekeeping.forget,
     "atomic": _atomic,

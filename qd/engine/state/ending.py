@@ -3,63 +3,82 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from qd.engine.state import keeping
+from qd.engine.state.adding import start_follow_up
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
-from qd.engine.tables.runs import Run, Span
+from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.records.parcel import BYTES_PER_BODY
-from qd.records.schema import BLOCKED, DEAD, DELAYED, LEASED, PURGED, READY, decode
+from qd.records.position import Ref
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, PURGED, READY, decode
 
-End = Literal["done", "dead", "removed", "expired", "purged"]
+End = Literal["acked", "cancelled", "expired", "replaced", "dead", "purged"]
+"""The first four are the outcomes of a done message."""
 
 # What a message may take on disk beside its body. Guessing high only brings a checkpoint forward.
 _MOST_OVERHEAD = 1 << 16
 
 
-def finish(state: State, queue: Queue, run: Run, end: End) -> None:
+def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref | None = None) -> None:
     """End a run that was taken out of its table or lease.
 
     A purged run comes here later, from `tidy`, and was already written off with its whole table. It need
     not come at all if nothing else refers to it, as when its queue is empty or deleted.
     """
-    if run.indexed:
-        queue.release_key_and_group(run, keep_for_dedup=end == "done")
-        if queue.ready.pages and run.group:
-            state.changing(queue.name)  # The next of its group may be for a waiter.
-        if run.dedup_until and end == "done":
-            state.wall_alarms.no_later_than(queue.name, run.dedup_until)
-        if run.error and end != "dead":
-            state.freed_bytes += run.error_bytes
-    if end == "done":
+    if run.key or run.group:
+        _let_go(state, queue, run, end, at)
+    if end == "acked":
         queue.done_total += run.n
     elif end == "expired":
         queue.expired_total += run.n
-    elif end == "dead":
-        dead = run.replace(
-            place=queue.dead_total, sub_place=(), indexed=True, deliver_alone=False, expires_at=0
-        )
-        queue.link(DEAD, dead)
-        queue.dead_total += run.n
-        return
     elif end == "purged":
         return
+    if run.keep_ms and queue.name in state.awaited:
+        state.ends_to_report.append((queue.name, run.id, run.n))
+    if end == "dead":
+        _add_dead_letter(queue, run, at)
+        return
     queue.size -= run.size
-    state.freed_bytes += run.size + run.label_bytes + run.n * BYTES_PER_BODY
+    if not run.indexed:
+        state.freed_bytes += run.size + run.label_bytes + run.n * BYTES_PER_BODY
+    elif run.keep_ms:
+        keeping.keep(state, queue, run, end, at, result)
+    else:
+        state.freed_bytes += run.freed_bytes
 
 
-def pop(state: State, name: str, spans: Sequence[Span]) -> None:
+def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:
+    """Of its key and its group, for whatever waits behind it."""
+    follow_up = queue.follow_up_of(run) if queue.follow_ups.pages else None
+    queue.release_key_and_group(run, keep_for_dedup=end == "acked")
+    if queue.ready.pages and run.group:
+        state.changing(queue.name)  # The next of its group may be for a waiter.
+    if run.dedup_until and end == "acked":
+        state.wall_alarms.no_later_than(queue.name, run.dedup_until)
+    if follow_up:
+        start_follow_up(state, queue, follow_up, at)
+
+
+def _add_dead_letter(queue: Queue, run: Run, at: int) -> None:
+    dead = run.replace(place=queue.dead_total, sub_place=(), indexed=True, deliver_alone=False, expires_at=0)
+    queue.link(DEAD, dead.replace(ended_at=at) if run.keep_ms else dead)
+    queue.dead_total += run.n
+
+
+def pop(state: State, name: str, spans: Sequence[Span], at: int) -> None:
     queue = state.changing(name)
     for first, n in spans:
         for run in state.extract_front(queue, READY, first, n):
-            finish(state, queue, run, "done")
+            finish(state, queue, run.taken(at) if run.keep_ms else run, "acked", at)
 
 
-def ack(state: State, lease: int, spans: Sequence[Span] | None) -> None:
+def ack(state: State, lease: int, spans: Sequence[Span] | None, at: int, result: Ref | None) -> None:
     queue, runs = state.extract_leased(lease, spans)
     for run in runs:
-        finish(state, queue, run, "done")
+        finish(state, queue, run, "acked", at, result)
 
 
-def ack_each(state: State, leases: Sequence[int]) -> None:
+def ack_each(state: State, leases: Sequence[int], at: int) -> None:
     """Each lease is acked whole."""
     open_leases, deadlines, name = state.leases, state.deadlines.times, None
     for id_ in leases:
@@ -69,13 +88,17 @@ def ack_each(state: State, leases: Sequence[int]) -> None:
         if lease.queue != name:
             queue = state.draining(name := lease.queue)
         for run in queue.leased.close(lease):
-            finish(state, queue, run, "done")
+            finish(state, queue, run, "acked", at)
 
 
-def remove(state: State, name: str, spans: Sequence[Span]) -> None:
+def remove(state: State, name: str, spans: Sequence[Span], at: int) -> None:
     queue = state.changing(name)
-    for _, run in state.extract(queue, spans):
-        finish(state, queue, run, "removed")
+    for found, run in state.extract(queue, spans):
+        finish(state, queue, _with_attempt_spent(run, found.state), "cancelled", at)
+
+
+def _with_attempt_spent(run: Run, was: int) -> Run:
+    return run.replace(attempt=run.attempt + 1) if was == LEASED else run
 
 
 def expire(state: State, name: str, entries: Sequence[tuple[int, int]]) -> None:
@@ -83,31 +106,39 @@ def expire(state: State, name: str, entries: Sequence[tuple[int, int]]) -> None:
     for expires_at, id_ in entries:
         queue.expiring.discard((expires_at, id_))
         if found := queue.find(id_):
-            finish(state, queue, queue.cut(found, *found.run.span), "expired")
+            finish(state, queue, queue.cut(found, *found.run.span), "expired", expires_at)
 
 
-def bury(state: State, name: str, id_: int, error: str, popped: Sequence[Any] | None) -> None:
+def bury(state: State, name: str, id_: int, error: str, popped: Sequence[Any] | None, at: int) -> None:
     """A body is damaged. `popped` is its run, if the request that found out had removed it."""
     queue = state.changing(name)
     if popped:
         run: Run = decode(Run, popped)
+        if queue.history and (done := queue.history.find(id_)):
+            keeping.discard(state, queue, done, id_, 1)
         queue.size += run.size
         if run.key and queue.keys.find(run.key, run.id):
             queue.free_key(run.key)  # The pop may have kept it for its `dedup_ms`.
-        finish(state, queue, run.replace(error=error), "dead")
+        finish(state, queue, run.replace(error=error), "dead", at)
         return
     for found, run in state.extract(queue, ((id_, 1),)):
-        finish(state, queue, run.replace(error=error, attempt=run.attempt + (found.state == LEASED)), "dead")
+        finish(state, queue, _with_attempt_spent(run, found.state).replace(error=error), "dead", at)
 
 
 def purge(state: State, name: str, which: str) -> None:
     queue = state.changing(name)
+    _report_any_end(state, name)
+    if DONE in PURGED[which]:
+        _write_off_history(state, queue)
+        return
     for purged in PURGED[which]:
         runs = queue.detach(purged)
         queue.size -= runs.size
         state.freed_bytes += runs.size + runs.count * _MOST_OVERHEAD
         if purged == BLOCKED:
             queue.clear_index("group_members")
+        elif purged == DELAYED:
+            queue.clear_index("follow_ups")
         if runs.pages and queue.locations.pages:
             # A head that was backing off leaves its group waiting until tidying names the next.
             queue.tidy_later(Detached(runs, purged, purged == DELAYED and bool(queue.group_members.pages)))
@@ -119,8 +150,21 @@ def purge(state: State, name: str, which: str) -> None:
 
 def delete(state: State, name: str) -> None:
     queue = state.changing(name)
+    _report_any_end(state, name)
+    _write_off_history(state, queue)
     state.freed_bytes += queue.size + queue.count * _MOST_OVERHEAD
     del state.queues[name]
     state.sorted_names = None
     for schedule in state.queues_to_tidy, state.idle_alarms.times, state.wall_alarms.times:
         schedule.pop(name, None)
+
+
+def _report_any_end(state: State, name: str) -> None:
+    if name in state.awaited:
+        state.ends_to_report.append((name, 0, ID_LIMIT))
+
+
+def _write_off_history(state: State, queue: Queue) -> None:
+    if history := queue.history:
+        state.freed_bytes += history.size + history.runs.count * _MOST_OVERHEAD
+        state.end_history(queue)

@@ -10,16 +10,18 @@ from qd.engine.tables.runs import RunTable
 from qd.settings.config import Limits
 
 _FIXED_BYTES = 1024
-_QUEUE_BYTES = 160
-_SETTINGS_BYTES = 200
+_QUEUE_BYTES = 208
+_SETTINGS_BYTES = 220
 _TABLE_BYTES = 64
 _PAGE_BYTES = 120
 # A page that is packed by column names the form of each.
 _COLUMN_BYTES = 16
 _NUMBER_BYTES = 9
-_PLAIN_RUN_BYTES = 76
+_PLAIN_RUN_BYTES = 80
+_DONE_RUN_BYTES = 124
 # Every run pays this if it shares a page with one that has options.
 _OPTION_BYTES = 48
+_OPTION_BYTES_IF_KEPT = 72
 _LONGEST_TEXT = Limits().key
 
 
@@ -49,6 +51,7 @@ class Footprint:
 
 def _of_queue(queue: Queue, page_rows: int) -> int:
     size = _QUEUE_BYTES + len(queue.name) + queue.configured * _SETTINGS_BYTES + queue.leased.footprint()
+    option_bytes = _OPTION_BYTES_IF_KEPT if queue.has_kept_messages else _OPTION_BYTES
     for _, table, _ in queue.stored_tables():
         if not (pages := len(table.pages)):
             continue
@@ -56,9 +59,11 @@ def _of_queue(queue: Queue, page_rows: int) -> int:
         packed_by_column = min(pages, 4 * rows // page_rows)
         size += _TABLE_BYTES + pages * _PAGE_BYTES + packed_by_column * columns * _COLUMN_BYTES
         size += table.variable_bytes
-        if isinstance(table, RunTable):
+        if queue.history and table is queue.history.runs:
+            size += rows * _DONE_RUN_BYTES
+        elif isinstance(table, RunTable):
             beside_options = min(rows, queue.locations.row_count * 2 * page_rows)
-            size += rows * _PLAIN_RUN_BYTES + beside_options * _OPTION_BYTES
+            size += rows * _PLAIN_RUN_BYTES + beside_options * option_bytes
         else:
             # The first key of each page is stored a second time.
             size += rows * columns * _NUMBER_BYTES + min(table.variable_bytes, pages * _LONGEST_TEXT)

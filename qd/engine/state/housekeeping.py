@@ -5,10 +5,11 @@ from typing import Any
 
 from qd.engine.state.adding import revive
 from qd.engine.state.ending import finish
+from qd.engine.state.keeping import hold_to_budget
 from qd.engine.state.once import ClientId
 from qd.engine.state.state import State
 from qd.records.position import Ref
-from qd.records.schema import StoredBodies
+from qd.records.schema import DONE, StoredBodies
 from qd.settings.config import Settings
 
 
@@ -17,7 +18,9 @@ def open_log(state: State, next_id: int, next_lease: int) -> None:
 
 
 def configure(state: State, name: str, settings: Mapping[str, Any]) -> None:
-    state.changing(name).configure(Settings(**settings))
+    queue = state.changing(name)
+    queue.configure(Settings(**settings))
+    hold_to_budget(state, queue)
 
 
 def tidy(state: State, name: str, rows: int) -> None:
@@ -32,7 +35,7 @@ def tidy(state: State, name: str, rows: int) -> None:
             table.next_arrival += run.n
             queue.redriving -= run.n
         else:
-            finish(state, queue, run, "purged")
+            finish(state, queue, run, "purged", 0)
         if not table.runs.pages:
             queue.drop_tidied()
     if not queue.detached:
@@ -49,22 +52,23 @@ def free_keys(state: State, name: str, entries: Sequence[tuple[int, str]]) -> No
             queue.keys.discard(row)
 
 
-def move(state: State, name: str, id_: int, old_position: int, stored: StoredBodies) -> None:
-    """Compaction copied the run that begins at `id_`."""
+def move(state: State, name: str, id_: int, old_position: int, stored: StoredBodies, done: bool) -> None:
+    """Compaction copied the run that begins at `id_`. Only a repair needs to be told that it is `done`."""
     queue = state.changing(name)
-    found, n = queue.find(id_), stored[0]
+    found, n = queue.find_even_done(id_), stored[0]
     if found is None or (*found.run.span, found.run.position) != (id_, n, old_position):
         return
     new = found.run.moved_to(stored)
-    queue.size += new.size - found.run.size
+    if found.state != DONE:
+        queue.size += new.size - found.run.size
     queue.amend(found, new)
 
 
-def move_error(state: State, name: str, id_: int, old_position: int, error: str | Ref) -> None:
-    """Compaction copied the error of the run that holds `id_`, or found it damaged."""
+def move_attachment(state: State, name: str, id_: int, old: Ref, new: Ref) -> None:
+    """Compaction copied an attachment of the run that holds `id_`."""
     queue = state.changing(name)
-    if (found := queue.find(id_)) and (old := found.run.error_parcel) and old[0] == old_position:
-        queue.amend(found, found.run.replace(error=error))
+    if found := queue.find_even_done(id_):
+        queue.amend(found, found.run.with_attachments_moved({old: new}))
 
 
 def once(state: State, client: ClientId, seq: int, floor: int, outcome: bytes) -> None:

@@ -17,7 +17,8 @@ RUNS_IN_ROW = 64
 """A checkpoint stores a lease with more runs in several rows."""
 # The most that these take in a checkpoint, beside their parts of no fixed size.
 _LEASE_BYTES = 32
-_RUN_BYTES = 128
+_RUN_BYTES = 132
+_KEPT_RUN_BYTES = 160
 
 
 class _Leasing(NamedTuple):
@@ -155,4 +156,4 @@ class Leased:
 def _footprint_of(lease: Lease, runs: list[Run]) -> int:
     rows = 1 + len(runs) // RUNS_IN_ROW
     own = rows * (_LEASE_BYTES + len(lease.holder.encode()))
-    return own + sum([_RUN_BYTES + run.variable_bytes for run in runs])
+    return own + sum([(_KEPT_RUN_BYTES if run.keep_ms else _RUN_BYTES) + run.variable_bytes for run in runs])

@@ -6,21 +6,29 @@ from typing import Any
 from qd.engine.state.adding import admit, schedule
 from qd.engine.state.ending import finish
 from qd.engine.state.leases import Lease, by_id
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
-from qd.engine.tables.runs import Run, Span
-from qd.records.position import Ref
-from qd.records.schema import DELIVERED, READY, TO_DEAD, StoredBodies
+from qd.engine.tables.runs import Run, Span, bytes_of
+from qd.records.schema import DELIVERED, PROGRESS, READY, TO_DEAD, StoredBodies, Text
 
 _RAN_OUT = "the lease ran out"
 
 
 def take(
-    state: State, name: str, spans: Sequence[Span], lease: int, lease_ms: int, holder: str, transient: bool
+    state: State,
+    name: str,
+    spans: Sequence[Span],
+    lease: int,
+    lease_ms: int,
+    holder: str,
+    transient: bool,
+    at: int,
 ) -> None:
+    """With no time, as when a repair makes a lease anew, the attempt is one that had begun before."""
     queue, runs, messages = state.changing(name), [], 0
     for first, n in spans:
         for run in state.extract_front(queue, READY, first, n):
-            runs.append(run)
+            runs.append(run.taken(at) if run.indexed and at else run)
             messages += run.n
     if len(runs) > 1:
         runs.sort(key=by_id)
@@ -30,14 +38,21 @@ def take(
 
 
 def take_each(
-    state: State, name: str, first: int, lease: int, lease_ms: int, holders: Sequence[str], transient: bool
+    state: State,
+    name: str,
+    first: int,
+    lease: int,
+    lease_ms: int,
+    holders: Sequence[str],
+    transient: bool,
+    at: int,
 ) -> None:
     """Consecutive messages go to consecutive leases, one for each holder."""
     queue = state.draining(name)
     state.next_lease = lease + len(holders)
     for run in state.extract_front(queue, READY, first, len(holders)):
-        for at, single in enumerate(run.singles(), run.id - first):
-            state.add_lease(queue, Lease(lease + at, name, lease_ms, holders[at], transient, [single]), 1)
+        for nth, single in enumerate((run.taken(at) if run.indexed else run).singles(), run.id - first):
+            state.add_lease(queue, Lease(lease + nth, name, lease_ms, holders[nth], transient, [single]), 1)
 
 
 def hand_over(
@@ -55,8 +70,11 @@ def hand_over(
     """A put and a take of the same message, which never enters the table of the ready."""
     queue = state.draining(name)
     run = admit(state, queue, id_, at, stored, options)
-    if options and run.group:
-        queue.group_heads.add((run.group, id_))
+    if options:
+        if run.group:
+            queue.group_heads.add((run.group, id_))
+        if run.keep_ms:
+            run = run.taken(at)
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
     return run
@@ -68,36 +86,67 @@ def extend(state: State, lease: int, lease_ms: int) -> None:
     state.deadlines.set(lease, state.now + lease_ms)
 
 
-def release(state: State, lease: int, spans: Sequence[Span] | None) -> None:
+def progress(state: State, lease: int, id_: int, value: Text) -> None:
+    held = state.leases[lease]
+    queue = state.draining(held.queue)
+    if run := held.run_with(id_):
+        part, left = run.carve(id_, 1)
+        state.freed_bytes += bytes_of(part.fact(PROGRESS))
+        part = part.with_fact(PROGRESS, value).replace(indexed=True)
+        queue.leased.replace(held, run, sorted([part, *left], key=by_id))
+
+
+def release(state: State, lease: int, spans: Sequence[Span] | None, at: int, due_at: int) -> None:
     queue, runs = state.extract_leased(lease, spans)
     state.changing(queue.name)
     for run in runs:
         if run.deliver_alone:
             run = run.replace(deliver_alone=False)
-        queue.link(READY, run if run.attempt else run.with_fact(DELIVERED, True))
+        if not run.attempt:
+            run = run.with_fact(DELIVERED, True)
+        if _gives_way(state, queue, run, at):
+            continue
+        if due_at:
+            schedule(state, queue, run, due_at, at)
+        else:
+            queue.link(READY, run)
     state.set_alarm(queue)
 
 
 def nack(
-    state: State, lease: int, at: int, error: str | Ref | None, fates: Sequence[tuple[int, int, int]]
+    state: State, lease: int, at: int, error: Text | None, fates: Sequence[tuple[int, int, int]]
 ) -> None:
     """Each fate is a span and its due time."""
-    queue = state.changing(state.leases[lease].queue)
+    held = state.leases[lease]
+    queue = state.changing(held.queue)
     for first, n, due_at in fates:
         for run in state.extract_leased(lease, ((first, n),))[1]:
-            run = run.replace(attempt=run.attempt + 1, deliver_alone=False, error=error or run.error)
+            run = run.failed(at, held.holder, error, deliver_alone=False, error=error or run.error)
+            if _gives_way(state, queue, run, at):
+                continue
             if due_at == TO_DEAD:
-                finish(state, queue, run, "dead")
+                finish(state, queue, run, "dead", at)
             else:
                 schedule(state, queue, run, due_at, at)
 
 
-def timeout(state: State, lease: int) -> None:
+def timeout(state: State, lease: int, at: int) -> None:
+    holder = state.leases[lease].holder
     queue, runs = state.extract_leased(lease, None)
     state.changing(queue.name)
     for run in runs:
-        run = run.replace(attempt=run.attempt + 1, deliver_alone=True)
-        if 0 < queue.settings.max_attempts <= run.attempt:
-            finish(state, queue, run.replace(error=_RAN_OUT), "dead")
+        run = run.failed(at, holder, _RAN_OUT, deliver_alone=True)
+        if _gives_way(state, queue, run, at):
+            continue
+        if 0 < queue.setting_for(run, "max_attempts") <= run.attempt:
+            finish(state, queue, run.replace(error=_RAN_OUT), "dead", at)
         else:
             queue.link(READY, run)
+
+
+def _gives_way(state: State, queue: Queue, run: Run, at: int) -> bool:
+    """End a run that comes back from its lease, if a follow-up is there to do its work."""
+    if not (queue.follow_ups.pages and queue.follow_up_of(run)):
+        return False
+    finish(state, queue, run, "replaced", at)
+    return True

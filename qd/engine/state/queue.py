@@ -1,6 +1,6 @@
 """One queue: where each message is, and the indexes that follow it.
 
-- A run is in exactly one table, or in a lease. `link` and `unlink` keep the indexes exact.
+- A run is in exactly one table, in a lease, or in the history. `link` and `unlink` keep the indexes exact.
 - Of a group, only the head is ever ready, leased or backing off. The rest are blocked.
 - Purge and redrive detach a whole table at once, and `tidy` records then work it off. Until they have,
   an index may name a message that is gone, so whoever follows one checks what it finds.
@@ -14,17 +14,31 @@ from dataclasses import dataclass
 from heapq import merge
 from typing import Any, NamedTuple
 
+from qd.engine.state.history import History
 from qd.engine.state.leases import Lease, Leased
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, skip
 from qd.engine.tables.table import Pool, Table, table_of
-from qd.records.schema import BLOCKED, COUNTERS, DEAD, DETACHED, INDEXES, LEASED, READY, STATES, DetachedRow
+from qd.records.schema import (
+    AFTER_LEASE,
+    BLOCKED,
+    COUNTERS,
+    DEAD,
+    DELAYED,
+    DETACHED,
+    DONE,
+    INDEXES,
+    LEASED,
+    READY,
+    STATES,
+    DetachedRow,
+)
 from qd.settings.config import Settings
 
 _DEFAULTS = Settings()
 # Any other setting, and so any new one, takes a queue off the express way.
 _HARMLESS_SETTINGS = {
     name: getattr(_DEFAULTS, name)
-    for name in ("lease_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms")
+    for name in ("lease_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms")
 }
 _INDEX_TYPES = {index.attribute: table_of(index.row, index.text) for index in INDEXES.values()}
 _TIMED_STATES = [number for number, state in STATES.items() if state.timed]
@@ -60,6 +74,7 @@ class Queue:
         "allowance_at",
         "configured",
         "detached",
+        "history",
         "is_plain",
         "leased",
         "name",
@@ -76,8 +91,10 @@ class Queue:
     keys: Table[tuple[str, int, int]]
     dead_keys: Table[tuple[str, int, int]]
     key_deadlines: Table[tuple[int, str]]
+    follow_ups: Table[tuple[str, int]]
     size: int
     has_used_priorities: bool
+    has_kept_messages: bool
     put_total: int
     done_total: int
     expired_total: int
@@ -92,10 +109,12 @@ class Queue:
         self.tables = {
             number: RunTable(pool, step=0 if state.timed else 1)
             for number, state in STATES.items()
-            if state.table
+            if state.table and number != DONE
         }
         self.ready = self.tables[READY]
         self.leased = Leased(pool)
+        self.history: History | None = None
+        """While it has done messages. No other attribute counts or names those."""
         for attribute, index_type in _INDEX_TYPES.items():
             setattr(self, attribute, index_type(pool))
         for attribute in COUNTERS.values():
@@ -113,6 +132,22 @@ class Queue:
 
     def _note_plainness(self) -> None:
         self.is_plain = not self.detached and self.settings._replace(**_HARMLESS_SETTINGS) == _DEFAULTS
+
+    @property
+    def inherited_options(self) -> dict[str, Any]:
+        """Those of a put's record that a message with no key and no options gets from the settings."""
+        return {name: value for name in ("ttl_ms", "keep_ms") if (value := getattr(self.settings, name))}
+
+    def setting_for(self, run: Run, name: str) -> int:
+        """One of those that a put may override."""
+        own = run.fact(name)
+        return int(getattr(self.settings, name) if own is None else own)
+
+    @property
+    def bytes_over_budget(self) -> int:
+        """Of the history."""
+        budget = self.settings.max_bytes
+        return max(0, self.history.size - budget) if budget and self.history else 0
 
     @property
     def count(self) -> int:
@@ -140,6 +175,10 @@ class Queue:
     def next_alarm(self) -> int | None:
         timed: list[Table[Any]] = [self.tables[number] for number in _TIMED_STATES]
         timed += [getattr(self, attribute) for attribute in _TIMED_INDEXES]
+        if self.history:
+            if self.bytes_over_budget:
+                return 0
+            timed.append(self.history.lapses)
         return min([table.firsts[0][0] for table in timed if table.pages], default=None)
 
     def stored_tables(self) -> Iterator[tuple[str | None, Table[Any], DetachedRow | None]]:
@@ -150,6 +189,14 @@ class Queue:
             yield name, getattr(self, index.attribute), None
         for it in self.detached:
             yield DETACHED, it.runs, DetachedRow(it.state, it.decides_order, it.next_arrival, it.redriven_at)
+        for label, table in self.history.stored_tables() if self.history else ():
+            yield label, table, None
+
+    def table_of(self, state: int) -> RunTable:
+        """To read, for any state but leased."""
+        if state != DONE:
+            return self.tables[state]
+        return self.history.runs if self.history else RunTable(self.ready.pool)
 
     def detach(self, state: int) -> RunTable:
         """Replace the table of a state with an empty one, and return it."""
@@ -187,6 +234,8 @@ class Queue:
                 self.group_members.add((run.group, run.arrival, run.id))
             elif state == DEAD and run.key:
                 self.dead_keys.add((run.key, run.place, run.id))
+            elif run.place == AFTER_LEASE and run.key:
+                self.follow_ups.add((run.key, run.id))
 
     def unlink(self, state: int, run: Run) -> None:
         self.tables[state].remove(run)
@@ -201,6 +250,8 @@ class Queue:
             self.group_members.discard((run.group, run.arrival, run.id))
         elif state == DEAD and run.key:
             self.dead_keys.discard((run.key, run.place, run.id))
+        elif run.place == AFTER_LEASE and run.key:
+            self.follow_ups.discard((run.key, run.id))
 
     def location_of(self, id_: int) -> tuple[int, int, int, int, tuple[int, ...]] | None:
         """Of an indexed message, which may be in a detached table."""
@@ -208,7 +259,7 @@ class Queue:
         return row if row is not None and id_ < row[0] + row[1] else None
 
     def find(self, id_: int) -> Found | None:
-        """The run that holds a message."""
+        """The run that holds a message, unless that is done."""
         if row := self.location_of(id_):
             first, _, state, place, sub_place = row
             run = self.tables[state].find(place, sub_place, first)
@@ -218,6 +269,12 @@ class Queue:
             return Found(READY, run)
         held = self.leased.find(id_)
         return Found(LEASED, held[1], held[0]) if held else None
+
+    def find_even_done(self, id_: int) -> Found | None:
+        if (found := self.find(id_)) or not self.history:
+            return found
+        run = self.history.find(id_)
+        return Found(DONE, run) if run else None
 
     def cut(self, found: Found, first: int, n: int) -> Run:
         """Take up to `n` messages, from id `first`, out of the run that was found."""
@@ -235,6 +292,8 @@ class Queue:
         """Replace a run by one that differs in nothing that an index holds."""
         if found.lease:
             self.leased.replace(found.lease, found.run, [new])
+        elif self.history and found.state == DONE:
+            self.history.amend(found.run, new)
         else:
             self.tables[found.state].remove(found.run)
             self.tables[found.state].add(new)
@@ -309,8 +368,17 @@ class Queue:
     def key_owner(self, key: str, wall: int) -> int | None:
         if (row := self.keys.find(key)) is None:
             return None
+        if self.follow_ups.pages and (follow_up := self.follow_ups.find(key)):
+            return follow_up[1]
         _, id_, until = row
         return id_ if (until > wall if until else self._is_live(id_)) else None
+
+    def follow_up_of(self, run: Run) -> Run | None:
+        """Of a run that is leased, or was until now."""
+        row = self.follow_ups.find(run.key) if run.key and self.follow_ups.pages else None
+        if row and self.keys.find(run.key, run.id, 0):
+            return self.tables[DELAYED].find(AFTER_LEASE, (), row[1])
+        return None
 
     def hold_key(self, key: str, id_: int) -> None:
         self.free_key(key)

@@ -4,9 +4,10 @@ Taking a Snapshot copies almost nothing. A queue is frozen when its turn comes o
 changes, whichever is first, and freezing shares every packed page.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from qd.engine.state.history import History
 from qd.engine.state.leases import RUNS_IN_ROW, Lease
 from qd.engine.state.once import ClientId
 from qd.engine.state.queue import Detached, Queue
@@ -18,6 +19,9 @@ from qd.records.position import Ref
 from qd.records.schema import (
     COUNTERS,
     DEAD,
+    DONE,
+    HISTORY_COUNTERS,
+    HISTORY_INDEXES,
     INDEXES,
     STATE_OF_TABLE,
     CallerRow,
@@ -110,7 +114,9 @@ class Snapshot:
         if (queue := self._unfrozen.pop(name, None)) is None:
             return
         settings = queue.settings._asdict() if queue.configured else None
-        counters = {stored: value for stored, it in COUNTERS.items() if (value := getattr(queue, it))}
+        counters = _counters(queue, COUNTERS) | (
+            _counters(queue.history, HISTORY_COUNTERS) if queue.history else {}
+        )
         items: list[Item] = [("queue", name, settings, counters, queue.redriving)]
         for label, table, detached in queue.stored_tables():
             if table.pages:
@@ -126,6 +132,10 @@ class Snapshot:
         )
         items += [Leases(name, rows) for rows in _in_entries(leases, lambda row: len(row.runs))]
         self._frozen.append(items)
+
+
+def _counters(owner: Queue | History, names: Mapping[str, str]) -> dict[str, int]:
+    return {stored: value for stored, it in names.items() if (value := getattr(owner, it))}
 
 
 def _caller_rows(client: ClientId, floor: int, outcomes: Sequence[tuple[int, bytes]]) -> Iterator[CallerRow]:
@@ -185,14 +195,23 @@ class Loader:
         if facts.settings is not None:
             queue.configure(Settings(**facts.settings))
         for counter, value in facts.counters.items():
-            if counter not in COUNTERS:
+            if counter in COUNTERS:
+                setattr(queue, COUNTERS[counter], value)
+            elif counter in HISTORY_COUNTERS:
+                setattr(self._history, HISTORY_COUNTERS[counter], value)
+            else:
                 raise too_new(f"the counter {counter!r}")
-            setattr(queue, COUNTERS[counter], value)
         queue.redriving = facts.redriving
+
+    @property
+    def _history(self) -> History:
+        return self._queue.history or self._state.begin_history(self._queue)
 
     def _load_table(self, facts: Any) -> None:
         if facts.name in INDEXES:
             self._table = getattr(self._queue, INDEXES[facts.name].attribute)
+        elif facts.name in HISTORY_INDEXES:
+            self._table = getattr(self._history, HISTORY_INDEXES[facts.name].attribute)
         else:
             self._table = runs = self._run_table(facts)
             runs.count, runs.size = facts.count, facts.size
@@ -205,7 +224,8 @@ class Loader:
         if facts.detached is None:
             if facts.name not in STATE_OF_TABLE:
                 raise too_new(f"the table {facts.name!r}")
-            return queue.tables[STATE_OF_TABLE[facts.name]]
+            which = STATE_OF_TABLE[facts.name]
+            return self._history.runs if which == DONE else queue.tables[which]
         row: DetachedRow = decode(DetachedRow, facts.detached)
         runs = RunTable(self._state.pool, queue.tables[row.state].step)
         queue.tidy_later(Detached(runs, *row))

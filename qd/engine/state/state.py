@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 
+from qd.engine.state.history import History
 from qd.engine.state.leases import Lease
 from qd.engine.state.once import Outcomes
 from qd.engine.state.queue import Found, Queue
@@ -34,6 +35,11 @@ class State:
         self.watched: Container[str] = ()
         self.queues_to_serve: dict[str, None] = {}
         """Watched queues that may now have something to deliver."""
+        self.queues_with_history: dict[str, None] = {}
+        self.awaited: Container[str] = ()
+        """Queues in which a `get` waits."""
+        self.ends_to_report: list[tuple[str, int, int]] = []
+        """Each is an awaited queue, and a span of it in which messages may have ended."""
         self.before_change: Callable[[str], None] | None = None
         """Lets a checkpoint copy a queue that it has not yet written."""
 
@@ -61,6 +67,14 @@ class State:
         queue.active_at = self.now
         self.queues_to_measure[name] = None
         return queue
+
+    def begin_history(self, queue: Queue) -> History:
+        queue.history, self.queues_with_history[queue.name] = History(self.pool), None
+        return queue.history
+
+    def end_history(self, queue: Queue) -> None:
+        queue.history = None
+        self.queues_with_history.pop(queue.name, None)
 
     def set_alarm(self, queue: Queue) -> None:
         if (at := queue.next_alarm) is not None:

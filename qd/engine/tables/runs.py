@@ -9,9 +9,19 @@ from typing import Any
 
 from qd.engine.tables.pages import Changes, Image, Page, pack_usage
 from qd.engine.tables.table import Pool, Table
-from qd.records.parcel import BYTES_PER_BODY, PREFIX
+from qd.records.parcel import ATTACHMENT_OVERHEAD, BYTES_PER_BODY, PREFIX
 from qd.records.position import EXTENT_SHIFT, Ref
-from qd.records.schema import PUT_OPTIONS, RARE_FACTS, RunRow, StoredBodies
+from qd.records.schema import (
+    FAILURES,
+    PROGRESS,
+    PUT_OPTIONS,
+    RARE_FACTS,
+    Failure,
+    RunRow,
+    StoredBodies,
+    Text,
+    decode,
+)
 
 # Ids, and so arrivals, are below this. One step of priority outranks any arrival.
 ID_LIMIT = 1 << 53
@@ -24,7 +34,10 @@ MOVE_BYTES = 48
 # From this column on, the parts of a run are alike.
 _FIRST_SHARED = RunRow._fields.index("position")
 _NUMBER_BYTES = 9
-_RARE_FACT_BYTES = 24
+_RARE_FACT_BYTES = 25
+_FAILURE_BYTES = 24
+_REF_BYTES = 2 * _NUMBER_BYTES
+_MOST_FAILURES = 10
 _new = tuple.__new__
 _n_of = itemgetter(RunRow._fields.index("n"))
 
@@ -46,7 +59,37 @@ class Run(RunRow):
         return self.rare[name] if self.rare and name in self.rare else RARE_FACTS[name]
 
     def with_fact(self, name: str, value: Any) -> "Run":
-        return self if self.fact(name) == value else self.replace(rare={**(self.rare or {}), name: value})
+        if self.fact(name) == value:
+            return self
+        rare = {**(self.rare or {}), name: value}
+        if value == RARE_FACTS[name]:
+            del rare[name]
+        return self.replace(rare=rare or None)
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [decode(Failure, stored) for stored in self.fact(FAILURES)]
+
+    def taken(self, at: int) -> "Run":
+        """As an attempt begins."""
+        run = self.with_fact(PROGRESS, None) if self.rare else self
+        return _new(Run, (*run[:_TAKEN_AT], at, *run[_TAKEN_AT + 1 :])) if run.keep_ms else run
+
+    def failed(self, at: int, holder: str, reason: Text | None, **changes: Any) -> "Run":
+        """With the attempt under way spent."""
+        run = self.replace(attempt=self.attempt + 1, **changes)
+        if not run.keep_ms:
+            return run
+        failures = (*run.fact(FAILURES), (run.attempt, at, holder, reason))
+        return run.with_fact(FAILURES, failures[-_MOST_FAILURES:])
+
+    def done(self, place: int, attempt: int, at: int, result: Ref | None, rare: Any) -> "Run":
+        """As `replace`, written out because every kept message comes this way."""
+        fields = list(self)
+        fields[_PLACE], fields[_SUB_PLACE], fields[_ATTEMPT], fields[_RARE] = place, (), attempt, rare
+        fields[_ENDED_AT], fields[_RESULT], fields[_DELIVER_ALONE] = at, result, False
+        fields[_DEDUP_UNTIL] = fields[_TTL_MS] = fields[_EXPIRES_AT] = 0
+        return _new(Run, fields)
 
     def moved_to(self, stored: StoredBodies) -> "Run":
         _, size, sizes, position, length, label_bytes = stored
@@ -94,15 +137,43 @@ class Run(RunRow):
             fields[_FIELD_NUMBERS[name]] = value
         return _new(Run, fields)
 
-    @property
-    def error_parcel(self) -> Ref | None:
-        return self.error if isinstance(self.error, tuple) else None
+    def attachments(self, of_failures: bool = True) -> list[Ref]:
+        """Each once."""
+        texts = [self.error, self.result]
+        if self.rare:
+            texts.append(self.fact(PROGRESS))
+            texts += [failure.error for failure in self.failures] if of_failures else ()
+        return list({text: None for text in texts if type(text) is tuple})
+
+    def with_attachments_moved(self, moves: Mapping[Ref, Ref]) -> "Run":
+        def moved(text: Text | None) -> Text | None:
+            return moves.get(text, text) if isinstance(text, tuple) else text
+
+        run = self.replace(error=moved(self.error), result=moved(self.result))
+        failures = tuple([tuple(it._replace(error=moved(it.error))) for it in self.failures])
+        return run.with_fact(PROGRESS, moved(self.fact(PROGRESS))).with_fact(FAILURES, failures)
 
     @property
-    def error_bytes(self) -> int:
-        """At least those of its error's text."""
-        error = self.error or ""
-        return len(error.encode()) if isinstance(error, str) else error[1]
+    def result_bytes(self) -> int:
+        return self.result[1] - ATTACHMENT_OVERHEAD if self.result else 0
+
+    @property
+    def text_bytes(self) -> int:
+        """At least those of its error, its progress and its result."""
+        if not (self.error or self.rare):
+            return self.result_bytes
+        return bytes_of(self.error) + bytes_of(self.fact(PROGRESS)) + self.result_bytes
+
+    @property
+    def failure_bytes(self) -> int:
+        """At least those of the texts in its failures."""
+        return sum([bytes_of(it.holder) + bytes_of(it.error) for it in self.failures]) if self.rare else 0
+
+    @property
+    def freed_bytes(self) -> int:
+        """Roughly what the log no longer needs once it is gone."""
+        size = self.size + self.label_bytes + self.n * BYTES_PER_BODY
+        return size + self.text_bytes + self.failure_bytes if self.indexed else size
 
     @property
     def arrival(self) -> int:
@@ -122,10 +193,16 @@ class Run(RunRow):
             if self.key:
                 size += len(self.key.encode())
             if self.error:
-                size += 2 * _NUMBER_BYTES if self.error_parcel else self.error_bytes
+                size += _bytes_in_row(self.error)
+            if self.result:
+                size += _REF_BYTES
             if self.sub_place:
                 size += 4 * _NUMBER_BYTES * len(self.sub_place)  # Also in `locations`, and in page keys.
-        return size + _RARE_FACT_BYTES * len(self.rare) if self.rare else size
+        if self.rare:
+            size += _RARE_FACT_BYTES * len(self.rare) + _bytes_in_row(self.fact(PROGRESS))
+            for failure in self.failures:
+                size += _FAILURE_BYTES + bytes_of(failure.holder) + _bytes_in_row(failure.error)
+        return size
 
     @property
     def stored_bytes(self) -> int:
@@ -139,8 +216,21 @@ _OPTION_NUMBERS = {option: _FIELD_NUMBERS[column] for option, column in PUT_OPTI
 _PLACE, _READY_AT, _INDEXED, _PRIORITY, _TTL_MS, _EXPIRES_AT, _DUE_AT = map(
     _FIELD_NUMBERS.__getitem__, ("place", "ready_at", "indexed", "priority", "ttl_ms", "expires_at", "due_at")
 )
+_SUB_PLACE, _ATTEMPT, _DELIVER_ALONE, _DEDUP_UNTIL, _RARE = map(
+    _FIELD_NUMBERS.__getitem__, ("sub_place", "attempt", "deliver_alone", "dedup_until", "rare")
+)
+_TAKEN_AT, _ENDED_AT, _RESULT = map(_FIELD_NUMBERS.__getitem__, ("taken_at", "ended_at", "result"))
 PLAIN = tuple(Run._field_defaults.values())
 """The fields after `ready_at`, for a put with no options."""
+
+
+def bytes_of(text: Text | None) -> int:
+    """At least those of the text."""
+    return 0 if text is None else len(text.encode()) if isinstance(text, str) else text[1]
+
+
+def _bytes_in_row(text: Text | None) -> int:
+    return _REF_BYTES if type(text) is tuple else bytes_of(text)
 
 
 def run_with_options(plain: tuple[Any, ...], options: Mapping[str, Any]) -> Run:
@@ -170,14 +260,15 @@ def spans_of(ids: Iterable[int]) -> list[Span]:
 
 
 def usage_of(runs: Iterable[Run]) -> dict[int, int]:
-    """Live bytes by extent. An error that several runs share counts for each."""
+    """Live bytes by extent. An attachment that several runs share counts for each."""
     usage: dict[int, int] = {}
     for run in runs:
         extent = run.position >> EXTENT_SHIFT
         usage[extent] = usage.get(extent, 0) + run.stored_bytes
-        if type(run.error) is tuple:
-            extent = run.error[0] >> EXTENT_SHIFT
-            usage[extent] = usage.get(extent, 0) + run.error[1] + MOVE_BYTES
+        if run.result or run.error or run.rare:
+            for position, length in run.attachments():
+                extent = position >> EXTENT_SHIFT
+                usage[extent] = usage.get(extent, 0) + length + MOVE_BYTES
     return usage
 
 
@@ -262,6 +353,17 @@ class RunTable(Table[Run]):
                 return skip(self.starting_at(first), offset, self.step)
             offset -= count
         return iter(())
+
+    def last_first(self, offset: int) -> Iterator[Run]:
+        """A run for each message, from the end backwards, less the first `offset` of them."""
+        for page in reversed(self.pages):
+            if offset >= (count := _count_of(page)):
+                offset -= count
+                continue
+            for run in reversed(self.rows_of(page)):
+                if offset < run.n:
+                    yield from reversed(run.singles()[: run.n - offset])
+                offset = max(0, offset - run.n)
 
 
 def _count_of(page: Page) -> int:

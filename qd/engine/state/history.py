@@ -1,0 +1,109 @@
+"""The done messages of one queue: those that have ended, and are kept until they lapse.
+
+They have indexes of their own, so no work on live messages meets one, and a purge drops them all at once.
+"""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Any
+
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
+from qd.engine.tables.table import Pool, Table, table_of
+from qd.records.schema import DONE, HISTORY_COUNTERS, HISTORY_INDEXES, STATES
+
+_INDEX_TYPES = {index.attribute: table_of(index.row) for index in HISTORY_INDEXES.values()}
+
+
+def _digest(key: str) -> int:
+    """The run has the key itself, which would double the memory that it takes if the index had it too."""
+    return int.from_bytes(blake2b(key.encode(), digest_size=7).digest())
+
+
+class History:
+    __slots__ = (*_INDEX_TYPES, *HISTORY_COUNTERS.values(), "runs")
+
+    places: Table[tuple[int, int]]
+    lapses: Table[tuple[int, int]]
+    keys: Table[tuple[int, int]]
+    next_place: int
+    result_bytes: int
+
+    def __init__(self, pool: Pool) -> None:
+        self.runs = RunTable(pool)
+        """In the order in which they ended."""
+        for attribute, index_type in _INDEX_TYPES.items():
+            setattr(self, attribute, index_type(pool))
+        for attribute in HISTORY_COUNTERS.values():
+            setattr(self, attribute, 0)
+
+    @property
+    def size(self) -> int:
+        return self.runs.size + self.result_bytes
+
+    def stored_tables(self) -> Iterator[tuple[str | None, Table[Any]]]:
+        yield STATES[DONE].table, self.runs
+        for name, index in HISTORY_INDEXES.items():
+            yield name, getattr(self, index.attribute)
+
+    def add(self, run: Run) -> None:
+        place = run.place
+        self.runs.add(run)
+        self.places.add((run.id, place))
+        self.lapses.add((run.ended_at + run.keep_ms, place))
+        if run.key:
+            self.keys.add((_digest(run.key), run.id))
+        if run.result:
+            self.result_bytes += run.result_bytes
+        if place >= self.next_place:
+            self.next_place = place + run.n
+
+    def remove(self, run: Run) -> None:
+        self.runs.remove(run)
+        self.places.discard((run.id, run.place))
+        self.lapses.discard((run.ended_at + run.keep_ms, run.place))
+        if run.key:
+            self.keys.discard((_digest(run.key), run.id))
+        if run.result:
+            self.result_bytes -= run.result_bytes
+
+    def amend(self, old: Run, new: Run) -> None:
+        """Replace a run by one that differs in nothing that an index holds."""
+        self.runs.remove(old)
+        self.runs.add(new)
+        self.result_bytes += new.result_bytes - old.result_bytes
+
+    def cut(self, run: Run, first: int, n: int) -> Run:
+        """Take up to `n` messages, from id `first`, out of a run."""
+        part, left = run.carve(first, n)
+        self.remove(run)
+        for other in left:
+            self.add(other)
+        return part
+
+    def find(self, id_: int) -> Run | None:
+        """The run that holds a message."""
+        row = self.places.find(id_) or self.places.before((id_,))
+        run = row and self.runs.find(row[1])
+        return run if run and id_ < run.id + run.n else None
+
+    def last_put_with(self, key: str) -> Run | None:
+        digest, below = _digest(key), ID_LIMIT
+        while (row := self.keys.before((digest, below))) and row[0] == digest:
+            if (run := self.find(below := row[1])) and run.key == key:
+                return run
+        return None
+
+    def from_id(self, id_: int) -> Iterator[Run]:
+        """The messages from `id_` on, by id."""
+        if (first := self.find(id_)) and first.id < id_:
+            yield first.split(id_ - first.id)[1]
+        for _, place in self.places.starting_at((id_,)):
+            yield self._run_at(place)
+
+    def first_lapsed(self, at: int) -> Run | None:
+        return self._run_at(self.lapses.first()[1]) if self.lapses.firsts[0][0] <= at else None
+
+    def _run_at(self, place: int) -> Run:
+        run = self.runs.find(place)
+        assert run is not None
+        return run

@@ -1,0 +1,66 @@
+"""How a message enters its queue's history, and the record by which it lapses."""
+
+from itertools import accumulate
+
+from qd.engine.state.queue import Queue
+from qd.engine.state.state import State
+from qd.engine.tables.runs import Run
+from qd.records.position import Ref
+from qd.records.schema import DELIVERED, FAILURES, OUTCOME, PROGRESS
+
+_LASTING_FACTS = DELIVERED, FAILURES, PROGRESS
+# What a smaller budget or a large result pushes out beyond this is left to the timers.
+_ROWS_AT_ONCE = 32
+
+
+def keep(state: State, queue: Queue, run: Run, outcome: str, at: int, result: Ref | None) -> None:
+    """What no longer matters is cleared, since a column that is the same throughout a page takes no room."""
+    history = queue.history or state.begin_history(queue)
+    rare = run.rare and {name: run.rare[name] for name in _LASTING_FACTS if name in run.rare}
+    if outcome != "acked":
+        rare = {**(rare or {}), OUTCOME: outcome}
+    history.add(run.done(history.next_place, run.attempt + (outcome == "acked"), at, result, rare or None))
+    state.wall_alarms.no_later_than(queue.name, at + run.keep_ms)
+    if queue.settings.max_bytes:
+        hold_to_budget(state, queue)
+
+
+def hold_to_budget(state: State, queue: Queue) -> None:
+    if queue.bytes_over_budget:
+        lapse(state, queue.name, 0, _ROWS_AT_ONCE, early=False)
+        state.set_alarm(queue)
+
+
+def lapse(state: State, name: str, at: int, rows: int, early: bool) -> None:
+    """Drop up to `rows` runs: those whose time is up `at` that time, then the oldest while over budget.
+
+    With `early`, the oldest go whatever the budget.
+    """
+    queue = state.draining(name) if name in state.queues else None
+    while rows and queue and (history := queue.history):
+        if (run := history.first_lapsed(at)) is None:
+            if not (early or queue.bytes_over_budget):
+                return
+            run = history.runs.first()
+            discard(
+                state, queue, run, run.id, run.n if early else _count_to_free(run, queue.bytes_over_budget)
+            )
+        else:
+            discard(state, queue, run, run.id, run.n)
+        rows -= 1
+
+
+def _count_to_free(run: Run, size: int) -> int:
+    freed = accumulate(single.size for single in run.singles())
+    return next((count for count, total in enumerate(freed, 1) if total >= size), run.n)
+
+
+def discard(state: State, queue: Queue, run: Run, first: int, n: int) -> Run:
+    """Drop up to `n` messages of a done run, from id `first`, and return them."""
+    history = queue.history
+    assert history
+    part = history.cut(run, first, n)
+    state.freed_bytes += part.freed_bytes
+    if not history.runs.pages:
+        state.end_history(queue)
+    return part

@@ -1,0 +1,119 @@
+"""Each `get` that waits for the end of its message. Such a request is a *watcher*."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Protocol
+
+from qd.engine.commands import reading
+from qd.engine.tables.alarms import Deadlines
+from qd.errors import NoRoom, NotYet, Refusal
+from qd.settings.access import Right
+from qd.writer.fetching import Fetcher, Replier
+from qd.writer.session import Session, Watcher
+
+_MOST_WATCHERS = 100_000
+_ALWAYS_ALLOWED = 8
+"""To each connection, so that the limit hits those who use it up."""
+
+
+class _Writer(Replier, Protocol):
+    @property
+    def batch_is_full(self) -> bool: ...
+
+    def wake(self) -> None: ...
+
+
+class Watchers:
+    def __init__(self, writer: _Writer, fetcher: Fetcher) -> None:
+        self._writer, self._fetcher, self._engine = writer, fetcher, writer.engine
+        self._state = writer.engine.state
+        self._all: dict[int, Watcher] = {}
+        self._by_message: dict[str, dict[int, dict[Watcher, None]]] = {}
+        self._latest_number = 0
+        self.deadlines = Deadlines()
+        self.due: dict[Watcher, None] = {}
+        """Those to be answered now."""
+        self._state.awaited = self._by_message
+
+    def enlist(self, session: Session, tag: int, queue: str, id_: int, wait_ms: int) -> None:
+        session.check_another_wait(tag, self._engine.limits.waiting)
+        if len(self._all) >= _MOST_WATCHERS and len(session.watching) >= _ALWAYS_ALLOWED:
+            raise Refusal(
+                "busy", f"{_MOST_WATCHERS} `get` requests wait in the daemon; let some finish first"
+            )
+        self._latest_number = number = self._latest_number + 1
+        session.watching[tag] = self._all[number] = watcher = Watcher(session, tag, queue, id_, number)
+        self._by_message.setdefault(queue, {}).setdefault(id_, {})[watcher] = None
+        if (deadline := self._state.now + wait_ms) < self.deadlines.soonest:
+            self._writer.wake()  # To set its timer.
+        self.deadlines.add(number, deadline)
+
+    def end_wait(self, watcher: Watcher) -> None:
+        """It is answered with the message as it is then."""
+        watcher.is_over = True
+        self.due[watcher] = None
+        self._writer.wake()
+
+    def reconsider(self, session: Session) -> None:
+        """Its watchers were passed over while it was congested."""
+        for watcher in session.watching.values():
+            if watcher.is_over:
+                self.end_wait(watcher)
+
+    def run_timers(self) -> None:
+        while (number := self.deadlines.pop_due(self._state.now)) is not None:
+            self.end_wait(self._all[number])
+
+    def serve(self) -> None:
+        ends = self._state.ends_to_report
+        while ends:
+            name, first, n = ends.pop()
+            awaited = self._by_message.get(name, {})
+            for id_ in _those_within(awaited, range(first, first + n)):
+                if not reading.is_under_way(self._engine, name, id_):
+                    for watcher in awaited[id_]:
+                        self.end_wait(watcher)
+        due, self.due = self.due, {}
+        for watcher in due:
+            if self._writer.batch_is_full:
+                self.due[watcher] = None
+            elif watcher.session.ended or not watcher.session.congested:
+                self._try_to_answer(watcher)
+
+    def _try_to_answer(self, watcher: Watcher) -> None:
+        session = watcher.session
+        try:
+            # A reload may have taken the right away.
+            if not session.may(Right.RESULTS, watcher.queue):
+                raise Refusal("forbidden", f"the token has lost the right `results` on {watcher.queue!r}")
+            self._fetcher.check_room(session)
+            found = reading.look_up(self._engine, watcher.queue, watcher.id)
+            self._fetcher.answer(session, watcher.tag, reading.get(self._engine, watcher.queue, found))
+        except Refusal as refusal:
+            self._writer.reply(session, (watcher.tag, refusal.error, None))
+        except NoRoom as lack:
+            if not session.ended:
+                session.budget.wait(watcher, session, lack.size, partial(self.end_wait, watcher))
+                return
+            busy = Refusal("busy", "too many large replies are not yet read; try again later")
+            self._writer.reply(session, (watcher.tag, busy.error, None))
+        except NotYet:
+            self.due[watcher] = None
+            return
+        self._delist(watcher)
+
+    def _delist(self, watcher: Watcher) -> None:
+        session, awaited = watcher.session, self._by_message[watcher.queue]
+        del session.watching[watcher.tag], self._all[watcher.number], awaited[watcher.id][watcher]
+        session.budget.stop_waiting(watcher)
+        self.deadlines.times.pop(watcher.number, None)
+        if not awaited[watcher.id]:
+            del awaited[watcher.id]
+        if not awaited:
+            del self._by_message[watcher.queue]
+
+
+def _those_within(awaited: dict[int, dict[Watcher, None]], ids: range) -> Iterable[int]:
+    if len(ids) < len(awaited):
+        return filter(awaited.__contains__, ids)
+    return filter(ids.__contains__, awaited)
