@@ -12,7 +12,10 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-PUT_OPTIONS = ("headers", "priority", "group", "key", "delay_ms", "at_ms", "ttl_ms", "dedup_ms")
+PUT_OPTIONS = (
+    *("headers", "priority", "group", "key", "replace", "max_delay_ms", "delay_ms", "at_ms"),
+    *("ttl_ms", "dedup_ms", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms"),
+)
 """The arguments of `put` beside its queue and bodies. A message's other fields only tell of its past."""
 
 _BASE64, _BINARY, _BODY_MARK = "_base64", "_binary", "binary"

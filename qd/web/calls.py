@@ -179,7 +179,7 @@ class Caller(Session):
             self._request.content.set_exception(web.RequestPayloadError())
 
     def stop_waiting(self) -> None:
-        if self.waiting and not self.ended:
+        if (self.waiting or self.watching) and not self.ended:
             if any(taker.no_room_since is not None for taker in self.waiting.values()):
                 # It has messages to get, so it must not be told that there are none.
                 self._fail("busy", "too many large replies are not yet read; try again later")

@@ -81,16 +81,26 @@ def to_frame(op: str, args: dict[str, Any]) -> bytes:
 
 
 def args_in(frame: bytes) -> dict[str, Any]:
-    """With bytes in place of the forms that JSON has for them, in the steps of an `atomic` too."""
+    """With bytes in place of the forms that JSON has for them, also in `messages` and an `atomic`'s steps."""
     try:
-        args = _from_record(decode_request(frame)[2])
+        args = _with_bytes(decode_request(frame)[2])
     except Undecodable as problem:
         raise Refusal(**problem.error) from None
     steps = args.get("ops")
     for index, step in enumerate(steps if isinstance(steps, list) else ()):
         match step:
             case [_, dict(given)]:
-                step[1] = _from_record(given, index=index)
+                step[1] = _with_bytes(given, index)
+    return args
+
+
+def _with_bytes(record: dict[str, Any], step: int | None = None) -> dict[str, Any]:
+    args = _from_record(record) if step is None else _from_record(record, index=step)
+    messages = args.get("messages")
+    if isinstance(messages, list):
+        for index, message in enumerate(messages):
+            if isinstance(message, dict):
+                messages[index] = _from_record(message, index=index if step is None else step)
     return args
 
 

@@ -50,7 +50,8 @@ class _Series(NamedTuple):
 _Gauge, _Counter = GaugeMetricFamily, CounterMetricFamily
 _OF_EACH_QUEUE = (
     _Series(_Gauge, "qd_blocked_messages", "Ready, but behind another of their group.", "blocked"),
-    _Series(_Gauge, "qd_queue_bytes", "Bodies in all states.", "bytes"),
+    _Series(_Gauge, "qd_queue_bytes", "Bodies in all states but done.", "bytes"),
+    _Series(_Gauge, "qd_done_bytes", "Bodies and results of the done messages.", "done_bytes"),
     _Series(_Gauge, "qd_oldest_ready_seconds", "Wait of the oldest ready message.", "oldest_ready_ms", 1000),
     _Series(_Gauge, "qd_waiting_consumers", "Takes and pops that wait.", "waiting"),
     _Series(_Gauge, "qd_queue_paused", "1 while deliveries are paused.", "paused"),

@@ -1,7 +1,6 @@
 """The routes that work on queues: every operation as JSON, and the short forms for curl."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -9,11 +8,16 @@ from aiohttp import web
 
 from qd.engine.commands.core import Result
 from qd.ops.arguments import bad, quoted, unknown
+from qd.ops.jsonform import PUT_OPTIONS
 from qd.web import browsers, codec
 from qd.web.calls import Caller
 
 _EXAMPLE = '{"payload": "hello"}'
 _KEEP_BYTES = "surrogateescape"
+_PUT_OPTIONS = [name for name in PUT_OPTIONS if name != "headers"]
+_TEXTS = ("name", "message", "key", "group")
+"""The query parameters that are text. `replace` is a flag, and the rest are numbers."""
+_MOST_DIGITS = 18
 
 
 async def operation(request: web.Request, caller: Caller) -> Result:
@@ -22,15 +26,14 @@ async def operation(request: web.Request, caller: Caller) -> Result:
 
 
 async def enqueue(request: web.Request, caller: Caller) -> web.Response:
-    _query(request, ())
-    queue = _queue_in_path(request)
-    return _stored(await caller.call("put", {"queue": queue, "body": _payload(await caller.read())}))
+    args = _query(request, _PUT_OPTIONS) | {"queue": _queue_in_path(request)}
+    return _stored(await caller.call("put", args | {"body": _payload(await caller.read())}))
 
 
 def _payload(body: bytes) -> str:
     source, given = codec.parse(body)
     if stray := [key for key in given if key != "payload"]:
-        raise bad(f"unknown key {quoted(stray[0])}; send {_EXAMPLE}, or use /v1/put for options")
+        raise bad(f"unknown key {quoted(stray[0])}; send {_EXAMPLE}, with any options in the URL's query")
     if (payload := given.get("payload")) is None:
         raise bad(f"`payload` is required: send {_EXAMPLE}")
     if isinstance(payload, str):
@@ -54,35 +57,80 @@ async def by_query(request: web.Request, caller: Caller) -> web.Response:
         raise web.HTTPMethodNotAllowed(request.method, ["GET"])
     browsers.check_deliberate(request)
     # A misspelt `message` must not pop.
-    query = _query(request, ["name", "message", "wait_ms"])
-    if "name" not in query:
+    query = _query(request, ["name", "message", "wait_ms", *_PUT_OPTIONS])
+    if (queue := query.pop("name", None)) is None:
         raise bad("`name` is required: /?name=QUEUE&message=TEXT puts, and /?name=QUEUE pops")
-    if "message" not in query:
-        return await _pop(caller, query["name"], query)
+    if (text := query.pop("message", None)) is None:
+        if options := query.keys() - {"wait_ms"}:
+            raise bad(f"`{min(options)}` is an option of a put, so `message` is required")
+        return await _pop(caller, queue, query)
     if "wait_ms" in query:
         raise bad("give either `message` or `wait_ms`, not both")
-    message: str | bytes = query["message"].encode(errors=_KEEP_BYTES)
-    with suppress(UnicodeDecodeError):
-        message = query["message"].encode(errors=_KEEP_BYTES).decode()
-    return _stored(await caller.call("put", {"queue": query["name"], "body": message}))
+    body = _text_or_bytes(text.encode(errors=_KEEP_BYTES))
+    return _stored(await caller.call("put", query | {"queue": queue, "body": body}))
 
 
-def _stored(result: Result) -> web.Response:
-    return web.Response(text="OK", headers={"Qd-Id": str(result["ids"][0])})
+async def message(request: web.Request, caller: Caller) -> Result:
+    args = _query(request, ["id", "key", "wait_ms"])
+    return await caller.call("get", args | {"queue": _queue_in_path(request)})
 
 
-async def _pop(caller: Caller, queue: str, query: dict[str, str]) -> web.Response:
-    args: dict[str, Any] = {"queue": queue}
-    if (wait_ms := query.get("wait_ms")) is not None:
-        if not wait_ms.isdecimal() or len(wait_ms) > 18:
-            raise bad(f"`wait_ms` must be a number of milliseconds, not {quoted(wait_ms)}")
-        args["wait_ms"] = int(wait_ms)
-    if not (messages := (await caller.call("pop", args))["messages"]):
+async def result(request: web.Request, caller: Caller) -> web.Response:
+    found = await message(request, caller)
+    state, fields = found["state"], found["message"]
+    headers = {"Qd-Id": str(fields["id"]), "Qd-State": state}
+    if state not in ("done", "dead"):
+        if "keep_ms" not in fields:
+            raise bad(f"message {fields['id']} was put without `keep_ms`, so it will have no result")
+        return _bare("", headers, status=202)
+    if state == "done":
+        headers["Qd-Outcome"] = fields["outcome"]
+    if fields.get("outcome") != "acked":
+        return _bare(fields.get("error", ""), headers, status=410)
+    if fields.get("result_lost"):
+        return _bare("the result is damaged on disk", headers, status=410)
+    return _bare(fields.get("result", ""), headers)
+
+
+async def ack(request: web.Request, caller: Caller) -> web.Response:
+    query = _query(request, ["id"])
+    args = _lease_in_path(request) | ({"ids": [query["id"]]} if query else {"all": True})
+    await caller.call("ack", args | {"result": _text_or_bytes(await caller.read()) or None})
+    return web.Response(text="OK")
+
+
+async def progress(request: web.Request, caller: Caller) -> web.Response:
+    args = _lease_in_path(request) | _query(request, ["id"])
+    await caller.call("progress", args | {"value": _text_or_bytes(await caller.read())})
+    return web.Response(text="OK")
+
+
+def _stored(put: Result) -> web.Response:
+    headers = {"Qd-Id": str(put["ids"][0])}
+    if put.get("duplicate"):
+        headers["Qd-Duplicate"] = "true"
+    if replaced := put.get("replaced"):
+        headers["Qd-Replaced"] = str(replaced)
+    return web.Response(text="OK", headers=headers)
+
+
+async def _pop(caller: Caller, queue: str, query: dict[str, Any]) -> web.Response:
+    if not (messages := (await caller.call("pop", query | {"queue": queue}))["messages"]):
         return web.Response(text="")
-    body, headers = messages[0]["body"], {"Qd-Id": str(messages[0]["id"])}
-    if isinstance(body, str):
-        return web.Response(text=body, headers=headers)
-    return web.Response(body=body, content_type="application/octet-stream", headers=headers)
+    return _bare(messages[0]["body"], {"Qd-Id": str(messages[0]["id"])})
+
+
+def _bare(content: str | bytes, headers: dict[str, str], status: int = 200) -> web.Response:
+    if isinstance(content, str):
+        return web.Response(text=content, headers=headers, status=status)
+    return web.Response(body=content, content_type="application/octet-stream", headers=headers, status=status)
+
+
+def _text_or_bytes(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content
 
 
 def _queue_in_path(request: web.Request) -> str:
@@ -90,13 +138,30 @@ def _queue_in_path(request: web.Request) -> str:
     return unquote(request.rel_url.raw_path.split("/", 2)[2], errors=_KEEP_BYTES)
 
 
-def _query(request: web.Request, known: Collection[str]) -> dict[str, str]:
-    query: dict[str, str] = {}
+def _lease_in_path(request: web.Request) -> dict[str, Any]:
+    return {"lease": _typed("lease", request.match_info["lease"])}
+
+
+def _query(request: web.Request, known: Collection[str]) -> dict[str, Any]:
+    query: dict[str, Any] = {}
     raw = request.rel_url.raw_query_string
     for name, value in parse_qsl(raw, keep_blank_values=True, errors=_KEEP_BYTES):
         if name not in known:
             raise bad(unknown("query parameter", name, known))
         if name in query:
             raise bad(f"the query parameter `{name}` is given twice")
-        query[name] = value
+        query[name] = _typed(name, value)
     return query
+
+
+def _typed(name: str, text: str) -> str | bool | int:
+    if name in _TEXTS:
+        return text
+    if name == "replace":
+        if text not in ("true", "false"):
+            raise bad(f"`replace` must be true or false, not {quoted(text)}")
+        return text == "true"
+    if not text.isdecimal() or len(text) > _MOST_DIGITS:
+        kind = "a number of milliseconds" if name.endswith("_ms") else "a whole number"
+        raise bad(f"`{name}` must be {kind}, not {quoted(text)}")
+    return int(text)

@@ -91,6 +91,10 @@ class WebServer:
                 web.post("/enqueue/{queue:.*}", self._guarded(routes.enqueue)),
                 web.get("/dequeue/{queue:.*}", self._guarded(routes.dequeue), allow_head=False),
                 web.get("/length/{queue:.*}", self._guarded(routes.length)),
+                web.get("/message/{queue:.*}", self._guarded(routes.message)),
+                web.get("/result/{queue:.*}", self._guarded(routes.result)),
+                web.post("/ack/{lease}", self._guarded(routes.ack)),
+                web.post("/progress/{lease}", self._guarded(routes.progress)),
                 web.get("/metrics", self._guarded(self._metrics.scrape)),
                 web.get("/health", health.health),
                 web.get("/leader", health.leader),
@@ -159,7 +163,10 @@ class WebServer:
             response.headers["Allow"] = allowed
             return response
         except web.HTTPNotFound:
-            known = "POST /v1/OP, POST /enqueue/QUEUE, GET /dequeue/QUEUE and GET /length/QUEUE"
+            known = (
+                "POST /v1/OP, /enqueue/QUEUE, /ack/LEASE and /progress/LEASE, "
+                "and GET /dequeue/QUEUE, /length/QUEUE, /message/QUEUE and /result/QUEUE"
+            )
             return _refused(Refusal("not_found", f"no such route; those for queues are {known}"))
 
     def _admit_past_limit(self, request: web.Request) -> None:

@@ -64,6 +64,15 @@ def test_queue_has_one_name_on_every_route(http, name):
         ("GET", "/enqueue/q", None, 405, "POST"),
         ("GET", "/dequeue/q?wait_ms=soon", None, 400, "wait_ms"),
         ("GET", "/?name=q&mesage=x", None, 400, "`message`"),
+        ("GET", "/?name=q&keep_ms=5", None, 400, "`message` is required"),
+        ("GET", "/?name=q&message=x&key=k&replace=yes", None, 400, "true or false"),
+        ("POST", "/enqueue/q?keep=5", '{"payload": "x"}', 400, "keep_ms"),
+        ("POST", "/enqueue/q?keep_ms=1h", '{"payload": "x"}', 400, "milliseconds"),
+        ("POST", "/enqueue/q?key=%FF", '{"payload": "x"}', 400, "Unicode"),
+        ("POST", "/ack/first", "", 400, "lease"),
+        ("POST", "/progress/1", "half", 400, "id"),
+        ("GET", "/ack/1", None, 405, "POST"),
+        ("GET", "/result/q", None, 400, "key"),
         ("GET", "/?name=q&name=r", None, 400, "twice"),
         ("GET", "/?message=x", None, 400, "name"),
         ("GET", "/?name=", None, 400, "empty"),
@@ -113,7 +122,10 @@ def test_payload_is_never_html(http, binary, kind):
 def test_other_site_reaches_nothing(http, headers):
     http.call("put", queue="q", body="only")
     answers = [http.get(path, headers) for path in ("/dequeue/q", "/?name=q", "/?name=q&message=x")]
-    answers += [http.get(path, headers) for path in ("/length/q", "/metrics")]
+    answers += [
+        http.get(path, headers) for path in ("/length/q", "/metrics", "/result/q?id=1", "/message/q?id=1")
+    ]
+    answers += [http.post(path, "x", headers) for path in ("/ack/1", "/progress/1?id=1")]
     answers += [http.post("/enqueue/q", '{"payload": 1}', headers)]
     answers += [http.post("/v1/delete", '{"queue": "q"}', headers)]
     assert {answer.status for answer in answers} == {403}

@@ -31,15 +31,25 @@ def test_a_header_named_like_a_mark_stays_a_header():
 
 
 def test_put_options_are_those_of_the_table():
-    assert {*jsonform.PUT_OPTIONS, "queue", "body", "bodies"} == set(operations(Limits())["put"].checks)
+    assert {*jsonform.PUT_OPTIONS, "queue", "body", "bodies", "messages"} == set(
+        operations(Limits())["put"].checks
+    )
 
 
 def test_import_accepts_a_message_with_fields_that_it_does_not_know():
-    unknown = {"outcome": "acked", "ended_at_ms": 1, "result": b"\xff", "failures": [{"attempt": 1}]}
+    unknown = {
+        "progress": "half",
+        "taken_at_ms": 1,
+        "ended_at_ms": 1,
+        "result": b"\xff",
+        "failures": [{"attempt": 1}],
+    }
     line = json.dumps(jsonform.to_record(MESSAGE | unknown | {"group": "g", "due_at_ms": 1, "lease_ms": 5}))
     assert parse_put(line) == ("x", {"group": "g"})
 
 
-@pytest.mark.parametrize("typo", ["dealy_ms", "delay", "delayMs", "prio", "Priority", "header", "ttl"])
+@pytest.mark.parametrize(
+    "typo", ["dealy_ms", "delay", "delayMs", "prio", "Priority", "header", "ttl", "keep", "max_atempts"]
+)
 def test_a_misspelt_option_on_an_exported_line_is_left_for_the_daemon_to_refuse(typo):
     assert parse_put(json.dumps(MESSAGE | {typo: 1})) == ("x", {typo: 1})

@@ -37,6 +37,19 @@ def test_figures_of_a_queue(http):
     eventually(lambda: 0 < scrape(http)["qd_oldest_ready_seconds", name] < 60)
 
 
+def test_done_messages_and_their_bytes_are_counted_apart(http):
+    http.call("put", queue="q", bodies=["12345"] * 2, keep_ms=3_600_000)
+    http.call("ack", lease=http.call("take", queue="q")["lease"], all=True, result="123")
+    found = scrape(http)
+    assert (found["qd_messages", "q", "done"], found["qd_done_bytes", "q"], found["qd_queue_bytes", "q"]) == (
+        1,
+        8,
+        5,
+    )
+    page = (Path(__file__).parents[2] / "docs/http.md").read_text()
+    assert f"Each queue has {sum(key[1:2] == ('q',) for key in found)} series" in page
+
+
 def test_figures_of_the_daemon(served, http):
     before = scrape(http)
     with Wire(served.port) as wire:
