@@ -19,6 +19,7 @@ class Row(NamedTuple):
     delayed: int
     leased: int
     dead: int
+    done: int
     oldest_ms: int
     paused: bool
     put_per_s: float | None
@@ -74,6 +75,7 @@ class Activity:
             queue["delayed"],
             queue["leased"],
             queue["dead"],
+            queue["done"],
             queue["oldest_ready_ms"],
             queue["paused"],
             *rates,

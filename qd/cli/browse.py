@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from qd.cli import messages, parameters
+from qd.cli import messages, parameters, story, waiting
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, progress
@@ -45,30 +45,51 @@ def cat(client: Client, queue: str, rows: Rows, state: str, null: bool, as_json:
         raise _no_rows(queue, state, rows)
 
 
-@click.command()
+@click.command(cls=waiting.WaitingCommand)
 @parameters.queue_argument
 @parameters.id_argument
 @parameters.key_option
-@click.option("--body", "bare", is_flag=True, help="Print only the bare body.")
+@waiting.wait_option
+@click.option("--body", "only_body", is_flag=True, help="Print only the bare body.")
+@click.option("--result", "only_result", is_flag=True, help="Print only the bare result.")
 @json_option
 @connected
 def get(
-    client: Client, queue: str, message_id: int | None, key: str | None, bare: bool, as_json: bool
+    client: Client,
+    queue: str,
+    message_id: int | None,
+    key: str | None,
+    wait_ms: int | None,
+    only_body: bool,
+    only_result: bool,
+    as_json: bool,
 ) -> None:
-    """Show one message of QUEUE in full."""
-    result = client.call("get", queue=queue, **id_or_key(message_id, key))
-    found = [{"state": result["state"]} | result["message"]]
+    """Show one message of QUEUE in full: its put, failures and progress, and its end if it is kept.
+
+    With --wait or --result, the exit code is 0 only if it was acked: 7 is dead, 8 is cancelled, expired or
+    replaced, and 9 is not ended yet.
+    """
+    if only_body and only_result:
+        raise click.UsageError("Give --body or --result, not both.")
+    message = messages.of_get(client.call("get", queue=queue, **id_or_key(message_id, key)))
+    if wait_ms and not waiting.has_ended(message):
+        message = waiting.await_end(client, queue, message["id"], wait_ms, client.hello()["log_id"])
     if as_json:
-        messages.print_records(found)
-    elif bare:
-        messages.print_bodies(found, end=b"")
+        messages.print_records([message])
+    elif only_body:
+        messages.print_bodies([message], end=b"")
+    elif only_result:
+        waiting.print_result(message)
     else:
-        messages.print_in_full(found)
+        story.print_in_full([message])
+    if only_result or wait_ms is not None:
+        waiting.require_success(message)
 
 
 @click.command()
 @parameters.queue_argument
-@click.option("-s", "--state", type=click.Choice(STATES), help="In this state.")
+@click.option("-s", "--state", type=click.Choice(STATES), help="In this state.  [default: all but done]")
+@click.option("--key", help="With this key.")
 @click.option("--group", help="In this group.")
 @parameters.header_option
 @click.option("--error", metavar="TEXT", help="With this in its last error.")
@@ -87,15 +108,17 @@ def find(
 ) -> None:
     """Show the messages of QUEUE that meet every condition."""
     needle = messages.as_bytes(parameters.body_from_argument(body or ""))
+    pages = Pages(client, queue)
 
     def search() -> Iterator[messages.Message]:
         with progress("Searching", prints=as_json):
-            candidates = Pages(client, queue).scan(state, given(**match), bodies=True)
-            found = (message for message in candidates if needle in messages.as_bytes(message["body"]))
+            candidates = pages.scan(state, given(**match), bodies=True)
+            found = (it for it in candidates if needle in messages.as_bytes(it.get("body", "")))
             yield from islice(found, most)
 
     if not (messages.print_records if as_json else messages.print_overview)(search()):
-        raise Failure(f"no message of {queue} matches", Exit.NOTHING)
+        unsearched = "; --state done searches the done ones" if not state and pages.counts()["done"] else ""
+        raise Failure(f"no message of {queue} matches{unsearched}", Exit.NOTHING)
 
 
 def _without_state(found: Iterator[messages.Message]) -> Iterator[messages.Message]:

@@ -39,9 +39,8 @@ def cancel(
     That undoes the put only if no worker ever had the message; the output says if one did.
     """
     result = client.call("cancel", queue=queue, force=force, **id_or_key(message_id, key))
-    _report_change(
-        result, "cancelled", as_json, remedy="a consumer may be at work; --force cancels it anyway"
-    )
+    remedy = "a consumer may be at work; --force cancels it anyway"
+    _report_change(result, "cancelled", as_json, "it has ended" if result.get("state") == "done" else remedy)
 
 
 @click.command()
@@ -50,15 +49,23 @@ def cancel(
 @parameters.key_option
 @parameters.delay_option
 @parameters.at_option
+@parameters.priority_option
 @json_option
 @connected
 def reschedule(
-    client: Client, queue: str, message_id: int | None, key: str | None, as_json: bool, **due: Any
+    client: Client,
+    queue: str,
+    message_id: int | None,
+    key: str | None,
+    priority: int | None,
+    as_json: bool,
+    **due: Any,
 ) -> None:
-    """Change when a message of QUEUE is due. With --delay 0 it is ready now."""
-    if len(given(**due)) != 1:
-        raise click.UsageError("Give either --delay or --at.")
-    result = client.call("reschedule", queue=queue, **id_or_key(message_id, key), **given(**due))
+    """Change when a message of QUEUE is due, or its priority. With --delay 0 it is ready now."""
+    changes = given(priority=priority, **due)
+    if not changes or len(given(**due)) > 1:
+        raise click.UsageError("Give either --delay or --at, or --priority, or a time and a priority.")
+    result = client.call("reschedule", queue=queue, **id_or_key(message_id, key), **changes)
     _report_change(result, "rescheduled", as_json, remedy="only ready and delayed messages can be")
 
 
@@ -137,7 +144,14 @@ def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]
 
 @click.command()
 @parameters.queue_argument
-@click.option("-s", "--state", type=click.Choice([*_PURGEABLE, "all"]), default="ready", show_default=True)
+@click.option(
+    "-s",
+    "--state",
+    type=click.Choice([*_PURGEABLE, "done", "all"]),
+    default="ready",
+    show_default=True,
+    help="Done messages are not among all.",
+)
 @_force_option
 @json_option
 @connected
@@ -164,7 +178,8 @@ def delete(client: Client, queue: str, force: bool, as_json: bool) -> None:
     _confirm(sum(before[state] for state in STATES), f"and the settings of {queue}", force)
     with progress("Deleting"):
         result = client.call("delete", queue=queue)
-    report(result, as_json, f"Deleted {queue} with {counted(result['count'])}.")
+    history = f", and the history of {before['done']:,}" if before["done"] else ""
+    report(result, as_json, f"Deleted {queue} with {counted(result['count'])}{history}.")
 
 
 def _confirm(count: int, which: str, force: bool) -> None:

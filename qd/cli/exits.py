@@ -22,6 +22,9 @@ class Exit(IntEnum):
     NOTHING = 4
     UNKNOWN = 5
     LOSS = 6
+    DEAD = 7
+    DROPPED = 8
+    UNFINISHED = 9
     INTERRUPTED = 130  # What a shell reports for SIGINT,
     PIPE_CLOSED = 141  # and for SIGPIPE.
 

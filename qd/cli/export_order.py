@@ -21,6 +21,8 @@ from qd.cli.reading import Pages
 Ids = Iterable[int]
 
 _MOST_READINGS = 4
+_AFTER_ALL_OTHERS_MS = 2**63
+"""When a follow-up without a time of its own is due, as far as the order goes."""
 
 
 class _Member(NamedTuple):
@@ -54,7 +56,7 @@ class _Survey:
         if message["state"] == "dead":
             self.dead.append(id_)
         elif keeps_its_delay(message):
-            self.delayed.append((message["due_at_ms"], id_))
+            self.delayed.append((message.get("due_at_ms", _AFTER_ALL_OTHERS_MS), id_))
         else:
             (self.ready if message["state"] == "ready" else self.in_progress).append(id_)
             if group := message.get("group"):

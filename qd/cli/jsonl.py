@@ -9,8 +9,11 @@ _EXAMPLE = '{"body": "hello"}'
 _FROM_ARRAY = "convert it with `jq -c '.[]'`"
 
 
-def parse_put(line: str) -> tuple[str | bytes, dict[str, Any]]:
-    """The body and the other arguments of the `put` that a line stands for. The daemon judges those."""
+def parse_put(line: str, rerun: bool = False) -> tuple[str | bytes, dict[str, Any]] | None:
+    """The body and the other arguments of the `put` that a line stands for. The daemon judges those.
+
+    None for a done message, unless it is to be rerun.
+    """
     if line.strip() == "{":
         raise ValueError("indented JSON, but each object must be on one line: convert it with `jq -c .`")
     if line.lstrip().startswith("["):
@@ -25,6 +28,11 @@ def parse_put(line: str) -> tuple[str | bytes, dict[str, Any]]:
         raise ValueError("nested too deeply") from None
     if not isinstance(record, dict):
         raise ValueError(f"not a JSON object such as {_EXAMPLE}")
+    if jsonform.is_message(record) and _is_done(record):
+        if not rerun:
+            return None
+        if not record.keys() & {"body", "body_base64"}:
+            raise ValueError("this message's body was left out, since it did not fit beside its result")
     if record.get("damaged"):
         raise ValueError("this message's body was damaged on disk")
     fields = jsonform.from_record(record)
@@ -33,13 +41,17 @@ def parse_put(line: str) -> tuple[str | bytes, dict[str, Any]]:
         raise ValueError(
             'needs a string in either "body" or "body_base64"; to queue whole lines, use put --lines'
         )
-    if "bodies" in fields:
-        raise ValueError('"bodies" has no place in a line: write a line for each message')
+    if several := fields.keys() & {"bodies", "messages"}:
+        raise ValueError(f'"{min(several)}" has no place in a line: write a line for each message')
     if jsonform.is_message(fields):
         return body, _options_of_copy(fields)
     if "queue" in fields:
         raise ValueError('"queue" has no place in a line: the command names the queue')
     return body, fields
+
+
+def _is_done(message: dict[str, Any]) -> bool:
+    return message.get("state") == "done" or message.get("outcome") is not None
 
 
 def keeps_its_delay(message: dict[str, Any]) -> bool:

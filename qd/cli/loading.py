@@ -23,7 +23,8 @@ from qd_client import Client, NotLeader, OutcomeUnknown, QdError, Unreachable
 
 # A line's number, its body, and the other arguments of its put.
 Entry = tuple[int, str | bytes, dict[str, Any]]
-Parser = Callable[[str], tuple[str | bytes, dict[str, Any]]]
+Parser = Callable[[str], tuple[str | bytes, dict[str, Any]] | None]
+"""It returns None for a line that is to be passed over."""
 
 # Small enough that the daemon's other clients barely wait for a batch.
 _BATCH_MESSAGES = 1000
@@ -40,6 +41,8 @@ _PUT_BYTES = 64
 class Loaded:
     ids: "array[int]" = field(default_factory=lambda: array("Q"))
     duplicates: int = 0
+    replaced: int = 0
+    passed_over: int = 0
     last_line: int = 0
     in_doubt: str = ""
 
@@ -81,7 +84,7 @@ def load(client: Client, queue: str, source: BinaryIO, parse: Parser) -> Loaded:
     loaded = Loaded()
     try:
         with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
-            spool = _Spool(file, _batches(_packed_entries(source, parse, longest), queue, allowed))
+            spool = _Spool(file, _batches(_packed_entries(source, parse, longest, loaded), queue, allowed))
             if len(spool.sizes) > 1 and allowed.messages > 1:  # A rehearsal needs room for its veto.
                 spool.replay("Checking", lambda entries: _check(client, queue, entries))
             spool.replay("Storing", lambda entries: _store(client, queue, entries, loaded))
@@ -94,7 +97,7 @@ def load(client: Client, queue: str, source: BinaryIO, parse: Parser) -> Loaded:
     return loaded
 
 
-def _packed_entries(source: BinaryIO, parse: Parser, longest: int) -> Iterator[bytes]:
+def _packed_entries(source: BinaryIO, parse: Parser, longest: int, loaded: Loaded) -> Iterator[bytes]:
     # Latin-1 passes each byte through, so this only splits lines. Each is then decoded alone, which gives
     # an error its line, and drops the byte-order mark at each seam of files that were joined.
     lines = io.TextIOWrapper(source, encoding="latin-1")
@@ -109,8 +112,12 @@ def _packed_entries(source: BinaryIO, parse: Parser, longest: int) -> Iterator[b
                     "not UTF-8 lines of text, since it has a NUL byte: if the file is UTF-16, save it as "
                     "UTF-8; if the NUL is meant, write it as \\u0000 in a line for 'qd import'"
                 )
-            if line.strip():
-                yield pack((number, *parse(line)))
+            if not line.strip():
+                continue
+            if parsed := parse(line):
+                yield pack((number, *parsed))
+            else:
+                loaded.passed_over += 1
         except UnicodeDecodeError:
             raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
         except (ValueError, OverflowError) as error:
@@ -194,3 +201,4 @@ def _store(client: Client, queue: str, entries: list[Entry], loaded: Loaded) -> 
     for result in results:
         loaded.ids.extend(result["ids"])
         loaded.duplicates += bool(result.get("duplicate"))
+        loaded.replaced += "replaced" in result

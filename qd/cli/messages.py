@@ -1,4 +1,4 @@
-"""The four ways to print messages: as JSON, as bare bodies, as a table, and in full."""
+"""Printing messages as JSON, as bare bodies and as a table. `story` prints them in full."""
 
 import sys
 import time
@@ -6,18 +6,22 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from qd.cli.exits import Failure
-from qd.cli.output import counted, print_fields, print_json, print_table, safe
-from qd.cli.units import show_duration, show_field
+from qd.cli.output import counted, print_json, print_table, safe
+from qd.cli.units import show_duration
 from qd.ops.jsonform import to_record
 
 Message = dict[str, Any]
 
 _PREVIEW_LENGTH = 200
-_ERROR_PREVIEW_LENGTH = 40
+_SHORT_PREVIEW_LENGTH = 40
 
 
 def as_bytes(body: str | bytes) -> bytes:
     return body.encode() if isinstance(body, str) else body
+
+
+def of_get(result: dict[str, Any]) -> Message:
+    return {"state": result["state"], **result["message"]}
 
 
 def intact(messages: Iterable[Message]) -> Iterator[Message]:
@@ -46,19 +50,22 @@ def print_records(messages: Iterable[Message]) -> int:
 
 
 def print_bodies(messages: Iterable[Message], end: bytes) -> int:
+    return _each(intact(messages), lambda message: print_bare(_body_of(message), end))
+
+
+def _body_of(message: Message) -> str | bytes:
+    if "body" not in message:
+        raise Failure(f"the body of message {message['id']} does not fit one reply with its result")
+    body: str | bytes = message["body"]
+    return body
+
+
+def print_bare(content: str | bytes, end: bytes) -> None:
     """A pipe or a file gets the exact bytes, each followed by `end`. A terminal gets harmless lines."""
-    messages = intact(messages)
     if sys.stdout.isatty():
-        return _each(messages, lambda message: print(safe(message["body"], keep="\n\t").removesuffix("\n")))
-    return _each(messages, lambda message: sys.stdout.buffer.write(as_bytes(message["body"]) + end))
-
-
-def print_in_full(messages: Iterable[Message]) -> None:
-    for index, message in enumerate(messages):
-        fields = dict(show_field(name, value) for name, value in message.items() if name != "body")
-        if index:
-            print()
-        print_fields(fields | {"body": safe(message["body"])})
+        print(safe(content, keep="\n\t").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(as_bytes(content) + end)
 
 
 def print_overview(messages: Iterable[Message]) -> int:
@@ -67,20 +74,27 @@ def print_overview(messages: Iterable[Message]) -> int:
     rows = [_cells(message, now_ms) for message in messages]
     if rows:
         titles = [title for title in rows[0] if title == "body" or any(row[title] for row in rows)]
-        numbers = ("row", "id", "age", "attempt", "priority", "due in")
+        numbers = ("row", "id", "age", "attempt", "priority", "due in", "ended")
         print_table(titles, ([row[title] for title in titles] for row in rows), right=numbers)
     return len(rows)
 
 
 def _cells(message: Message, now_ms: int) -> dict[str, str]:
-    plain = ("row", "id", "state", "attempt", "priority", "group", "key", "holder", "damaged")
+    plain = ("row", "id", "state", "outcome", "attempt", "priority", "group", "key", "holder", "damaged")
     wait_ms = message.get("due_at_ms", 0) - now_ms
     return {name: str(message.get(name) or "") for name in plain} | {
-        "age": show_duration(max(now_ms - message["put_at_ms"], 0), terms=1),
+        "age": _since(message["put_at_ms"], now_ms),
+        "ended": f"{_since(message['ended_at_ms'], now_ms)} ago" if "ended_at_ms" in message else "",
         "due in": show_duration(wait_ms, terms=2) if wait_ms > 0 else "",
-        "error": _preview(message.get("error", ""), _ERROR_PREVIEW_LENGTH),
+        **{
+            it: _preview(message.get(it, ""), _SHORT_PREVIEW_LENGTH) for it in ("progress", "error", "result")
+        },
         "body": _preview(message.get("body", ""), _PREVIEW_LENGTH),
     }
+
+
+def _since(at_ms: int, now_ms: int) -> str:
+    return show_duration(max(now_ms - at_ms, 0), terms=1)
 
 
 def _preview(value: str | bytes, length: int) -> str:

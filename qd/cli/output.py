@@ -45,9 +45,10 @@ def report(result: Mapping[str, object], as_json: bool, sentence: str) -> None:
         print(safe(sentence))
 
 
-def print_fields(fields: Mapping[str, str]) -> None:
-    width = max(map(len, fields), default=0)
-    for name, value in fields.items():
+def print_fields(fields: Mapping[str, str] | Sequence[tuple[str, str]]) -> None:
+    pairs = fields.items() if isinstance(fields, Mapping) else fields
+    width = max((len(name) for name, _ in pairs), default=0)
+    for name, value in pairs:
         print(safe(f"{name:{width}}{_GAP}{value}"))
 
 

@@ -7,12 +7,16 @@ from typing import Any, BinaryIO, NamedTuple
 
 import click
 
+from qd.cli.exits import Failure
 from qd.cli.output import note
 from qd.cli.units import DURATION, TIME
 from qd.settings.parameter_types import Parsed
+from qd.settings.sizes import show_size
 
+QUEUED_STATES = ("ready", "delayed", "leased", "dead")
+"""What the daemon means by all states: done messages count only where they are named."""
 # A test holds this to the table of operations, whose import would slow the start of every command.
-STATES = ("ready", "delayed", "leased", "dead")
+STATES = (*QUEUED_STATES, "done")
 
 
 class Rows(NamedTuple):
@@ -58,6 +62,7 @@ delay_option = click.option(
     "--delay", "delay_ms", type=DURATION, help="Due after this long, as in 5s or 30d."
 )
 at_option = click.option("--at", "at_ms", type=TIME, help="Due at this time, as in 2031-05-04T09:00Z.")
+priority_option = click.option("--priority", type=NUMBER, help="Higher goes first.")
 id_argument = click.argument("message_id", metavar="[ID]", type=NUMBER, required=False)
 key_option = click.option("--key", help="Name the message by its key instead.")
 null_option = click.option("-0", "--null", is_flag=True, help="End each body with NUL instead of a newline.")
@@ -80,6 +85,13 @@ def body_from_argument(argument: str) -> str | bytes:
         return raw.decode()
     except UnicodeDecodeError:
         return raw
+
+
+def read_within(stream: BinaryIO, most: int, what: str) -> bytes:
+    content = stream.read(most + 1)
+    if len(content) > most:
+        raise Failure(f"the input is over the daemon's limit of {show_size(most)} for {what}")
+    return content
 
 
 def standard_input() -> BinaryIO:

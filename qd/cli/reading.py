@@ -8,7 +8,7 @@ from qd.cli.connection import limits
 from qd.cli.exits import Failure
 from qd.cli.messages import Message
 from qd.cli.output import progress
-from qd.cli.parameters import STATES, Rows, given
+from qd.cli.parameters import QUEUED_STATES, Rows, given
 from qd_client import Client
 
 PAGE = 1000
@@ -31,7 +31,7 @@ class Pages:
 
     def rows_in_one_reply(self, counts: dict[str, int]) -> int:
         """Where the messages are up to twice the queue's average size."""
-        average = counts["bytes"] // max(sum(counts[state] for state in STATES), 1) + _FIELD_BYTES
+        average = counts["bytes"] // max(sum(counts[state] for state in QUEUED_STATES), 1) + _FIELD_BYTES
         return max(min(self.size, self._frame_bytes // (2 * average)), 1)
 
     def rows_present(self, state: str, rows: Rows) -> int:
@@ -75,5 +75,7 @@ class Pages:
     def scan_present(self, state: str | None, *, bodies: bool = False) -> Iterator[Message]:
         """A scan that ends however fast newcomers arrive, since they sort after all that are there now."""
         counts = self.counts()
-        present = counts["dead"] if state == "dead" else sum(counts[name] for name in STATES)
+        present = counts["dead"] if state == "dead" else sum(counts[name] for name in QUEUED_STATES)
+        if state == "done":  # Those that are queued now may end meanwhile, and sort among the done.
+            present += counts["done"]
         return islice(self.scan(state, bodies=bodies), present)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from qd.cli import messages, parameters
+from qd.cli import messages, parameters, story
 from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option
@@ -54,7 +54,7 @@ def take(client: Client, queues: tuple[str, ...], as_json: bool, **options: Any)
     if as_json:
         messages.print_records(delivered)
     else:
-        messages.print_in_full(delivered)
+        story.print_in_full(delivered)
 
 
 def _receive(

@@ -14,7 +14,7 @@ from qd.cli.units import show_duration, show_field
 from qd.settings.sizes import show_size
 from qd_client import Client
 
-_COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "waiting")
+_COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "done", "waiting")
 _MOST_BYTES_FOR_A_QUEUE = 1024  # Its name and counts, in a reply.
 
 
@@ -28,9 +28,10 @@ def ls(client: Client, prefix: str | None, as_json: bool) -> None:
     if as_json:
         for queue in queues:
             print_json(queue)
-    elif rows := [_cells(queue) for queue in queues]:
-        figures = (*_COUNTS, "size", "oldest")
-        print_table(("queue", *figures, ""), rows, right=figures)
+    elif listed := list(queues):
+        counts = [name for name in _COUNTS if name != "done" or any(queue[name] for queue in listed)]
+        figures = (*counts, "size", "oldest")
+        print_table(("queue", *figures, ""), (_cells(queue, counts) for queue in listed), right=figures)
     else:
         note("No queues.")
 
@@ -43,10 +44,10 @@ def each_queue(client: Client, prefix: str | None) -> Iterator[dict[str, Any]]:
         after = page[-1]["name"]
 
 
-def _cells(queue: dict[str, Any]) -> list[str]:
+def _cells(queue: dict[str, Any], counts: list[str]) -> list[str]:
     return [
         queue["name"],
-        *(f"{queue[count]:,}" for count in _COUNTS),
+        *(f"{queue[count]:,}" for count in counts),
         show_size(queue["bytes"]),
         show_duration(queue["oldest_ready_ms"] or 0, terms=2) if queue["ready"] else "-",
         "paused" if queue.get("paused") else "",
@@ -63,7 +64,9 @@ def stats(client: Client, queue: str | None, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
-        result.pop("settings", None)  # `qd config` shows them for people.
+        settings = result.pop("settings", {})  # `qd config` shows them for people.
+        if not result["done"] and not settings.get("keep_ms"):
+            del result["done"], result["done_bytes"]
         print_fields(dict(show_field(name, value) for name, value in result.items()))
 
 

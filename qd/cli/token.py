@@ -24,6 +24,7 @@ from qd.settings.tokens import add_token
 )
 @click.option("--produce", metavar="PATTERN", multiple=True, help="Put, cancel and reschedule.")
 @click.option("--consume", metavar="PATTERN", multiple=True, help="Take, settle and read messages.")
+@click.option("--results", metavar="PATTERN", multiple=True, help="Read kept messages by id or key.")
 @click.option("--admin", metavar="PATTERN", multiple=True, help="Everything, purge and delete included.")
 @click.option("--monitor", metavar="PATTERN", multiple=True, help="Only see counts and metrics.")
 def token(name: str, file: Path, **patterns: tuple[str, ...]) -> None:
@@ -36,7 +37,7 @@ def token(name: str, file: Path, **patterns: tuple[str, ...]) -> None:
     """
     grants = {right: patterns[right] for right in Right if patterns[right]}
     if not grants:
-        raise click.UsageError("Give at least one of --produce, --consume, --admin and --monitor.")
+        raise click.UsageError("Give at least one of --produce, --consume, --results, --admin and --monitor.")
     print(add_token(file, name, grants))
     rights = "; ".join(f"{right} on {', '.join(where)}" for right, where in grants.items())
     note(f"Added [{name}] to {file}: {rights}. A running daemon reads it at SIGHUP.")

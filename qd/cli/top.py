@@ -9,7 +9,7 @@ import termios
 import threading
 import time
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -61,12 +61,13 @@ _COLUMNS = {
     "delayed": _Column(lambda row: f"{row.delayed:,}"),
     "leased": _Column(lambda row: f"{row.leased:,}"),
     "dead": _Column(lambda row: f"{row.dead:,}", "red"),
+    "done": _Column(lambda row: f"{row.done:,}"),
     "put/s": _Column(lambda row: _rate(row.put_per_s)),
     "done/s": _Column(lambda row: _rate(row.done_per_s)),
     "oldest": _Column(lambda row: _age(row.oldest_ms) if row.ready else "-"),
     "trend": _Column(lambda row: _sparkline(row.trend), "cyan"),
 }
-_DROPPED_FIRST = ("oldest", "delayed", "trend", "leased", "put/s", "done/s", "dead")
+_DROPPED_FIRST = ("done", "oldest", "delayed", "trend", "leased", "put/s", "done/s", "dead")
 _ORDERS: dict[str, Callable[[Row], Any]] = {
     "ready": lambda row: -row.ready,
     "dead": lambda row: -row.dead,
@@ -103,11 +104,16 @@ def top(client: Client, prefix: str | None, sort: str, interval_ms: int) -> None
         _print_once(sorted(activity.read().rows, key=_ORDERS[sort]))
 
 
+def _in_use(titles: Iterable[str], rows: list[Row]) -> list[str]:
+    """Those who keep nothing get no figure for it."""
+    return [title for title in titles if title != "done" or any(row.done for row in rows)]
+
+
 def _print_once(rows: list[Row]) -> None:
     if not rows:
         note("No queues.")
         return
-    titles = [title for title in _COLUMNS if title != "trend"]
+    titles = [title for title in _in_use(_COLUMNS, rows) if title != "trend"]
     cells = (
         [row.name, *(_COLUMNS[title].show(row) for title in titles), "paused" if row.paused else ""]
         for row in rows
@@ -173,7 +179,7 @@ def _about(reading: Reading) -> str:
 
 
 def _totals(rows: list[Row]) -> str:
-    figures = [f"{sum(getattr(row, state) for row in rows):,} {state}" for state in STATES]
+    figures = [f"{sum(getattr(row, state) for row in rows):,} {state}" for state in _in_use(STATES, rows)]
     if rows and rows[0].put_per_s is not None:
         figures.append(f"{_rate(sum(row.put_per_s or 0 for row in rows))} put/s")
         figures.append(f"{_rate(sum(row.done_per_s or 0 for row in rows))} done/s")
@@ -187,11 +193,11 @@ def _table(rows: list[Row], width: int) -> list["Text"]:
     names = [Text(safe(row.name)) for row in rows]
     marks = [Text(" paused" if row.paused else "", "yellow") for row in rows]
     wanted = max(len("QUEUE"), *(it.cell_len + len(mark) for it, mark in zip(names, marks, strict=True)))
-    cells = {title: [column.show(row) for row in rows] for title, column in _COLUMNS.items()}
+    cells = {title: [_COLUMNS[title].show(row) for row in rows] for title in _in_use(_COLUMNS, rows)}
     widths = {title: len(_GAP) + max(len(title), *map(len, cells[title])) for title in cells}
     for title in _DROPPED_FIRST:
         if sum(widths.values()) + min(wanted, _NAME_WIDTH) > width:
-            del widths[title]
+            widths.pop(title, None)
     name_width = min(wanted, width - sum(widths.values()))
 
     titles = "QUEUE".ljust(name_width) + "".join(title.upper().rjust(it) for title, it in widths.items())

@@ -4,6 +4,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import BinaryIO
 
 import click
@@ -15,19 +16,24 @@ from qd.cli.export_order import export_order
 from qd.cli.loading import load
 from qd.cli.messages import Message
 from qd.cli.output import counted, json_option, note, progress, report
-from qd.cli.parameters import STATES
+from qd.cli.parameters import QUEUED_STATES, STATES
 from qd.cli.reading import Pages
 from qd.settings.parameter_types import UserFile
 from qd_client import Client
 
-_UNFINISHED = set(STATES) - {"dead"}
+_UNFINISHED = set(QUEUED_STATES) - {"dead"}
 _WAITING_MEMORY_BYTES = 16 << 20
 
 
 @click.command()
 @parameters.queue_argument
 @click.option(
-    "-s", "--state", "states", type=click.Choice(STATES), multiple=True, help="[default: all but dead]"
+    "-s",
+    "--state",
+    "states",
+    type=click.Choice(STATES),
+    multiple=True,
+    help="[default: all but dead and done]",
 )
 @connected
 def export(client: Client, queue: str, states: tuple[str, ...]) -> None:
@@ -37,12 +43,27 @@ def export(client: Client, queue: str, states: tuple[str, ...]) -> None:
     """
     pages = Pages(client, queue)
     with progress("Reading", prints=True):
-        messages.print_records(messages.intact(_with_rows(_exported(pages, set(states or _UNFINISHED)))))
+        exported = _exported(pages, set(states or _UNFINISHED))
+        messages.print_records(messages.intact(_with_rows(_with_follow_ups_marked(exported))))
     if not states and (dead := pages.counts()["dead"]):
         note(f"Left out {counted(dead, 'dead message')}; --state dead exports those.")
 
 
-def _exported(pages: Pages, states: Collection[str]) -> Iterator[Message]:
+def _exported(pages: Pages, states: set[str]) -> Iterator[Message]:
+    if "done" not in states:
+        return _queued(pages, states)
+    if states == {"done"}:
+        return pages.scan_present("done", bodies=True)
+    return _each_once(_queued_and_done(pages, states - {"done"}))
+
+
+def _queued_and_done(pages: Pages, states: Collection[str]) -> Iterator[Message]:
+    """The done come last, so that one which ends meanwhile is not missed."""
+    yield from _queued(pages, states)
+    yield from pages.scan_present("done", bodies=True)
+
+
+def _queued(pages: Pages, states: Collection[str]) -> Iterator[Message]:
     # A scan of each state in turn would miss a message that moves from a later one to an earlier.
     only_state = next(iter(states)) if len(states) == 1 else None
     if only_state == "dead":
@@ -52,10 +73,10 @@ def _exported(pages: Pages, states: Collection[str]) -> Iterator[Message]:
     return _rearranged((message for message in by_id if message["state"] in states), order)
 
 
-def _each_once(dead: Iterable[Message]) -> Iterator[Message]:
-    """One that is redriven and dies again comes up a second time."""
+def _each_once(found: Iterable[Message]) -> Iterator[Message]:
+    """One that ends meanwhile, or is redriven and dies again, comes up a second time."""
     seen = set()
-    for message in dead:
+    for message in found:
         if message["id"] not in seen:
             seen.add(message["id"])
             yield message
@@ -86,6 +107,17 @@ def _rearranged(by_id: Iterator[Message], order: Iterable[int]) -> Iterator[Mess
         yield from by_id
 
 
+def _with_follow_ups_marked(exported: Iterable[Message]) -> Iterator[Message]:
+    """A follow-up shares its key with the running message. Unmarked, it would be imported as a duplicate."""
+    running: dict[str | None, int] = {}
+    for message in exported:
+        key = message.get("key")
+        if key and message["state"] == "leased":
+            running[key] = message["id"]
+        follows = message["state"] == "delayed" and running.get(key, message["id"]) < message["id"]
+        yield message | {"replace": True} if follows else message
+
+
 def _with_rows(exported: Iterable[Message]) -> Iterator[Message]:
     """Number the ready and the dead messages, as `qd peek` does."""
     rows = {"ready": itertools.count(1), "dead": itertools.count(1)}
@@ -97,14 +129,22 @@ def _with_rows(exported: Iterable[Message]) -> Iterator[Message]:
 @click.command("import")
 @parameters.queue_argument
 @click.argument("file", type=UserFile("rb"), required=False)
+@click.option("--rerun", is_flag=True, help="Import done messages too, so that their jobs run again.")
 @json_option
 @connected
-def import_(client: Client, queue: str, file: BinaryIO | None, as_json: bool) -> None:
+def import_(client: Client, queue: str, file: BinaryIO | None, rerun: bool, as_json: bool) -> None:
     """Add to QUEUE a message for each line of FILE, or of standard input.
 
     A line comes from 'qd export', or holds the arguments of a put: {"body": "hello", "delay_ms": 5000}.
     """
-    loaded = load(client, queue, file or parameters.standard_input(), jsonl.parse_put)
+    loaded = load(client, queue, file or parameters.standard_input(), partial(jsonl.parse_put, rerun=rerun))
     count = len(loaded.ids) - loaded.duplicates
     skipped = f", and skipped {loaded.duplicates:,} whose key was held" if loaded.duplicates else ""
-    report({"count": count, "duplicates": loaded.duplicates}, as_json, f"Imported {counted(count)}{skipped}.")
+    result = {"count": count, "duplicates": loaded.duplicates}
+    rare = {"replaced": loaded.replaced, "done": loaded.passed_over}
+    result |= {name: number for name, number in rare.items() if number}
+    report(result, as_json, f"Imported {counted(count)}{skipped}.")
+    if loaded.replaced:
+        note(f"Replaced {counted(loaded.replaced)} that held a line's key.")
+    if loaded.passed_over:
+        note(f"Skipped {counted(loaded.passed_over, 'done message')}; --rerun runs such jobs again.")

@@ -46,8 +46,17 @@ class Queue(str):
     def bodies(self, state="ready"):
         return [message["body"] for message in self.messages(state)]
 
+    def finish(self, body, result=None, **options):
+        """Put a kept message and ack it. The queue must have nothing ready."""
+        [id_] = self.call("put", body=body, keep_ms=3_600_000, **options)["ids"]
+        self.settle_next("ack", result=result)
+        return id_
+
+    def settle_next(self, op, **arguments):
+        self.wire.call(op, lease=self.call("take", wait_ms=30_000)["lease"], all=True, **arguments)
+
     def kill_first(self, error):
-        self.wire.call("nack", lease=self.call("take")["lease"], all=True, dead=True, error=error)
+        self.settle_next("nack", dead=True, error=error)
 
 
 @pytest.fixture

@@ -128,3 +128,11 @@ def test_a_quiet_queue_is_exported_by_row_then_by_due_time_then_by_death(export,
     exported = export(queue, lambda: None, "-s", "ready", "-s", "delayed", "-s", "dead")
     assert bodies(exported) == [*bodies(drain(queue)), "due first", "due last", "died first", "died last"]
     assert [record["row"] for record in exported[:3]] == [1, 2, 3]
+
+
+def test_messages_that_end_during_an_export_of_ready_and_done_are_there_once(export, queue):
+    ids = [queue.fill("x", keep_ms=HOUR_MS)[0] for _ in range(5 * PAGE)]
+    for id_ in ids[-PAGE:]:
+        queue.call("cancel", id=id_)
+    exported = export(queue, lambda: queue.call("pop"), "-s", "ready", "-s", "done")
+    assert sorted(record["id"] for record in exported) == ids

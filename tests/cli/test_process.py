@@ -45,6 +45,17 @@ def test_a_message_cannot_drive_the_terminal(on_terminal, queue, command):
     assert screen.replace("\n", "").isprintable()
 
 
+@pytest.mark.parametrize("flags", [[], ["--result"], ["--json"]])
+def test_a_history_cannot_drive_the_terminal(on_terminal, queue, flags):
+    [id_] = queue.fill("x", keep_ms=3_600_000)
+    queue.settle_next("nack", error=CONTROLS, delay_ms=0)
+    lease = queue.call("take")["lease"]
+    queue.wire.call("progress", lease=lease, id=id_, value=CONTROLS)
+    queue.wire.call("ack", lease=lease, all=True, result=CONTROLS)
+    code, screen = on_terminal("get", queue, str(id_), *flags)
+    assert (code, "title" in screen, screen.replace("\n", "").isprintable()) == (0, True, True)
+
+
 def test_a_table_fits_the_terminal(on_terminal, queue):
     queue.fill("x" * 500)
     _, screen = on_terminal("peek", queue)

@@ -1,0 +1,54 @@
+"""A message in full, with its fields in the order in which they came about."""
+
+from collections.abc import Iterable, Iterator
+
+from qd.cli.messages import Message
+from qd.cli.output import print_fields, safe
+from qd.cli.units import show_field, show_time
+
+# The fields that are not named here, such as the options of its put, come before these.
+_COURSE = (
+    *("put_at_ms", "due_at_ms", "failures", "error"),
+    *("attempt", "taken_at_ms", "holder", "deadline_at_ms", "progress"),
+    *("ended_at_ms", "outcome", "lapses_at_ms", "result_lost", "result", "body"),
+)
+
+
+def print_in_full(messages: Iterable[Message]) -> None:
+    for index, message in enumerate(messages):
+        if index:
+            print()
+        print_fields(list(_told(message)))
+
+
+def _told(message: Message) -> Iterator[tuple[str, str]]:
+    fields: Message = {"body": "(left out, since it does not fit one reply with the result)"} | message
+    if "outcome" in fields:
+        fields["lapses_at_ms"] = fields["ended_at_ms"] + fields["keep_ms"]
+    if any(failure["error"] == fields.get("error") for failure in fields.get("failures", ())):
+        fields.pop("error", None)
+    for name in (*(it for it in fields if it not in _COURSE), *(it for it in _COURSE if it in fields)):
+        if name == "failures":
+            for failure in fields[name]:
+                yield from _failure(failure)
+        elif name == "error":
+            yield from _lines(name, fields[name])
+        elif name in ("result", "body"):
+            yield name, safe(fields[name])
+        else:
+            yield show_field(name, fields[name])
+
+
+def _failure(failure: Message) -> Iterator[tuple[str, str]]:
+    yield (
+        "failed",
+        f"attempt {failure['attempt']} at {show_time(failure['at_ms'])}, held by {failure['holder']}",
+    )
+    yield from (("", f"  {line}") for _, line in _lines("", failure["error"] or "(no reason given)"))
+
+
+def _lines(label: str, error: str) -> Iterator[tuple[str, str]]:
+    """An error is often a traceback. Its lines are indented, so none can pass for a field."""
+    for line in error.rstrip("\n").split("\n"):
+        yield label, line
+        label = ""
