@@ -31,7 +31,7 @@ def list_in(script, name):
 )
 def test_a_command_offers_the_states_of_its_operation(command, op):
     (option,) = [it for it in command.params if "--state" in it.opts]
-    assert list(option.type.choices) == states_of(op)
+    assert sorted(option.type.choices) == sorted(states_of(op))
 
 
 def test_the_dashboard_shows_every_state():

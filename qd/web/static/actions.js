@@ -88,18 +88,18 @@ export async function purge(queue, state, count) {
 export async function cancel(queue, id, state) {
   const force = state === "leased";
   const consequence = [
-    "It is deleted from ",
+    "It is never delivered from ",
     named(queue),
-    " for good.",
+    " again.",
     force && " A worker holds it, and may still finish the job.",
   ];
   if (!(await confirmed(`Cancel message ${id}?`, consequence, "Cancel message"))) return false;
   return change("cancel", { queue, id, force }, (result) => {
     if (result.cancelled) return `Cancelled message ${id}.`;
     throw new Error(
-      result.state
+      result.state === "leased"
         ? `Not cancelled: a worker has taken message ${id}`
-        : `Not cancelled: message ${id} is gone`,
+        : `Not cancelled: message ${id} is ${result.state ?? "gone"}`,
     );
   });
 }

@@ -10,6 +10,11 @@ const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g;
 
 const isText = (message) => message.body !== undefined;
 
+/** Its result in the form of a body, for the functions here. Undefined if it has none. */
+export function resultOf({ result, result_base64 }) {
+  return result === undefined && !result_base64 ? undefined : { body: result, body_base64: result_base64 };
+}
+
 export function sizeOf(message) {
   if (isText(message)) return new Blob([message.body]).size;
   const encoded = message.body_base64;

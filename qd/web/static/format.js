@@ -1,6 +1,8 @@
 // Numbers, times and other people's text, as they are shown.
 
-export const STATES = ["ready", "delayed", "leased", "dead"];
+export const STATES = ["ready", "delayed", "leased", "dead", "done"];
+/** Done messages are history: they add nothing to a queue's depth or size. */
+export const QUEUED_STATES = STATES.filter((state) => state !== "done");
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });

@@ -2,7 +2,7 @@
 
 import { cancel, redrive } from "./actions.js";
 import { call } from "./api.js";
-import { readable, sizeOf, toBlob } from "./body.js";
+import { readable, resultOf, sizeOf, toBlob } from "./body.js";
 import { button, facts, h, replace } from "./dom.js";
 import { moment, relative, sentence, size, visible } from "./format.js";
 
@@ -11,45 +11,71 @@ const DOWNLOAD_MS = 60_000;
 const when = (atMs) => atMs && `${moment(atMs)} (${relative(atMs)})`;
 const text = (value) => value && visible(value);
 
-function download(message) {
-  const href = URL.createObjectURL(toBlob(message));
-  h("a", { href, download: `message-${message.id}.${"body" in message ? "txt" : "bin"}` }).click();
+function download(content, name) {
+  const href = URL.createObjectURL(toBlob(content));
+  h("a", { href, download: `${name}.${content.body === undefined ? "bin" : "txt"}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
 }
 
-function bodyOf(message) {
-  if (message.damaged) return [h("h3", {}, "Body"), h("p", {}, "The stored body fails its checksum.")];
-  const { kind, text: shown, cut } = readable(message);
-  const about = `${kind}, ${size(sizeOf(message))}${cut ? "; only the beginning is shown" : ""}`;
+const remark = (title, why) => [h("h3", {}, title), h("p", {}, why)];
+
+function section(title, content, save) {
+  const { kind, text: shown, cut } = readable(content);
+  const about = `${kind}, ${size(sizeOf(content))}${cut ? "; only the beginning is shown" : ""}`;
   return [
-    h(
-      "div",
-      { class: "heading" },
-      h("h3", {}, "Body"),
-      h("span", { class: "muted spacer" }, about),
-      button("Download", () => download(message)),
-    ),
-    shown && h("pre", { class: `body ${kind}` }, shown),
+    h("div", { class: "heading" }, h("h3", {}, title), h("span", { class: "muted spacer" }, about), save),
+    shown && h("pre", { class: `${title.toLowerCase()} ${kind}` }, shown),
+  ];
+}
+
+function bodySection(message) {
+  if (message.damaged) return remark("Body", "The stored body fails its checksum.");
+  if (!("body" in message || "body_base64" in message))
+    return remark("Body", "It is left out, since it does not fit one reply with the result.");
+  const save = button("Download", () => download(message, `message-${message.id}`));
+  return section("Body", message, save);
+}
+
+function resultSection(message) {
+  if (message.result_lost) return remark("Result", "The stored result fails its checksum.");
+  const result = resultOf(message);
+  const save = button("Download result", () => download(result, `result-${message.id}`));
+  return result && section("Result", result, save);
+}
+
+function failure({ attempt, at_ms, holder, error }) {
+  return [
+    h("p", { class: "muted" }, `Attempt ${attempt}, ${when(at_ms)}, held by `, text(holder)),
+    error && h("pre", { class: "failure" }, visible(error)),
   ];
 }
 
 function details(queue, message) {
   const headers = Object.entries(message.headers ?? {}).map((pair) => pair.map((it) => visible(it)));
+  // A job that succeeded in the end has its errors among its failures.
+  const error = message.outcome !== "acked" && message.error;
   return [
-    message.error && [h("h3", {}, "Error"), h("pre", { class: "error" }, visible(message.error))],
+    error && [h("h3", {}, "Error"), h("pre", { class: "error" }, visible(error))],
     facts([
       ["Queue", text(queue)],
+      ["Outcome", message.outcome],
+      ["Progress", text(message.progress)],
       ["Put", when(message.put_at_ms)],
       ["Due", when(message.due_at_ms)],
       ["Attempts", String(message.attempt)],
+      ["Last taken", when(message.taken_at_ms)],
+      ["Ended", when(message.ended_at_ms)],
+      ["Lapses", message.outcome && when(message.ended_at_ms + message.keep_ms)],
       ["Held by", text(message.holder)],
       ["Lease ends", when(message.deadline_at_ms)],
       ["Priority", message.priority?.toString()],
       ["Group", text(message.group)],
       ["Key", text(message.key)],
     ]),
+    resultSection(message),
+    message.failures?.length > 0 && [h("h3", {}, "Failures"), message.failures.map(failure)],
     headers.length > 0 && [h("h3", {}, "Headers"), facts(headers)],
-    bodyOf(message),
+    bodySection(message),
   ];
 }
 
@@ -80,11 +106,12 @@ export function showMessage(queue, id, onAction) {
             act(() => redrive(queue, [id])),
             "solid primary",
           ),
-        button(
-          "Cancel message…",
-          act(() => cancel(queue, id, state)),
-          "danger",
-        ),
+        state !== "done" &&
+          button(
+            "Cancel message…",
+            act(() => cancel(queue, id, state)),
+            "danger",
+          ),
       );
       replace(content, details(queue, message));
     },

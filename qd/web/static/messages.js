@@ -16,17 +16,21 @@ const CELLS = {
   Body: ({ preview }) =>
     h("td", { class: `clipped ${preview.text ? "code" : "muted"}` }, preview.text ?? preview.remark),
   Error: (message) => line(message.error, "alarming"),
+  Outcome: (message) => h("td", {}, message.outcome),
+  Progress: (message) => line(message.progress),
   Holder: (message) => line(message.holder),
   Attempts: (message) => h("td", { class: "number" }, String(message.attempt)),
   Put: (message) => time(message.put_at_ms),
   Due: (message) => time(message.due_at_ms),
+  Ended: (message) => time(message.ended_at_ms),
   "Lease ends": (message) => time(message.deadline_at_ms),
 };
 const COLUMNS = {
   ready: ["Body", "Attempts", "Put"],
   delayed: ["Body", "Error", "Attempts", "Due"],
-  leased: ["Body", "Holder", "Attempts", "Lease ends"],
+  leased: ["Body", "Holder", "Progress", "Attempts", "Lease ends"],
   dead: ["Body", "Error", "Attempts", "Put"],
+  done: ["Body", "Outcome", "Attempts", "Ended"],
   any: ["Body", "State", "Attempts", "Put"],
 };
 
@@ -186,6 +190,8 @@ export class Messages {
   #drawButtons() {
     const [state, search] = [this.#state, this.#search];
     const some = this.#counts?.[state] > 0;
+    const keeps = this.#counts?.done || this.#counts?.settings.keep_ms;
+    this.tabs.get("done").hidden = !keeps && state !== "done";
     this.table.hidden = !this.#ids.length;
     this.redriveAll.hidden = !(some && state === "dead" && !search?.text);
     this.redriveFound.hidden = !(this.#ids.length && search.text && this.#columns === COLUMNS.dead);

@@ -3,13 +3,13 @@
 import { token } from "./api.js";
 import { charts, sparkline } from "./charts.js";
 import { button, h, linkedRow, replace, setText } from "./dom.js";
-import { STATES, capital, count, counted, duration, rate, size, visible } from "./format.js";
+import { QUEUED_STATES, capital, count, counted, duration, rate, size, visible } from "./format.js";
 import { link } from "./route.js";
 
 const ROWS = 50;
 const NAME = { title: "Queue" };
 const FIGURES = [
-  ...STATES.map((state) => ({
+  ...QUEUED_STATES.map((state) => ({
     title: capital(state),
     of: (queue) => queue.counts[state],
     show: count,

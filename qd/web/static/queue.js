@@ -70,6 +70,7 @@ export class QueuePage {
     setText(this.pause, counts.paused ? "Resume" : "Pause");
     const about = [
       size(counts.bytes),
+      counts.done && `${size(counts.done_bytes)} kept`,
       counts.ready && `oldest ready ${duration(counts.oldest_ready_ms)}`,
       counts.blocked && `${count(counts.blocked)} behind their group`,
       counts.waiting && `${counted(counts.waiting, "consumer")} waiting`,

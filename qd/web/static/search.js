@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { preview } from "./body.js";
-import { STATES } from "./format.js";
+import { QUEUED_STATES } from "./format.js";
 
 const ROWS = 50;
 const CALLS_PER_TURN = 20;
@@ -21,43 +21,51 @@ export const FIELDS = {
 };
 
 function matchOf(field, text) {
-  if (field === "error" || field === "group") return { [field]: text };
+  if (["error", "group", "key"].includes(field)) return { [field]: text };
   if (field !== "header") return undefined;
   const [, name, value] = text.match(/^([^=]+)=(.*)$/) ?? [];
   if (!name) throw new Error("Write a header as NAME=VALUE");
   return { headers: { [name]: value } };
 }
 
-/** Without its body, which may be large. */
+/** Without its body and its result, which may be large. */
 function listed(message) {
-  return { ...message, body: undefined, body_base64: undefined, preview: preview(message) };
+  const { body, body_base64, result, result_base64, ...rest } = message;
+  return { ...rest, preview: preview(message) };
+}
+
+/** The mean size of the messages in this state. `counts` are the queue's. */
+function meanBytesOf(state, counts) {
+  const queued = QUEUED_STATES.reduce((sum, it) => sum + counts[it], 0);
+  const [bytes, messages] = state === "done" ? [counts.done_bytes, counts.done] : [counts.bytes, queued];
+  return Math.max(1, bytes / Math.max(1, messages));
 }
 
 export class Search {
   #found = [];
   #cursor;
+  /** Those still to scan. Undefined stands for all but done. */
+  #states;
+  #lookedUp;
 
   /** Without `text`, it finds every message in the state. `counts` are the queue's. */
   constructor(queue, state, field, text, counts) {
     Object.assign(this, { queue, state, text, field: text ? field : undefined });
-    const messages = STATES.reduce((sum, it) => sum + counts[it], 0);
-    const meanBytes = Math.max(1, counts.bytes / Math.max(1, messages));
+    this.#states = { id: [], key: [undefined, "done"] }[this.field] ?? [state];
+    const meanBytes = Math.max(...this.#states.map((it) => meanBytesOf(it, counts)), 1);
     this.fitting = Math.ceil(BYTES_PER_CALL / meanBytes);
     this.mostCalls = Math.min(CALLS_PER_TURN, Math.ceil(BYTES_PER_TURN / meanBytes));
   }
 
   get finished() {
-    return this.#cursor === null && !this.#found.length;
+    return !this.#states.length && !this.#found.length;
   }
 
   /** The next rows. They may be few or none though the search is not finished. */
   async more() {
-    if (this.field === "id" || this.field === "key") await this.#lookUp();
-    for (
-      let calls = 0;
-      calls < this.mostCalls && this.#cursor !== null && this.#found.length < ROWS;
-      calls++
-    ) {
+    // A key's latest message is found at once, however deep the queue. The scan adds its other messages.
+    if (["id", "key"].includes(this.field) && !this.#lookedUp) await this.#lookUp();
+    for (let calls = 0; calls < this.mostCalls && this.#states.length && this.#found.length < ROWS; calls++) {
       await this.#scan();
     }
     return this.#found.splice(0, ROWS);
@@ -69,30 +77,30 @@ export class Search {
     try {
       const { message, state } = await call("get", { queue, [field]: field === "id" ? Number(text) : text });
       this.#found.push(listed({ ...message, state }));
+      this.#lookedUp = message.id;
     } catch (error) {
       if (error.code !== "not_found") throw error;
     }
-    this.#cursor = null;
   }
 
   async #scan() {
-    const { queue, state, field, text, fitting } = this;
-    // The daemon cannot search bodies, so that is done here. Otherwise they are fetched only if they are small.
+    const { queue, field, text, fitting } = this;
+    // The daemon cannot search bodies, so that is done here. Otherwise only small ones are fetched.
     const bodies = field === "body" || fitting >= ROWS;
     // These two are matched after `max` is applied.
     const sifted = field === "body" || field === "header";
     const max = Math.min(fitting, sifted ? SIFTED_PER_CALL : ROWS);
     const page = await call("scan", {
       queue,
-      state,
+      state: this.#states[0],
       match: matchOf(field, text),
       cursor: this.#cursor,
       max,
       bodies,
     });
-    this.#found.push(
-      ...page.messages.filter((it) => field !== "body" || it.body?.includes(text)).map(listed),
-    );
+    const wanted = (it) => it.id !== this.#lookedUp && (field !== "body" || it.body?.includes(text));
+    this.#found.push(...page.messages.filter(wanted).map(listed));
     this.#cursor = page.cursor;
+    if (page.cursor === null) this.#states.shift();
   }
 }
