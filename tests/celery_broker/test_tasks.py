@@ -53,6 +53,15 @@ def test_a_result_can_be_polled(site):
     assert result.result == 3
 
 
+def test_a_queue_that_keeps_history_shows_the_task_that_ran(site):
+    site.client.configure("celery", keep=3600)
+    task = site.send("add", 2, 3)
+    assert task.get(timeout=30) == 5
+    [done] = eventually(lambda: list(site.client.scan("celery", state="done", headers={"task-id": task.id})))
+    assert (done.outcome, done.attempt) == ("acked", 1)
+    assert site.app.control.purge() == 0
+
+
 def test_chains_and_groups(site):
     def add(*arguments):
         return site.app.signature("add", arguments)

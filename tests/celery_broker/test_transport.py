@@ -9,7 +9,7 @@ from kombu import Connection, Exchange, Queue
 from kombu.exceptions import ChannelError, OperationalError
 
 from qd_client import QueueFull
-from qd_client.celery import _routing
+from qd_client.celery import _routing, _tables
 from tests.celery_broker.site import open_site
 from tests.support.environment import eventually
 from tests.worker.processes import counts
@@ -84,6 +84,17 @@ def test_a_revoke_outlasts_the_most_distant_task(site):
     (row,) = site.client.peek("celery.revoked", 5, state="delayed")
     assert row.body == result.id
     assert eta + timedelta(days=7) <= row.due_at <= eta + timedelta(days=9)
+
+
+def test_a_revoke_ends_though_its_queue_keeps_history(qd_client):
+    qd_client.configure("celery.revoked", keep=3600)
+    revocations = _tables.Revocations(qd_client, "")
+    revocations.add(["old", "new"])
+    revocations.add(["new"])
+    [old] = [row for row in qd_client.scan("celery.revoked", bodies=True) if row.body == "old"]
+    qd_client.reschedule("celery.revoked", old.id, delay=0)
+    assert qd_client.get("celery.revoked", old.id, wait=30).outcome == "expired"
+    assert revocations.among({"old", "new"}) == {"new"}
 
 
 def test_purge_removes_waiting_and_delayed_tasks(site):

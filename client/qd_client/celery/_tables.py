@@ -51,10 +51,10 @@ class _Table:
 
     def __contains__(self, key: object) -> bool:
         try:
-            self._client.call("get", **self._where(key))
+            # If the queue was given a `keep_ms`, `get` also finds a row that has ended.
+            return bool(self._client.call("get", **self._where(key))["state"] != "done")
         except NotFound:
             return False
-        return True
 
 
 @dataclass(frozen=True)
