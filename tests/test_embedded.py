@@ -11,7 +11,8 @@ import pytest
 
 import qd
 from qd.testing import Daemon
-from qd_client import Client, LeaseLost
+from qd_client import Client, ClientClosed, LeaseLost
+from tests.support.environment import eventually
 
 
 def test_a_daemon_serves_what_was_put_without_one(tmp_path):
@@ -71,6 +72,29 @@ def test_one_thread_waits_while_others_put(tmp_path):
         queues.put("go", "now")
         assert waiting.result().body == "now"
         assert len(set(ids)) == queues.length("mail") == 100
+
+
+def test_one_thread_waits_for_the_result_of_another_which_a_later_run_can_read(tmp_path):
+    with qd.open(tmp_path) as queues:
+        job = queues.put("jobs", "x", keep=3600)
+        queues.take("jobs").report("begun")
+    with qd.open(tmp_path) as queues, ThreadPoolExecutor(1) as threads:
+        waiting = threads.submit(queues.get, "jobs", job, wait=60)
+        queues.take("jobs").ack(b"\x00done")
+        assert waiting.result().result == b"\x00done"
+    with qd.open(tmp_path) as queues:
+        story = queues.get("jobs", job)
+    assert (story.outcome, story.result, story.attempt) == ("acked", b"\x00done", 2)
+    assert [failure.holder for failure in story.failures] == [f"process {os.getpid()}"]
+
+
+def test_closing_ends_a_wait_for_a_result(tmp_path):
+    with ThreadPoolExecutor(1) as threads:
+        with qd.open(tmp_path) as queues:
+            waiting = threads.submit(queues.get, "jobs", queues.put("jobs", "x", keep=60), wait=600)
+            eventually(lambda: queues.stats()["connections"] == 2)
+        with pytest.raises(ClientClosed):
+            waiting.result(30)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

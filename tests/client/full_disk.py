@@ -6,10 +6,11 @@ from qd.testing import Daemon
 
 _PATCH = """
 import os
+from qd.engine.commands.core import Engine
 from qd.errors import Refusal
 from qd.writer.space import Effect, Space
 
-update, admit = Space._update, Space.admit
+update, admit, require_room = Space._update, Space.admit, Engine.require_room
 
 def always_guarded(self):
     update(self)
@@ -23,12 +24,17 @@ def admit_unless_full(self, effect):
         raise Refusal("disk_full", "the disk is full")
     admit(self, effect)
 
-Space._update, Space.admit = always_guarded, admit_unless_full
+def require_room_unless_full(self, *arguments):
+    if os.path.exists({flag!r}):
+        raise Refusal("disk_full", "the disk is full")
+    require_room(self, *arguments)
+
+Space._update, Space.admit, Engine.require_room = always_guarded, admit_unless_full, require_room_unless_full
 """
 
 
 class FillableDaemon(Daemon):
-    """Once filled, it refuses puts and nacks, and takes while any lease is open."""
+    """Once filled, it refuses puts, nacks, results and progress, and takes while any lease is open."""
 
     def __init__(self, directory, more_code=""):
         self._flag, self._refusals, patch = directory / "full", directory / "refusals", directory / "patch"

@@ -55,3 +55,26 @@ def test_close_ends_a_consumer_that_is_refused(daemon, client, background):
     eventually(daemon.refused_takes)
     client.close()
     assert consumed.result(20) == []
+
+
+def test_a_refused_result_leaves_the_message_alive_for_a_plain_ack(daemon, client):
+    job = client.put("q", "x", keep=60)
+    message = next(client.consume("q", lease=1))
+    daemon.fill()
+    with pytest.raises(DiskFull):
+        message.report("half")
+    with pytest.raises(DiskFull):
+        message.ack("result")
+    assert client.get("q", job, wait=1.5).state == "leased"
+    message.ack()
+    done = client.get("q", job)
+    assert (done.outcome, done.attempt, done.result) == ("acked", 1, None)
+
+
+def test_a_with_block_acks_a_message_whose_result_was_refused(daemon, client):
+    job = client.put("q", "x", keep=60)
+    with client.take("q") as message:
+        daemon.fill()
+        with pytest.raises(DiskFull):
+            message.ack(json={"width": 64})
+    assert client.get("q", job).outcome == "acked"

@@ -29,6 +29,8 @@ def test_a_lease_reaches_only_the_log_that_issued_it(qd_daemon, connect):
     for settle in (old.ack, old.nack, old.release, old.extend, old.requeue):
         with pytest.raises(LeaseLost, match=old_log):
             settle()
+    with pytest.raises(LeaseLost, match=old_log):
+        old.report("half")
     with pytest.raises(LeaseLost), client.atomic() as group:
         group.release(new)
         group.ack(old)
