@@ -61,3 +61,28 @@ def test_php_drains_a_full_disk(daemon):
         assert script.lines() == ["sent to ada"]
         assert "may run again: disk_full" in script.errors
         check_drained(daemon, script.errors)
+
+
+@pytest.mark.parametrize(
+    ("ending", "warned"),
+    [
+        ("return 'result'", True),
+        ("await assert.rejects(message.ack('result'), { code: 'disk_full' }); await message.ack()", False),
+    ],
+)
+def test_node_acks_a_job_whose_result_finds_no_room(tmp_path, ending, warned):
+    code = f"""
+    const client = new Client(), stop = new AbortController();
+    await client.consume("q", async (message) => {{
+      stop.abort();
+      await assert.rejects(message.report("half"), {{ code: "disk_full" }});
+      {ending};
+    }}, {{ signal: stop.signal }});
+    """
+    with FillableDaemon(tmp_path) as daemon, Client(daemon.url) as client:
+        job = client.put("q", "x", keep=60)
+        daemon.fill()
+        with start_node(code, QD_URL=daemon.url) as script:
+            assert script.lines() == []
+            assert ("acked without its result" in script.errors) == warned
+        assert (client.get("q", job).outcome, client.get("q", job).result) == ("acked", None)

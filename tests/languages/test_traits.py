@@ -15,7 +15,7 @@ WAITING = {name for name, operation in TABLE.items() if operation.waits}
 
 
 def test_python():
-    assert (_retry.REPEATABLE, _retry.TAKES_ONCE) == (RESENDABLE, NEED_ONCE)
+    assert (_retry.REPEATABLE, _retry.TAKES_ONCE, _retry.WAITING) == (RESENDABLE, NEED_ONCE, WAITING)
 
 
 def test_node():

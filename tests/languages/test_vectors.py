@@ -14,8 +14,8 @@ VECTORS = json.loads(
     FILE.read_bytes(), object_hook=lambda it: bytes.fromhex(it["$bin"]) if "$bin" in it else it
 )
 CONVERSATION = VECTORS["conversation"]
-ISSUED = {"id": "id", "ids": "id", "lease": "lease"}
-FREE = {"put_at_ms", "server", "message", "reclaimed_bytes"}
+ISSUED = {"id": "id", "ids": "id", "replaced": "id", "lease": "lease"}
+FREE = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "server", "message", "reclaimed_bytes"}
 
 
 def test_the_python_codec_matches_every_frame():

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_HOST } from "./address.js";
-import { hasCode } from "./error.js";
+import { QdError, hasCode } from "./error.js";
 import { Message } from "./message.js";
 import { Session } from "./session.js";
 
@@ -12,6 +12,9 @@ const POLL_MS = 30_000;
 const MAX_EXTEND_INTERVAL_MS = 60_000;
 const FULL_DISK_PAUSE_MS = 200;
 const FULL_DISK_QUIET_MS = 60_000; // Refusals closer together than this share one warning.
+const MAX_NOTE_LENGTH = 1000;
+/** @type {qd.ErrorCode[]} */
+const RESULT_REFUSALS = ["too_large", "disk_full"];
 
 /** @implements {qd.Client} */
 export class Client {
@@ -39,6 +42,11 @@ export class Client {
   /** @type {qd.Client["putMany"]} */
   async putMany(queue, bodies, options) {
     return (await this.call("put", { ...options, queue, bodies })).ids;
+  }
+
+  /** @type {qd.Client["putMessages"]} */
+  async putMessages(queue, messages, options) {
+    return { replaced: [], ...(await this.call("put", { ...options, queue, messages })) };
   }
 
   /** @type {(queue: qd.Queues, options?: qd.TakeOptions) => Promise<Message | undefined>} */
@@ -97,9 +105,10 @@ async function handle(message, handler) {
   // If extending fails for good, so does the ack, which reports it.
   const extend = () => Message.isSettled(message) || message.extend().catch(() => {});
   const keeper = setInterval(extend, Math.min(message.lease_ms / 3, MAX_EXTEND_INTERVAL_MS)).unref();
-  let settle = () => message.ack();
+  let settle;
   try {
-    await handler(message);
+    const value = await handler(message);
+    settle = () => (message.keep_ms ? ackWithResult(message, value) : message.ack());
   } catch (error) {
     // Past its ack or nack, a message has no place for the error.
     if (Message.isSettled(message)) throw error;
@@ -108,4 +117,29 @@ async function handle(message, handler) {
     clearInterval(keeper);
   }
   if (!Message.isSettled(message)) await settle();
+}
+
+/**
+ * The work is done, so a result that cannot be stored is no reason to do it again. A note takes its place,
+ * in the form that the Python worker gives it, or else nothing does.
+ * @type {(message: Message, value: unknown) => Promise<void>}
+ */
+async function ackWithResult(message, value) {
+  try {
+    await message.ack(value instanceof Uint8Array ? value : toJson(value));
+  } catch (error) {
+    if (error instanceof QdError && !hasCode(error, ...RESULT_REFUSALS)) throw error;
+    warn(`message ${message.id} is acked without its result: ${error}`);
+    await message.ack(`result lost: ${error}`.slice(0, MAX_NOTE_LENGTH).toWellFormed()).catch((refusal) => {
+      if (!hasCode(refusal, ...RESULT_REFUSALS)) throw refusal;
+      return message.ack();
+    });
+  }
+}
+
+/** @param {unknown} value */
+function toJson(value) {
+  const text = JSON.stringify(value ?? null);
+  if (text === undefined) throw new TypeError(`JSON cannot hold this ${typeof value}`);
+  return text;
 }

@@ -8,9 +8,15 @@ export class Client {
   constructor(url?: string, options?: ClientOptions);
 
   /** Store a message, and resolve to its id once it is on disk. */
-  put(queue: string, body: Body, options?: PutOptions & { key?: string }): Promise<number>;
+  put(queue: string, body: Body, options?: PutOptions & KeyOptions): Promise<number>;
   /** Store all of the bodies or none. */
   putMany(queue: string, bodies: readonly Body[], options?: PutOptions): Promise<number[]>;
+  /** Store all of the messages or none. Each has options of its own, which override `options`. */
+  putMessages(
+    queue: string,
+    messages: readonly NewMessage[],
+    options?: PutOptions & Omit<KeyOptions, "key">,
+  ): Promise<Stored>;
   /** Lease a message, if one is there within `wait_ms`. */
   take(queue: Queues, options?: TakeOptions): Promise<Message | undefined>;
   /** Lease up to `max` messages, under one lease. */
@@ -18,6 +24,7 @@ export class Client {
   /**
    * Handle messages one at a time until `signal` aborts. The lease is extended while the handler runs.
    * Unless the handler settles the message itself, returning acks it and throwing nacks it.
+   * What it returns is the result of a kept message: bytes as they are, and all else as JSON.
    */
   consume(queue: Queues, handler: Handler, options?: Omit<TakeOptions, "wait_ms">): Promise<void>;
   /** Any operation of the protocol. */
@@ -41,7 +48,10 @@ export interface CallOptions {
   timeout_ms?: number;
   /** The log of the lease that the call names. If the daemon serves another, it fails with `lease_lost`. */
   log_id?: string;
-  /** Ends the wait of a `take` or `pop`, which then resolves as usual: empty, unless a message beat the signal. */
+  /**
+   * Ends the wait of a `take` or `pop`, which then resolves as usual: empty, unless a message beat the signal.
+   * A `get` rejects with the signal's reason.
+   */
   signal?: AbortSignal;
 }
 
@@ -53,6 +63,32 @@ export interface PutOptions {
   ttl_ms?: number;
   group?: string;
   dedup_ms?: number;
+  /** How long it stays readable after its end. */
+  keep_ms?: number;
+  max_attempts?: number;
+  backoff_ms?: number;
+  backoff_max_ms?: number;
+}
+
+export interface KeyOptions {
+  key?: string;
+  /** Take the key over from the message that holds it, in place of being its duplicate. */
+  replace?: boolean;
+  /** With `replace`: be due no later than this after the first put of the series. */
+  max_delay_ms?: number;
+}
+
+export interface NewMessage extends PutOptions, KeyOptions {
+  body: Body;
+}
+
+export interface Stored {
+  /** One for each message. */
+  ids: number[];
+  /** The positions whose key was held. Nothing was stored for them, and their id is the holder's. */
+  duplicates: number[];
+  /** The ids of the messages that the put ended. */
+  replaced: number[];
 }
 
 export interface TakeOptions extends Pick<CallOptions, "signal"> {
@@ -63,7 +99,7 @@ export interface TakeOptions extends Pick<CallOptions, "signal"> {
 
 export interface MessageData {
   id: number;
-  /** Of the type that was put. */
+  /** Of the type that was put. A done message lacks it if it does not fit one frame with the result. */
   body: string | Buffer;
   attempt: number;
   put_at_ms: number;
@@ -73,6 +109,12 @@ export interface MessageData {
   key?: string;
   due_at_ms?: number;
   error?: string;
+  /** If its put gave them, until it is done. */
+  max_attempts?: number;
+  backoff_ms?: number;
+  backoff_max_ms?: number;
+  /** What its latest attempt last reported. */
+  progress?: string;
   /** Of a leased message, in `peek`, `get` and `scan`. */
   holder?: string;
   deadline_at_ms?: number;
@@ -80,6 +122,24 @@ export interface MessageData {
   state?: State;
   /** The stored body failed its checksum, and `body` is empty. */
   damaged?: true;
+  /** Only a message that has this is kept, and has the fields below. */
+  keep_ms?: number;
+  taken_at_ms?: number;
+  ended_at_ms?: number;
+  outcome?: Outcome;
+  /** Of the type that its ack gave. */
+  result?: string | Buffer;
+  /** It had a result, which is damaged on disk. */
+  result_lost?: true;
+  /** In `get`: the last ten failed attempts, oldest first. */
+  failures?: Failure[];
+}
+
+export interface Failure {
+  attempt: number;
+  at_ms: number;
+  holder: string;
+  error: string | null;
 }
 
 export interface Lease {
@@ -95,11 +155,14 @@ export interface Message extends MessageData, Lease {
   headers: Record<string, string>;
   /** The body, parsed as JSON. */
   json(): any;
-  ack(): Promise<void>;
+  /** `result` is stored if the message is kept. After `disk_full`, an ack without one still works. */
+  ack(result?: Body): Promise<void>;
   /** Spend the attempt. `error` is a string or whatever was thrown. */
   nack(options?: { error?: unknown; delay_ms?: number; dead?: boolean }): Promise<void>;
-  /** Put it back in its old place, without spending the attempt. */
-  release(): Promise<void>;
+  /** Put it back without spending the attempt: in its old place, or to be due after `delay_ms`. */
+  release(options?: { delay_ms?: number }): Promise<void>;
+  /** Store up to 1 KiB on how far the work is, for `get` to read. */
+  report(progress: string): Promise<void>;
   /** Renew the lease, for every message that it holds; by default for its first length. */
   extend(lease_ms?: number): Promise<void>;
 }
@@ -107,7 +170,7 @@ export interface Message extends MessageData, Lease {
 export class QdError extends Error {
   private constructor();
   code: ErrorCode;
-  /** Which op of an `atomic` failed. */
+  /** Which op of an `atomic`, or which of a put's `messages`, failed. */
   index?: number;
 }
 
@@ -134,7 +197,8 @@ export type Body = string | Uint8Array;
 /** With a list, the first queue that has a message serves. */
 export type Queues = string | readonly string[];
 export type Handler = (message: Message) => unknown;
-export type State = "ready" | "delayed" | "leased" | "dead";
+export type State = "ready" | "delayed" | "leased" | "dead" | "done";
+export type Outcome = "acked" | "cancelled" | "expired" | "replaced";
 
 export interface Settings {
   lease_ms: number;
@@ -143,29 +207,39 @@ export interface Settings {
   backoff_max_ms: number;
   dedup_ms: number;
   ttl_ms: number;
+  keep_ms: number;
   max_messages: number;
   max_bytes: number;
   rate_per_s: number;
   paused: boolean;
 }
 
-export interface Stats extends Record<State | "blocked" | "bytes" | "oldest_ready_ms" | "waiting", number> {
+export interface Stats extends Record<
+  State | "blocked" | "bytes" | "done_bytes" | "oldest_ready_ms" | "waiting",
+  number
+> {
   [more: string]: unknown;
 }
 
 /** Each operation's arguments and result. The client itself sends `hello`, `abort` and `once`. */
 export interface Operations {
   ping(args: {}): {};
-  put(args: Queue & PutOptions & ({ body: Body; key?: string } | { bodies: readonly Body[] })): {
+  put(args: Queue & PutOptions & Contents): {
     ids: number[];
+    /** With `body`. */
     duplicate?: true;
+    /** With `messages`. */
+    duplicates?: number[];
+    /** An id with `body`, and a list of them with `messages`. */
+    replaced?: number | number[];
   };
   take(args: { queue: Queues; max?: number } & Omit<TakeOptions, "signal">): Messages & Partial<Lease>;
   pop(args: { queue: Queues; max?: number; wait_ms?: number }): Messages & Partial<Queue>;
-  ack(args: Held): Count;
+  ack(args: Held & { result?: Body }): Count;
   nack(args: Held & { delay_ms?: number; error?: string; dead?: boolean }): Count;
-  release(args: Held): Count;
+  release(args: Held & { delay_ms?: number }): Count;
   extend(args: { lease: number; lease_ms: number }): { lease_ms: number };
+  progress(args: { lease: number; id: number; value: string }): {};
   cancel(args: One & { force?: boolean; must?: boolean }): {
     cancelled: boolean;
     state: State | null;
@@ -173,7 +247,9 @@ export interface Operations {
     /** Whether a worker was ever handed the message. Only `cancelled` with `delivered === false` is an undo. */
     delivered?: boolean | null;
   };
-  reschedule(args: One & ({ delay_ms: number } | { at_ms: number })): {
+  reschedule(
+    args: One & { priority?: number } & ({ delay_ms: number } | { at_ms: number } | { priority: number }),
+  ): {
     rescheduled: boolean;
     state: State | null;
   };
@@ -183,7 +259,8 @@ export interface Operations {
     messages: (Omit<MessageData, "body"> & Partial<MessageData>)[];
     cursor: number | null;
   };
-  get(args: One): { message: MessageData; state: State };
+  /** With `wait_ms`, a kept message as soon as it is done or dead, or else as it is after that long. */
+  get(args: One & { wait_ms?: number }): { message: MessageData; state: State };
   insert(args: Queue & { offset: number; body: Body; headers?: Record<string, string> }): { ids: number[] };
   remove(args: Queue & { offset: number; max?: number }): Messages;
   purge(args: Queue & { state: Exclude<State, "leased"> | "all" }): Count;
@@ -204,6 +281,10 @@ type CallArguments<Op extends keyof Operations> =
     ? [args?: Arguments<Op>, options?: CallOptions]
     : [args: Arguments<Op>, options?: CallOptions];
 type Queue = { queue: string };
+type Contents =
+  | ({ body: Body } & KeyOptions)
+  | { bodies: readonly Body[] }
+  | ({ messages: readonly NewMessage[] } & Omit<KeyOptions, "key">);
 type One = Queue & ({ id: number } | { key: string });
 type Which = { ids: readonly number[] } | { all: true };
 type Held = { lease: number } & Which;
@@ -211,7 +292,7 @@ type Count = { count: number };
 type Messages = { messages: MessageData[] };
 type Scan = {
   state?: State;
-  match?: { group?: string; headers?: Record<string, string>; error?: string };
+  match?: { group?: string; key?: string; headers?: Record<string, string>; error?: string };
   cursor?: number | null;
   max?: number;
   bodies?: boolean;

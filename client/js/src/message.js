@@ -25,6 +25,7 @@ export class Message {
     this.attempt = data.attempt;
     this.put_at_ms = data.put_at_ms;
     this.headers = data.headers ?? {};
+    this.keep_ms = data.keep_ms;
     this.queue = queue;
     this.lease = lease;
     this.lease_ms = lease_ms;
@@ -45,8 +46,9 @@ export class Message {
     return JSON.parse(this.body.toString());
   }
 
-  ack() {
-    return this.#settle("ack");
+  /** @type {qd.Message["ack"]} */
+  ack(result) {
+    return this.#settle("ack", { result });
   }
 
   /** @type {qd.Message["nack"]} */
@@ -55,15 +57,22 @@ export class Message {
     return this.#settle("nack", { ...options, error: text?.slice(0, MAX_ERROR_LENGTH).toWellFormed() });
   }
 
-  release() {
-    return this.#settle("release");
+  /** @type {qd.Message["release"]} */
+  async release(options = {}) {
+    if (typeof options !== "object") throw new TypeError("to snooze, call release({ delay_ms })");
+    await this.#settle("release", options);
+  }
+
+  /** @type {qd.Message["report"]} */
+  async report(value) {
+    await this.#client.call("progress", { lease: this.lease, id: this.id, value }, { log_id: this.log_id });
   }
 
   async extend(lease_ms = this.lease_ms) {
     await this.#client.call("extend", { lease: this.lease, lease_ms }, { log_id: this.log_id });
   }
 
-  /** @type {(op: "ack" | "nack" | "release", options?: object) => Promise<void>} */
+  /** @type {(op: "ack" | "nack" | "release", options: Record<string, unknown>) => Promise<void>} */
   async #settle(op, options) {
     const before = this.#settled;
     this.#settled = true;
@@ -71,7 +80,8 @@ export class Message {
       await this.#client.call(op, { ...options, lease: this.lease, ids: [this.id] }, { log_id: this.log_id });
     } catch (error) {
       // The lease is then left to run out, and a handler that catches this must not have its failure acked.
-      if (hasCode(error, "disk_full")) this.#refusal = error;
+      // Where only a result found no room, a plain ack can still follow.
+      if (hasCode(error, "disk_full") && options.result == null) this.#refusal = error;
       else this.#settled = before;
       throw error;
     }

@@ -15,12 +15,13 @@ import { PREFIX_BYTES, encodeFrame } from "./wire.js";
 /** @import { Address } from "./address.js" */
 
 /** The daemon recognises a repeat of these. */
-export const ONCE = new Set(
-  "put ack nack release extend cancel reschedule atomic insert purge redrive configure delete".split(" "),
-);
+export const ONCE = new Set([
+  ..."put ack nack release extend progress cancel reschedule atomic".split(" "),
+  ..."insert purge redrive configure delete".split(" "),
+]);
 /** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
 export const REPEATABLE = new Set("hello ping take peek scan get stats queues compact".split(" "));
-export const WAITING = new Set(["take", "pop"]);
+export const WAITING = new Set(["take", "pop", "get"]);
 /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
 const MAY_RETURN_FEWER = new Set(["take", "pop", "scan"]);
 
@@ -41,6 +42,7 @@ const MAX_BACKOFF_MS = 1000;
  * @property {string} [logId] The log of the lease that it names.
  * @property {boolean} [inFlight] Sent on the present connection.
  * @property {boolean} [inDoubt] Sent on an earlier one, and never answered.
+ * @property {boolean} waits It was given a `wait_ms`.
  * @property {boolean} [aborted]
  * @property {(error?: Error, result?: any) => void} settle
  */
@@ -60,6 +62,15 @@ function shortenWait(call) {
     lower(call, { wait_ms: Math.max(0, Math.ceil(call.waitEnds - performance.now())) });
   }
   return call;
+}
+
+/**
+ * A daemon that stops answers its waits early, and to a `get` that looks just like the answer at their end.
+ * @type {(call: Call, result: any) => boolean}
+ */
+function wasCutShort(call, result) {
+  if (call.op !== "get" || result.state === "done" || result.state === "dead") return false;
+  return performance.now() < call.waitEnds;
 }
 
 /** @type {(call: Call, args: object) => void} */
@@ -114,15 +125,16 @@ export class Session {
   call(op, args, { signal, log_id, timeout_ms = this.#timeoutMs }) {
     return new Promise((resolve, reject) => {
       if (this.closed) throw new QdError("closed", "the client is closed");
-      if (signal && !WAITING.has(op)) throw new TypeError("only take and pop accept a signal");
+      if (signal && !WAITING.has(op)) throw new TypeError("only take, pop and get accept a signal");
+      if (op === "get") signal?.throwIfAborted();
       if (signal?.aborted) return resolve({ messages: [] });
       const call = this.#prepare(op, args, checkDuration("timeout_ms", timeout_ms), (error, result) => {
         signal?.removeEventListener("abort", abort);
         this.#forget(call);
-        error ? reject(error) : resolve(result);
+        error === undefined ? resolve(result) : reject(error);
       });
       call.logId = log_id;
-      const abort = () => this.#abort(call);
+      const abort = () => (op === "get" ? this.#abandon(call, signal?.reason) : this.#abort(call));
       signal?.addEventListener("abort", abort);
       this.#calls.set(call.tag, call);
       if (ONCE.has(op)) this.#awaited.add(call.tag);
@@ -134,7 +146,11 @@ export class Session {
 
   async close() {
     this.closed = true;
-    for (const call of this.#calls.values()) if (WAITING.has(call.op)) this.#abort(call);
+    for (const call of this.#calls.values()) {
+      if (!WAITING.has(call.op)) continue;
+      if (call.op !== "get") this.#abort(call);
+      else if (call.waits) this.#abandon(call, new QdError("closed", "the client is closed"));
+    }
     if (this.#calls.size > 0) await new Promise((resolve) => this.#onIdle.push(() => resolve(null)));
     this.#link?.end(new Error("the client is closed"));
   }
@@ -150,7 +166,7 @@ export class Session {
     const waitEnds = waits ? now + args.wait_ms : now;
     const kept = waits || (MAY_RETURN_FEWER.has(op) && args.max > 1) ? structuredClone(args) : undefined;
     const [deadline, lastDeadline] = [now + timeoutMs, waitEnds + MAX_TIMEOUT_MS];
-    return { tag, op, frame, timeoutMs, deadline, lastDeadline, waitEnds, args: kept, settle };
+    return { tag, op, frame, timeoutMs, deadline, lastDeadline, waits, waitEnds, args: kept, settle };
   }
 
   /** @param {Call} call */
@@ -189,6 +205,20 @@ export class Session {
     call.aborted = true;
     if (!call.inFlight) return call.settle(undefined, { messages: [] });
     call.deadline = Math.min(call.deadline, performance.now() + call.timeoutMs);
+    this.#sendAbort(call);
+  }
+
+  /**
+   * End a `get`, whose reply nobody needs. To resolve it would pass for the end of its wait.
+   * @type {(call: Call, reason: Error) => void}
+   */
+  #abandon(call, reason) {
+    if (call.inFlight) this.#sendAbort(call);
+    call.settle(reason);
+  }
+
+  /** @param {Call} call */
+  #sendAbort(call) {
     const tag = ++this.#lastTag;
     this.#link?.send(tag, encodeFrame([tag, "abort", { tag: call.tag }]));
   }
@@ -215,7 +245,7 @@ export class Session {
     const now = performance.now();
     for (const call of this.#calls.values()) {
       if (now < call.deadline) continue;
-      if (WAITING.has(call.op) && call.inFlight) this.#abort(call);
+      if (WAITING.has(call.op) && call.inFlight) this.#sendAbort(call);
       this.#fail(call, this.#unreachable(`did not answer within ${call.timeoutMs} ms`));
     }
   }
@@ -307,6 +337,7 @@ export class Session {
     call.inFlight = false;
     if (error?.code === "not_leader") return this.#requeue(call);
     this.#failedRounds = 0;
+    if (!error && this.#link && wasCutShort(call, result)) return this.#send(shortenWait(call), this.#link);
     if (call.op === "take" && result?.lease !== undefined) result.log_id = this.#logId;
     // Rights are checked before the daemon looks for a repeat.
     if (hasCode(error, "unauthorized", "forbidden")) this.#fail(call, error);

@@ -15,6 +15,22 @@ await client.call("compact", {}, { timeout_ms: 600_000 }).catch((error) => {
   return error instanceof QdError && error.code === "unreachable";
 });
 
+await client.put("mail", "x", { key: "k", replace: true, max_delay_ms: 5, keep_ms: 5, max_attempts: 1 });
+(await client.putMessages("mail", [{ body: "x", key: "k" }], { replace: true })).replaced satisfies number[];
+await client.call("atomic", { ops: [["put", { queue: "mail", messages: [{ body: "x", backoff_ms: 1 }] }]] });
+await client.call("reschedule", { queue: "mail", id, priority: 9 });
+await client.call("scan", { queue: "mail", state: "done", match: { key: "k" } });
+await client.call("purge", { queue: "mail", state: "done" });
+await Promise.all([message?.report("half"), message?.release({ delay_ms: 5 }), message?.ack("done")]);
+const ended = await client.call("get", { queue: "mail", id, wait_ms: 5 }, { signal: AbortSignal.timeout(1) });
+ended.message.failures?.[0].error satisfies string | null | undefined;
+
+// @ts-expect-error: a result is text or bytes
+await message?.ack({ width: 64 });
+// @ts-expect-error: each message needs a body
+await client.putMessages("mail", [{ key: "k" }]);
+// @ts-expect-error: neither a time nor a priority
+await client.call("reschedule", { queue: "mail", id });
 // @ts-expect-error: a take may find nothing
 message.ack();
 // @ts-expect-error: a misspelt option
