@@ -6,11 +6,11 @@ from tests.worker.processes import ROOT, counts, examples
 
 
 def test_every_example_of_the_worker_page(qd_daemon, qd_client, processes):
-    app, producer, *shell = examples("worker.md")
+    app, producer, run, _, run_program = examples("worker.md")  # test_docs.py runs the fourth.
     (processes.directory / "app.py").write_text(app)
     (processes.directory / "producer.py").write_text(producer)
 
-    for line in ["producer", *"".join(shell).splitlines()]:
+    for line in ["producer", *(run + run_program).splitlines()]:
         assert processes.start(*shlex.split(line), QD_URL=qd_daemon.url).wait(30) == 0
 
     for words in ("deleted user 7", "mailed ada@example.com", "HELLO"):

@@ -2,10 +2,38 @@
 
 Behind them are three parts. `_dispatch` talks to the daemon and watches the clock, and runs no user code.
 A *host*, in `_host`, runs handlers. `_link` joins the two, be they threads of one process (`_local`) or a
-supervisor and its children (`_supervisor`).
+supervisor and its children (`_supervisor`). `_tasks` puts typed functions on top of both sides.
 """
 
-from qd_client.worker._jobs import GiveUp, Job, Retry, enqueue, job_headers
+from qd_client.worker._jobs import (
+    GiveUp,
+    Job,
+    Retry,
+    Snooze,
+    current_job,
+    enqueue,
+    job_headers,
+    report_progress,
+)
+from qd_client.worker._tasks.handle import Handle, JobFailed, NotKept, ResultLost
+from qd_client.worker._tasks.task import AsyncTask, Prepared, Task
 from qd_client.worker._worker import Worker
 
-__all__ = ["GiveUp", "Job", "Retry", "Worker", "enqueue", "job_headers"]
+__all__ = [
+    "AsyncTask",
+    "GiveUp",
+    "Handle",
+    "Job",
+    "JobFailed",
+    "NotKept",
+    "Prepared",
+    "ResultLost",
+    "Retry",
+    "Snooze",
+    "Task",
+    "Worker",
+    "current_job",
+    "enqueue",
+    "job_headers",
+    "report_progress",
+]

@@ -19,10 +19,12 @@ Outcome = Literal[
     "crashed",
     "restarted",
     "released",
+    "snoozed",
+    "replaced",
     "cancelled",
     "lease_lost",
 ]
-_LEVELS = {"done": logging.INFO} | dict.fromkeys(("failed", "dead", "timed_out", "crashed"), logging.ERROR)
+_ERRORS = ("failed", "dead", "timed_out", "crashed")
 
 
 def cut(text: str, most_bytes: int) -> str:
@@ -47,6 +49,8 @@ class Ending(NamedTuple):
     """For the log's line, where `error` has more than that needs."""
     is_shown: bool = False
     """Whether the application's own logging has written it to standard error."""
+    cause: Outcome | None = None
+    """Of a job that was replaced: how its attempt ended."""
 
     @property
     def reason(self) -> str:
@@ -54,14 +58,22 @@ class Ending(NamedTuple):
 
     @property
     def level(self) -> int:
-        return _LEVELS.get(self.outcome, logging.WARNING)
+        if self.outcome in ("done", "snoozed"):
+            return logging.WARNING if self.outcome == "done" and self.error else logging.INFO
+        return logging.ERROR if (self.cause or self.outcome) in _ERRORS else logging.WARNING
+
+    def replaced(self) -> "Ending":
+        """The same, for a job that had a follow-up, and so neither runs again nor is dead."""
+        what = "gave up" if self.outcome == "dead" else self.outcome
+        reason = f"a newer job with its key runs instead; this one: {what}: {self.reason}"
+        return Ending("replaced", reason, "" if self.is_shown else self.trace, cause=self.outcome)
 
     def request(self) -> tuple[str, Args]:
         """The operation that settles it, and the arguments beside the lease and the ids."""
         if self.outcome == "done":
             return "ack", {}
-        if self.outcome == "released":
-            return "release", {}
+        if self.outcome in ("released", "snoozed"):
+            return "release", requests.release(self.delay_s)
         return "nack", requests.nack(self.error, self.delay_s, self.outcome == "dead")
 
 
@@ -122,5 +134,5 @@ def enabled_logger() -> logging.Logger:
 
 def stand_in_error(ending: Ending) -> BaseException | None:
     """An exception for error trackers, where the handler failed without raising one."""
-    kind = {"timed_out": TimeoutError, "crashed": ChildProcessError}.get(ending.outcome)
+    kind = {"timed_out": TimeoutError, "crashed": ChildProcessError}.get(ending.cause or ending.outcome)
     return kind and kind(ending.error)

@@ -3,18 +3,22 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any
+from time import monotonic
+from typing import Any, Self
 
-from qd_client import Client, LeaseLost, Message
+from qd_client import Client, LeaseLost, Message, QdError
 from qd_client._holding import take_and_keep
 from qd_client.worker._dispatch.dispatcher import is_throttled
-from qd_client.worker._endings import DONE, RELEASED
+from qd_client.worker._endings import DONE, RELEASED, Report
 from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import awaited, hooks_around, hooks_on_this_loop
+from qd_client.worker._host.progress import Relay
+from qd_client.worker._jobs import Snooze, type_and_version
+from qd_client.worker._results import REFUSALS, Ack, is_kept
 
 _THROTTLED_WAIT_S = 0.1
 
@@ -22,7 +26,45 @@ _THROTTLED_WAIT_S = 0.1
 class _InlineRun(Run):
     def __init__(self, program: Program, message: Message) -> None:
         self.queue, self.log_id, self.message = message.queue, message.log_id, message._fields
-        self.handler = program.handler_for(self.queue, self.message)
+        self.handler, self.relay = program.handler_for(self.queue, self.message), Relay()
+        self._leased, self._started_at = message, monotonic()
+
+    def send_progress(self, text: str) -> None:
+        with suppress(QdError):
+            self._leased.report(text)
+
+    @contextmanager
+    def settling(self) -> Iterator[Self]:
+        ending = RELEASED  # Ctrl-C is not the job's fault.
+        try:
+            with closing(self.relay):
+                yield self
+            ending = DONE
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            raise
+        except BaseException as error:
+            ending = ending_of(error)
+            if not isinstance(error, Snooze):
+                raise
+        finally:
+            if self.progress:
+                self.progress.flush()
+            with suppress(LeaseLost):  # The handler cancelled its own job.
+                if ending is DONE and is_kept(self.message):
+                    self._ack_with_result(Ack(self.result()))
+                else:
+                    self._leased._settle(*ending.request())
+
+    def _ack_with_result(self, ack: Ack) -> None:
+        message = self._leased
+        while message._open():
+            try:
+                message.ack(**ack.options)
+            except REFUSALS as refusal:
+                ack.retreat(refusal)
+        if ack.ending.error:
+            type, duration_s = type_and_version(self.message)[0], monotonic() - self._started_at
+            Report(self.queue, type, message.id, message.attempt, duration_s, ack.ending).log()
 
 
 class _RunInThisThread(_InlineRun):
@@ -84,8 +126,8 @@ def drain(program: Program, client: Client) -> int:
         hooks_around(program, runner) as context,
     ):
         for message in _ready(program, client):
-            with _settling(message):
-                _RunInThisThread(program, message, runner).call(context.copy())
+            with _RunInThisThread(program, message, runner).settling() as run:
+                run.call(context.copy())
             count += 1
     return count
 
@@ -94,8 +136,8 @@ async def drain_on_this_loop(program: Program, client: Client) -> int:
     count = 0
     async with hooks_on_this_loop(program) as context:
         for message in _ready(program, client):
-            with _settling(message):
-                await asyncio.create_task(_RunOnThisLoop(program, message).call(), context=context.copy())
+            with _RunOnThisLoop(program, message).settling() as run:
+                await asyncio.create_task(run.call(), context=context.copy())
             count += 1
     return count
 
@@ -108,19 +150,3 @@ def _ready(program: Program, client: Client) -> Iterator[Message]:
         elif not any(is_throttled(client.stats(name)) for name in queues):
             return
         wait_s = 0 if taken else _THROTTLED_WAIT_S
-
-
-@contextmanager
-def _settling(message: Message) -> Iterator[None]:
-    ending = RELEASED  # Ctrl-C is not the job's fault.
-    try:
-        yield
-        ending = DONE
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        raise
-    except BaseException as error:
-        ending = ending_of(error)
-        raise
-    finally:
-        with suppress(LeaseLost):  # The handler cancelled its own job.
-            message._settle(*ending.request())

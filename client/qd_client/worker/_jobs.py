@@ -1,6 +1,8 @@
 """What producers and handlers agree on: a job is a message whose headers name its type and version."""
 
+import json
 from collections.abc import Awaitable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, overload
@@ -11,14 +13,18 @@ from qd_client._requests import Args, seconds
 TYPE_HEADER = "job-type"
 VERSION_HEADER = "job-version"
 _LONGEST_DELAY_S = 100 * 365 * 86_400  # The daemon's limit on any duration.
+_PROGRESS_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=str)
 
 StopReason = Literal["time_limit", "shutdown", "cancelled", "lease_lost"]
 
 
 class Notice:
-    """What the worker tells a handler while it runs."""
+    """What the worker and a handler tell each other while it runs."""
 
     stop_reason: StopReason | None = None
+
+    def report(self, text: str) -> None:
+        """A `Job` that a test has made reports to nobody."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,15 +48,54 @@ class Job:
         """Why the handler should stop now, or None while its work is still wanted."""
         return self._notice.stop_reason
 
+    def report(self, progress: object) -> None:
+        """Say how far the work is: a str as it is, and else as JSON. It neither waits nor raises."""
+        self._notice.report(progress if isinstance(progress, str) else _as_text(progress))
+
+
+def _as_text(progress: object) -> str:
+    try:
+        return _PROGRESS_ENCODER.encode(progress)
+    except Exception:  # As for a NaN, from 0 items out of 0.
+        return "null"
+
+
+running_job: ContextVar[Job | None] = ContextVar("job", default=None)
+
+
+def current_job() -> Job:
+    """The job whose handler, or middleware, has called this."""
+    if (job := running_job.get()) is None:
+        raise LookupError("no job is running here; a thread that a handler starts must be passed its job")
+    return job
+
+
+def report_progress(progress: object) -> None:
+    """`current_job().report(progress)`, or nothing where a task is called as a function."""
+    if job := running_job.get():
+        job.report(progress)
+
+
+def _checked_delay(delay: float | timedelta) -> float:
+    if not 0 <= seconds(delay) <= _LONGEST_DELAY_S:
+        raise ValueError(f"delay must be 0 or more, and at most 100 years, not {delay!r}")
+    return seconds(delay)
+
 
 class Retry(Exception):
     """Raise to fail this attempt and run again after `delay`, or else after the queue's backoff."""
 
     def __init__(self, reason: str = "retry", *, delay: float | timedelta | None = None) -> None:
         super().__init__(reason)
-        self.delay = None if delay is None else seconds(delay)
-        if self.delay is not None and not 0 <= self.delay <= _LONGEST_DELAY_S:
-            raise ValueError(f"delay must be 0 or more, and at most 100 years, not {delay!r}")
+        self.delay = None if delay is None else _checked_delay(delay)
+
+
+class Snooze(Exception):
+    """Raise to run again after `delay`. It is no failure, and spends no attempt."""
+
+    def __init__(self, delay: float | timedelta) -> None:
+        super().__init__(delay)
+        self.delay = _checked_delay(delay)
 
 
 class GiveUp(Exception):

@@ -20,6 +20,8 @@ does. So an order can arrive after its slot's next job, and names its own by a *
 | `ready`, manifest | It takes jobs |
 | `manifest`, manifest | It has found a handler that was registered since |
 | `broken`, message, trace | It cannot start. Without a trace, the command line is at fault |
+| `progress`, ticket, text | The job's latest report |
+| `result`, slot, result | What a kept job has returned. Its `done` follows |
 | `done`, slots | These handlers have returned |
 | `failed`, slot, ending | This one has raised |
 | `noticed`, ticket, stack | The `stop` has arrived, so nothing is starving that job |
@@ -40,8 +42,9 @@ _READ_BYTES = 96 * 1024
 _LARGEST_MESSAGE = 2**31 - 1
 
 # What a host writes on the board for each slot. It costs no system call, and outlives a crash.
-STARTED_AT, DONE_AT, THREAD = range(3)
-CELLS_PER_SLOT = 3
+STARTED_AT, DONE_AT, THREAD, RESULT_FOLLOWS = range(4)
+CELLS_PER_SLOT = 4
+# RESULT_FOLLOWS is only for a kept job, and is written before DONE_AT. If it is 0, the result is None.
 
 
 class Board(Protocol):

@@ -59,7 +59,10 @@ class _LocalSlots(Slots):
                 enabled_logger().warning(
                     "job %d is still blocked; it ends when that call returns", delivery.id
                 )
-                self._leases.settle([self._vacate(slot)], stop.ending)
+                is_done = self._give_up_on_result(slot, "its thread was abandoned")
+                self._vacate(slot)
+                if not is_done:
+                    self._leases.settle([delivery], stop.ending)
                 self._free[-1] = next(self._new_slots)
             elif now > stop.asked_at + ASK_S:
                 self._interrupt(slot)
@@ -84,6 +87,8 @@ class _LocalSlots(Slots):
 
 
 def _log_endings(deliveries: Sequence[Delivery], ending: Ending) -> None:
+    if ending.cause in _LOGGED_BY_HOST:  # Only what became of the job is news.
+        ending = ending._replace(cause=None, trace="")
     if ending.outcome not in _LOGGED_BY_HOST and enabled_logger().isEnabledFor(ending.level):
         for delivery in deliveries:
             delivery.report(ending).log(stand_in_error(ending))

@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 import json
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from qd_client import Client
 from qd_client._requests import seconds
@@ -16,6 +17,7 @@ from qd_client.worker._host.hooks import hooks_around, hooks_on_this_loop
 from qd_client.worker._inline import drain, drain_on_this_loop
 from qd_client.worker._jobs import VERSION_HEADER, Job, job_headers
 from qd_client.worker._local import serve_here
+from qd_client.worker._tasks.task import Decorator, TaskOptions, define
 
 _Function = TypeVar("_Function", bound=Callable[[Job], object])
 _Hook = TypeVar("_Hook", bound=Callable[[], object])
@@ -45,14 +47,45 @@ class Worker:
         limit = _positive("time_limit", time_limit)
 
         def register(function: _Function) -> _Function:
-            if key in self._registry.handlers:
-                raise ValueError(f"{type!r} version {version} has a handler already")
-            if _is_generator(function):
-                raise TypeError(f"the handler of {type!r} is a generator, so calling it would run nothing")
+            self._check_new(key, function)
             self._registry.handlers[key] = Registration(function, decode, limit)
             return function
 
         return register
+
+    def task(
+        self, type: str, *, version: int = 1, time_limit: _Duration = None, **defaults: Unpack[TaskOptions]
+    ) -> Decorator:
+        """Register a function, plain or async, whose arguments and result travel as validated JSON.
+
+        `defaults` apply to each `enqueue`: the options of `put`, `client`, and one of this worker's queues.
+        """
+        headers = job_headers(type, version)
+        key, limit = (type, headers[VERSION_HEADER]), _positive("time_limit", time_limit)
+        if defaults.setdefault("queue", self.queues[0]) not in self.queues:
+            raise ValueError(f"this worker does not serve {defaults['queue']!r}; name it in Worker(...)")
+
+        def register(function: Callable[..., Any]) -> Any:
+            self._check_new(key, function)
+            caller = sys._getframe(1)
+            local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
+            task = define(function, headers, defaults, local_names)
+            signature = task._signature
+            self._registry.handlers[key] = Registration(
+                signature.handler(), signature.decode_arguments, limit, signature.encode_result
+            )
+            if not signature.is_resolved:
+                self.on_startup(signature.resolve)  # Better no start than a dead letter for each job.
+            return task
+
+        return register
+
+    def _check_new(self, key: tuple[str, str], function: object) -> None:
+        type, version = key
+        if key in self._registry.handlers:
+            raise ValueError(f"{type!r} version {version} has a handler already")
+        if _is_generator(function):
+            raise TypeError(f"the handler of {type!r} is a generator, so calling it would run nothing")
 
     def on_startup(self, hook: _Hook) -> _Hook:
         """Register a function, plain or async, that each process calls before its first job."""
@@ -123,7 +156,9 @@ class Worker:
     @contextmanager
     def _app(self, client: Client | None) -> Iterator[tuple[App, Client]]:
         if not self._registry.handlers:
-            raise ValueError("this worker has no handlers: register one with @worker.job(TYPE)")
+            raise ValueError(
+                "this worker has no handlers: register one with @worker.job(TYPE) or .task(TYPE)"
+            )
         if not isinstance(client, Client | None):
             raise TypeError("a worker needs a Client, even for async handlers")
         with Client(name="qd-worker") if client is None else nullcontext(client) as connected:

@@ -8,16 +8,20 @@ from time import monotonic
 from typing import Any
 
 from qd_client import LeaseLost, NotFound, QdError
+from qd_client import _requests as requests
 from qd_client._channel import Channel
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._requests import Args
-from qd_client.worker._endings import LOGGER, Ending, Report
+from qd_client.worker._endings import DONE, LOGGER, Ending, Report
 from qd_client.worker._jobs import type_and_version
+from qd_client.worker._results import REFUSALS, Ack, Result, is_kept, is_lost
 
 _log = logging.getLogger(LOGGER)
 _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of the first try.
 _CHECK_EVERY_S = 1.0
 _CHECKS_PER_S = 50
+_SMALL_RESULT = 4096
+_REPLACED = Ending("lease_lost", "could not settle it: its lease had ended, and a newer job has replaced it")
 _CANCELLED = Ending("cancelled", "could not settle it: it was cancelled, and will not run again")
 _LOST = Ending("lease_lost", "could not settle it: its lease had ended, and it may run again")
 
@@ -35,6 +39,8 @@ class Lease:
         self.log_id: str | None = result["log_id"]
         self.length_ms: int = result["lease_ms"]
         self.taken_at = self.renewed_at = monotonic()
+        self.reporting: dict[int, asyncio.Task[None]] = {}
+        """By message id, for those whose progress is on its way."""
         self.unsettled = {message["id"]: Delivery(self, message) for message in result["messages"]}
 
 
@@ -47,6 +53,10 @@ class Delivery:
     """Set once the daemon has said that the lease no longer holds it."""
     tell: Callable[[str], None] | None = None
     """Sets its handler's `stop_reason`, once that has run for a moment."""
+    progress: str | None = None
+    """The latest, until it is sent."""
+    result: Result | None = None
+    """Of a kept job, once it is done."""
     restarts = 0
     is_suspect = False
     """Whether it may be the one that crashed or froze a process."""
@@ -59,6 +69,13 @@ class Delivery:
 
     def report(self, ending: Ending) -> Report:
         return Report(self.lease.queue, self.type, self.id, self.attempt, self.duration_s, ending)
+
+
+def _settles_alone(delivery: Delivery, ending: Ending) -> bool:
+    """Whether it may well end otherwise than the rest."""
+    if ending is not DONE:
+        return "key" in delivery.message
+    return delivery.result is not None and (len(delivery.result) > _SMALL_RESULT or is_lost(delivery.result))
 
 
 Watcher = Callable[[Sequence[Delivery], Ending], None]
@@ -132,43 +149,113 @@ class Leases:
     async def _explain_loss(self, delivery: Delivery) -> Ending:
         """Once the lease may have run out, a message that is gone may have been done by another worker."""
         lease = delivery.lease
-        if monotonic() < lease.renewed_at + lease.length_ms / 1000:
+        is_current = monotonic() < lease.renewed_at + lease.length_ms / 1000
+        if is_current or is_kept(delivery.message):
             with suppress(QdError):
-                try:
-                    await self._channel.request(
-                        "get", {"queue": lease.queue, "id": delivery.id}, 0, lease.log_id
-                    )
-                except NotFound:
+                message = await self._look_up(lease, id=delivery.id)
+                if message.get("outcome") == "cancelled" or (is_current and not message):
                     return _CANCELLED
+                if message.get("outcome") == "replaced":
+                    return _REPLACED
         return _LOST
 
+    async def _look_up(self, lease: Lease, **which: object) -> Args:
+        """The message, which is empty if there is none."""
+        try:
+            found = await self._channel.request("get", {"queue": lease.queue, **which}, 0, lease.log_id)
+        except NotFound:
+            return {}
+        return dict(found["message"])
+
+    def report(self, delivery: Delivery, progress: str) -> None:
+        """One request at a time for each job, so that none overtakes another."""
+        delivery.progress, reporting = progress, delivery.lease.reporting
+        if not (delivery.has_ended or delivery.id in reporting):
+            reporting[delivery.id] = self._spawn(self._report(delivery))
+
+    async def _report(self, delivery: Delivery) -> None:
+        lease = delivery.lease
+        while delivery.progress is not None:
+            args, delivery.progress = {"lease": lease.id, "id": delivery.id, "value": delivery.progress}, None
+            with suppress(QdError):  # The job matters more.
+                await self._outlast_outages("progress", args, 0, lease.log_id)
+        del lease.reporting[delivery.id]
+
     def settle(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
-        """With one request for each lease."""
+        """With one request for each lease, but for those that need their own."""
         by_lease: dict[Lease, list[Delivery]] = {}
         for delivery in deliveries:
             delivery.has_ended, delivery.tell = True, None
             if delivery.loss:
                 self._close([delivery], delivery.loss)
+            elif _settles_alone(delivery, ending):
+                self._spawn(self._settle([delivery], ending))
             else:
                 by_lease.setdefault(delivery.lease, []).append(delivery)
         for together in by_lease.values():
             self._spawn(self._settle(together, ending))
 
     async def _settle(self, deliveries: list[Delivery], ending: Ending) -> None:
-        lease, (op, options) = deliveries[0].lease, ending.request()
-        args = {"lease": lease.id, "ids": [each.id for each in deliveries], **options}
+        if reporting := deliveries[0].lease.reporting:
+            await asyncio.gather(*(reporting[each.id] for each in deliveries if each.id in reporting))
         try:
-            await self._outlast_outages(op, args, _RESEND_S, lease.log_id)
-        except LeaseLost:
-            if len(deliveries) > 1:  # One that was cancelled keeps the others from being settled.
+            ending = await self._send(deliveries, ending)
+        except QdError as error:
+            # One that was cancelled, or whose result is refused, keeps the others from being settled.
+            if len(deliveries) > 1 and (isinstance(error, LeaseLost) or ending is DONE):
                 for delivery in deliveries:
                     self._spawn(self._settle([delivery], ending))
                 return
-            ending = await self._explain_loss(deliveries[0])
-        except QdError as error:
-            reason = f"could not settle it as {ending.outcome}, so it runs again when its lease ends: {error}"
-            ending = Ending("lease_lost", reason, ending.trace)
+            if isinstance(error, LeaseLost):
+                ending = await self._explain_loss(deliveries[0])
+            else:
+                reason = f"could not settle it as {ending.outcome}, so it runs again when its lease ends"
+                ending = Ending("lease_lost", f"{reason}: {error}", ending.trace)
         self._close(deliveries, ending)
+
+    async def _send(self, deliveries: list[Delivery], ending: Ending) -> Ending:
+        """Return how they have ended."""
+        first, (op, options) = deliveries[0], ending.request()
+        lease = first.lease
+        args = {"lease": lease.id, "ids": [each.id for each in deliveries], **options}
+        if op != "ack" and "key" in first.message:
+            return await self._hand_back_keyed(first, op, args, ending)
+        if op == "ack" and len(deliveries) == 1 and first.result is not None:
+            return await self._ack_with_result(lease, args, Ack(first.result))
+        if op == "ack" and any(each.result is not None for each in deliveries):
+            acks = [
+                ("ack", args | requests.to_wire(ids=[each.id], result=each.result)) for each in deliveries
+            ]
+            op, args = "atomic", {"ops": acks}
+        await self._outlast_outages(op, args, _RESEND_S, lease.log_id)
+        return ending
+
+    async def _ack_with_result(self, lease: Lease, args: Args, ack: Ack) -> Ending:
+        while True:
+            try:
+                await self._outlast_outages("ack", args | ack.options, _RESEND_S, lease.log_id)
+            except REFUSALS as refusal:
+                ack.retreat(refusal)
+            else:
+                return ack.ending
+
+    async def _hand_back_keyed(self, delivery: Delivery, op: str, args: Args, ending: Ending) -> Ending:
+        """The reply does not tell whether a follow-up has replaced it, but who holds its key next does."""
+        lease = delivery.lease
+        # They leave in one write, so the follow-up cannot be done and gone before the look.
+        refusal, holder = await asyncio.gather(
+            self._outlast_outages(op, args, _RESEND_S, lease.log_id),
+            self._look_up(lease, key=delivery.message["key"]),
+            return_exceptions=True,
+        )
+        if refusal:
+            raise refusal
+        if isinstance(holder, dict) and holder and holder["id"] != delivery.id:
+            with suppress(QdError):
+                message = await self._look_up(lease, id=delivery.id)
+                if not message or message.get("outcome") == "replaced":
+                    return ending.replaced()
+        return ending
 
     async def _outlast_outages(self, op: str, args: Args, resend_s: float, log_id: str | None) -> None:
         """The daemon renews open leases when it returns, so their jobs need not run again."""
@@ -187,6 +274,7 @@ class Leases:
         lease = deliveries[0].lease
         for delivery in deliveries:
             del lease.unsettled[delivery.id], delivery.message
+            delivery.result = None
         if not lease.unsettled:
             self.open.discard(lease)
         self._watcher(deliveries, ending)

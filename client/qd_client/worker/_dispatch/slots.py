@@ -14,7 +14,16 @@ from typing import Any, Protocol
 from qd_client.worker._dispatch.leases import Delivery, Leases
 from qd_client.worker._endings import DONE, RELEASED, Ending
 from qd_client.worker._jobs import StopReason
-from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, Board, DispatcherEnd, Manifest
+from qd_client.worker._link import (
+    CELLS_PER_SLOT,
+    DONE_AT,
+    RESULT_FOLLOWS,
+    STARTED_AT,
+    Board,
+    DispatcherEnd,
+    Manifest,
+)
+from qd_client.worker._results import NULL, Result, is_kept, lost
 
 ASK_S = 0.5
 """How long a job has to stop by itself, once it is asked to."""
@@ -144,12 +153,27 @@ class Slots(ABC):
         for slot in slots:
             if (delivery := self.running.get(slot)) and not delivery.has_ended:
                 first = slot * CELLS_PER_SLOT
+                if delivery.result is None and is_kept(delivery.message):
+                    if board[first + RESULT_FOLLOWS]:
+                        continue
+                    delivery.result = NULL
                 delivery.duration_s = board[first + DONE_AT] - board[first + STARTED_AT]
                 done.append(delivery)
         self._leases.settle(done, DONE)
         if self._stops:
             for slot in slots:
-                self._stops.pop(slot, None)
+                if slot not in self.running or self.running[slot].has_ended:
+                    self._stops.pop(slot, None)
+
+    def _give_up_on_result(self, slot: int, why: str) -> bool:
+        """If its job is done and not yet settled, ack it with what there is. Return whether that was so."""
+        delivery, first = self.running[slot], slot * CELLS_PER_SLOT
+        if delivery.has_ended or not self._board[first + DONE_AT]:
+            return False
+        if delivery.result is None and is_kept(delivery.message) and self._board[first + RESULT_FOLLOWS]:
+            delivery.result = lost(f"the job was done, but {why} before it had passed on the result")
+        self._settle_done([slot])
+        return True
 
     def _vacate(self, slot: int) -> Delivery:
         self._stops.pop(slot, None)
@@ -177,6 +201,14 @@ class Slots(ABC):
             (queue, type, version): limit for queue, type, version, limit in self.manifest.handlers
         }
         self._owner.serve(self.manifest)
+
+    def on_progress(self, ticket: list[int], text: str) -> None:
+        if ticket[0] in self.running and self._ticket(ticket[0]) == ticket:
+            self._leases.report(self.running[ticket[0]], text)
+
+    def on_result(self, slot: int, result: Result) -> None:
+        if delivery := self.running.get(slot):
+            delivery.result = result
 
     def on_done(self, slots: list[int]) -> None:
         self._settle_done(slots)

@@ -12,16 +12,20 @@ from typing import Any, NamedTuple
 
 from qd_client import Client
 from qd_client._requests import Args
-from qd_client.worker._jobs import TYPE_HEADER, Failed, GiveUp, Job, Notice, type_and_version
+from qd_client.worker._host.progress import Progress, Relay
+from qd_client.worker._jobs import TYPE_HEADER, Failed, GiveUp, Job, Notice, running_job, type_and_version
 from qd_client.worker._link import Manifest
+from qd_client.worker._results import Result, as_json, encoded, lost
 
 Hook = Callable[[], object]
+_NOT_RETURNED = object()
 
 
 class Registration(NamedTuple):
     function: Callable[[Job], Any]
     decode: Callable[[bytes], Any]
     time_limit: float | None
+    encode: Callable[[Any], Result] = as_json
 
 
 class Middleware(NamedTuple):
@@ -46,11 +50,29 @@ class Run(Notice, ABC):
     queue: str
     log_id: str | None
     message: Args
+    handler: "Handler"
+    relay: Relay
+    returned: Any = _NOT_RETURNED
+    progress: Progress | None = None
 
     @property
     def body(self) -> bytes:
         body: bytes | str = self.message["body"]
         return body.encode() if isinstance(body, str) else body
+
+    def result(self) -> Result:
+        """For a kept job that has succeeded."""
+        if self.returned is _NOT_RETURNED:
+            return lost("the handler raised, and a middleware swallowed the exception")
+        return encoded(self.handler.encode, self.returned)
+
+    def report(self, text: str) -> None:
+        if self.progress is None:
+            self.progress = Progress(self.relay, self.send_progress)
+        self.progress.set(text)
+
+    @abstractmethod
+    def send_progress(self, text: str) -> None: ...
 
     @abstractmethod
     async def on_thread(self, function: Callable[[], None]) -> None: ...
@@ -64,6 +86,7 @@ class Handler:
 
     starts_on_loop = False
     needs_thread = True
+    encode: Callable[[Any], Result] = staticmethod(as_json)
 
     def call(self, run: Run) -> None:
         raise NotImplementedError
@@ -106,7 +129,7 @@ class _Function(Handler):
 
     def __init__(self, key: tuple[str, str], registry: Registry, client: Client) -> None:
         self._type, self._version, self._client = key[0], int(key[1]), client
-        self._function, self._decode, self.time_limit = registry.handlers[key]
+        self._function, self._decode, self.time_limit, self.encode = registry.handlers[key]
         self.needs_thread = not inspect.iscoroutinefunction(self._function)
         layers = registry.middleware
         split = len(layers)
@@ -130,12 +153,14 @@ class _Function(Handler):
     def _call_function(self, run: Run, job: Job) -> None:
         result = self._function(job)
         if result is not None and inspect.isawaitable(result):  # An async function behind a plain decorator.
-            run.on_loop(result)
+            run.on_loop(_note_return(run, result))
+        else:
+            run.returned = result
 
     async def call_async(self, run: Run) -> None:
         job = self._job(run)
         if not self._on_loop:
-            await self._function(job)
+            run.returned = await self._function(job)
             return
         async with AsyncExitStack() as stack:
             for layer in self._on_loop:
@@ -146,7 +171,7 @@ class _Function(Handler):
             if self.needs_thread:
                 await run.on_thread(partial(self._call_plain, run, job))
             else:
-                await self._function(job)
+                run.returned = await self._function(job)
 
     def _job(self, run: Run) -> Job:
         try:
@@ -154,7 +179,7 @@ class _Function(Handler):
         except Exception as error:
             raise GiveUp(f"cannot decode the body: {error.__class__.__name__}: {error}") from error
         message = run.message
-        return Job(
+        job = Job(
             data=data,
             type=self._type,
             version=self._version,
@@ -166,6 +191,12 @@ class _Function(Handler):
             client=self._client,
             _notice=run,
         )
+        running_job.set(job)  # Each job has a context of its own.
+        return job
+
+
+async def _note_return(run: Run, work: Awaitable[object]) -> None:
+    run.returned = await work
 
 
 class App(Program):

@@ -26,6 +26,7 @@ from qd_client.worker._host.loading import Unservable, load
 from qd_client.worker._host.offshoots import any_thread_may_work_for_job, follow_tasks
 from qd_client.worker._link import CELLS_PER_SLOT, HostEnd
 from qd_client.worker._signals import catching_stops
+from qd_client.worker._tasks.clients import use_in_this_process
 
 # An abort's two waits for its jobs. The shutdown hooks have what is left of the supervisor's patience.
 _NOTICE_S, _UNWIND_S = 0.25, 0.4
@@ -118,6 +119,7 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
         try:
             client = Client(setup.url, token=setup.token, name="qd-worker", retry_for=setup.retry_for_s)
             default_log = DefaultLog(setup.log_as_json)
+            use_in_this_process(client)
             program = _program(setup, stack.enter_context(client))
             default_log.set_level(setup.log_level)
             runner = stack.enter_context(asyncio.Runner())

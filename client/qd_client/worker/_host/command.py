@@ -1,4 +1,7 @@
-"""A program as a handler: the body is its standard input, and its exit code settles the message."""
+"""A program as a handler: the body is its standard input, and its exit code settles the message.
+
+What it prints is the result of a kept message.
+"""
 
 import asyncio
 import contextlib
@@ -15,9 +18,11 @@ from qd_client._requests import Args
 from qd_client.worker._host.app import Handler, Hook, Program, Run
 from qd_client.worker._jobs import Failed, GiveUp
 from qd_client.worker._link import Manifest
+from qd_client.worker._results import Result, is_kept, lost
 
 _BAD_DATA = 65  # EX_DATAERR of sysexits.h.
 _KEPT_ERROR_BYTES = 3000
+_KEPT_OUTPUT_BYTES = 16 * 2**20
 _EXIT_PATIENCE_S = 1.0
 _LAST_OUTPUT_S = 0.05
 
@@ -30,6 +35,9 @@ class _Watcher(asyncio.SubprocessProtocol):
         self.exited = asyncio.Event()
         self.silent = asyncio.Event()
         self.last_words = b""
+        self.output = bytearray()
+        """Its standard output, if that is a pipe."""
+        self.output_ended = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
@@ -41,22 +49,35 @@ class _Watcher(asyncio.SubprocessProtocol):
         self._transport.close()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.last_words = (self.last_words + data)[-_KEPT_ERROR_BYTES:]
+        if fd == 2:
+            self.last_words = (self.last_words + data)[-_KEPT_ERROR_BYTES:]
+        elif len(self.output) <= _KEPT_OUTPUT_BYTES:
+            self.output += data
+        ours = sys.stderr.buffer if fd == 2 else sys.stdout.buffer
         with contextlib.suppress(OSError):
-            sys.stderr.buffer.write(data)
-            sys.stderr.buffer.flush()
+            ours.write(data)
+            ours.flush()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 2:
             self.silent.set()
+        elif fd == 1:
+            self.output_ended.set()
 
     def process_exited(self) -> None:
         self.exited.set()
 
 
+def _whole_output(output: bytearray) -> Result:
+    if len(output) > _KEPT_OUTPUT_BYTES:
+        return lost(f"the command printed more than {_KEPT_OUTPUT_BYTES // 2**20} MiB")
+    return bytes(output)
+
+
 class Command(Program, Handler):
     starts_on_loop = True
     needs_thread = False
+    encode = staticmethod(_whole_output)
 
     def __init__(self, queue: str, command: Sequence[str]) -> None:
         self.manifest, self._command = Manifest([queue], []), command
@@ -80,9 +101,10 @@ async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> N
         "QD_JOB_ATTEMPT": str(run.message["attempt"]),
         "QD_JOB_HEADERS": json.dumps(run.message.get("headers", {}), ensure_ascii=False),
     }
+    stdout = asyncio.subprocess.PIPE if is_kept(run.message) else None
     # A session of its own lets one signal reach the command and its children, and no other job.
     process, _ = await asyncio.get_running_loop().subprocess_exec(
-        lambda: watcher, *command, stdout=None, env=environment, start_new_session=True
+        lambda: watcher, *command, stdout=stdout, env=environment, start_new_session=True
     )
     stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
     stdin.write(run.body)
@@ -95,6 +117,9 @@ async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> N
     # Something in the background may hold it open. Only a failure needs the last words.
     await _briefly(watcher.silent, _EXIT_PATIENCE_S if process.get_returncode() else _LAST_OUTPUT_S)
     _judge(cast(int, process.get_returncode()), watcher.last_words.decode(errors="replace").strip())
+    if stdout:
+        await _briefly(watcher.output_ended, _EXIT_PATIENCE_S)
+        run.returned = watcher.output
 
 
 def _judge(code: int, last_words: str) -> None:

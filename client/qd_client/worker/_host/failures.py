@@ -8,7 +8,7 @@ from contextlib import suppress
 from traceback import FrameSummary, TracebackException, extract_tb, format_list
 
 from qd_client.worker._endings import Ending, cut
-from qd_client.worker._jobs import Failed, GiveUp, Retry
+from qd_client.worker._jobs import Failed, GiveUp, Retry, Snooze
 from qd_client.worker._signals import STOP_SIGNALS
 
 _STORED_BYTES = 4000  # The daemon keeps 4 KiB.
@@ -44,6 +44,8 @@ def _describe(error: BaseException) -> Ending:
     with suppress(Exception):  # A subclass may have any `__init__` or `__str__`.
         if isinstance(error, Retry):
             return Ending("retry", cut(str(error), _STORED_BYTES), delay_s=error.delay)
+        if isinstance(error, Snooze):
+            return Ending("snoozed", f"it runs again in {error.delay:g} s", delay_s=error.delay)
         if isinstance(error, GiveUp):
             return Ending(
                 "dead", cut(str(error), _STORED_BYTES), trace if told.stack or told.__cause__ else ""

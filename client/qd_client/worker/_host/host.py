@@ -17,12 +17,14 @@ from typing import Any, NamedTuple
 
 from qd_client._requests import Args
 from qd_client.worker._endings import Report
-from qd_client.worker._host.app import Handler, Program, Run
+from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.interruption import Interruptible
 from qd_client.worker._host.offshoots import tasks_of_this_job
+from qd_client.worker._host.progress import Relay
 from qd_client.worker._jobs import StopReason, type_and_version
-from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, STARTED_AT, THREAD, Board, HostEnd
+from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, RESULT_FOLLOWS, STARTED_AT, THREAD, Board, HostEnd
+from qd_client.worker._results import as_json, is_kept
 
 
 class _Run(Run, Interruptible):
@@ -34,11 +36,14 @@ class _Run(Run, Interruptible):
     def __init__(self, host: "Host", slot: int, taken: list[Any], message: Args) -> None:
         self.host, self.slot, self.message, self.older_threads = host, slot, message, host.known_threads
         self.lease, self.queue, self.log_id = taken
-        self.handler: Handler = host.program.handler_for(self.queue, message)
+        self.handler, self.relay = host.program.handler_for(self.queue, message), host.relay
 
     @property
     def ticket(self) -> list[int]:
         return [self.slot, self.lease, self.message["id"]]
+
+    def send_progress(self, text: str) -> None:
+        self.host._link.send("progress", self.ticket, text)
 
     async def on_thread(self, function: Callable[[], None]) -> None:
         ended: Future[BaseException | None] = Future()
@@ -112,6 +117,7 @@ class Host:
         self.loop: asyncio.AbstractEventLoop
         self.inbox: SimpleQueue[Callable[[], None] | _Run | None] = SimpleQueue()
         self.known_threads: list[threading.Thread] = []
+        self.relay = Relay()
         self._pid = os.getpid()
         self._runs: dict[int, _Run] = {}
         self._tasks: dict[asyncio.Task[None], _Run] = {}
@@ -132,6 +138,7 @@ class Host:
         try:
             yield
         finally:
+            self.relay.close()
             if self._feeds_on_loop:
                 self.loop.remove_reader(self._feed.socket)
             for _ in range(self._threads):
@@ -304,15 +311,31 @@ class Host:
         if os.getpid() != self._pid:  # The handler forked, and this is the copy.
             code = error.code or 0 if isinstance(error, SystemExit) else error is not None
             os._exit(code if isinstance(code, int) else 1)
+        if run.progress and (error is not None or run.must_stop):
+            run.progress.flush()
         if run.must_stop:
             self._forget(run.slot)
             self.report_stopped(run.slot, run.older_threads)
         elif error is None:
-            self.board[run.slot * CELLS_PER_SLOT + DONE_AT] = monotonic()
+            if is_kept(run.message):
+                self._end_kept(run)
+            else:
+                self.board[run.slot * CELLS_PER_SLOT + DONE_AT] = monotonic()
             return True
         else:
             self._fail(run, error)
         return False
+
+    def _end_kept(self, run: _Run) -> None:
+        """It is done before its result is encoded, so that nothing which happens there can rerun it."""
+        first = run.slot * CELLS_PER_SLOT
+        is_plain = run.returned is None and run.handler.encode is as_json and not run.progress
+        self.board[first + RESULT_FOLLOWS] = float(not is_plain)
+        self.board[first + DONE_AT] = monotonic()
+        if not is_plain:
+            if run.progress:
+                run.progress.flush()
+            self._link.send("result", run.slot, run.result())
 
     def report_stopped(self, slot: int, older_threads: list[threading.Thread]) -> None:
         self._link.send("stopped", slot)
@@ -321,9 +344,10 @@ class Host:
         ending, message = ending_of(error), run.message
         type, _ = type_and_version(message)
         duration_s = monotonic() - run.started_at
-        with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
-            report = Report(run.queue, type, message["id"], message["attempt"], duration_s, ending)
-            ending = ending._replace(is_shown=report.log(error))
+        if ending.outcome != "snoozed":
+            with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
+                report = Report(run.queue, type, message["id"], message["attempt"], duration_s, ending)
+                ending = ending._replace(is_shown=report.log(error))
         self._forget(run.slot)
         self._link.send("failed", run.slot, ending)
 

@@ -204,16 +204,18 @@ class Child(Slots):
 
     def _judge(self, code: int) -> None:
         self._settle_unreported()
+        crash = Ending("crashed", f"its process {describe_exit(code)}")
+        why = crash.error if not self._is_aborted else "its process was stopped"
+        was_encoding = [slot for slot in self.running if self._give_up_on_result(slot, why)]
         self.running = {slot: delivery for slot, delivery in self.running.items() if not delivery.has_ended}
         started = [slot for slot in self.running if self._started_at(slot) or self._has_lone_job]
-        crash = Ending("crashed", f"its process {describe_exit(code)}")
         if self._stops:
             guilty = {slot: it.ending for slot, it in self._stops.items() if self._was_running(slot, started)}
             is_unexplained = not guilty
         else:
-            guilty = {started[0]: crash} if len(started) == 1 and not self._is_aborted else {}
+            is_clear = len(started) == 1 and not (self._is_aborted or was_encoding)
+            guilty = {started[0]: crash} if is_clear else {}
             is_unexplained = not guilty and not self._is_aborted
-        why = crash.error if not self._is_aborted else "its process was stopped"
         for slot, ending in guilty.items():
             self._blame(slot, ending)
         # The job that started last is the likeliest cause.

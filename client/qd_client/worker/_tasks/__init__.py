@@ -1,0 +1,1 @@
+"""Typed tasks: functions that are enqueued as they are called. Only `codec` needs pydantic."""
