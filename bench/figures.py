@@ -9,7 +9,7 @@ import click
 from bench.harness import Bench, peers_option, with_bench
 from bench.offered import RATES, run_latency, run_ramp
 from bench.postgres import run_postgres
-from bench.scale import BACKLOGS, FULL_SIZE, SIZES, STALLS, run_scale
+from bench.scale import BACKLOGS, FULL_SIZE, HISTORY, SIZES, STALLS, run_scale
 from bench.servers import Qd, Server
 from bench.throughput import run_compare, run_http, run_slow_sync
 from bench.workers.race import PUBLISHED, run_workers
@@ -47,6 +47,7 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "scale": lambda it: run_scale(it.bench, list(SIZES), FULL_SIZE, 1),
     "stalls": lambda it: run_scale(it.bench, list(STALLS), FULL_SIZE, it.rounds(5)),
     "backlogs": lambda it: run_scale(it.bench, list(BACKLOGS), FULL_SIZE, 1),
+    "history": lambda it: run_scale(it.bench, list(HISTORY), FULL_SIZE, it.rounds(3)),
 }
 
 

@@ -14,6 +14,8 @@
  *   once         qd: puts and acks carry `once`
  *   headers      each single put has two headers, of which one is its own
  *   keys         qd: each single put has a key of its own
+ *   keep_ms      qd: each single put asks to be kept for this long
+ *   results      qd: each ack of a job has a result
  *   least_ms     fail if a put is answered sooner than this
  *   keep         leave the queue as it is at the end, instead of sweeping it empty to check every message
  *   samples      a file for the latencies, as native 32-bit microseconds
@@ -37,8 +39,8 @@
 enum { SWEEP_BATCH = 100, SILENCE_S = 60, PUSH_PATIENCE_S = 5, FRAMING_BYTES = 512, CROWD = 128 };
 
 const char *queue;
-int size, spread, once, jobs, headers, keys, groups, sweeping;
-uint64_t polls;
+int size, spread, once, jobs, headers, keys, groups, results, sweeping;
+uint64_t polls, keep_ms;
 u8 *o;
 
 static char **arguments;
@@ -259,6 +261,7 @@ static void configure(void) {
     queue = text("queue", 0);
     connections = value("connections", 0), batch = value("batch", 0), size = value("size", 0);
     spread = value("spread", "0"), once = value("once", "0"), rate = value("rate", "0");
+    keep_ms = value("keep_ms", "0"), results = value("results", "0");
     headers = value("headers", "0"), keys = value("keys", "0"), least_s = value("least_ms", "0") / 1000;
     if ((jobs = !strcmp(mode, "job") || !strcmp(mode, "keyed"))) {
         spread = JOB_QUEUES, once = headers = 1;

@@ -40,7 +40,8 @@ extern const Protocol qd, redis, beanstalkd, rabbitmq;
 
 /* load.c */
 extern const char *queue;
-extern int size, spread, once, jobs, headers, keys, groups, sweeping;
+extern int size, spread, once, jobs, headers, keys, groups, results, sweeping;
+extern uint64_t keep_ms;
 extern uint64_t polls;
 extern u8 *o; /* the end of the output */
 #define TEXT(...) (o += sprintf((char *)o, __VA_ARGS__))

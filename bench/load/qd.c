@@ -71,10 +71,11 @@ static int greet(Conn *c, int round) {
 static int put_singly(Conn *c) {
     for (int i = 0; i < c->want; i++) {
         uint64_t serial = next_serial();
-        begin(i, "put", 2 + headers + keys + groups + once);
+        begin(i, "put", 2 + headers + keys + groups + !!keep_ms + once);
         name_queue(jobs ? c->queue : spread ? ledger.issued % spread : 0);
         str("body"), body();
         label(serial);
+        if (keep_ms) str("keep_ms"), integer(keep_ms);
         name_once(c, i);
         end();
     }
@@ -97,7 +98,9 @@ static int take(Conn *c) {
     return end();
 }
 static int ack(Conn *c) {
-    begin(1, "ack", 2 + once);
+    int has_result = results && jobs && !sweeping;
+    begin(1, "ack", 2 + has_result + once);
+    if (has_result) str("result"), str("{\"sent\":true,\"receipt\":\"0123456789abcdef0123456789abcdef\"}");
     str("lease"), integer(c->lease);
     if (jobs && !sweeping) str("ids"), *o++ = 0x91, integer(c->id);
     else str("all"), *o++ = 0xc3;

@@ -7,7 +7,7 @@ import click
 
 from bench.harness import Bench, rounds_option, with_bench
 from bench.report import Table
-from bench.scale import backlogs, breadth, depth, extremes, stalls, upkeep
+from bench.scale import backlogs, breadth, depth, extremes, history, stalls, upkeep
 from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 
@@ -38,7 +38,12 @@ BACKLOGS: dict[str, Scenario] = {
     "redrive": extremes.redrive,
     "inserts": extremes.inserts,
 }
-SCENARIOS = SIZES | STALLS | BACKLOGS
+HISTORY: dict[str, Scenario] = {
+    "kept": history.kept,
+    "kept-keys": history.kept_with_keys,
+    "keeping": history.keeping,
+}
+SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:

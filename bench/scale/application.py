@@ -22,7 +22,7 @@ HOUR_MS = 3_600_000
 SLICE = 5_000
 MOST = 10_000  # that one request may return
 _WINDOW = 250  # requests in one write; two writes are in flight
-_CHECKED = ("headers", "key", "group", "due_at_ms", "error")
+_CHECKED = ("headers", "key", "group", "due_at_ms", "error", "keep_ms", "result")
 
 Fields = dict[str, Any]
 Labels = Callable[[int], Fields]
@@ -77,15 +77,22 @@ class Application:
 
     def bury(self, count: int) -> Cost:
         """Take that many and fail each for good, with its own error. The cost is that of the nacks."""
+        return self._settle_each("nack", count, "error", dead=True)
+
+    def finish(self, count: int) -> Cost:
+        """As `bury`, with an ack and a result for each."""
+        return self._settle_each("ack", count, "result")
+
+    def _settle_each(self, op: str, count: int, own: str, **shared: bool) -> Cost:
         cost = Cost()
         while cost.requests < count:
             taken = self.take(min(count - cost.requests, SLICE))
-            fail = {"lease": taken["lease"], "dead": True}
-            nacks = [
-                fail | {"ids": [it["id"]], "error": self._labels(serial_of(it["body"]))["error"]}
+            common = {"lease": taken["lease"], **shared}
+            requests = [
+                common | {"ids": [it["id"]], own: self._labels(serial_of(it["body"]))[own]}
                 for it in taken["messages"]
             ]
-            cost += self._pipeline("nack", nacks)
+            cost += self._pipeline(op, requests)
         return cost
 
     def take(self, most: int) -> Fields:
@@ -117,6 +124,7 @@ class Application:
     def _put_args(self, body: bytes) -> Fields:
         args = {"queue": self.queue, "body": body} | self._fields(body)
         args.pop("error", None)
+        args.pop("result", None)
         if "due_at_ms" in args:
             args["at_ms"] = args.pop("due_at_ms")
         return args

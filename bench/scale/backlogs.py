@@ -1,7 +1,5 @@
 """Backlogs as applications make them. Each is filled once, and then serves for every figure."""
 
-import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +8,7 @@ from dataclasses import replace
 
 from bench.integrity import WrongAnswer
 from bench.scale.application import MOST, SLICE, Application, Cost, Fields, Labels, noise, random_key
+from bench.scale.clock import clock_to_step
 from bench.scale.neighbour import Neighbour
 from bench.scale.rig import Finding, Rig, expect, wait_until
 from bench.servers import Qd
@@ -123,16 +122,12 @@ def delays(rig: Rig) -> Iterator[Finding]:
     def labels(serial: int) -> Fields:
         return {"due_at_ms": tomorrow_ms + int(noise(serial, 12), 16) % (_DAY_S * 1000)}
 
-    with tempfile.NamedTemporaryFile(buffering=0) as ahead:
-        ahead.write(bytes(8))
-        # This takes effect at the restart.
-        rig.daemon.env = rig.load.preloading("clock_ahead") | {"CLOCK_AHEAD_FILE": ahead.name}
+    with clock_to_step(rig) as step_clock:
         app, found = _hold(rig, labels, "delayed")
         yield from found
 
         def fall_due() -> None:
-            ahead.seek(0)
-            ahead.write(jump_s.to_bytes(8, sys.byteorder))
+            step_clock(jump_s)
             now_ms = (time.time() + jump_s) * 1000
             with rig.daemon.client() as client:
 

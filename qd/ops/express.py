@@ -16,8 +16,10 @@ import msgpack
 from qd.engine.commands.core import Result
 from qd.engine.commands.producing import PARCEL_OVERHEAD, options_of
 from qd.engine.state.queue import Queue
+from qd.ops.arguments import LONGEST_MS
 from qd.ops.table import Operation
 from qd.records.parcel import BYTES_PER_BODY, Body
+from qd.records.position import Ref
 from qd.writer.fetching import SMALL_BYTES
 from qd.writer.messages import message_of
 from qd.writer.session import Session, Taker, Terms
@@ -29,7 +31,7 @@ _BYTES_IN_PACKED_CHARACTER = 6
 _LONGEST_HEADERS = 1024
 _MOST_QUEUES = 32
 """In a take that a connection remembers."""
-_JOB_ARGUMENTS = frozenset(("queue", "body", "headers", "key", "group", "once"))
+_JOB_ARGUMENTS = frozenset(("queue", "body", "headers", "key", "group", "keep_ms", "max_attempts", "once"))
 _ACKED_ONE = {"count": 1}
 _OUTCOME_OF_ACKED_ONE = msgpack.packb((None, _ACKED_ONE, "ack", None))
 
@@ -118,9 +120,13 @@ class Express:
             return 0
         is_awaited = name in state.watched
         if further or queue.configured:
-            if not self._has_free_key(queue, args):
+            if further and not self._has_usual_options(queue, args):
                 return 0
-            options = options_of(engine, queue, args.get("key"), group := args.get("group"))
+            options = options_of(
+                engine, queue, args.get("key"), group := args.get("group"), args.get("keep_ms")
+            )
+            if "max_attempts" in args:
+                options = (options or {}) | {"rare": {"max_attempts": args["max_attempts"]}}
             is_awaited = is_awaited and not (group and queue.group_heads.find(group))
         id_, wall = state.next_id, engine.wall
         taker = self._waiters.first_for(queue) if is_awaited else None
@@ -140,10 +146,13 @@ class Express:
         """And enough for the next few jobs as well."""
         return self._engine.room.reserve(size + 2 * self._beside_body, 0)
 
-    def _has_free_key(self, queue: Queue, args: dict[str, Any]) -> bool:
-        """Whether its only options are a sound key and group, of which no message holds the key."""
+    def _has_usual_options(self, queue: Queue, args: dict[str, Any]) -> bool:
+        """Whether it has only those of a job, they are sound, and no message holds its key."""
         if not _JOB_ARGUMENTS.issuperset(args):
             return False
+        for number in args.get("keep_ms", 0), args.get("max_attempts", 0):
+            if type(number) is not int or not 0 <= number <= LONGEST_MS:
+                return False
         key = args.get("key")
         for text in key, args.get("group"):
             if text is not None and (type(text) is not str or not 0 < len(text) <= self._longest_key):
@@ -234,7 +243,8 @@ class Express:
                     return False
             elif args["all"] is not True:
                 return False
-            if len(args) > 2 and (len(args) > 3 or not self._outcomes.is_next(once := args["once"])):
+            further = len(args) - (3 if "result" in args else 2)
+            if further and (further > 1 or not self._outcomes.is_next(once := args["once"])):
                 return False
         except (KeyError, TypeError, ValueError):
             return False
@@ -246,13 +256,28 @@ class Express:
                 return False
         if state.now >= state.deadlines.soonest:
             return False
-        if is_indexed:
-            self._engine.emit(
-                "ack", id_, None, self._engine.wall, None
-            )  # It may free a key, or the next of a group.
+        if "result" in args:
+            if not (run.keep_ms and (result := self._attach(args["result"]))):
+                return False
+            self._engine.emit("ack", id_, None, self._engine.wall, result)
+        elif is_indexed:
+            # It may free a key or the next of a group, or be awaited.
+            self._engine.emit("ack", id_, None, self._engine.wall, None)
         else:
             acks[id_] = None
         if once:
             self._engine.keep_outcome(once, _OUTCOME_OF_ACKED_ONE)
         self._writer.reply(session, (tag, None, _ACKED_ONE))
         return True
+
+    def _attach(self, result: object) -> Ref | None:
+        """Store a small result, if there is room."""
+        if (
+            not isinstance(result, str | bytes)
+            or (size := _BYTES_IN_CHARACTER * len(result)) > self._largest_body
+        ):
+            return None
+        batch = self._batch
+        if batch.end + size + self._beside_body > batch.reserved_to and not self._reserve(size):
+            return None
+        return batch.add_attachment(result)
