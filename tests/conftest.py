@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.environment import missing
+from tests.support.harness import Harness
 from tests.support.postgres import Cluster, find_programs
 from tests.support.wire import Wire
 
@@ -13,6 +14,12 @@ pytest_plugins = ["qd.testing"]
 def wire(qd_daemon):
     with Wire(qd_daemon.port) as link:
         yield link
+
+
+@pytest.fixture
+def harness():
+    with closing(Harness()) as in_memory:
+        yield in_memory
 
 
 @pytest.fixture(scope="session")

@@ -11,11 +11,11 @@ from tests.support.wire import Refused
 from tests.web.test_metrics import scrape
 
 PRODUCERS, CONSUMERS, ADMINS = {"produce", "admin"}, {"consume", "admin"}, {"admin"}
-ANY_RIGHT = {"produce", "consume", "admin", "monitor"}
+ANY_RIGHT = {"produce", "consume", "results", "admin", "monitor"}
 ANY_TOKEN, ADMIN_OF_ALL = "any token", "admin of all"
 QUEUE, ID, LEASE = {"queue": ...}, {"queue": ..., "id": ...}, {"lease": ..., "all": True}
 
-# Who may, and arguments that succeed; `...` stands for the queue, a ready message in it, or a lease on it.
+# Who may, and arguments that succeed; `...` stands for the queue, a lease on it, or a message in it.
 CASES = {
     "hello": (ANY_TOKEN, {"version": 1}),
     "ping": (ANY_TOKEN, {}),
@@ -35,6 +35,7 @@ CASES = {
     "nack": (CONSUMERS, LEASE | {"delay_ms": 60_000}),
     "release": (CONSUMERS, LEASE),
     "extend": (CONSUMERS, {"lease": ..., "lease_ms": 60_000}),
+    "progress": (CONSUMERS, {"lease": ..., "id": ..., "value": "1"}),
     "remove": (ADMINS, QUEUE | {"offset": 0}),
     "purge": (ADMINS, QUEUE | {"state": "all"}),
     "redrive": (ADMINS, QUEUE | {"all": True}),
@@ -62,13 +63,13 @@ def expected(who, token, queue):
     return "ok" if allowed else "forbidden"
 
 
-def prepare(root, queue):
+def prepare(root, queue, leased=False):
     root.send("delete", queue=queue)
     put = root.send("put", queue=queue, bodies=["leased", "ready"])
     return {
         "queue": queue,
         "lease": root.call("take", queue=queue)["lease"],
-        "id": root.result(put)["ids"][1],
+        "id": root.result(put)["ids"][0 if leased else 1],
     }
 
 
@@ -82,7 +83,7 @@ def test_operation_needs_its_right(guarded, connect, root, case):
     who, template = CASES[op]
     for token in [None, *(f"{right}{where}" for right in Right for where in ("", "-all"))]:
         for queue in ["theirs"] if token in (None, *(f"{it}-all" for it in Right)) else ["mine.a", "theirs"]:
-            known = prepare(root, queue)
+            known = prepare(root, queue, leased="lease" in template)
             args = {name: known[name] if value is ... else value for name, value in template.items()}
             before, wanted = state(root, queue), expected(who, token, queue)
             if token and op in NOT_OVER_HTTP and connect == guarded.http:
@@ -91,6 +92,23 @@ def test_operation_needs_its_right(guarded, connect, root, case):
                 found = outcome(link, op, **args) if case == op else outcome(link, "atomic", ops=[[op, args]])
             assert found == wanted, (token, queue)
             assert found == "ok" or state(root, queue) == before
+
+
+def test_results_reads_kept_messages_of_its_own_queues_and_nothing_else(connect, root):
+    for queue in "mine.a", "theirs":
+        root.call("put", queue=queue, body="", key="kept", keep_ms=60_000)
+        root.call("pop", queue=queue)
+        root.call("put", queue=queue, body="", key="live", keep_ms=60_000)
+        root.call("put", queue=queue, body="", key="not kept")
+    for token, allowed in ("results", True), ("consume", True), ("produce", False), ("monitor", False):
+        with connect(token) as link:
+            for key in "kept", "live":
+                assert outcome(link, "get", queue="mine.a", key=key) == ("ok" if allowed else "forbidden")
+                assert outcome(link, "get", queue="theirs", key=key) == "forbidden"
+    with connect("results") as link:
+        assert outcome(link, "get", queue="mine.a", key="not kept", wait_ms=1) == "forbidden"
+        assert outcome(link, "peek", queue="mine.a", state="done") == "forbidden"
+        assert outcome(link, "scan", queue="mine.a", state="done") == "forbidden"
 
 
 def test_one_forbidden_step_stops_an_atomic_and_is_named(connect, root):

@@ -12,7 +12,7 @@ from qd.settings.tokens import add_token, read_tokens
 from qd_client import Client, Unauthorized
 from tests.support.environment import eventually
 from tests.support.guarded import Guarded, outcome
-from tests.support.wire import frame
+from tests.support.wire import Refused, frame
 from tests.web.http import answer_of, http_of
 
 DIGEST = f'sha256 = "{"ab" * 32}"'
@@ -143,6 +143,17 @@ def test_reload_adds_narrows_and_revokes(own):
         assert outcome(narrowed, "put", queue="mine.a", body="") == "ok"
         assert [answer_of(poll).status for poll in polls] == [401, 200]
         assert answer_of(wait_as("consume")).status == 401
+
+
+def test_a_get_that_waits_shows_nothing_to_a_token_that_has_lost_its_right(own):
+    with own.tcp("root") as root, own.tcp("results") as narrowed:
+        root.call("put", queue="mine.a", body="secret", key="k", keep_ms=60_000)
+        waiting = narrowed.send("get", queue="mine.a", key="k", wait_ms=60_000)
+        narrowed.call("ping")
+        own.file.write_text(own.file.read_text().replace('results = ["mine.*"]', 'produce = ["mine.*"]'))
+        own.reload()
+        with pytest.raises(Refused, match="forbidden"):
+            narrowed.result(waiting)
 
 
 def test_broken_file_keeps_the_old_tokens_and_an_empty_one_admits_nobody(own):

@@ -20,15 +20,18 @@ def request(rng, leases, seq):
             ("put", {"queue": queue, "body": rng.choice([b"x", "é", b"y" * 200])}),
             ("put", {"queue": queue, "body": b"job", "headers": {"trace": str(seq)}}),
             ("put", {"queue": queue, "body": "", "key": rng.choice("klm"), "group": rng.choice("gh")}),
+            ("put", {"queue": queue, "body": "", "keep_ms": rng.choice([0, 60]), "max_attempts": 1}),
             ("take", {"queue": queue, "max": 1}),
             ("take", {"queue": rng.choice([[queue], ["b", "a"]]), "wait_ms": 50, "lease_ms": 100}),
             ("take", {"queue": queue, "wait_ms": 50, "expire_on_close": True}),
             ("ack", {"lease": lease, "all": True}),
             ("ack", {"lease": lease, "ids": [id_]}),
+            ("ack", {"lease": lease, "ids": [id_], "result": rng.choice(["é", b""])}),
         ]
     )
     if rng.random() < 0.03:
-        settings = {rng.choice(["ttl_ms", "dedup_ms", "max_messages", "rate_per_s"]): rng.choice([0, 0, 30])}
+        name = rng.choice(["ttl_ms", "dedup_ms", "keep_ms", "keep_ms", "max_messages", "rate_per_s"])
+        settings = {name: rng.choice([0, 0, 30])}
         return "configure", {"queue": queue, "settings": settings}
     if op != "take" and rng.random() < 0.6:
         args["once"] = ["client", max(0, seq - rng.choice([0, 0, 0, 1])), max(0, seq - 3)]
@@ -60,7 +63,9 @@ def test_replies_and_state_are_those_of_the_table(harness, seed):
         assert contents(harness) == contents(by_table)
 
 
-@pytest.mark.parametrize("labels", [{}, {"key": "order-1", "group": "customer"}])
+@pytest.mark.parametrize(
+    "labels", [{}, {"key": "order-1", "group": "customer"}, {"keep_ms": 9, "max_attempts": 5}]
+)
 @pytest.mark.parametrize("worker_waits", [True, False])
 def test_a_job_as_clients_send_it_is_not_checked_argument_by_argument(
     harness, monkeypatch, labels, worker_waits
@@ -72,7 +77,8 @@ def test_a_job_as_clients_send_it_is_not_checked_argument_by_argument(
         taken = harness.result(tag or harness.send("take", **take))
         (message,) = taken["messages"]
         assert message.items() >= {"body": "hi", "headers": {"type": "a"}, "attempt": 1, **labels}.items()
-        return harness.call("ack", lease=taken["lease"], ids=[message["id"]], once=[b"w", seq, seq])
+        result = {"result": "sent"} if "keep_ms" in labels else {}
+        return harness.call("ack", lease=taken["lease"], ids=[message["id"]], once=[b"w", seq, seq], **result)
 
     job(1)
     monkeypatch.delattr(Operation, "check")

@@ -14,6 +14,7 @@ import qd
 from qd.engine.state.apply import APPLY
 from qd.records.schema import FORMAT_VERSION, RECORDS, AfterGap
 from qd.tools.replay import Replay
+from tests.golden.test_formats import holds
 
 ROOT = Path(__file__).parents[2]
 # A later release: a column, a fact, a state, a counter and a record kind.
@@ -111,7 +112,7 @@ def later_release(tmp_path_factory):
 def test_a_column_a_state_and_a_record_kind_can_be_added(later_release, version, tmp_path):
     data, repaired = tmp_path / "data", tmp_path / "repaired"
     found = json.loads(later_release("-c", USE_THE_GROWN_FORMAT, version, data))
-    assert found == json.loads((ROOT / "tests" / "golden" / f"format-{version}.json").read_text())
+    assert holds(found, json.loads((ROOT / "tests" / "golden" / f"format-{version}.json").read_text()))
 
     # The tools were not told of the additions.
     listed = [json.loads(line) for line in later_release("-m", "qd", "log", data, "--json").splitlines()]

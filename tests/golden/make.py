@@ -22,8 +22,11 @@ def contents(harness):
     seen = {}
     for row in harness.call("queues")["queues"]:
         queue = seen[row["name"]] = {"stats": harness.call("stats", queue=row["name"])}
-        for state in "ready", "delayed", "leased", "dead":
+        for state in "ready", "delayed", "leased", "dead", "done":
             queue[state] = harness.call("peek", queue=row["name"], state=state, max=1000)["messages"]
+        queue["done"] = [
+            harness.call("get", queue=row["name"], id=it["id"])["message"] for it in queue["done"]
+        ]
     return json.loads(json.dumps(seen, default=lambda body: {"hex": body.hex()}))
 
 
@@ -71,10 +74,35 @@ def use_everything(harness, name):
     for due_in in 5, 9, 1, 8, 2, 7, 3, 6, 4, 0:
         for hours in range(100 + due_in, 130, 10):
             harness.call("put", queue=f"{name}-jobs", body="", delay_ms=hours * HOUR_MS, key=f"k{hours}")
+    keep_and_replace(harness, f"{name}-kept")
     harness.call("put", queue=f"{name}-purged", body="gone")
     harness.call("purge", queue=f"{name}-purged", state="all")
     harness.call("delete", queue=f"{name}-purged")
     harness.advance(10)
+
+
+def keep_and_replace(harness, name):
+    def call(op, **args):
+        return harness.call(op, queue=name, **args)
+
+    def take():
+        return call("take", lease_ms=100 * HOUR_MS)["lease"]
+
+    call("configure", settings={"keep_ms": 100 * HOUR_MS})
+    call("put", body="lapsed", keep_ms=5)
+    call("pop")
+    (id_,) = call("put", body="told", key="story", max_attempts=9)["ids"]
+    harness.call("nack", lease=take(), all=True, delay_ms=0, error="an error that is too long for its row")
+    lease = take()
+    harness.call("progress", lease=lease, id=id_, value="a progress that is too long for its row")
+    harness.call("ack", lease=lease, all=True, result=b"a result")
+    call("put", body="snoozed", key="snoozed", backoff_ms=7)
+    harness.call("release", lease=take(), all=True, delay_ms=100 * HOUR_MS)
+    call("reschedule", key="snoozed", priority=3)
+    call("put", body="running", key="debounced")
+    take()
+    for body in "replaced", "follow-up":
+        call("put", body=body, key="debounced", replace=True, delay_ms=HOUR_MS, max_delay_ms=2 * HOUR_MS)
 
 
 def make(folder):

@@ -3,18 +3,10 @@
 from contextlib import closing
 from dataclasses import replace
 
-import pytest
-
 from tests.support.harness import TINY, Harness
 
 MESSAGES = 2000
 MOST_FOR_ONE_PUT = MESSAGES // 5
-
-
-@pytest.fixture
-def harness():
-    with closing(Harness()) as harness:
-        yield harness
 
 
 def fill(harness, body="x", **options):

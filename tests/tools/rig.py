@@ -14,7 +14,16 @@ from tests.support.memory_disk import MemoryDisk
 QUIET = dataclasses.replace(TINY, checkpoint_bytes=1 << 30, checkpoint_record_bytes=1 << 30)
 STATES = ("ready", "delayed", "leased", "dead")
 NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_acks": 0} | {
-    key: {} for key in ("lost_bodies", "lost_messages", "lost_options", "lost_order", "lost_acks", "in_doubt")
+    key: {}
+    for key in (
+        "lost_bodies",
+        "lost_history",
+        "lost_messages",
+        "lost_options",
+        "lost_order",
+        "lost_acks",
+        "in_doubt",
+    )
 }
 
 

@@ -40,6 +40,8 @@ def test_everything_but_the_leases_is_as_it_was(log, restore):
     use_everything(log, "in-checkpoint")
     log.call("compact")
     use_everything(log, "in-records")
+    for name in "in-checkpoint-kept", "in-records-kept":
+        log.call("cancel", queue=name, key="debounced")  # It would take over, at the time of the real clock.
     new = restore(log.backup())
     log.step_wall(new.wall_ms - log.wall_ms)
     assert messages(new.call) == with_leases_released(log)
