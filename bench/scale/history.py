@@ -14,7 +14,7 @@ from bench.workloads import AT_THE_WIRE
 _DAY_MS = 86_400_000
 _MOST_BYTES = 100
 _JOBS = next(workload for workload in AT_THE_WIRE if workload.name == "job-64")
-_JOB_COUNT = 300_000
+_RUN_MS = 15_000
 _WAYS_TO_KEEP: dict[str, dict[str, float]] = {
     "kept for a day": {"keep_ms": _DAY_MS},
     "kept for a day, with results": {"keep_ms": _DAY_MS, "results": 1},
@@ -62,19 +62,18 @@ def kept_with_keys(rig: Rig) -> Iterator[Finding]:
 
 def keeping(rig: Rig) -> Iterator[Finding]:
     """Each way of keeping runs between two plain runs, so that drift favours neither."""
-    count = rig.scaled(_JOB_COUNT)
+    seconds = rig.scaled(_RUN_MS) / 1000
 
     def rate(**options: float) -> float:
         with Qd().turn(rig.daemon.data.parent) as daemon:
-            with rig.load.start(daemon, _JOBS, "jobs", count=count, **options) as load:
-                run = load.result()
+            run = rig.load.run(daemon, _JOBS, "jobs", seconds=seconds, **options)
             if options.get("keep_ms") == _DAY_MS:
                 stats = replace(rig, daemon=daemon).call("stats")
                 expect("done", stats["done"], stats["put_total"])
             return run.rate
 
     before = rate()
-    yield Finding(f"{count:,} jobs, none kept", before, "a second")
+    yield Finding(f"jobs for {seconds:g} s, none kept", before, "a second")
     for way, options in _WAYS_TO_KEEP.items():
         kept_rate, after = rate(**options), rate()
         yield Finding(f"{way} ÷ none kept", 2 * kept_rate / (before + after), at_least=0.667)

@@ -122,7 +122,7 @@ class Duplicate(QdError):
 
 
 class ResultLost(QdError):
-    """The message was acked with a result, which has since been damaged on disk."""
+    """The message was acked, but its result was not stored or cannot be read."""
 
     code = "result_lost"
 

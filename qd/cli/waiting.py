@@ -14,6 +14,7 @@ from qd.cli.output import note
 from qd.cli.units import parse_duration
 from qd.settings.parameter_types import Parsed
 from qd_client import Busy, Client, NotFound, NotLeader, Unreachable
+from qd_client._lost_results import is_lost
 
 _FLAGS = ("-w", "--wait")
 _FOREVER = "forever"
@@ -115,3 +116,5 @@ def require_success(message: Message) -> None:
         raise Failure(f"{name} ended as {message['outcome']}{last_error}", Exit.DROPPED)
     if message.get("result_lost"):
         raise Failure(f"{name} was acked, but its result is damaged on disk", Exit.LOSS)
+    if is_lost(result := message.get("result")):
+        raise Failure(f"{name} was acked; {result}", Exit.LOSS)

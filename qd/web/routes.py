@@ -11,6 +11,7 @@ from qd.ops.arguments import bad, quoted, unknown
 from qd.ops.jsonform import PUT_OPTIONS
 from qd.web import browsers, codec
 from qd.web.calls import Caller
+from qd_client._lost_results import is_lost
 
 _EXAMPLE = '{"payload": "hello"}'
 _KEEP_BYTES = "surrogateescape"
@@ -89,7 +90,8 @@ async def result(request: web.Request, caller: Caller) -> web.Response:
         return _bare(fields.get("error", ""), headers, status=410)
     if fields.get("result_lost"):
         return _bare("the result is damaged on disk", headers, status=410)
-    return _bare(fields.get("result", ""), headers)
+    result = fields.get("result", "")
+    return _bare(result, headers, status=410 if is_lost(result) else 200)
 
 
 async def ack(request: web.Request, caller: Caller) -> web.Response:

@@ -73,6 +73,10 @@ def test_a_wait_that_cannot_work_stores_nothing(qd, queue, arguments, cause):
     assert queue.bodies() == []
 
 
+def ack_first(queue, result):
+    queue.wire.call("ack", lease=queue.call("take")["lease"], all=True, result=result)
+
+
 @pytest.mark.parametrize(
     ("end", "code", "cause"),
     [
@@ -80,6 +84,7 @@ def test_a_wait_that_cannot_work_stores_nothing(qd, queue, arguments, cause):
         (lambda queue: queue.call("cancel", key="k"), 8, "cancelled"),
         (lambda queue: queue.call("put", body="newer", key="k", replace=True), 8, "replaced"),
         (lambda queue: queue.call("purge", state="ready"), 4, "gone"),
+        (lambda queue: ack_first(queue, "result lost: no JSON form"), 6, "no JSON form"),
     ],
 )
 def test_each_other_end_has_its_exit_code_and_prints_no_result(start, queue, end, code, cause):

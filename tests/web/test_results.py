@@ -112,6 +112,9 @@ def test_the_status_tells_a_result_from_every_other_case(http):
     assert asked(id_) == (410, "dead", None, b"broken")
     http.call("cancel", queue="q", id=(id_ := put_kept(http)))
     assert asked(id_) == (410, "done", "cancelled", b"")
+    id_ = put_kept(http)
+    http.call("ack", lease=lease_of(http), all=True, result="result lost: no JSON form")
+    assert asked(id_) == (410, "done", "acked", b"result lost: no JSON form")
     [id_] = http.call("put", queue="q", body="not kept")["ids"]
     assert "keep_ms" in http.get(f"/result/q?id={id_}").message
     assert asked(id_ + 1)[0] == 404

@@ -5,6 +5,7 @@ A *host*, in `_host`, runs handlers. `_link` joins the two, be they threads of o
 supervisor and its children (`_supervisor`). `_tasks` puts typed functions on top of both sides.
 """
 
+from qd_client import ResultLost
 from qd_client.worker._jobs import (
     GiveUp,
     Job,
@@ -15,7 +16,7 @@ from qd_client.worker._jobs import (
     job_headers,
     report_progress,
 )
-from qd_client.worker._tasks.handle import Handle, JobFailed, NotKept, ResultLost
+from qd_client.worker._tasks.handle import Handle, JobFailed, NotKept
 from qd_client.worker._tasks.task import AsyncTask, Prepared, Task
 from qd_client.worker._worker import Worker
 

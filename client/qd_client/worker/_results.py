@@ -5,10 +5,11 @@ Even `None` is stored, as `null`, so that a missing result is never taken for it
 
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeGuard
+from typing import Any
 
 from qd_client import BadRequest, DiskFull, QdError, TooLarge
 from qd_client import _requests as requests
+from qd_client._lost_results import NOTE_BEGINS, is_lost
 from qd_client._requests import Args
 from qd_client.worker._endings import DONE, Ending, cut
 
@@ -17,7 +18,6 @@ NULL = "null"
 REFUSALS = (TooLarge, DiskFull, BadRequest)
 """The daemon's answers to an ack that may be down to its result."""
 
-_LOST = "result lost: "  # No JSON begins so.
 _REASON_BYTES = 1000
 _MOST_BYTES = 256 * 2**20  # No daemon can be set to take more.
 
@@ -40,11 +40,7 @@ def encoded(encode: Callable[[Any], Result], value: Any) -> Result:
 
 
 def lost(reason: str) -> str:
-    return _LOST + cut(reason, _REASON_BYTES)
-
-
-def is_lost(result: Result | None) -> TypeGuard[str]:
-    return isinstance(result, str) and result.startswith(_LOST)
+    return NOTE_BEGINS + cut(reason, _REASON_BYTES)
 
 
 class Ack:

@@ -11,10 +11,11 @@ from qd_client import LeaseLost, NotFound, QdError
 from qd_client import _requests as requests
 from qd_client._channel import Channel
 from qd_client._holding import OUTAGES, PAUSE_S
+from qd_client._lost_results import is_lost
 from qd_client._requests import Args
 from qd_client.worker._endings import DONE, LOGGER, Ending, Report
 from qd_client.worker._jobs import type_and_version
-from qd_client.worker._results import REFUSALS, Ack, Result, is_kept, is_lost
+from qd_client.worker._results import REFUSALS, Ack, Result, is_kept
 
 _log = logging.getLogger(LOGGER)
 _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of the first try.

@@ -7,14 +7,14 @@ import time
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
-from qd_client import BadRequest, Cancellation, MessageInfo, NotFound, QdError
+from qd_client import BadRequest, Cancellation, MessageInfo, NotFound, QdError, ResultLost
 from qd_client import _requests as requests
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._info import found
+from qd_client._lost_results import is_lost
 from qd_client._messages import BaseAtomic, cancellation
 from qd_client._requests import Args, Duration, State
 from qd_client.worker._jobs import TYPE_HEADER
-from qd_client.worker._results import is_lost
 from qd_client.worker._tasks.clients import AnyClient, default_client, request, request_async
 from qd_client.worker._tasks.signature import Signature
 
@@ -28,10 +28,6 @@ class JobFailed(Exception):
     """`"dead"`, `"cancelled"`, `"expired"` or `"replaced"`."""
     error: str | None
     """What its last failure stored."""
-
-
-class ResultLost(Exception):
-    """The job has succeeded, but its result was not stored or cannot be read."""
 
 
 class NotKept(LookupError):
@@ -113,15 +109,13 @@ class Handle(Generic[R]):
         return f"job {self.id} of {self.queue!r}"
 
     def _result_of(self, info: MessageInfo) -> R:
-        signature, result = self._signature, info.result
+        signature = self._signature
         if signature and (type := info.headers.get(TYPE_HEADER)) != signature.type:
             raise TypeError(f"{self._name} has the type {type!r}, not {signature.type!r}")
         if info.outcome != "acked":
             raise self._failure(info)
-        if is_lost(result):
+        if is_lost(result := info.result):
             raise ResultLost(f"{self._name} is done; {result}")
-        if info._fields.get("result_lost"):
-            raise ResultLost(f"{self._name} is done, but its result is damaged on disk")
         if result is None:
             if signature and signature.resolve().returns_none:
                 return cast(R, None)
