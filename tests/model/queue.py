@@ -1,8 +1,11 @@
-"""One queue of the model: a single list holds every message, and each question is answered by walking it."""
+"""One queue of the model: a list holds its messages, and each question is answered by walking it."""
 
-from dataclasses import dataclass
+import math
 
-STATES = ("ready", "delayed", "leased", "dead")
+from tests.model.history import History
+from tests.model.message import size
+
+STATES = ("ready", "delayed", "leased", "dead", "done")
 DEFAULTS = {
     "lease_ms": 30_000,
     "max_attempts": 25,
@@ -10,6 +13,7 @@ DEFAULTS = {
     "backoff_max_ms": 3_600_000,
     "dedup_ms": 0,
     "ttl_ms": 0,
+    "keep_ms": 0,
     "max_messages": 0,
     "max_bytes": 0,
     "rate_per_s": 0,
@@ -17,69 +21,44 @@ DEFAULTS = {
 }
 
 
-def size(bodies):
-    return sum(len(body.encode() if isinstance(body, str) else body) for body in bodies)
-
-
-@dataclass(eq=False)
-class Message:
-    id: int
-    body: bytes | str
-    put_at_ms: int
-    ttl_ms: int
-    dedup_ms: int
-    headers: dict | None = None
-    priority: int = 0
-    group: str | None = None
-    key: str | None = None
-    state: str = "delayed"
-    attempt: int = 0
-    error: str | None = None
-    due: int | None = None
-    jitter: int = 0  # how much sooner than `due` the daemon may have chosen
-    first_ready: int | None = None
-    turn: int | None = None  # its place in its group, while it has one
-    holds_key: bool = False
-    alone: bool = False
-    delivered: bool = False
-
-    def shown(self):
-        optional = {name: getattr(self, name) for name in ("headers", "priority", "group", "key", "error")}
-        optional["due_at_ms"] = self.due
-        fixed = {name: getattr(self, name) for name in ("id", "body", "attempt", "put_at_ms")}
-        return fixed | {name: value for name, value in optional.items() if value}
-
-    def matches(self, group=None, headers=None, error=None):
-        return (
-            group in (None, self.group)
-            and (headers or {}).items() <= (self.headers or {}).items()
-            and (error or "") in (self.error or "")
-        )
-
-
 class Queue:
     def __init__(self):
         self.settings = dict(DEFAULTS)
         self.configured = False
         self.messages = []  # by arrival in ready or in dead; a leased message keeps its place
+        self.history = History()
         self.remembered = []  # finished messages that still hold their keys
         self.turns = 0
         self.allowance = (0, 0)  # the least and the most that the rate may allow now, in thousandths
 
+    def everything(self):
+        return self.messages + self.history.messages
+
     def listed(self, state):
+        if state == "done":
+            return self.history.messages[::-1]
         order = {
             "ready": lambda message: -message.priority,
-            "delayed": lambda message: (message.due, message.id),
+            "delayed": lambda message: (math.inf if message.follows else message.due, message.id),
             "leased": lambda message: message.id,
             "dead": lambda message: 0,
         }
         return sorted((message for message in self.messages if message.state == state), key=order[state])
 
     def find(self, id=None, key=None):
-        return next((m for m in self.messages if m.id == id or (m.holds_key and m.key == key)), None)
+        return next((m for m in self.everything() if m.id == id or (m.holds_key and m.key == key)), None)
+
+    def last_kept(self, key):
+        dead = [m for m in self.listed("dead") if m.key == key]
+        kept = [m for m in self.history.messages + dead[-1:] if m.key == key and m.keep_ms]
+        return max(kept, key=lambda m: m.id, default=None)
+
+    def follow_up(self, running):
+        return next((message for message in self.messages if message.follows == running.id), None)
 
     def holder(self, key):
-        return next((m for m in self.messages + self.remembered if m.holds_key and m.key == key), None)
+        live = (m for m in self.messages if m.holds_key)
+        return next((m for m in (*live, *self.remembered) if m.key == key), None)
 
     def is_blocked(self, message):
         return message.turn is not None and any(
@@ -87,25 +66,35 @@ class Queue:
             for other in self.messages
         )
 
+    def _setting(self, message, name):
+        own = getattr(message, name)
+        return self.settings[name] if own is None else own
+
     def is_spent(self, message):
-        return 0 < self.settings["max_attempts"] <= message.attempt
+        return 0 < self._setting(message, "max_attempts") <= message.attempt
 
     def is_idle(self):
-        return not (self.configured or self.messages or self.remembered)
+        return not (self.configured or self.everything() or self.remembered)
 
-    def has_room(self, bodies):
-        bodies = [*bodies, *(message.body for message in self.messages)]
-        most, most_bytes = self.settings["max_messages"], self.settings["max_bytes"]
-        return not (0 < most < len(bodies) or 0 < most_bytes < size(bodies))
+    def has_room(self, bodies, replaced=None):
+        """A message has the room of the one that it replaces, even in a queue that is over its limits."""
+        before = [message.body for message in self.messages]
+        after = [*bodies, *(message.body for message in self.messages if message is not replaced)]
+        return all(
+            not most or measure(after) <= (max(most, measure(before)) if replaced else most)
+            for measure, most in ((len, self.settings["max_messages"]), (size, self.settings["max_bytes"]))
+        )
 
     def backoff(self, message):
-        return min(self.settings["backoff_ms"] * 2 ** (message.attempt - 1), self.settings["backoff_max_ms"])
+        doubled = self._setting(message, "backoff_ms") * 2 ** (message.attempt - 1)
+        return min(doubled, self._setting(message, "backoff_max_ms"))
 
     def stats(self):
         return {
             **{state: len(self.listed(state)) for state in STATES},
             "blocked": sum(self.is_blocked(message) for message in self.listed("ready")),
             "bytes": size(message.body for message in self.messages),
+            "done_bytes": self.history.bytes(),
         }
 
     def configure(self, settings):
@@ -117,6 +106,27 @@ class Queue:
     def claim_key(self, message):
         message.holds_key = message.key is not None and self.holder(message.key) is None
 
+    def take_key_over(self, message):
+        if holder := self.holder(message.key):
+            holder.holds_key = False
+            self.remembered = [m for m in self.remembered if m is not holder]
+            message.follows = holder.id if holder.state == "leased" else holder.follows
+            holder.follows = None
+        message.holds_key = True
+
+    def move_before(self, message, other):
+        self.messages.remove(message)
+        self.messages.insert(self.messages.index(other), message)
+
+    def replace(self, old, new, wall):
+        if old.state == new.state == "ready":
+            members = [m for m in self.messages if m.turn and m.group == new.group and m is not new]
+            if old.group == new.group or not members:
+                self.move_before(new, old)
+            if old.group == new.group:
+                new.turn = old.turn
+        self.end(old, "replaced", wall)
+
     def _to_back(self, message, state):
         self.messages.remove(message)
         self.messages.append(message)
@@ -124,12 +134,14 @@ class Queue:
 
     def make_ready(self, message, since):
         self._to_back(message, "ready")
-        message.first_ready = message.first_ready or since
+        message.first_ready, message.last_ready = message.first_ready or since, since
         if message.group is not None and message.turn is None:
             message.turn = self.turns = self.turns + 1
 
     def schedule(self, message, due, wall):
-        if due <= wall:
+        if message.follows:
+            message.due = due if due > wall else None
+        elif due <= wall:
             message.due = None
             self.make_ready(message, wall)
         else:
@@ -142,7 +154,7 @@ class Queue:
             message.turn = None
         self.schedule(message, due, wall)
 
-    def deliver(self, most, seen):
+    def deliver(self, most, seen, holder, wall):
         """Lease the next batch. `seen` is how many the daemon gave, where that is known."""
         batch = []
         for message in [] if self.settings["paused"] else self.listed("ready"):
@@ -154,7 +166,8 @@ class Queue:
         if self.settings["rate_per_s"]:
             batch = batch[: self._spend(len(batch), seen)]
         for message in batch:
-            message.state, message.alone, message.delivered = "leased", False, True
+            message.state, message.alone, message.progress = "leased", False, None
+            message.holder, message.taken_at_ms = holder, wall
             message.attempt += 1
         return batch
 
@@ -173,35 +186,66 @@ class Queue:
     def forget_allowance(self):
         self.allowance = (0, self.settings["rate_per_s"] * 1000)
 
-    def finish(self, message):
+    def drop(self, message, wall):
+        """The message leaves the queue, however that came about."""
         self.messages.remove(message)
-        if message.holds_key and message.dedup_ms:
+        if message.follows:
+            self.find(id=message.follows).holds_key = True
+        message.holds_key, message.follows = False, None
+        if follow_up := self.follow_up(message):
+            follow_up.follows = None
+            if (follow_up.due or 0) <= wall:
+                self.make_ready(follow_up, wall)
+
+    def end(self, message, outcome, wall):
+        if outcome == "acked" and message.holds_key and message.dedup_ms:
             self.remembered.append(message)
+        self.drop(message, wall)
+        message.state, message.outcome, message.ended_at_ms = "done", outcome, wall
+        if message.keep_ms:
+            self.history.messages.append(message)
 
-    def kill(self, message):
+    def gives_way(self, message, wall):
+        """End a message that would run again, if it has a follow-up. Return whether it has."""
+        if follow_up := self.follow_up(message):
+            self.end(message, "replaced", wall)
+        return follow_up is not None
+
+    def kill(self, message, wall):
         self._to_back(message, "dead")
-        message.turn, message.holds_key = None, False
+        message.turn, message.holds_key, message.ended_at_ms = None, False, wall
 
-    def time_out(self, message):
+    def time_out(self, message, wall):
+        message.note_failure("lease", wall)
+        if self.gives_way(message, wall):
+            return
         if self.is_spent(message):
             message.error = "lease"
-            self.kill(message)
+            self.kill(message, wall)
         else:
             message.state, message.alone = "ready", True
 
     def revive(self, message, wall):
-        message.attempt, message.error, message.due, message.first_ready = 0, None, None, None
+        message.attempt = 0
+        message.error = message.due = message.first_ready = message.ended_at_ms = None
         self.claim_key(message)
         self.make_ready(message, wall)
 
-    def run_timers(self, wall):
+    def fall_due(self, wall):
         for message in self.listed("delayed"):
-            if message.due <= wall:
+            if not message.follows and message.due <= wall:
                 self.make_ready(message, message.due)
-        for message in list(self.messages):
-            running = message.ttl_ms and message.first_ready and message.attempt == 0
-            if running and message.first_ready + message.ttl_ms <= wall:
-                self.messages.remove(message)
+
+    def expire(self, wall):
+        """Return the messages whose time to live has ended."""
+        running = [m for m in self.messages if m.ttl_ms and m.first_ready and m.attempt == 0]
+        expired = [m for m in running if m.first_ready + m.ttl_ms <= wall]
+        for message in sorted(expired, key=lambda m: (m.first_ready + m.ttl_ms, m.id)):
+            self.end(message, "expired", message.first_ready + message.ttl_ms)
+        return expired
+
+    def lapse(self, wall):
+        self.history.lapse(wall, self.settings["max_bytes"])
         self.forget_keys(wall)
 
     def forget_keys(self, wall):

@@ -9,127 +9,43 @@ from hypothesis import HealthCheck, note, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
     run_state_machine_as_test,
 )
 
-from tests.model.model import UNSEEN, Model, comparable, outcome, same
+from tests.model import drafts as d
+from tests.model.agreement import comparable, outcome, same
+from tests.model.model import Model
+from tests.model.operations import UNSEEN
 from tests.model.queue import STATES, Queue
 from tests.model.verify import verify
 from tests.support.harness import Harness
 
 RESEND_WITHIN_MS = 14 * 60_000
+LONGER_THAN_ANY_STEP_MS = 10**9
+OVER_AN_HOUR_MS = 4_000_000
 
 
-def options(**optional):
-    return st.fixed_dictionaries({}, optional=optional)
-
-
-def one_of(*values):
-    return st.sampled_from(values)
-
-
-# Few names and few times, so that requests meet each other and timers coincide.
-queues = one_of("a", "a", "a", "b")
-keys = one_of("k1", "k2", "k3")
-groups = one_of("g1", "g2")
-bodies = one_of("", b"", "é", b"\xff\x00", "text", b"x" * 300)
-headers = one_of({}, {"h": "1"}, {"h": "2", "i": ""})
-times = one_of(0, 10, 20, 100, 1000)
-lease_times = one_of(10, 20, 100, 5000)
-counts = one_of(1, 2, 3, 7, 100)
-offsets = one_of(0, 1, 2, 3, 5, 11, 100)
-errors = one_of("boom", "other boom", "boom, at such length that it lies on disk", "other " * 40)
-picks = st.integers(0, 40)
-traits = options(headers=headers, priority=one_of(0, 1, 255), group=groups, ttl_ms=times, dedup_ms=times)
-contents = st.one_of(
-    st.fixed_dictionaries({"body": bodies}, optional={"key": keys}),
-    st.fixed_dictionaries({"body": bodies, "key": keys}),
-    st.fixed_dictionaries({"bodies": st.lists(bodies, min_size=1, max_size=12)}),
-)
-whens = st.tuples(one_of("delay_ms", "at_ms"), times) | st.just(("at_ms", -50))
-changes = options(
-    lease_ms=lease_times,
-    max_attempts=one_of(0, 1, 2, 3),
-    backoff_ms=one_of(0, 16, 100),
-    backoff_max_ms=one_of(0, 40, 1000),
-    dedup_ms=times,
-    ttl_ms=one_of(0, 0, 100, 1000),
-    max_messages=one_of(0, 0, 5, 20),
-    max_bytes=one_of(0, 0, 10, 1000),
-    rate_per_s=one_of(0, 0, 2, 100),
-    paused=one_of(False, False, False, True),
-)
-
-
-# A draft is a request whose picks the machine has yet to turn into live ids and leases.
-def draft(ops, /, **fields):
-    return st.tuples(one_of(*ops.split()), st.fixed_dictionaries(fields))
-
-
-def maybe(strategy):
-    return st.none() | strategy
-
-
-targets = picks | keys
-whiches = maybe(st.lists(picks, max_size=3))
-sources = queues | one_of(["b", "a"], ["a", "b"])
-puts = st.one_of(
-    draft("put", queue=queues, body=bodies),
-    draft("put", queue=queues, content=contents, traits=traits),
-    draft("put", queue=queues, content=contents, traits=traits, when=whens),
-)
-takes = st.one_of(
-    draft("take", queue=sources, max=counts, lease_ms=maybe(lease_times), expire_on_close=st.booleans()),
-    draft("take pop", queue=sources, max=maybe(counts)),
-)
-settlements = st.one_of(
-    draft("ack release", lease=picks, which=whiches),
-    draft("nack", lease=picks, which=whiches, delay_ms=maybe(times), error=maybe(errors), dead=st.booleans()),
-)
-cancels = draft("cancel", queue=queues, target=targets, force=st.booleans(), must=st.booleans())
-edits = st.one_of(
-    cancels,
-    draft("extend", lease=picks, lease_ms=lease_times),
-    draft("reschedule", queue=queues, target=targets, when=whens),
-    draft("insert", queue=queues, offset=offsets, body=bodies, headers=maybe(headers)),
-    draft("redrive", queue=queues, which=whiches),
-)
-atomics = draft("atomic", ops=st.lists(puts | settlements | cancels, max_size=5))
-configures = draft("configure", queue=queues, settings=changes)
-purges = draft("purge", queue=queues, state=one_of("ready", "delayed", "dead", "all"))
-removals = purges | draft("remove", queue=queues, offset=offsets, max=maybe(counts))
-reads = st.one_of(
-    draft("get", queue=queues, target=targets),
-    draft("peek", queue=queues, state=maybe(one_of(*STATES)), offset=maybe(offsets), max=maybe(counts)),
-    draft("stats", queue=queues),
-)
-acks = draft("ack", lease=picks, which=maybe(st.lists(picks, min_size=1, max_size=1)))
-plain = st.one_of(
-    draft("put", queue=queues, body=bodies),
-    draft("put", queue=queues, bodies=st.lists(bodies, min_size=2, max_size=6), headers=maybe(headers)),
-    draft("take", queue=queues),
-    draft("take", queue=queues, lease_ms=lease_times),
-    acks,
-)
-others = draft("compact ping") | draft("hello", version=one_of(1, 2))
-anything = puts | takes | settlements | edits | atomics | configures | removals | reads | others
+def with_key(put, queue, key):
+    op, fields = put
+    return op, fields | {"queue": queue, "content": fields["content"] | {"key": key}}
 
 
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.daemon = Harness()
-        self.model = Model(self.daemon.wall_ms)
+        self.model = Model(self.daemon.wall_ms, self.daemon.caller.name)
         self.sent_once = []
 
     def teardown(self):
         self.daemon.close()
 
     def messages(self, queue):
-        return self.model.queues.get(queue, Queue()).messages
+        return self.model.queues.get(queue, Queue()).everything()
 
     def pick(self, index, live, stale):
         """Mostly one of `live`, and now and then something stale."""
@@ -145,8 +61,10 @@ class Machine(RuleBasedStateMachine):
         args = {}
         for name, value in fields.items():
             match name, value:
-                case "content" | "traits", _:
+                case "content" | "traits" | "overrides", _:
                     args |= value
+                case "messages", _:
+                    args["messages"] = [self.request(op, entry)[1] for entry in value]
                 case "when", (kind, ms):
                     args[kind] = self.model.wall + ms if kind == "at_ms" else ms
                 case "target", str():
@@ -163,6 +81,8 @@ class Machine(RuleBasedStateMachine):
                     args["ops"] = [self.request(*inner) for inner in value]
                 case _ if value is not None:
                     args[name] = value
+        if "held" in args:
+            args["id"] = self.pick_id(args.pop("held"), self.nameable(args))
         if "which" in args:
             args["ids"] = [self.pick_id(index, self.nameable(args)) for index in args.pop("which")]
         return [op, args]
@@ -203,48 +123,91 @@ class Machine(RuleBasedStateMachine):
                     args.setdefault("delay_ms", 16)
         self.run(requests)
 
-    @rule(drafts=st.lists(puts, min_size=1, max_size=8))
+    @initialize(keep_ms=d.keeps, max_bytes=d.one_of(0, 0, 400, 1000))
+    def perhaps_keep_everything(self, keep_ms, max_bytes):
+        if keep_ms:
+            settings = {"keep_ms": keep_ms, "max_bytes": max_bytes}
+            self.run([("configure", {"queue": "a", "settings": settings})])
+
+    @rule(drafts=st.lists(d.puts, min_size=1, max_size=8))
     def put(self, drafts):
         self.run_drafts(*drafts)
 
-    @rule(take=takes)
+    @rule(take=d.takes)
     def take(self, take):
         self.run_drafts(take)
 
-    @rule(take=takes, settlement=settlements)
+    @rule(take=d.takes, settlement=d.settlements)
     def take_and_settle(self, take, settlement):
         self.run_drafts(take)
         self.run_drafts((settlement[0], {**settlement[1], "lease": -1}))
 
-    @rule(change=settlements | edits | atomics)
+    @rule(take=d.takes, progress=d.progresses, result=d.results)
+    def report_and_finish(self, take, progress, result):
+        self.run_drafts(take)
+        ack = "ack", {"lease": -1, "which": [progress[1]["held"]], "result": result}
+        self.run_drafts(("progress", {**progress[1], "lease": -1}), ack)
+
+    @rule(key=d.keys, errors=st.lists(d.maybe(d.errors), min_size=2, max_size=4), rounds=d.one_of(1, 4))
+    def fail_again_and_again(self, key, errors, rounds):
+        job = {"queue": "b", "body": "", "key": key, "keep_ms": 1000, "priority": 255, "max_attempts": 0}
+        self.run([("put", job)])
+        for error in errors * rounds:
+            self.run_drafts(("take", {"queue": "b"}))
+            self.run_drafts(("nack", {"lease": -1, "which": None, "delay_ms": 0, "error": error}))
+
+    @rule(key=d.keys, drafts=st.lists(d.debounces, min_size=2, max_size=4), ms=d.one_of(0, 9, 20))
+    def debounce(self, key, drafts, ms):
+        for put in drafts:
+            self.run_drafts(with_key(put, "a", key))
+            self.advance(ms)
+
+    @rule(
+        queue=d.queues,
+        lease_ms=d.lease_times,
+        puts=st.lists(d.debounces, min_size=1, max_size=3),
+        rest=st.lists(d.settlements | d.cancels | d.edits | d.atomics | d.purges, max_size=3),
+    )
+    def follow_up_running_jobs(self, queue, lease_ms, puts, rest):
+        jobs = [{"body": "", "key": put["content"]["key"], "priority": 255} for _, put in puts]
+        take = {"queue": queue, "max": len(jobs), "lease_ms": lease_ms}
+        self.run([("put", {"queue": queue, "messages": jobs, "replace": True}), ("take", take)])
+        rest = [(op, fields | {"lease": -1} if "lease" in fields else fields) for op, fields in rest]
+        self.run_drafts(*[(op, put | {"queue": queue}) for op, put in puts], *rest)
+
+    @rule(change=d.settlements | d.edits | d.atomics)
     def change(self, change):
         self.run_drafts(change)
 
-    @rule(change=configures | removals | draft("delete", queue=queues))
+    @rule(change=d.configures | d.removals | d.draft("delete", queue=d.queues))
     def administer(self, change):
         self.run_drafts(change)
 
-    @rule(drafts=st.lists(anything, min_size=2, max_size=8))
+    @rule(drafts=st.lists(d.anything, min_size=2, max_size=8))
     def pipeline(self, drafts):
         self.run_drafts(*drafts)
 
-    @rule(drafts=st.lists(plain, min_size=4, max_size=16), odd=st.lists(anything, max_size=2), at=picks)
+    @rule(drafts=st.lists(d.plain, min_size=4, max_size=16), odd=st.lists(d.anything, max_size=2), at=d.picks)
     def plain_traffic(self, drafts, odd, at):
         """The daemon merges such requests, so they come in crowds with something else among them."""
         at %= len(drafts)
         self.run_drafts(*drafts[:at], *odd, *drafts[at:])
 
-    @rule(queue=queues, most=counts)
+    @rule(queue=d.queues, most=d.counts)
     def bury(self, queue, most):
         self.run_drafts(("take", {"queue": queue, "max": most}))
         self.run_drafts(("nack", {"lease": -1, "which": None, "dead": True}))
 
-    @rule(first=purges | draft("redrive", queue=queues, which=st.none()), rest=st.lists(anything, max_size=4))
+    @rule(
+        first=d.purges | d.draft("redrive", queue=d.queues, which=st.none()),
+        rest=st.lists(d.anything, max_size=4),
+    )
     def follow_a_bulk_change_closely(self, first, rest):
         self.run_drafts(first, *rest)
 
     @rule(
-        change=puts | acks | settlements | edits | atomics | configures | purges, client=one_of("one", b"two")
+        change=d.puts | d.acks | d.settlements | d.edits | d.atomics | d.configures | d.purges,
+        client=d.one_of("one", b"two"),
     )
     def send_once(self, change, client):
         op, args = self.request(*change)
@@ -260,7 +223,7 @@ class Machine(RuleBasedStateMachine):
         if self.model.uptime - sent_at < RESEND_WITHIN_MS:
             self.run([(op, args)])
 
-    @rule(take=takes, change=puts | settlements | edits | atomics | configures | removals)
+    @rule(take=d.takes, change=d.puts | d.settlements | d.edits | d.atomics | d.configures | d.removals)
     def wait_through_a_change(self, take, change):
         """A request that waits gets what one sent right after the change would get."""
         op, args = self.request(*take)
@@ -273,10 +236,38 @@ class Machine(RuleBasedStateMachine):
         self.compare(op, args, tag, after=[change])
 
     @rule(
-        queue=queues,
-        state=one_of(None, *STATES),
-        match=options(group=groups, headers=headers, error=one_of("boom", "other")),
-        most=counts,
+        queue=d.queues,
+        whom=d.targets,
+        take=d.takes,
+        changes=st.lists(d.settlements | d.cancels | d.atomics | d.removals | d.debounces, max_size=3),
+        ms=d.one_of(0, 100, 30_000),
+    )
+    def wait_for_an_end(self, queue, whom, take, changes, ms):
+        fields = {"queue": queue, "target": whom, "wait_ms": LONGER_THAN_ANY_STEP_MS}
+        op, args = self.request("get", fields)
+        tag = self.send(op, args)
+        self.model.begin_wait(tag, **args)
+        self.run_drafts(take)
+        self.run_drafts(*changes)
+        self.advance(ms)
+        same(tag in self.daemon.caller.replies, self.model.waits[tag].answer is not None, "the wait is over")
+        self.daemon.call("abort", tag=tag)
+        self.model.end_wait(tag, outcome(self.daemon.result, tag))
+
+    @rule(queue=d.queues, whom=d.targets, ms=d.one_of(1, 9))
+    def wait_until_time_is_up(self, queue, whom, ms):
+        op, args = self.request("get", {"queue": queue, "target": whom, "wait_ms": ms})
+        tag = self.send(op, args)
+        self.model.begin_wait(tag, **args)
+        self.daemon.settle()
+        self.advance(ms)
+        self.model.end_wait(tag, outcome(self.daemon.result, tag))
+
+    @rule(
+        queue=d.queues,
+        state=d.one_of(None, *STATES),
+        match=d.options(group=d.groups, key=d.keys, headers=d.headers, error=d.one_of("boom", "other")),
+        most=d.counts,
     )
     def scan(self, queue, state, match, most):
         found, page = {}, {"cursor": None}
@@ -286,26 +277,40 @@ class Machine(RuleBasedStateMachine):
             assert len(page["messages"]) <= most
             assert not found.keys() & {message["id"] for message in page["messages"]}
             found |= {message["id"]: comparable(message) for message in page["messages"]}
-        wanted = [m for m in self.messages(queue) if state in (None, m.state) and m.matches(**match)]
+        states = [state] if state else set(STATES) - {"done"}
+        wanted = [m for m in self.messages(queue) if m.state in states and m.matches(**match)]
         same(found, {m.id: {**self.model.inspected(m), "state": m.state} for m in wanted}, "scan")
 
-    @rule(ms=one_of(1, 9, 10, 10, 20, 80, 100, 1000, 30_000, 4_000_000))
+    @rule(ms=d.one_of(1, 9, 10, 10, 20, 80, 100, 1000, 30_000, OVER_AN_HOUR_MS))
     def advance(self, ms):
-        note(f"h.advance({ms})")
-        self.daemon.advance(ms)
-        self.model.advance(ms)
+        with_wall = not self.model.would_race(ms)
+        note(f"h.advance({ms}, {with_wall=})")
+        self.daemon.advance(ms, with_wall)
+        self.model.advance(ms, with_wall)
+        self.model.learn_order_of_ends(self.daemon.call)
+        if not with_wall:
+            self.step_wall(ms)
 
-    @rule(ms=one_of(10, -10, 100, -100, 3_600_000, -3_600_000))
+    @rule()
+    def go_quiet(self):
+        idle = {name for name, queue in self.model.queues.items() if queue.is_idle()}
+        self.advance(OVER_AN_HOUR_MS)
+        self.advance(OVER_AN_HOUR_MS)
+        assert not idle & {entry["name"] for entry in self.daemon.call("queues")["queues"]}
+
+    @rule(ms=d.one_of(10, -10, 100, -100, 3_600_000, -3_600_000))
     def step_wall(self, ms):
         note(f"h.step_wall({ms})")
         self.daemon.step_wall(ms)
         self.model.step_wall(ms)
+        self.model.learn_order_of_ends(self.daemon.call)
 
     @rule()
     def restart(self):
         note("h.restart()")
         self.daemon.restart()
         self.model.restart()
+        self.model.caller = self.daemon.caller.name
 
     @rule(compact=st.booleans())
     def checkpoint(self, compact):

@@ -1,14 +1,15 @@
 """Compares a daemon's whole state with a model's, through public operations that change nothing."""
 
-from tests.model.model import UNSEEN, agree, same
+from tests.model.agreement import agree, same
+from tests.model.model import ALL
+from tests.model.operations import UNSEEN
 from tests.model.queue import STATES
-
-ALL = 10_000
 
 
 def verify(model, call):
     """Raise AssertionError at the first difference."""
     model.learn_jitter(call)
+    model.learn_order_of_ends(call)
     listed = {entry["name"]: entry for entry in call("queues")["queues"]}
     for name, queue in list(model.queues.items()):
         if queue.is_idle() and name not in listed:
@@ -21,20 +22,31 @@ def verify(model, call):
         agree(listed[name], queue.stats(), f"stats of {name}")
         if queue.configured:
             model.check(call, "configure", queue=name)
-        for message in queue.messages + queue.remembered:
-            if message.holds_key:
-                model.check(call, "put", queue=name, key=message.key, body="a duplicate")
-            elif message.key and not queue.find(key=message.key):
-                model.check(call, "get", queue=name, key=message.key)
+        for key in keys_of(queue):
+            if queue.holder(key):
+                model.check(call, "put", queue=name, key=key, body="a duplicate")
+        for target in worth_getting(queue):
+            model.check(call, "get", queue=name, **target)
     model.check(call, "stats")
+
+
+def keys_of(queue):
+    return sorted({message.key for message in queue.everything() + queue.remembered if message.key})
+
+
+def worth_getting(queue):
+    """The arguments for which `get` shows more than `peek` does: failures, and what a free key finds."""
+    delivered = [message for message in queue.everything() if message.keep_ms and message.taken_at_ms]
+    free = [key for key in keys_of(queue) if not queue.find(key=key)]
+    return [{"id": message.id} for message in delivered] + [{"key": key} for key in free]
 
 
 def _learn_ids(model, call, name):
     """Replace stand-ins with the ids that the daemon issued in a lost reply."""
     queue, real = model.queues[name], {}
-    if all(message.id < UNSEEN for message in queue.messages):
+    if all(message.id < UNSEEN for message in queue.everything()):
         return
-    for state in ("ready", "delayed"):
+    for state in ("ready", "delayed", "done"):
         found = call("peek", queue=name, state=state, max=ALL)["messages"]
         for message, seen in zip(queue.listed(state), found, strict=False):
             if message.id >= UNSEEN:

@@ -32,6 +32,14 @@ class Ack(NamedTuple):
     lease: int
 
 
+class Ending(NamedTuple):
+    """Of a kept message. Its result is the lease that acked it."""
+
+    id: int
+    attempt: int
+    result: str | None
+
+
 @dataclass
 class History:
     """Of a queue that was drained in the end, by consumers that either ack or let the lease run out."""
@@ -39,6 +47,8 @@ class History:
     puts: list[Put] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
     acks: list[Ack] = field(default_factory=list)
+    kept: set[int] = field(default_factory=set)
+    endings: list[Ending] = field(default_factory=list)
 
     def faults(self):
         acked = Counter(ack.id for ack in self.acks)
@@ -47,7 +57,13 @@ class History:
         found += [f"issued twice: id {id_}" for id_, n in Counter(ids.values()).items() if n > 1]
         found += [f"doubled: {it}" for it in self.deliveries if ids.get(it.body) != it.id]
         found += [f"acked twice: id {id_}" for id_, n in acked.items() if n > 1]
-        return found + list(self._redeliveries())
+        return found + list(self._redeliveries()) + self._wrong_endings()
+
+    def _wrong_endings(self):
+        attempts = {Ack(it.id, it.lease): it.attempt for it in self.deliveries}
+        right = {Ending(ack.id, attempts[ack], str(ack.lease)) for ack in self.acks if ack.id in self.kept}
+        forgotten = [f"forgotten: {it}" for it in sorted(right - set(self.endings))]
+        return forgotten + [f"never happened: {it}" for it in self.endings if it not in right]
 
     def _redeliveries(self):
         by_id, acks = defaultdict(list), set(self.acks)

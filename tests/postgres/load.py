@@ -7,13 +7,23 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from qd_client import Client, LeaseLost
-from tests.postgres.history import Ack, Delivery, History, Put
+from tests.postgres.history import Ack, Delivery, Ending, History, Put
 from tests.support.environment import eventually
 
 _QUEUE = "work"
 _CLIENTS = 3
 _PAUSE_S = 0.03
 _ABANDONED = 0.03
+_KEPT = 0.3
+_KEEP_S = 86_400
+
+
+def _ack(client, lease, messages):
+    if any("keep_ms" in message for message in messages):
+        acks = [["ack", {"lease": lease, "ids": [it["id"]], "result": str(lease)}] for it in messages]
+        client.call("atomic", ops=acks)
+    else:
+        client.call("ack", lease=lease, all=True)
 
 
 class Load:
@@ -61,6 +71,9 @@ class Load:
         self._over.set()
         for work in self._others:
             work.result()
+        with self._client() as client:
+            done = client.scan(_QUEUE, state="done")
+            self.history.endings = [Ending(it.id, it.attempt, it.result) for it in done]
 
     def _produce(self, number):
         rng, serials = random.Random(number), itertools.count()
@@ -68,7 +81,11 @@ class Load:
             while not self._no_more_puts.wait(rng.uniform(0, 2 * _PAUSE_S)):
                 bodies = [f"{number}.{next(serials)}" for _ in range(rng.randint(1, 5))]
                 asked_at = time.monotonic()
-                ids = client.put_many(_QUEUE, [body.ljust(rng.choice([0, 300, 5000])) for body in bodies])
+                padded = [body.ljust(rng.choice([0, 300, 5000])) for body in bodies]
+                if rng.random() < _KEPT:
+                    self.history.kept.update(ids := client.put_many(_QUEUE, padded, keep=_KEEP_S))
+                else:
+                    ids = client.put_many(_QUEUE, padded)
                 times = asked_at, time.monotonic()
                 self.history.puts += [Put(*put, *times) for put in zip(bodies, ids, strict=True)]
                 self._confirmed_from[number] = asked_at
@@ -94,7 +111,7 @@ class Load:
                     if rng.random() < _ABANDONED:
                         continue
                 try:
-                    client.call("ack", lease=lease, all=True)
+                    _ack(client, lease, messages)
                 except LeaseLost:
                     continue
                 history.acks += [Ack(it["id"], lease) for it in messages]

@@ -15,7 +15,7 @@ import pytest
 
 from qd_client import Client
 from tests.postgres.fault_run import OUTAGES, TAKEOVERS, FaultRun
-from tests.postgres.history import Ack, Delivery, History, Put
+from tests.postgres.history import Ack, Delivery, Ending, History, Put
 from tests.postgres.rig import TAKEOVER_MS, Member, Pair, Replicated
 from tests.support.environment import eventually
 from tests.support.postgres import PASSWORD, new_log_name
@@ -36,8 +36,8 @@ def test_every_fault_under_load_leaves_a_sound_history(installed):
 
 
 def test_the_check_of_a_history_finds_each_kind_of_fault():
-    def kinds(deliveries, acks):
-        history = History([Put("a", 1, 0, 0)], deliveries, [Ack(*ack) for ack in acks])
+    def kinds(deliveries, acks, **kept):
+        history = History([Put("a", 1, 0, 0)], deliveries, [Ack(*ack) for ack in acks], **kept)
         return {fault.partition(":")[0] for fault in history.faults()}
 
     first, second = Delivery("a", 1, 1, 10, 5, 0, 1), Delivery("a", 1, 2, 11, 5, 5, 6)
@@ -47,6 +47,9 @@ def test_the_check_of_a_history_finds_each_kind_of_fault():
     assert kinds([first, second], [(1, 10), (1, 11)]) == {"back after its ack", "acked twice"}
     assert kinds([first, second._replace(answered_at=4)], [(1, 11)]) == {"under two live leases"}
     assert kinds([first, second._replace(attempt=1)], [(1, 11)]) == {"under two live leases"}
+    assert kinds([first, second], [(1, 11)], kept={1}, endings=[Ending(1, 2, "11")]) == set()
+    assert kinds([first, second], [(1, 11)], kept={1}) == {"forgotten"}
+    assert kinds([first, second], [(1, 11)], endings=[Ending(1, 1, "10")]) == {"never happened"}
 
 
 def test_a_stop_hands_over_leases_keys_and_outcomes_without_waiting(cluster):

@@ -18,6 +18,7 @@ CRASHES_PER_SEED = 50
 # The store looks for room again once a second.
 _ROOM_NOTICED_MS = 1001
 _MOST_BURSTS = 16
+_FLIPS = 6  # Each in a copy of its own. Few lives last until it comes to that.
 # What lights a fuse, and its greatest length. Rare calls need fuses of their own.
 _FUSES = (
     (None, 30),
@@ -131,8 +132,9 @@ class Crashes(Simulation):
             self._burst(process)
         if rng.random() < 0.15:
             process.run_until_idle()
-            effect = check_rot(rng, self.disk, self.tuning, self.time, self.oracle.model)
-            self.counts[f"flipped bits: {effect}"] += 1
+            for _ in range(_FLIPS):
+                effect = check_rot(rng, self.disk, self.tuning, self.time, self.oracle.model)
+                self.counts[f"flipped bits: {effect}"] += 1
         self._end_badly(process)
 
     def _end_badly(self, process):

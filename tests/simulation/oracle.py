@@ -2,18 +2,21 @@
 
 import msgpack
 
-from tests.model.model import Client, Model, outcome
+from tests.model.agreement import outcome
+from tests.model.model import ALL, Client, Model
 from tests.model.queue import STATES
-from tests.model.verify import ALL, verify
-from tests.simulation.process import Request, result_of
+from tests.model.verify import verify, worth_getting
+from tests.simulation.process import EARLY_LAPSE, Request, result_of
 
-_WAYS_OUT = {"ack", "pop", "release", "extend", "purge", "delete", "compact"}
+
+def _is_way_out(op, args):
+    return "result" not in args and op in ("ack", "pop", "release", "extend", "purge", "delete", "compact")
 
 
 class Oracle:
     def __init__(self, time):
         self._time, self.model = time, Model(time.wall_ms)
-        self.disk_may_be_full = False
+        self.disk_may_be_full, self._stepped_to = False, time.wall_ms
 
     def follow(self, requests):
         """Compare each reply with the model's."""
@@ -21,13 +24,25 @@ class Oracle:
             op, args = request.op, request.args
             assert self.disk_may_be_full or not request.lost_its_error, "an error was given up for no reason"
             reply = request.reply or msgpack.unpackb(msgpack.packb(request.unsent_reply))
-            if reply is None:
+            self.model.caller = request.caller
+            if op == EARLY_LAPSE:
+                assert self.disk_may_be_full, "done messages were given up for no reason"
+                del self.model.queues[args["queue"]].history.messages[: args["count"]]
+            elif op == "get" and "wait_ms" in args:
+                self._begin_wait(request)
+            elif reply is None:
                 # It took effect, and the crash came while its bodies were being read.
                 outcome(self.model.apply, op, args, {"lease": request.lease, "messages": []})
             elif not self._refused_for_room(op, args, actual := outcome(result_of, reply), request.logged):
                 self.model.compare(op, args, actual)
+        for request in list(self.model.waits):
+            self.model.end_wait(request, outcome(result_of, request.reply))
         for client in self.model.clients.values():
             client.outcomes = {seq: first for seq, first in client.outcomes.items() if seq >= client.floor}
+
+    def _begin_wait(self, request):
+        if request.reply:
+            self.model.begin_wait(request, **request.args)
 
     def _refused_for_room(self, op, args, actual, logged):
         """The model has no disk."""
@@ -41,9 +56,10 @@ class Oracle:
             # Where the log has no room even for the outcome, the request counts as never sent.
             if logged:
                 client.outcomes[seq], client.floor = actual, max(client.floor, floor)
-        steps = [step for step, _ in args["ops"]] if op == "atomic" else [op]
-        refused = steps if actual["index"] is None else [steps[actual["index"]]]
-        assert not _WAYS_OUT.issuperset(refused), f"{refused} was refused for a full disk"
+        refused = args["ops"] if op == "atomic" else [(op, args)]
+        if op == "atomic" and actual["index"] is not None:
+            refused = [refused[actual["index"]]]
+        assert not all(_is_way_out(*step) for step in refused), f"{refused} was refused for a full disk"
         assert self.disk_may_be_full, f"{op} was refused for a full disk, which has room"
         return True
 
@@ -56,12 +72,17 @@ class Oracle:
         self.follow(requests[:kept])
         return requests[kept:]
 
+    def note_step(self):
+        """Leases run out at the wall time of their step, even if a crash keeps the model from following."""
+        self._stepped_to = self._time.wall_ms
+
     def follow_clocks(self):
         model, time = self.model, self._time
-        # Both at once, or the model would see a wall time that never was.
-        elapsed = time.monotonic_ms - model.uptime
-        model.wall = time.wall_ms - elapsed
-        model.advance(elapsed)
+        if elapsed := time.monotonic_ms - model.uptime:
+            # Both at once, or the model would see a wall time that never was.
+            model.wall = self._stepped_to - elapsed
+            model.advance(elapsed)
+        model.step_wall(time.wall_ms - model.wall)
 
     def follow_restart(self, is_open):
         """A lease that ran out just before the crash is open again, unless its end was logged."""
@@ -74,8 +95,9 @@ class Oracle:
     def verify(self, process):
         """Compare the whole state. The usual questions go ahead in one batch, which is much quicker."""
         asked = [Request("queues", {}), Request("stats", {})]
-        for name in self.model.queues:
+        for name, queue in self.model.queues.items():
             asked += [Request("peek", {"queue": name, "state": state, "max": ALL}) for state in STATES]
+            asked += [Request("get", {"queue": name, **target}) for target in worth_getting(queue)]
         process.call_all(asked)
         replies = {(request.op, *request.args.values()): request.reply for request in asked}
 

@@ -27,20 +27,24 @@ _SHAPES = (
 class Backlog(Workload):
     """Producers outrun the workers, of whom a share fails."""
 
-    def __init__(self, rng, model):
-        super().__init__(rng, model)
+    def __init__(self, rng, model, with_history):
+        super().__init__(rng, model, with_history)
         self._crowd = _MOST_MESSAGES
         self._sizes, self._key_share, self._wide_share, self._failing_share = rng.choice(_SHAPES)
         self._error_bytes = rng.choice([60, 900, 900])
+        self._kept_share = rng.choice([0.3, 1, 1]) if with_history else 0
 
     def flood(self):
-        return [self._perhaps_once("put", self._backlog_put()) for _ in range(12)]
+        return [self._perhaps_once("put", self._backlog_put() | self._keep()) for _ in range(12)]
 
     def _backlog_put(self):
         if self._rng.random() < self._wide_share and self._has_room_for_wide_batch():
             return self._wide_put()
         args = self._plain_put()
         return args | {"key": self._random_key()} if self._rng.random() < self._key_share else args
+
+    def _keep(self):
+        return self._some_history(self._kept_share, keep_ms=(10**7, 10**9))
 
     def takes(self):
         return [
@@ -53,11 +57,14 @@ class Backlog(Workload):
             if len(ids := self._model.leases[lease].ids) > 3:
                 return self._perhaps_once("ack", {"lease": lease, "ids": ids[::2]})
             if self._rng.random() >= self._failing_share:
-                return self._perhaps_once("ack", {"lease": lease, "all": True})
+                result = self._some_history(0.3, result=[self._error()])
+                return self._perhaps_once("ack", {"lease": lease, "all": True} | result)
             how = self._pick({"dead": True}, {"delay_ms": 0}, {"delay_ms": 10**9})
             return self._perhaps_once("nack", {"lease": lease, "all": True, "error": self._error()} | how)
 
-        return [settle(lease) for lease in list(self._model.leases)[:12]]
+        self._leases = list(self._model.leases)[:12]
+        reports = [Request("progress", self._progress())] if self._with_history else []
+        return reports + [settle(lease) for lease in self._leases]
 
 
 class Pressure(Crashes):
@@ -69,7 +76,7 @@ class Pressure(Crashes):
         self.tuning = dataclasses.replace(
             self.tuning, extent_bytes=64 * KIB, parcel_bytes=4 * KIB, page_rows=8, batch_weight=8 * KIB
         )
-        self.workload = Backlog(self.rng, self.oracle.model)
+        self.workload = Backlog(self.rng, self.oracle.model, self.with_history)
         self._fills_disk = False
         self._roomy = self.medium.capacity = (
             _MANIFESTS_KIB + self.rng.randint(3, 9) * 64 + self.rng.choice([0, 32])

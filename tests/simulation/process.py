@@ -8,6 +8,7 @@ import msgpack
 
 from qd.engine.commands.consuming import NO_ROOM_FOR_ERROR
 from qd.ops.dispatch import Dispatcher
+from qd.records.schema import DONE
 from qd.settings.config import Limits
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
@@ -15,6 +16,8 @@ from tests.simulation.faults import Crash
 from tests.support.wire import Refused
 
 _MOST_TURNS = 200_000
+EARLY_LAPSE = "early lapse"
+"""In place of an op, for what the daemon did unasked."""
 
 
 def _over_the_wire(value):
@@ -27,6 +30,7 @@ class Request:
     args: dict
     reply: list | None = None
     """Error and result, once the client has them."""
+    caller: str | None = None
     # The rest is looked up inside the daemon, and only tells the oracle which history to expect.
     frame: int = 0
     unsent_reply: list | None = None
@@ -43,7 +47,7 @@ class Connection(Session):
 
     def request(self, request):
         tag = next(self._tags)
-        self.unanswered[tag] = request
+        self.unanswered[tag], request.caller = request, self.name
         self._held.append((tag, request))
         if len(self._held) == 1:
             self.resume()
@@ -83,6 +87,7 @@ class Process:
         self._watch_frames(self.writer)
         self._watch_checkpoints(self.writer)
         self._watch_waiters(self.writer.waiters)
+        self._watch_history(self.writer.engine)
 
     def _watch_frames(self, writer):
         seal = writer._seal
@@ -130,6 +135,24 @@ class Process:
             return taker
 
         waiters._deliver, waiters.first_for = watched_deliver, watched_first_for
+
+    def _watch_history(self, engine):
+        """The model has no disk, so it is told how many done messages a full one has given up."""
+        emit_large = engine.emit_large
+
+        def watched(record, *weights):
+            match record:
+                case "lapse", name, _, _, True:
+                    queue = engine.state.queues[name]
+                    before = queue.table_of(DONE).count
+                    emit_large(record, *weights)
+                    args = {"queue": name, "count": before - queue.table_of(DONE).count}
+                    self.accepted.append(Request(EARLY_LAPSE, args, frame=engine.batch.position))
+                    self.counts["done messages given up by a full disk"] += args["count"]
+                case _:
+                    emit_large(record, *weights)
+
+        engine.emit_large = watched
 
     def _note_served(self, taker):
         request = self._waiting.pop((taker.session, taker.tag))
@@ -195,9 +218,12 @@ class Process:
         request.frame, earlier = writer.batch.position, len(writer.batch.records)
         if not self.dispatcher.submit(connection, tag, request.op, _over_the_wire(request.args)):
             return False
-        request.args.pop("wait_ms", None)  # The model does not wait.
-        if tag in connection.waiting:
+        if request.op != "get":
+            request.args.pop("wait_ms", None)  # The model's takes do not wait.
+        if tag in connection.waiting or tag in connection.watching:
             self._waiting[connection, tag] = request
+            if request.op == "get":
+                self.accepted.append(request)
         elif connection is not self._inspector:
             self._note_effect(connection, tag, request)
             while self._handed_over:

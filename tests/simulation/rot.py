@@ -1,17 +1,20 @@
-"""One flipped bit, in a copy of the files. It is refused, harmless, or the death of the messages it hit."""
+"""One flipped bit, in a copy of the files. It is refused, harmless, or the loss of just what it hit."""
 
 import re
 from contextlib import closing
 
 from qd.errors import Fatal
+from qd.records.parcel import as_text
 from qd.store.files import FileStore
-from tests.model.model import comparable, same
+from tests.model.agreement import comparable, same
+from tests.model.model import ALL
 from tests.model.queue import STATES
-from tests.model.verify import ALL
 from tests.simulation.disk import Medium, SimulatedDisk
 from tests.simulation.faults import Fuse, Pace
 from tests.simulation.loop import Loop
 from tests.simulation.process import Process
+
+_LOST_TEXT = as_text(None)
 
 
 def check_rot(rng, disk, tuning, time, model):
@@ -32,26 +35,31 @@ def check_rot(rng, disk, tuning, time, model):
             return "refused"
         if rng.random() < 0.5:
             process.call("compact")
-        damaged = sum(_compare(process, queue, model) for queue in model.queues)
-    return "dead letters" if damaged else "harmless"
+        losses = {loss for queue in model.queues for loss in _compare(process, queue, model)}
+    return min(losses, default="harmless")
 
 
 def _choose_byte(rng, disk, model):
     """Mostly one that matters, and never one of the last frame, where rot passes for a tear."""
     files, (last_file, last_offset, _) = disk.medium.files, disk.last_commit
-    bodies = [m.body for queue in model.queues.values() for m in queue.messages if type(m.body) is bytes]
+    messages = [message for queue in model.queues.values() for message in queue.everything()]
+    # Bodies far outnumber the rest, so the kind of part is chosen first.
+    kinds = [[getattr(it, name) for it in messages] for name in ("body", "result", "progress", "error")]
+    parts = [part for part in rng.choice([kind for kind in kinds if any(kind)] or [[]]) if part]
+    parts = [part.encode() if isinstance(part, str) else part for part in parts]
     while True:
         name = rng.choice(list(files))
         data = files[name].cached
         at = rng.randrange(max(1, len(data.rstrip(b"\0"))))
-        if bodies and rng.random() < 0.8:
-            at = data.rfind(rng.choice(bodies) or b"absent")
+        if parts and rng.random() < 0.8:
+            at = data.rfind(rng.choice(parts))
             at += rng.choice([0, 0, -20]) if at > 20 else 0
         if 0 <= at < len(data) and not (files[name] is last_file and at >= last_offset):
             return name, at
 
 
 def _compare(process, name, model):
+    """Yield each kind of loss."""
     # The first look finds the damage.
     for _ in range(2):
         found = {
@@ -59,13 +67,34 @@ def _compare(process, name, model):
             for state in STATES
             for message in process.call("peek", queue=name, state=state, max=ALL)["messages"]
         }
-    expected = {message.id: message for message in model.queues[name].messages}
+    expected = {message.id: message for message in model.queues[name].everything()}
     same(sorted(found), sorted(expected), f"messages of {name} after rot")
     for number, (state, message) in found.items():
-        if message.get("damaged"):
+        wanted = expected[number]
+        if message.get("damaged") and wanted.state != "done":
             assert state == "dead" and message["body"] == b"" and message["error"], message
-        else:
-            message.pop("deadline_at_ms", None)
-            wanted = expected[number]
-            same((state, comparable(message)), (wanted.state, wanted.shown()), "a message after rot")
-    return sum("damaged" in message for _, message in found.values())
+            yield "dead letters"
+        elif not (wanted.follows and found[wanted.follows][1].get("damaged")):
+            same(state, wanted.state, f"the state of {number} after rot")
+            if wanted.keep_ms:
+                message = process.call("get", queue=name, id=number)["message"]
+            yield from _compare_parts(comparable(message), model.inspected(wanted) | wanted.story())
+
+
+def _compare_parts(message, wanted):
+    """Each part of a story is whole, or is said to be lost."""
+    if message.pop("damaged", False):
+        same(message["body"], b"", "a damaged body")
+        # The label of a parcel may be what is damaged.
+        message |= {name: wanted[name] for name in ("body", "put_at_ms", "headers") if name in wanted}
+        yield "done messages without bodies"
+    if message.pop("result_lost", False):
+        message.setdefault("result", wanted["result"])
+        yield "lost results"
+    failures = zip(message.get("failures", ()), wanted.get("failures", ()), strict=True)
+    for shown, whole in (message, wanted), *failures:
+        for name in "error", "progress":
+            if shown.get(name) == _LOST_TEXT and whole.get(name):
+                shown[name] = whole[name]
+                yield "lost texts"
+    same(message | {"deadline_at_ms": 0}, wanted | {"deadline_at_ms": 0}, "a message after rot")

@@ -15,6 +15,10 @@ from tests.simulation.process import Connection
 from tests.simulation.workload import Workload
 
 
+def uses_history(seed):
+    return seed % 3 != 0
+
+
 def _tuning(rng):
     return Tuning(
         extent_bytes=rng.choice([12, 16, 32]) * KIB,
@@ -31,6 +35,18 @@ def _tuning(rng):
     )
 
 
+def _traits(message):
+    """What makes it worth finding after a crash."""
+    traits = {
+        f"done as {message.outcome}": message.state == "done",
+        "results": message.result is not None,
+        "progress": message.progress is not None,
+        "failures": message.keep_ms and message.failures,
+        "follow-ups": message.follows,
+    }
+    return [name for name, has_it in traits.items() if has_it]
+
+
 class Simulation:
     client_name = "client"
 
@@ -38,7 +54,8 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.time, self.tuning = Time(), _tuning(rng)
         self.oracle = Oracle(self.time)
-        self.workload = Workload(rng, self.oracle.model)
+        self.with_history = uses_history(seed)
+        self.workload = Workload(rng, self.oracle.model, self.with_history)
         self.counts = Counter()
         self.digest = 0
         """Of each request's place in the log, and of where each recovery found the log's end."""
@@ -57,6 +74,10 @@ class Simulation:
         process.finish_timers()
         self.oracle.verify(process)
         self.counts["whole states compared"] += 1
+        for queue in self.oracle.model.queues.values():
+            self.counts.update(
+                f"recovered: {it}" for message in queue.everything() for it in _traits(message)
+            )
 
     def _reconnect(self, process):
         self._connections = [
@@ -84,6 +105,8 @@ class Simulation:
             self.counts["requests"] += 1
             if request.reply and (error := request.reply[0]):
                 self.counts[f"refused by a full disk: {request.op}"] += error["code"] == "disk_full"
+            elif request.reply and request.op == "get" and "wait_ms" in request.args:
+                self.counts[f"waiting gets that found: {request.reply[1]['state']}"] += 1
             self.digest = crc32(f"{request.op} {request.frame} {not request.reply}".encode(), self.digest)
 
     def _move_clocks(self, process):
@@ -99,7 +122,16 @@ class Simulation:
         self._pass_time(process, 0)
 
     def _pass_time(self, process, ms):
-        self.time.wall_ms += ms
-        self.time.monotonic_ms += ms
+        if ms and self.oracle.model.would_race(ms):
+            self._step(process, ms, 0)
+            self._step(process, 0, ms)
+        else:
+            self._step(process, ms, ms)
+
+    def _step(self, process, monotonic_ms, wall_ms):
+        self.time.wall_ms += wall_ms
+        self.time.monotonic_ms += monotonic_ms
+        self.oracle.note_step()
         process.finish_timers()
         self.oracle.follow_clocks()
+        self.oracle.model.learn_order_of_ends(process.call)

@@ -9,7 +9,7 @@ import copy
 from qd.errors import Fatal
 from qd.store.postgres.database import StartOver
 from qd.store.postgres.store import PostgresStore
-from tests.model.model import same
+from tests.model.agreement import same
 from tests.simulation.faults import Crash, Fuse
 from tests.simulation.loop import Loop, Time
 from tests.simulation.process import Connection, Process, Request
@@ -189,5 +189,5 @@ class Takeovers(Simulation):
 
 
 def _summary(model):
-    messages = [(m.shown(), m.state) for queue in model.queues.values() for m in queue.messages]
+    messages = [(m.shown(), m.state) for queue in model.queues.values() for m in queue.everything()]
     return model.last_id, messages, repr(model.leases)

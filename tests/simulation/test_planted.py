@@ -4,6 +4,9 @@ import pytest
 
 from qd.engine.commands import consuming
 from qd.engine.commands.core import Engine
+from qd.engine.state import footprint
+from qd.engine.state.queue import Queue
+from qd.engine.tables.runs import Run
 from qd.records.position import extent_of
 from qd.store.directory import LogDirectory
 from qd.store.files import FileStore
@@ -16,6 +19,7 @@ from tests.simulation.crashes import Crashes
 from tests.simulation.disk import SimulatedDisk
 from tests.simulation.pressure import Pressure
 from tests.simulation.seeds import Failure, kind_of, simulate
+from tests.simulation.simulator import uses_history
 from tests.simulation.takeovers import Takeovers
 from tests.support.memory_database import Contents
 
@@ -92,6 +96,44 @@ def half_applied_atomic(patch):
     patch.setattr(Engine, "emit", half_logged)
 
 
+def result_left_out_of_the_log(patch):
+    emit = Engine.emit
+
+    def without_result(engine, *record):
+        emit(engine, *record)
+        if record[0] == "ack":
+            engine.batch.records[-1] = *record[:-1], None
+
+    patch.setattr(Engine, "emit", without_result)
+
+
+def errors_of_earlier_failures_taken_for_garbage(patch):
+    """Only `get` shows them."""
+    attachments = Run.attachments
+    patch.setattr(Run, "attachments", lambda run, of_failures=False: attachments(run, of_failures))
+
+
+def follow_ups_left_out_of_checkpoints(patch):
+    stored_tables = Queue.stored_tables
+
+    def all_others(queue):
+        return (it for it in stored_tables(queue) if it[1] is not queue.follow_ups)
+
+    patch.setattr(Queue, "stored_tables", all_others)
+
+
+def results_outside_the_budget(patch):
+    def of_bodies(queue):
+        budget = queue.settings.max_bytes
+        return max(0, queue.history.runs.size - budget) if budget and queue.history else 0
+
+    patch.setattr(Queue, "bytes_over_budget", property(of_bodies))
+
+
+def no_room_kept_for_history(patch):
+    patch.setattr(footprint, "_DONE_RUN_BYTES", 0)
+
+
 def no_room_kept_for_checkpoints(patch):
     patch.setattr(Space, "_spares_for", lambda space, footprint: 2)
 
@@ -164,10 +206,28 @@ def unknown_outcome_settled_by_reading_back(patch):
     ],
 )
 def test_planted_bug_is_caught_with_its_seed(kind, plant):
+    check_caught(plant, [seed for seed in range(2000) if kind_of(seed) is kind and not uses_history(seed)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "plant"),
+    [
+        (Crashes, result_left_out_of_the_log),
+        (Crashes, errors_of_earlier_failures_taken_for_garbage),
+        (Crashes, follow_ups_left_out_of_checkpoints),
+        (Crashes, results_outside_the_budget),
+        (Pressure, no_room_kept_for_history),
+    ],
+)
+def test_planted_bug_in_history_is_caught_with_its_seed(kind, plant):
+    check_caught(plant, [seed for seed in range(2000) if kind_of(seed) is kind and uses_history(seed)])
+
+
+def check_caught(plant, seeds):
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
         with pytest.raises(Failure) as failure:
-            for seed in [seed for seed in range(1000) if kind_of(seed) is kind][:MOST_SEEDS]:
+            for seed in seeds[:MOST_SEEDS]:
                 simulate(seed)
     print(failure.value)
     assert str(failure.value).endswith(f"--seed {seed}")

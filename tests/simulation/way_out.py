@@ -12,6 +12,7 @@ from tests.simulation.process import Process
 
 # Longer than any lease, and than any key is remembered after the clock has stepped back.
 _A_WHILE_MS = 10**8
+_UNTIL_ALL_LAPSE_MS = 2 * 10**9
 _FEW_ROWS = 12
 
 
@@ -23,9 +24,9 @@ def check_way_out(rng, medium, tuning, time):
         process = Process(loop, time, fuse)
         process.start(FileStore(SimulatedDisk(copy, loop, rng, fuse, Pace()), tuning), tuning)
 
-        def wait_a_while():
-            time.wall_ms += _A_WHILE_MS
-            time.monotonic_ms += _A_WHILE_MS
+        def wait_a_while(ms=_A_WHILE_MS):
+            time.wall_ms += ms
+            time.monotonic_ms += ms
             process.finish_timers()
             process.run_until_idle()
 
@@ -33,7 +34,9 @@ def check_way_out(rng, medium, tuning, time):
         wait_a_while()
         for name in list(process.writer.engine.state.queues):
             _empty(process, name, way, rng.choice([1, 7, 1000]))
-        wait_a_while()
+            if rng.random() < 0.5:
+                process.call("purge", queue=name, state="done")
+        wait_a_while(_UNTIL_ALL_LAPSE_MS)
         wait_a_while()
         process.call("put", queue="again", body="room")
         # So little is live that nothing need stay where it was.

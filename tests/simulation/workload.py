@@ -1,6 +1,6 @@
 """Random requests, aimed at the messages and leases that exist."""
 
-from tests.model.model import UNSEEN
+from tests.model.operations import UNSEEN
 from tests.model.queue import STATES
 from tests.simulation.process import Request
 
@@ -33,10 +33,22 @@ _WEIGHTS = {
     "compact": 1,
     "resend": 1,
 }
+_HISTORY_WEIGHTS = {
+    "debounce_put": 8,
+    "list_put": 3,
+    "result_ack": 6,
+    "progress": 4,
+    "snooze_release": 2,
+    "waiting_get": 3,
+}
+# For bursts in which a few messages go through much.
+_STORY_WEIGHTS = _HISTORY_WEIGHTS | {"plain_take": 14, "failing_nack": 8, "cancel": 1, "redrive": 1}
 _TAKE_ONCE = {"put", "ack", "nack", "release", "extend", "atomic", "cancel", "reschedule", "insert"}
-_TAKE_ONCE |= {"purge", "redrive", "configure", "delete"}
+_TAKE_ONCE |= {"purge", "redrive", "configure", "delete", "progress"}
 _TIMES = (10, 20, 100, 1000)
 _LEASE_TIMES = (10, 20, 100, 5000)
+_KEEP_TIMES = (0, 20, 1000, 60_000, 10**7, 10**9)
+_OVERRIDES = {"max_attempts": (0, 1, 2), "backoff_ms": (0, 32), "backoff_max_ms": (0, 48)}
 _SETTINGS = {
     "lease_ms": _LEASE_TIMES,
     "max_attempts": (0, 1, 2, 3),
@@ -48,15 +60,20 @@ _SETTINGS = {
 
 
 class Workload:
-    def __init__(self, rng, model):
-        self._rng, self._model = rng, model
+    def __init__(self, rng, model, with_history=True):
+        """Without history, and the other options that came with it, most jobs go the express way."""
+        self._rng, self._model, self._with_history = rng, model, with_history
+        weights = _WEIGHTS | (_HISTORY_WEIGHTS if with_history else {})
         # Each seed has a mix of its own, since a rare kind of request hides behind the common ones.
-        self._weights = [weight * rng.choice([0, 1, 1, 1, 3]) + 0.01 for weight in _WEIGHTS.values()]
+        self._weights = {kind: it * rng.choice([0, 1, 1, 1, 3]) + 0.01 for kind, it in weights.items()}
         self._queues = rng.choice(["a", "aab", "aaab"])
         self._sizes = rng.choice([(0, 9, 60), (9, 60, 300, 900), (9, 9, 300, 700, 1500, 1500, 6000)])
+        self._budgets = max(self._sizes), 3 * max(self._sizes)
         self._crowd = rng.choice([6, 12, 12, 30])
         self._once_share = rng.choice([0, 0.2, 0.7])
         self._error_bytes = rng.choice([4, 60, 600])
+        self._keeping = rng.choice([(), ("a",), ("a", "jobs"), ("a", "b")]) if with_history else ()
+        self._story_share = rng.choice([0.1, 0.4, 0.8]) if with_history else 0
         self._sent_once = []
         self._seq = 0
 
@@ -64,21 +81,34 @@ class Workload:
         rng = self._rng
         self._leases = list(self._model.leases)
         rng.shuffle(self._leases)
-        if rng.random() < 0.3:
+        if rng.random() < self._story_share:
+            kinds = rng.choices(list(_STORY_WEIGHTS), list(_STORY_WEIGHTS.values()), k=rng.randint(3, 9))
+        elif rng.random() < 0.3:
             kinds = rng.choices(["plain_put", "plain_take", "plain_ack"], k=rng.randint(2, 9))
         elif rng.random() < 0.2:
             kinds = rng.choices(["job_put", "waiting_take", "plain_ack"], [2, 3, 2], k=rng.randint(2, 9))
         else:
-            kinds = rng.choices(list(_WEIGHTS), self._weights, k=rng.randint(1, 7))
-        for name, queue in self._model.queues.items():
-            if len(queue.messages) > self._crowd:
-                yield self._thin_out(name, queue)
+            kinds = rng.choices(list(self._weights), list(self._weights.values()), k=rng.randint(1, 7))
+        yield from self._upkeep()
         for kind in kinds:
             if kind != "resend":
                 yield self._perhaps_once(kind.rpartition("_")[2], getattr(self, f"_{kind}")())
             elif self._sent_once:
                 again = rng.choice(self._sent_once)
                 yield Request(again.op, again.args)
+
+    def _upkeep(self):
+        for name in self._keeping:
+            if name not in self._model.queues or not self._model.queues[name].configured:
+                settings = {"keep_ms": self._pick(*_KEEP_TIMES[1:])} | self._some(
+                    0.5, max_bytes=self._budgets
+                )
+                yield Request("configure", {"queue": name, "settings": settings})
+        for name, queue in self._model.queues.items():
+            if len(queue.messages) > self._crowd:
+                yield self._thin_out(name, queue)
+            if len(queue.history.messages) > self._crowd:
+                yield Request("purge", {"queue": name, "state": "done"})
 
     def resends(self):
         """What clients send again after losing their connections."""
@@ -120,6 +150,9 @@ class Workload:
     def _some(self, share, **options):
         return {name: self._pick(*values) for name, values in options.items() if self._rng.random() < share}
 
+    def _some_history(self, share, **options):
+        return self._some(share, **options) if self._with_history else {}
+
     def _queue(self):
         return {"queue": self._pick(*self._queues)}
 
@@ -128,7 +161,7 @@ class Workload:
         return body if self._rng.random() < 0.8 else "é" + body[::2].hex()
 
     def _ids(self, queue, state=None):
-        messages = self._model.queues[queue].messages if queue in self._model.queues else []
+        messages = self._model.queues[queue].everything() if queue in self._model.queues else []
         # Never one that is yet to be issued: the model cannot learn the ids in a refused `atomic`.
         absent = 1 if self._model.last_id >= 1 else UNSEEN - 1
         return [message.id for message in messages if state in (None, message.state)] or [absent]
@@ -139,6 +172,28 @@ class Workload:
 
     def _lease(self):
         return self._leases.pop() if self._leases else max(self._model.past_leases, default=1)
+
+    def _held(self, lease):
+        return self._model.leases[lease].ids if lease in self._model.leases else [1]
+
+    def _keys_in(self, queue):
+        """Those of running messages come up most."""
+        messages = self._model.queues[queue].messages if queue in self._model.queues else []
+        return ["k1", "k2", *[it.key for it in messages if it.key and it.state == "leased"] * 3]
+
+    def _options(self):
+        options = self._some(
+            0.2, headers=[{"h": "1"}], priority=(1, 255), group=("g1", "g2"), delay_ms=_TIMES, ttl_ms=_TIMES
+        )
+        return options | self._some_history(0.3, keep_ms=_KEEP_TIMES) | self._some_history(0.1, **_OVERRIDES)
+
+    def _one_message(self):
+        keys = "k1", "k2", self._random_key()
+        return {"body": self._body()} | self._some(0.5, key=keys, dedup_ms=_TIMES)
+
+    def _replacement(self, queue):
+        args = {"body": self._body(), "key": self._pick(*self._keys_in(queue)), "replace": True}
+        return args | self._some(0.3, delay_ms=_TIMES, max_delay_ms=(0, *_TIMES), dedup_ms=_TIMES)
 
     def _which(self, ids):
         return self._pick({"all": True}, {"ids": self._rng.sample(ids, self._rng.randint(1, len(ids)))})
@@ -152,22 +207,40 @@ class Workload:
 
     def _plain_ack(self):
         lease = self._lease()
-        ids = self._model.leases[lease].ids if lease in self._model.leases else [1]
-        return {"lease": lease} | self._which(ids)
+        return {"lease": lease} | self._which(self._held(lease))
 
     _ack = _release = _plain_ack
 
+    def _result_ack(self):
+        lease = self._lease()
+        which = self._pick({"all": True}, *[{"ids": [self._pick(*self._held(lease))]}] * 2)
+        return {"lease": lease, "result": self._pick("", b"", *[self._body()] * 6)} | which
+
+    def _snooze_release(self):
+        return self._release() | {"delay_ms": self._pick(*_TIMES)}
+
+    def _progress(self):
+        lease = self._leases[-1] if self._leases else self._lease()
+        value = self._rng.randbytes(self._pick(0, 2, 2, 30, 512)).hex()
+        return {"lease": lease, "id": self._pick(*self._held(lease)), "value": value}
+
     def _put(self):
-        args = self._queue() | self._some(
-            0.2, headers=[{"h": "1"}], priority=(1, 255), group=("g1", "g2"), delay_ms=_TIMES, ttl_ms=_TIMES
-        )
+        args = self._queue() | self._options()
         if self._rng.random() < 0.4:
             return args | {"bodies": [self._body() for _ in range(self._rng.randint(1, 6))]}
-        return (
-            args
-            | {"body": self._body()}
-            | self._some(0.5, key=("k1", "k2", self._random_key()), dedup_ms=_TIMES)
-        )
+        return args | self._one_message()
+
+    def _debounce_put(self):
+        args = self._queue()
+        return args | self._options() | self._replacement(**args)
+
+    def _list_put(self):
+        args = self._queue()
+        messages = [
+            self._pick({}, self._options()) | self._pick(self._one_message(), self._replacement(**args))
+            for _ in range(self._rng.randint(1, 4))
+        ]
+        return args | self._options() | {"messages": messages}
 
     def _job_put(self):
         keys = "k1", "k2", self._rng.randbytes(4).hex()
@@ -211,20 +284,26 @@ class Workload:
             | self._some(0.4, error=[self._error()], dead=[True])
         )
 
+    def _failing_nack(self):
+        """The message is soon back, and each attempt has an error of its own."""
+        return self._ack() | {"delay_ms": 0, "error": self._rng.randbytes(self._pick(2, 30, 300)).hex()}
+
     def _extend(self):
         return {"lease": self._lease(), "lease_ms": self._pick(*_LEASE_TIMES)}
 
     def _atomic(self):
-        ops = self._rng.choices(
-            ["put", "ack", "nack", "release", "cancel"], [6, 2, 1, 1, 1], k=self._pick(2, 3)
-        )
-        return {"ops": [[op, getattr(self, f"_{op}")()] for op in ops]}
+        weights = {"put": 6, "ack": 2, "nack": 1, "release": 1, "cancel": 1}
+        if self._with_history:
+            weights |= {"debounce_put": 3, "list_put": 1, "result_ack": 2, "snooze_release": 1}
+        kinds = self._rng.choices(list(weights), list(weights.values()), k=self._pick(2, 3))
+        return {"ops": [[kind.rpartition("_")[2], getattr(self, f"_{kind}")()] for kind in kinds]}
 
     def _cancel(self):
         return self._target() | self._some(0.4, force=[True], must=[True])
 
     def _reschedule(self):
-        return self._target() | {"delay_ms": self._pick(0, *_TIMES)}
+        priority = self._some_history(0.5, priority=(0, 1, 255))
+        return self._target() | priority | self._some(0.5 if priority else 1, delay_ms=(0, *_TIMES))
 
     def _insert(self):
         return self._plain_put() | {"offset": self._pick(0, 1, 2, 5)}
@@ -233,19 +312,30 @@ class Workload:
         return self._queue() | {"offset": self._pick(0, 1, 2, 5), "max": self._pick(1, 3)}
 
     def _purge(self):
-        return self._queue() | {"state": self._pick("ready", "delayed", "dead", "all")}
+        return self._queue() | {"state": self._pick("ready", "delayed", "dead", "done", "all")}
 
     def _redrive(self):
         args = self._queue()
         return args | self._which(self._ids(**args, state="dead"))
 
     def _configure(self):
-        return self._queue() | {"settings": self._some(0.4, **_SETTINGS) or {"paused": False}}
+        settings = self._some(0.4, **_SETTINGS) | self._some_history(
+            0.3, keep_ms=_KEEP_TIMES, max_bytes=(0, *self._budgets)
+        )
+        return self._queue() | {"settings": settings or {"paused": False}}
 
     def _peek(self):
         return self._remove() | {"state": self._pick(*STATES)}
 
     _get = _target
+
+    def _waiting_get(self):
+        """Mostly for a message that this burst may settle."""
+        target = self._target()
+        if self._leases and self._rng.random() < 0.7:
+            lease = self._model.leases[self._leases[-1]]
+            target = {"queue": lease.queue, "id": self._pick(*lease.ids)}
+        return target | {"wait_ms": 10**9}
 
     def _compact(self):
         return {}

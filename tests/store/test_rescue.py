@@ -127,6 +127,24 @@ def test_batches_that_fail_in_part_cannot_outgrow_the_room_for_draining():
     drain(rig, 0)
 
 
+def test_draining_a_full_disk_of_kept_messages_gives_up_the_oldest_done_ones():
+    rig = small_disk(4)
+    rig.call("configure", queue="q", settings={"keep_ms": 10**9})
+    with pytest.raises(Refused, match="disk_full"):
+        for _ in range(10_000):
+            rig.call("put", queue="q", bodies=[b"x"] * 20)
+    acked = []
+    while (taken := rig.call("take", queue="q"))["messages"]:
+        rig.call("ack", lease=taken["lease"], all=True)
+        acked.append(taken["messages"][0]["id"])
+    rig.cut_power()
+    done = [it["id"] for it in rig.start().call("peek", queue="q", state="done", max=10_000)["messages"]]
+    assert 0 < len(done) < len(acked) == rig.call("stats")["put_total"]
+    assert done[::-1] == acked[-len(done) :]
+    rig.call("purge", queue="q", state="done")
+    drain(rig, 0)
+
+
 def test_a_start_gives_up_no_spare_that_the_backlog_needs(monkeypatch):
     rig, removed = small_disk(40), []
     fill_with_keys(rig)

@@ -98,9 +98,9 @@ class Harness:
     def call(self, op, /, **args):
         return self.result(self.send(op, **args))
 
-    def advance(self, ms):
+    def advance(self, ms, with_wall=True):
         self._monotonic_ms += ms
-        self.step_wall(ms)
+        self.step_wall(ms if with_wall else 0)
 
     def step_wall(self, ms):
         self.wall_ms += ms

@@ -1,0 +1,47 @@
+"""The done messages of one queue."""
+
+from tests.model.message import size
+
+
+def _bytes(messages):
+    return size(part for message in messages for part in (message.body, message.result or b""))
+
+
+class History:
+    def __init__(self):
+        self.messages = []  # by their end
+        self.unordered = []  # for each timer that rang since the daemon was asked, the ids that it ended
+        self._lapsed_bytes = 0  # since then
+
+    def bytes(self):
+        return _bytes(self.messages)
+
+    def lapse(self, wall, budget):
+        lapsed = [message for message in self.messages if message.ended_at_ms + message.keep_ms <= wall]
+        for message in lapsed:
+            self.messages.remove(message)
+        if self.unordered:
+            # Which go early depends on the order.
+            self._lapsed_bytes += _bytes(lapsed)
+            return
+        while 0 < budget < self.bytes():
+            del self.messages[0]
+
+    def adopt_order(self, seen, budget):
+        """Timers that ring together may do so in any order. `seen` has the daemon's ids, oldest first."""
+        by_id = {message.id: message for message in self.messages}
+        assert set(seen) <= set(by_id), f"done messages {seen}, of which only {list(by_id)} can be"
+        by_timers = {number for ids in self.unordered for number in ids}
+        earlier = [number for number in by_id if number not in by_timers]
+        gone = [number for number in by_id if number not in seen]
+        order = gone + seen
+        for ids in (earlier, *self.unordered):
+            assert [it for it in order if it in ids] == [it for it in ids if it in by_id], f"{ids} in {seen}"
+        assert order[: len(earlier)] == earlier, f"done messages {seen}, after {earlier}"
+        self.messages = [by_id[number] for number in seen]
+        if gone:
+            last_to_go = [number for number in gone if number in by_timers] or gone[-1:]
+            most = self.bytes() + self._lapsed_bytes + max(_bytes([by_id[it]]) for it in last_to_go)
+            assert 0 < budget < most, f"done messages {gone} lapsed early, within their budget"
+        assert not 0 < budget < self.bytes(), f"done messages {seen} are over their budget"
+        self.unordered, self._lapsed_bytes = [], 0

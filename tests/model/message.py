@@ -1,0 +1,79 @@
+"""One message of the model, and what a client is shown of it."""
+
+from dataclasses import dataclass
+
+_MOST_FAILURES = 10
+_OVERRIDES = "max_attempts", "backoff_ms", "backoff_max_ms"
+
+
+def size(bodies):
+    return sum(len(body.encode() if isinstance(body, str) else body) for body in bodies)
+
+
+@dataclass(eq=False)
+class Message:
+    id: int
+    body: bytes | str
+    put_at_ms: int
+    ttl_ms: int
+    dedup_ms: int
+    keep_ms: int
+    headers: dict | None = None
+    priority: int = 0
+    group: str | None = None
+    key: str | None = None
+    max_attempts: int | None = None
+    backoff_ms: int | None = None
+    backoff_max_ms: int | None = None
+    state: str = "delayed"
+    attempt: int = 0
+    error: str | None = None
+    progress: str | None = None
+    holder: str | None = None
+    taken_at_ms: int | None = None
+    ended_at_ms: int | None = None
+    outcome: str | None = None
+    result: bytes | str | None = None
+    failures: tuple = ()
+    due: int | None = None
+    jitter: int = 0  # how much sooner than `due` the daemon may have chosen
+    first_ready: int | None = None
+    last_ready: int | None = None
+    series_began: int | None = None  # if it was put with `replace`
+    follows: int | None = None  # the id of the running message whose follow-up it is
+    turn: int | None = None  # its place in its group, while it has one
+    holds_key: bool = False
+    alone: bool = False
+
+    def shown(self):
+        fields = {"id": self.id, "body": self.body, "attempt": self.attempt, "put_at_ms": self.put_at_ms}
+        fields |= self._given("group", "key", "error", "progress")
+        unless_empty = {"headers": self.headers, "priority": self.priority, "due_at_ms": self.due}
+        fields |= {name: value for name, value in unless_empty.items() if value}
+        if self.state != "done":
+            fields |= self._given(*_OVERRIDES)
+        if self.keep_ms:
+            fields |= self._given("keep_ms", "taken_at_ms", "ended_at_ms", "outcome", "result")
+        return fields
+
+    def _given(self, *names):
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def story(self):
+        """What only `get` shows."""
+        return {"failures": list(self.failures)} if self.keep_ms else {}
+
+    def matches(self, group=None, key=None, headers=None, error=None):
+        return (
+            group in (None, self.group)
+            and key in (None, self.key)
+            and (headers or {}).items() <= (self.headers or {}).items()
+            and (error or "") in (self.error or "")
+        )
+
+    def note_failure(self, error, wall):
+        failure = {"attempt": self.attempt, "at_ms": wall, "holder": self.holder, "error": error}
+        self.failures = (*self.failures, failure)[-_MOST_FAILURES:]
+
+    def start_of_series(self):
+        return self.series_began or self.last_ready or self.put_at_ms

@@ -1,0 +1,319 @@
+"""What each operation does to the queues and leases of the model. `reply` is the daemon's, if it is known."""
+
+import pickle
+from dataclasses import dataclass
+
+from tests.model.agreement import refuse, same
+from tests.model.message import Message
+from tests.model.queue import STATES, Queue
+from tests.support.wire import Refused
+
+UNSEEN = 2**53  # from here up, numbers stand in for the ids and leases of a lost reply
+_TIMES = {"delay_ms", "at_ms"}
+
+
+@dataclass
+class Lease:
+    queue: str
+    ids: list
+    length_ms: int
+    deadline: int
+
+
+class Operations:
+    def __init__(self, wall_ms, caller):
+        self.wall, self.uptime, self.caller = wall_ms, 0, caller
+        self.queues = {}
+        self.leases = {}
+        self.last_id = -1
+        self.past_leases = set()
+        self.next_unseen = UNSEEN
+
+    # What the daemon chooses
+
+    def _unseen(self):
+        self.next_unseen += 1
+        return self.next_unseen
+
+    def _new_ids(self, reply, count):
+        if reply is None:
+            return [self._unseen() for _ in range(count)]
+        same(len(reply["ids"]), count, "number of ids")
+        for number in reply["ids"]:
+            assert self.last_id < number < UNSEEN, f"id {number} follows {self.last_id}"
+            self.last_id = number
+        return list(reply["ids"])
+
+    def _new_lease(self, reply):
+        if reply is None or "lease" not in reply:
+            return self._unseen()
+        assert 0 <= reply["lease"] < UNSEEN and reply["lease"] not in self.past_leases, reply
+        self.past_leases.add(reply["lease"])
+        return reply["lease"]
+
+    # Operations
+
+    def _read(self, name):
+        return self.queues.get(name) or Queue()
+
+    def _all_or_none(self, steps):
+        """Each step is the name of a method, its reply and its arguments. Return their results."""
+        before, results = pickle.dumps((self.queues, self.leases)), []
+        for index, (method, reply, args) in enumerate(steps):
+            try:
+                results.append(getattr(self, method)(reply, **args))
+            except Refused as refusal:
+                self.queues, self.leases = pickle.loads(before)
+                refuse(refusal.code, index=index)
+            for queue in self.queues.values():
+                queue.forget_keys(self.wall)
+        return results
+
+    def _add(self, reply, name, bodies, replaced=None, **fields):
+        queue = self._read(name)
+        if not queue.has_room(bodies, replaced):
+            refuse("queue_full")
+        self.queues[name] = queue
+        fields = {name: queue.settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms")} | fields
+        numbers = self._new_ids(reply, len(bodies))
+        added = [Message(n, body, self.wall, **fields) for n, body in zip(numbers, bodies, strict=True)]
+        queue.messages += added
+        return queue, added
+
+    def op_put(self, reply, queue, messages=None, replace=False, **options):
+        if messages is not None:
+            return self._put_each(reply, messages, {"queue": queue, "replace": replace, **options})
+        return (self._debounce if replace else self._put)(reply, queue, **options)
+
+    def _put(self, reply, queue, body=None, bodies=None, delay_ms=0, at_ms=None, **fields):
+        holder = self._read(queue).holder(fields.get("key"))
+        if holder:
+            return {"ids": [holder.id], "duplicate": True}
+        queue, added = self._add(reply, queue, [body] if bodies is None else bodies, **fields)
+        for message in added:
+            queue.claim_key(message)
+            queue.schedule(message, at_ms or self.wall + delay_ms, self.wall)
+            message.due = at_ms or message.due
+        return {"ids": [message.id for message in added]}
+
+    def _debounce(self, reply, queue, body, delay_ms=0, at_ms=None, max_delay_ms=None, **fields):
+        old = self._read(queue).find(key=fields["key"])
+        old = old if old and old.state != "leased" else None
+        queue, (message,) = self._add(reply, queue, [body], old, **fields)
+        message.series_began = old.start_of_series() if old else self.wall
+        due = at_ms or self.wall + delay_ms
+        if max_delay_ms is not None:
+            due = min(due, message.series_began + max_delay_ms)
+        queue.take_key_over(message)
+        queue.schedule(message, due, self.wall)
+        message.due = due if at_ms or delay_ms else None
+        if old:
+            queue.replace(old, message, self.wall)
+        return {"ids": [message.id], **({"replaced": old.id} if old else {})}
+
+    def _put_each(self, reply, messages, shared):
+        if reply:
+            same(len(reply["ids"]), len(messages), "number of ids")
+        timeless = {name: value for name, value in shared.items() if name not in _TIMES}
+        results = self._all_or_none(
+            ("op_put", reply and {"ids": [reply["ids"][at]]}, (timeless if _TIMES & {*own} else shared) | own)
+            for at, own in enumerate(messages)
+        )
+        replaced = [result["replaced"] for result in results if "replaced" in result]
+        return {
+            "ids": [result["ids"][0] for result in results],
+            "duplicates": [at for at, result in enumerate(results) if "duplicate" in result],
+            **({"replaced": replaced} if replaced else {}),
+        }
+
+    def op_insert(self, reply, queue, offset, body, headers=None):
+        displaced = self._read(queue).listed("ready")[offset:][:1]
+        queue, (message,) = self._add(reply, queue, [body], headers=headers)
+        queue.make_ready(message, self.wall)
+        if displaced:
+            message.priority = displaced[0].priority
+            queue.move_before(message, displaced[0])
+        return {"ids": [message.id]}
+
+    def _deliver(self, reply, names, most):
+        for name in [names] if isinstance(names, str) else names:
+            seen = None if reply is None else len(reply["messages"]) * (reply.get("queue") == name)
+            if batch := self._read(name).deliver(most, seen, self.caller, self.wall):
+                return name, batch
+        return None, []
+
+    def op_take(self, reply, queue, max=1, lease_ms=None, expire_on_close=False):
+        name, batch = self._deliver(reply, queue, max)
+        if not batch:
+            return {"messages": []}
+        lease, lease_ms = self._new_lease(reply), lease_ms or self.queues[name].settings["lease_ms"]
+        self.leases[lease] = Lease(name, [message.id for message in batch], lease_ms, self.uptime + lease_ms)
+        return {"messages": [m.shown() for m in batch], "queue": name, "lease": lease, "lease_ms": lease_ms}
+
+    def op_pop(self, reply, queue, max=1):
+        name, batch = self._deliver(reply, queue, max)
+        return {"messages": self._hand_out(name, batch, "acked"), **({"queue": name} if batch else {})}
+
+    def _hand_out(self, name, messages, outcome):
+        """End them, and return what they were."""
+        shown = [message.shown() for message in messages]
+        for message in messages:
+            self.queues[name].end(message, outcome, self.wall)
+        return shown
+
+    def _lease(self, number):
+        return self.leases.get(number) or refuse("lease_lost")
+
+    def _settle(self, number, ids=None, all=False):
+        """Take messages out of a lease, and return them by id."""
+        lease = self._lease(number)
+        named = set(lease.ids if all else ids)
+        if not named <= set(lease.ids):
+            refuse("lease_lost")
+        settled = [self.queues[lease.queue].find(id=n) for n in sorted(named)]
+        lease.ids = [n for n in lease.ids if n not in named]
+        if not lease.ids:
+            del self.leases[number]
+        return settled
+
+    def op_ack(self, reply, lease, result=None, **which):
+        if result is not None and len(which.get("ids", self._lease(lease).ids)) != 1:
+            refuse("bad_request")
+        queue, settled = self.queues[self._lease(lease).queue], self._settle(lease, **which)
+        for message in settled:
+            message.result = result
+            queue.end(message, "acked", self.wall)
+        return {"count": len(settled)}
+
+    def op_nack(self, reply, lease, delay_ms=None, error=None, dead=False, **which):
+        queue, settled = self.queues[self._lease(lease).queue], self._settle(lease, **which)
+        for message in settled:
+            message.error = error or message.error
+            message.note_failure(error, self.wall)
+            if queue.gives_way(message, self.wall):
+                continue
+            if dead or queue.is_spent(message):
+                queue.kill(message, self.wall)
+            else:
+                wait = queue.backoff(message) if delay_ms is None else delay_ms
+                queue.schedule(message, self.wall + wait, self.wall)
+                message.jitter = wait // 4 if delay_ms is None else 0
+        return {"count": len(settled)}
+
+    def op_release(self, reply, lease, delay_ms=0, **which):
+        queue, settled = self.queues[self._lease(lease).queue], self._settle(lease, **which)
+        for message in settled:
+            message.attempt -= 1
+            if not queue.gives_way(message, self.wall):
+                message.state = "ready"
+                if delay_ms:
+                    queue.schedule(message, self.wall + delay_ms, self.wall)
+        return {"count": len(settled)}
+
+    def op_progress(self, reply, lease, id, value):
+        if id not in self._lease(lease).ids:
+            refuse("lease_lost")
+        self.queues[self._lease(lease).queue].find(id=id).progress = value
+        return {}
+
+    def op_extend(self, reply, lease, lease_ms):
+        lease = self._lease(lease)
+        lease.length_ms, lease.deadline = lease_ms, self.uptime + lease_ms
+        return {"lease_ms": lease_ms}
+
+    def _lease_over(self, message):
+        return next(number for number, lease in self.leases.items() if message.id in lease.ids)
+
+    def op_cancel(self, reply, queue, force=False, must=False, **target):
+        message = self._read(queue).find(**target)
+        state = message and message.state
+        cancelled = state in ("ready", "delayed", "dead") or (force and state == "leased")
+        if must and not cancelled:
+            refuse("not_found")
+        if cancelled:
+            if state == "leased":
+                self._settle(self._lease_over(message), [message.id])
+            self.queues[queue].end(message, "cancelled", self.wall)
+        return {
+            "cancelled": cancelled,
+            "state": state,
+            "attempt": message and message.attempt,
+            "delivered": message is not None and message.taken_at_ms is not None,
+        }
+
+    def op_reschedule(self, reply, queue, delay_ms=None, at_ms=None, priority=None, **target):
+        message = self._read(queue).find(**target)
+        state = message and message.state
+        if state in ("ready", "delayed"):
+            if priority is not None:
+                message.priority = priority
+            if at_ms or delay_ms is not None:
+                self.queues[queue].reschedule(message, at_ms or self.wall + delay_ms, self.wall)
+        return {"rescheduled": state in ("ready", "delayed"), "state": state}
+
+    def op_atomic(self, reply, ops):
+        steps = ((f"op_{op}", reply and reply["results"][at], args) for at, (op, args) in enumerate(ops))
+        return {"results": self._all_or_none(steps)}
+
+    def inspected(self, message):
+        if message.state != "leased":
+            return message.shown()
+        left = self.leases[self._lease_over(message)].deadline - self.uptime
+        return {**message.shown(), "holder": message.holder, "deadline_at_ms": self.wall + left}
+
+    def op_peek(self, reply, queue, state="ready", offset=0, max=1):
+        return {"messages": [self.inspected(m) for m in self._read(queue).listed(state)[offset:][:max]]}
+
+    def op_get(self, reply, queue, wait_ms=0, id=None, key=None):
+        queue = self._read(queue)
+        message = queue.find(id, key) or (key and queue.last_kept(key)) or refuse("not_found")
+        if wait_ms and not message.keep_ms and message.state != "dead":
+            refuse("bad_request")
+        return {"message": self.inspected(message) | message.story(), "state": message.state}
+
+    def op_remove(self, reply, queue, offset, max=1):
+        removed = self._read(queue).listed("ready")[offset:][:max]
+        return {"messages": self._hand_out(queue, removed, "cancelled")}
+
+    def op_purge(self, reply, queue, state):
+        queue, states = self._read(queue), ("ready", "delayed", "dead") if state == "all" else (state,)
+        purged = [message for message in queue.everything() if message.state in states]
+        for message in purged:
+            if state == "done":
+                queue.history.messages.remove(message)
+            else:
+                queue.drop(message, self.wall)
+        return {"count": len(purged)}
+
+    def op_redrive(self, reply, queue, ids=(), all=False):
+        revived = [message for message in self._read(queue).listed("dead") if all or message.id in ids]
+        for message in revived:
+            self.queues[queue].revive(message, self.wall)
+        return {"count": len(revived)}
+
+    def op_configure(self, reply, queue, settings=None):
+        queue = self.queues.setdefault(queue, Queue())
+        queue.configure(settings or {})
+        return {"settings": dict(queue.settings)}
+
+    def op_delete(self, reply, queue):
+        self.leases = {number: lease for number, lease in self.leases.items() if lease.queue != queue}
+        return {"count": len(self.queues.pop(queue, Queue()).messages)}
+
+    def op_stats(self, reply, queue=None):
+        each = [found.stats() for found in (self.queues.values() if queue is None else [self._read(queue)])]
+        return {
+            name: sum(stats[name] for stats in each) for name in (*STATES, "blocked", "bytes", "done_bytes")
+        }
+
+    def op_hello(self, reply, version, name=None):
+        if version != 1:
+            refuse("unsupported_version")
+        self.caller = name or self.caller
+        return {"version": 1}
+
+    def op_ping(self, reply):
+        return {}
+
+    def op_compact(self, reply):
+        return {}
