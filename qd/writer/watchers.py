@@ -17,9 +17,6 @@ _ALWAYS_ALLOWED = 8
 
 
 class _Writer(Replier, Protocol):
-    @property
-    def batch_is_full(self) -> bool: ...
-
     def wake(self) -> None: ...
 
 
@@ -74,8 +71,12 @@ class Watchers:
                     for watcher in awaited[id_]:
                         self.end_wait(watcher)
         due, self.due = self.due, {}
+        # Even a full batch has a share for them, or steady traffic would put them off for ever, and the
+        # next request could purge or redrive the message that they waited for.
+        batch, full = self._engine.batch, self._engine.tuning.batch_weight
+        most_weight = max(full, batch.weight + full // 4)
         for watcher in due:
-            if self._writer.batch_is_full:
+            if batch.weight >= most_weight:
                 self.due[watcher] = None
             elif watcher.session.ended or not watcher.session.congested:
                 self._try_to_answer(watcher)

@@ -85,7 +85,7 @@ def options_of(
     if keep_ms:
         options["keep_ms"] = keep_ms
     if overrides:
-        options["rare"] = overrides
+        options["rare"] = dict(sorted(overrides.items()))  # Their order must not reach the log.
     if group:
         options["group"] = group
     if key:
