@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pickle
 import subprocess
 import sys
 from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from qd_client.worker import Job, JobFailed, Worker, current_job, enqueue, report_progress
 
@@ -120,6 +121,10 @@ def test_a_task_is_still_its_function(worker):
         current_job()
 
 
+def test_a_process_pool_can_find_a_task_by_its_name():
+    assert pickle.loads(pickle.dumps(pack)) is pack
+
+
 def test_one_function_serves_two_versions_and_may_be_decorated(qd_daemon, worker):
     def logged(function):
         return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
@@ -151,6 +156,7 @@ def test_the_return_annotation_decides_how_long_a_job_is_kept(qd_client, worker)
 
 def test_what_cannot_be_a_task_is_refused_and_registers_nothing(worker):
     def with_job(job: Job): ...
+    def with_field(width: int = Field(200, gt=0)): ...
     def generator():
         yield
 
@@ -158,6 +164,7 @@ def test_what_cannot_be_a_task_is_refused_and_registers_nothing(worker):
         (lambda *photos: 0, r"cannot take \*photos"),
         (lambda **options: 0, r"cannot take \*\*options"),
         (with_job, "current_job"),
+        (with_field, "width: Annotated"),
         (generator, "generator"),
         (Item, "must be a function"),
     ]:

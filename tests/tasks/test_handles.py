@@ -162,3 +162,5 @@ def test_the_rights_produce_and_results_suffice_for_a_producer(tmp_path):
         assert (handle.state(), bool(handle.cancel())) == ("ready", True)
         with pytest.raises(JobFailed, match="was cancelled"):
             handle.result(5)
+        with pytest.raises(NotKept, match="is not kept"):
+            forget.options(client=client).enqueue().result(5)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, computed_field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, computed_field, model_validator
 
 from qd.testing import Daemon
 from qd_client.worker import Worker
@@ -81,6 +81,25 @@ class Patch(BaseModel):
     email: str | None = None
 
 
+class AliasesOnly(BaseModel):
+    model_config = ConfigDict(validate_by_name=False)
+    first_name: str = Field(alias="firstName")
+
+
+class Trimmed(BaseModel):
+    first_name: str = Field(alias="firstName")
+
+    @model_validator(mode="before")
+    @classmethod
+    def trim(cls, given):
+        return {"firstName": given["firstName"].strip()} if isinstance(given, dict) else given
+
+
+class LooseDefaults(BaseModel):
+    price: Decimal = 0
+    tags: list[str] = ()
+
+
 class Socket:
     pass
 
@@ -134,6 +153,9 @@ def echo(qd_client, worker):
         (Event, Event(causes=[Event(weight=math.nan)])),
         (Annotated[Cat | Dog, Field(discriminator="kind")], Dog()),
         (Cat | Dog, Dog()),
+        (AliasesOnly, AliasesOnly(firstName="Ada")),
+        (Trimmed, Trimmed(firstName=" Ada")),
+        (LooseDefaults, LooseDefaults()),
         (Any, {"a": [1, 2.5, None, True, "x"]}),
     ],
 )
@@ -169,6 +191,24 @@ def test_the_unset_fields_of_a_patch_stay_unset(qd_client, worker, echo):
     assert echo.seen.model_dump(exclude_unset=True) == {"email": None}
 
 
+def test_what_a_factory_made_is_sent_and_leaves_other_fields_unset(qd_client, worker, echo):
+    today = date(2031, 5, 4)
+
+    class Dated(Patch, frozen=True):
+        day: date = Field(default_factory=lambda: today)
+        notes: tuple[str, ...] = Field(default_factory=tuple[str, ...])
+
+    dated = Dated(name="Ada")
+    echo(tuple[set[Dated], Event, Patch]).enqueue(({dated}, Event(), Patch()))
+    today = date(2031, 5, 5)
+    worker.drain(qd_client)
+
+    [arrived], event, patch = echo.seen
+    assert arrived.model_dump(exclude_unset=True) == {"name": "Ada", "day": date(2031, 5, 4)}
+    assert (event.model_fields_set, patch.model_fields_set) == ({"id"}, set())
+    assert dated.model_fields_set == {"name"}
+
+
 def test_another_language_may_use_aliases_and_standard_base64(qd_client, worker, echo):
     echo(Account)
     qd_client.put("jobs", json={"value": {"userId": str(ID), "avatar": "//s="}}, headers={"job-type": "echo"})
@@ -193,6 +233,7 @@ def test_another_language_may_use_aliases_and_standard_base64(qd_client, worker,
         (str | date, date(2031, 5, 4), "date would arrive as str"),
         (Account, Admin(userId=ID), "Admin would arrive as Account"),
         (Image, Image(b"", "bright"), "value.gamma"),
+        (dict[tuple[int, int], int], {(1, 2): 3}, "read back from JSON"),
         (Login, Login(password="hunter2"), "value.password: this SecretStr would arrive with another value"),
         (Partial, Partial(hidden=1), "value.hidden"),
         (Annotated[int, AfterValidator(lambda it: it * 2)], 1, "another value"),

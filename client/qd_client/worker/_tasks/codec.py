@@ -3,11 +3,12 @@
 Whatever is encoded is also decoded and compared, so a value that would arrive changed is refused.
 """
 
+import copy
 import dataclasses
+import itertools
 import typing
 from collections import abc, deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime, time
 from enum import Enum
 from typing import Annotated, Any, NotRequired, cast, get_args, get_origin
@@ -16,6 +17,7 @@ try:
     import pydantic
     import pydantic_core
     import typing_extensions
+    from pydantic.fields import FieldInfo
 except ImportError as error:
     raise ImportError(
         "@worker.task needs pydantic, from the `tasks` extra; in a clone, run: pip install './client[tasks]'"
@@ -32,6 +34,8 @@ _CONFIGURED = ("model", "dataclass", "typed-dict")
 _NOT_SCHEMAS = ("default", "metadata", "expected", "members", "config")
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 _LAZY = (abc.Iterable, abc.Iterator, abc.Generator)
+_CONTAINERS = (list, dict, set, frozenset, tuple)
+_SCALARS = (str, int, float)
 _MOST_FAULTS = 10
 
 
@@ -47,39 +51,60 @@ class Codec:
         self._writer = _build(pydantic_core.SchemaSerializer, schema, _JSON_FORMS)
 
     def decode(self, text: str | bytes) -> Any:
-        try:
-            return self._reader.validate_json(text)
-        except pydantic.ValidationError as error:
-            raise ValueError(f"{self._label}: {_faults(error)}") from None
+        return self._read(text, self._label)
 
     def encode(self, value: Any, *, keep_unset: bool = False) -> str:
-        """With `keep_unset`, a model's unset fields stay so, unless they would then get other values."""
+        """With `keep_unset`, a model's unset fields stay so, unless they would then get other values.
+
+        The first form that arrives unchanged is used. Some models read only their aliases, and some have a
+        default that is not of its field's type, and so survives only by being left out.
+        """
         try:
             value = self._checker.validate_python(value)
         except pydantic.ValidationError as error:
             raise ValueError(f"{self._label}: {_faults(error)}") from None
-        if keep_unset:
-            with suppress(ValueError):
-                return self._write(value, exclude_unset=True)
-        return self._write(value, exclude_unset=False)
+        refusals = {}
+        for form in itertools.product((False, True), (keep_unset, not keep_unset)):
+            try:
+                return self._write(value, *form)
+            except ValueError as refusal:
+                refusals[form] = str(refusal)
+        raise ValueError(refusals[False, False])
 
-    def _write(self, value: Any, exclude_unset: bool) -> str:
+    def _read(self, text: str | bytes, label: str) -> Any:
+        try:
+            return self._reader.validate_json(text)
+        except pydantic.ValidationError as error:
+            raise ValueError(f"{label}: {_faults(error)}") from None
+        except Exception as error:
+            raise ValueError(f"{label}: a validator raised {error!r}") from error
+
+    def _write(self, value: Any, by_alias: bool, exclude_unset: bool) -> str:
         try:
             text: bytes = self._writer.to_json(
-                value, by_alias=False, round_trip=True, exclude_unset=exclude_unset, warnings=False
+                _with_generated_fields_set(value) if exclude_unset else value,
+                by_alias=by_alias,
+                round_trip=True,
+                exclude_unset=exclude_unset,
+                warnings=False,
             )
-        except ValueError as error:
+        except Exception as error:  # Serialisers and copying are the application's code.
             raise ValueError(f"{self._label}: no JSON form: {error}") from None
-        for path, change in _changes(value, self.decode(text), ()):
+        for path, change in _changes(value, self._read(text, f"{self._label}, read back from JSON"), ()):
             raise ValueError(f"{self._label}: {_at(path)}{change}")
         return text.decode()
 
 
-def by_name(annotations: Mapping[str, Any], optional: abc.Container[str], label: str) -> Codec:
+def by_name(annotations: Mapping[str, Any], defaults: Mapping[str, Any], label: str) -> Codec:
     """For a dict with these keys and no others. Unlike a model's fields, they can have any names."""
     for name, annotation in annotations.items():
         _schema_of(annotation, f"{label}: {name}")
-    fields = {name: NotRequired[it] if name in optional else it for name, it in annotations.items()}
+        if isinstance(defaults.get(name), FieldInfo):
+            raise TypeError(
+                f"{label}: {name}: the function would get the Field itself; "
+                f"write {name}: Annotated[TYPE, Field(...)] = DEFAULT"
+            )
+    fields = {name: NotRequired[it] if name in defaults else it for name, it in annotations.items()}
     shape = typing_extensions.TypedDict("Arguments", fields, closed=True)  # type: ignore[misc]
     return Codec(shape, label)
 
@@ -122,16 +147,36 @@ def _adapted(node: Any, settings: Mapping[str, Any]) -> Any:
         return node
     if not isinstance(kind := node.get("type"), str):
         return {name: _adapted(item, settings) for name, item in node.items()}
-    copy = {name: item if name in _NOT_SCHEMAS else _adapted(item, settings) for name, item in node.items()}
+    twin = {name: item if name in _NOT_SCHEMAS else _adapted(item, settings) for name, item in node.items()}
     if kind in _CONFIGURED:
-        copy["config"] = {**settings, **node.get("config", {})}
+        twin["config"] = {**settings, **node.get("config", {})}
     elif kind == "json-or-python" and _is_sequence(node["python_schema"]):
-        copy["python_schema"] = copy["json_schema"]  # Any sequence may arrive as a list.
-    return copy
+        twin["python_schema"] = twin["json_schema"]  # Any sequence may arrive as a list.
+    return twin
 
 
 def _is_sequence(schema: dict[str, Any]) -> bool:
     return schema.get("steps", [schema])[0].get("cls") in (typing.Sequence, abc.Sequence)
+
+
+def _with_generated_fields_set(value: Any) -> Any:
+    """A factory such as `date.today` may give the same value again here, and another one in the reader."""
+    if any(_generated_fields(value)):
+        value = copy.deepcopy(value)
+        for model, name in _generated_fields(value):
+            model.model_fields_set.add(name)
+    return value
+
+
+def _generated_fields(value: Any) -> Iterator[tuple[pydantic.BaseModel, str]]:
+    if isinstance(value, pydantic.BaseModel):
+        for name, field in type(value).model_fields.items():
+            factory = get_origin(field.default_factory) or field.default_factory
+            if factory and factory not in _CONTAINERS and name not in value.model_fields_set:
+                yield value, name
+    for part in value if isinstance(value, set | frozenset) else (_parts(value) or {}).values():
+        if type(part) not in _SCALARS:
+            yield from _generated_fields(part)
 
 
 def _at(path: tuple[object, ...]) -> str:
@@ -160,7 +205,7 @@ def _changes(sent: Any, arrived: Any, path: tuple[object, ...]) -> Iterator[tupl
             return
         for name, part in parts.items():
             other = others[name]
-            if not (type(part) is type(other) and type(part) in (str, int, float) and part == other):
+            if not (type(part) is type(other) and type(part) in _SCALARS and part == other):
                 yield from _changes(part, other, (*path, name))
     elif isinstance(sent, set | frozenset) and sent == arrived:
         twins = {item: item for item in arrived}
@@ -179,8 +224,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {name: vars(value).get(name) for name in type(value).model_fields} | (value.model_extra or {})
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if cast(Any, type(value)).__eq__ is object.__eq__ and not isinstance(
-        value, Enum
-    ):  # It equals only itself.
+    equals_only_itself = cast(Any, type(value)).__eq__ is object.__eq__
+    if equals_only_itself and not isinstance(value, Enum):
         return getattr(value, "__dict__", None)
     return None

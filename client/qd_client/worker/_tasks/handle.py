@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
-from qd_client import BadRequest, Cancellation, MessageInfo, NotFound, QdError, ResultLost
+from qd_client import BadRequest, Cancellation, Forbidden, MessageInfo, NotFound, QdError, ResultLost
 from qd_client import _requests as requests
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._info import found
@@ -185,7 +185,7 @@ class _Wait:
         """Or raise. Without a timeout, an outage may last for the client's `retry_for`."""
         if isinstance(error, NotFound):
             raise self._not_kept("is gone: it was not kept, has lapsed or was purged") from None
-        if isinstance(error, BadRequest) and "keep_ms" in error.message:
+        if isinstance(error, BadRequest | Forbidden) and "keep_ms" in error.message:
             raise self._not_kept("is not kept") from None
         now, patience_s = time.monotonic(), self._handle._client._settings.retry_for_s
         self._away_since = min(self._away_since, now)

@@ -61,11 +61,11 @@ class Signature:
         annotations = {name: hints.get(name, Any) for name in parameters}
         if Job in annotations.values():
             raise TypeError(f"{label} cannot include its Job; call current_job() instead")
-        optional = {name for name, it in parameters.items() if it.default is not it.empty}
+        defaults = {name: it.default for name, it in parameters.items() if it.default is not it.empty}
         returns = hints.get("return", Any)
         returns_none = returns in _NOTHING
         return _Resolved(
-            by_name(annotations, optional, label),
+            by_name(annotations, defaults, label),
             Codec(None if returns_none else returns, f"the result of task {self.type!r}"),
             has_result="return" in hints and not returns_none,
             returns_none=returns_none,

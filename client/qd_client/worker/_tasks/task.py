@@ -1,6 +1,5 @@
 """What `@worker.task` makes of a function: the same function, with ways to enqueue it."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterable, Mapping
@@ -104,8 +103,8 @@ class _BaseTask(Generic[P, R]):
 
     def options(self, **options: Unpack[TaskOptions]) -> Self:
         """A copy that enqueues with these options too: those of `put`, `queue` and `client`."""
-        other = copy.copy(self)
-        other._overrides = _merged(self._overrides, _checked(options))
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _overrides=_merged(self._overrides, _checked(options)))
         return other
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
@@ -156,6 +155,10 @@ class _BaseTask(Generic[P, R]):
                 raise ValueError("the jobs of one enqueue_many share a queue and a client; else use atomic")
             messages.append({"body": job._body, **_put_options(options)})
         return _Put(self._signature, shared, requests.put_many(shared["queue"], None, None, messages, {}))
+
+    def __reduce__(self) -> str:
+        """By name, as a function is, so that a process pool can call it."""
+        return str(self._signature.function.__qualname__)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._signature.type!r}>"
