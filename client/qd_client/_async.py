@@ -11,6 +11,7 @@ from ._async_messages import AsyncAtomic, AsyncBatch, AsyncMessage
 from ._channel import Channel
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._full_disk import RefusedTakes
+from ._greeting import for_caller
 from ._info import ENDED, MessageInfo, found, infos
 from ._keeper import Keeper, drain
 from ._messages import Cancellation, Lease, Stored, cancellation, put_id
@@ -60,7 +61,7 @@ class AsyncClient:
 
     async def call(self, op: str, /, **args: Any) -> dict[str, Any]:
         """Any operation, with the protocol's own names and units. It is resent where that is safe."""
-        return await self._request(op, args)
+        return for_caller(await self._request(op, args))
 
     async def put(
         self,

@@ -11,6 +11,12 @@ from ._requests import Args
 _MAY_RETURN_FEWER = frozenset({"take", "pop", "scan"})
 
 
+def for_caller(result: Args) -> Args:
+    """Without the part of `Greeting.stamp` that is the client's own business."""
+    result.pop("has_history", None)
+    return result
+
+
 class Greeting:
     def __init__(self, hello: Args) -> None:
         limits = hello.get("limits", {})

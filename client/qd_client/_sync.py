@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 from . import _requests as requests
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._full_disk import RefusedTakes
+from ._greeting import for_caller
 from ._info import ENDED, MessageInfo, found, infos
 from ._keeper import Keeper, drain
 from ._messages import Cancellation, Lease, Stored, cancellation, put_id
@@ -73,7 +74,7 @@ class Client:
 
     def call(self, op: str, /, **args: Any) -> dict[str, Any]:
         """Any operation, with the protocol's own names and units. It is resent where that is safe."""
-        return self._request(op, args)
+        return for_caller(self._request(op, args))
 
     def put(
         self,

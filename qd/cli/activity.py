@@ -75,7 +75,7 @@ class Activity:
             queue["delayed"],
             queue["leased"],
             queue["dead"],
-            queue["done"],
+            queue.get("done", 0),
             queue["oldest_ready_ms"],
             queue["paused"],
             *rates,

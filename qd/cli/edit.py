@@ -157,7 +157,7 @@ def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]
 @connected
 def purge(client: Client, queue: str, state: str, force: bool, as_json: bool) -> None:
     """Remove every message of QUEUE that is in one state. Leased messages stay with their holders."""
-    before = client.call("stats", queue=queue)
+    before = Pages(client, queue).counts()
     doomed = _PURGEABLE if state == "all" else (state,)
     _confirm(sum(before[name] for name in doomed), f"({', '.join(doomed)}) from {queue}", force)
     with progress("Purging"):
@@ -174,7 +174,7 @@ def purge(client: Client, queue: str, state: str, force: bool, as_json: bool) ->
 @connected
 def delete(client: Client, queue: str, force: bool, as_json: bool) -> None:
     """Remove QUEUE, its settings and all its messages."""
-    before = client.call("stats", queue=queue)
+    before = Pages(client, queue).counts()
     _confirm(sum(before[state] for state in STATES), f"and the settings of {queue}", force)
     with progress("Deleting"):
         result = client.call("delete", queue=queue)

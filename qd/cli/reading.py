@@ -27,7 +27,7 @@ class Pages:
         """The most messages that one request asks for."""
 
     def counts(self) -> dict[str, int]:
-        return self._client.call("stats", queue=self._queue)
+        return {"done": 0} | self._client.call("stats", queue=self._queue)  # An older daemon has none.
 
     def rows_in_one_reply(self, counts: dict[str, int]) -> int:
         """Where the messages are up to twice the queue's average size."""

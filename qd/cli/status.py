@@ -29,7 +29,7 @@ def ls(client: Client, prefix: str | None, as_json: bool) -> None:
         for queue in queues:
             print_json(queue)
     elif listed := list(queues):
-        counts = [name for name in _COUNTS if name != "done" or any(queue[name] for queue in listed)]
+        counts = [name for name in _COUNTS if name != "done" or any(queue.get(name) for queue in listed)]
         figures = (*counts, "size", "oldest")
         print_table(("queue", *figures, ""), (_cells(queue, counts) for queue in listed), right=figures)
     else:
@@ -65,7 +65,7 @@ def stats(client: Client, queue: str | None, as_json: bool) -> None:
         print_json(result)
     else:
         settings = result.pop("settings", {})  # `qd config` shows them for people.
-        if not result["done"] and not settings.get("keep_ms"):
+        if result.get("done") == 0 and not settings.get("keep_ms"):
             del result["done"], result["done_bytes"]
         print_fields(dict(show_field(name, value) for name, value in result.items()))
 

@@ -64,7 +64,7 @@ def check_readable(client: Client, queue: str) -> None:
 
 
 def keep_for_waiting(client: Client, queue: str) -> int:
-    of_queue: int = client.call("stats", queue=queue)["settings"]["keep_ms"]
+    of_queue: int = client.call("stats", queue=queue)["settings"].get("keep_ms", 0)
     return max(of_queue or _DEFAULT_KEEP_MS, _SHORTEST_KEEP_MS)
 
 
@@ -100,7 +100,7 @@ def await_end(client: Client, queue: str, message_id: int, wait_ms: int, log_id:
 
 
 def print_result(message: Message) -> None:
-    if "result" in message:
+    if "result" in message and not is_lost(message["result"]):
         messages.print_bare(message["result"], end=b"")
 
 

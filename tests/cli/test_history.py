@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from qd.testing import Daemon
+from tests.languages.peer import Peer
 from tests.support.command import Qd
 from tests.support.wire import Wire
 
@@ -172,3 +173,20 @@ def test_a_body_that_does_not_fit_beside_its_result_is_never_taken_for_empty(tmp
         assert len(qd.json("find", "q", "--state", "done")) == 1
         exported = qd("export", "q", "--state", "done").stdout
         assert "left out" in qd("import", "copy", "--rerun", input=exported, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["ls", "stats", "stats QUEUE", "top", "purge QUEUE --force", "delete QUEUE --force", "export QUEUE"],
+)
+def test_a_command_works_with_a_daemon_that_has_no_history(qd_daemon, command):
+    def older(value):
+        if isinstance(value, dict):
+            return {
+                name: older(it) for name, it in value.items() if name not in ("done", "done_bytes", "keep_ms")
+            }
+        return [older(it) for it in value] if isinstance(value, list) else value
+
+    with Wire(qd_daemon.port) as wire, Peer(lambda op, args: older(wire.call(op, **args))) as peer:
+        wire.call("put", queue="older", body="job")
+        Qd(peer.address)(*command.replace("QUEUE", "older").split())

@@ -150,6 +150,11 @@ def test_requeue_does_not_keep_what_was_exempt_from_the_queues_keep(client, queu
     assert client.get(queue, client.take(queue).requeue()).keep is None
 
 
+def test_a_take_by_call_has_the_daemons_fields_and_the_log_id(client, queue):
+    client.put(queue, "x")
+    assert client.call("take", queue=queue).keys() == {"queue", "lease", "lease_ms", "messages", "log_id"}
+
+
 def test_requeue_yields_to_a_follow_up(client, queue):
     job = client.put(queue, "old", key="k", keep=60)
     with client.take(queue) as running:
