@@ -104,13 +104,15 @@ settlements = st.one_of(
 )
 cancels = draft("cancel", queue=queues, target=targets, force=st.booleans(), must=st.booleans())
 progresses = draft("progress", lease=picks, held=picks, value=reports)
+inserts = draft("insert", queue=queues, offset=offsets, body=bodies, headers=maybe(headers))
+reprioritisations = draft("reschedule", queue=queues, target=targets, when=maybe(whens), priority=priorities)
 edits = st.one_of(
     cancels,
     progresses,
-    draft("reschedule", queue=queues, target=targets, when=maybe(whens), priority=priorities),
+    reprioritisations,
     draft("extend", lease=picks, lease_ms=lease_times),
     draft("reschedule", queue=queues, target=targets, when=whens),
-    draft("insert", queue=queues, offset=offsets, body=bodies, headers=maybe(headers)),
+    inserts,
     draft("redrive", queue=queues, which=whiches),
 )
 atomics = draft("atomic", ops=st.lists(puts | settlements | cancels, max_size=5))

@@ -29,9 +29,8 @@ LONGER_THAN_ANY_STEP_MS = 10**9
 OVER_AN_HOUR_MS = 4_000_000
 
 
-def with_key(put, queue, key):
-    op, fields = put
-    return op, fields | {"queue": queue, "content": fields["content"] | {"key": key}}
+def on_queue(queue, drafts):
+    return [(op, fields | {"queue": queue}) for op, fields in drafts]
 
 
 class Machine(RuleBasedStateMachine):
@@ -158,22 +157,56 @@ class Machine(RuleBasedStateMachine):
 
     @rule(key=d.keys, drafts=st.lists(d.debounces, min_size=2, max_size=4), ms=d.one_of(0, 9, 20))
     def debounce(self, key, drafts, ms):
-        for put in drafts:
-            self.run_drafts(with_key(put, "a", key))
+        for op, put in on_queue("a", drafts):
+            self.run_drafts((op, put | {"content": put["content"] | {"key": key}}))
             self.advance(ms)
 
     @rule(
         queue=d.queues,
         lease_ms=d.lease_times,
         puts=st.lists(d.debounces, min_size=1, max_size=3),
+        moves=st.lists(d.reprioritisations, max_size=1),
         rest=st.lists(d.settlements | d.cancels | d.edits | d.atomics | d.purges, max_size=3),
     )
-    def follow_up_running_jobs(self, queue, lease_ms, puts, rest):
+    def follow_up_running_jobs(self, queue, lease_ms, puts, moves, rest):
         jobs = [{"body": "", "key": put["content"]["key"], "priority": 255} for _, put in puts]
         take = {"queue": queue, "max": len(jobs), "lease_ms": lease_ms}
         self.run([("put", {"queue": queue, "messages": jobs, "replace": True}), ("take", take)])
         rest = [(op, fields | {"lease": -1} if "lease" in fields else fields) for op, fields in rest]
-        self.run_drafts(*[(op, put | {"queue": queue}) for op, put in puts], *rest)
+        moves = [(op, move | {"target": jobs[0]["key"]}) for op, move in moves]
+        self.run_drafts(*on_queue(queue, puts + moves), *rest)
+
+    @rule(
+        queue=d.queues,
+        puts=st.lists(d.puts, min_size=1, max_size=3),
+        inserts=st.lists(d.inserts, max_size=2),
+        moves=st.lists(d.reprioritisations, min_size=1, max_size=4),
+    )
+    def reprioritise(self, queue, puts, inserts, moves):
+        self.run_drafts(*on_queue(queue, puts + inserts))
+        self.run_drafts(*on_queue(queue, moves))
+
+    @rule(
+        queue=d.queues,
+        bodies=st.lists(d.bodies, min_size=2, max_size=9),
+        key=d.maybe(d.keys),
+        most=d.counts,
+        purge=st.booleans(),
+    )
+    def look_through_history(self, queue, bodies, key, most, purge):
+        self.run([("put", {"queue": queue, "bodies": bodies, "keep_ms": 1000})])
+        self.run([("pop", {"queue": queue, "max": 7})])
+        self.scan(queue, "done", {"key": key} if key else {}, most)
+        self.run([("peek", {"queue": queue, "state": "done", "offset": most, "max": 2})])
+        if purge:
+            self.run([("purge", {"queue": queue, "state": "done"})])
+
+    @rule(bodies=st.lists(d.bodies, min_size=4, max_size=9), budget=d.one_of(3, 10, 400))
+    def shrink_the_budget(self, bodies, budget):
+        self.run([("put", {"queue": "b", "bodies": bodies, "keep_ms": 1000})])
+        self.run([("pop", {"queue": "b", "max": 100})])
+        for max_bytes in budget, 0:
+            self.run([("configure", {"queue": "b", "settings": {"max_bytes": max_bytes}})])
 
     @rule(change=d.settlements | d.edits | d.atomics)
     def change(self, change):

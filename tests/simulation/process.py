@@ -213,6 +213,11 @@ class Process:
         writer = self.writer
         if writer is None or self.fuse.blown_in or writer.failed.done():
             return False
+        if any(queue.bytes_over_budget for queue in writer.engine.state.queues.values()):
+            # Very many lapse in slices, and the model's all at once.
+            writer.hold(connection, for_the_pause=writer.space.paused)
+            writer.wake()
+            return False
         if writer.engine.state.queues_to_tidy:
             _allow_for_tidying(request)
         request.frame, earlier = writer.batch.position, len(writer.batch.records)

@@ -41,6 +41,7 @@ OTHERS = [
     ("abort", {"tag": 1}),
     ("put", {"queue": "a", "body": "b", "at_ms": 1_800_000_000_010}),
     ("scan", {"queue": "a", "state": "ready", "match": {"group": "g1"}, "cursor": 1, "bodies": True}),
+    ("scan", {"queue": "a", "state": "done", "match": {"key": "k1"}, "cursor": 1}),
     ("queues", {"prefix": "a", "after": "", "max": 2}),
     ("configure", {"queue": "a", "settings": {"rate_per_s": 9, "backoff_ms": 5, "max_bytes": 9000}}),
 ]

@@ -4,7 +4,6 @@ import pytest
 
 from qd.engine.commands import consuming
 from qd.engine.commands.core import Engine
-from qd.engine.state import footprint
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run
 from qd.records.position import extent_of
@@ -130,8 +129,15 @@ def results_outside_the_budget(patch):
     patch.setattr(Queue, "bytes_over_budget", property(of_bodies))
 
 
-def no_room_kept_for_history(patch):
-    patch.setattr(footprint, "_DONE_RUN_BYTES", 0)
+def early_lapse_left_out_of_the_log(patch):
+    emit = Engine.emit
+
+    def unlogged(engine, *record):
+        emit(engine, *record)
+        if record[0] == "lapse" and record[-1]:
+            engine.batch.records.pop()
+
+    patch.setattr(Engine, "emit", unlogged)
 
 
 def no_room_kept_for_checkpoints(patch):
@@ -216,7 +222,7 @@ def test_planted_bug_is_caught_with_its_seed(kind, plant):
         (Crashes, errors_of_earlier_failures_taken_for_garbage),
         (Crashes, follow_ups_left_out_of_checkpoints),
         (Crashes, results_outside_the_budget),
-        (Pressure, no_room_kept_for_history),
+        (Pressure, early_lapse_left_out_of_the_log),
     ],
 )
 def test_planted_bug_in_history_is_caught_with_its_seed(kind, plant):

@@ -42,7 +42,8 @@ _HISTORY_WEIGHTS = {
     "waiting_get": 3,
 }
 # For bursts in which a few messages go through much.
-_STORY_WEIGHTS = _HISTORY_WEIGHTS | {"plain_take": 14, "failing_nack": 8, "cancel": 1, "redrive": 1}
+_STORY_WEIGHTS = _HISTORY_WEIGHTS | {"plain_take": 14, "failing_nack": 8, "keyed_reschedule": 3}
+_STORY_WEIGHTS |= dict.fromkeys(("cancel", "redrive", "reschedule"), 1)
 _TAKE_ONCE = {"put", "ack", "nack", "release", "extend", "atomic", "cancel", "reschedule", "insert"}
 _TAKE_ONCE |= {"purge", "redrive", "configure", "delete", "progress"}
 _TIMES = (10, 20, 100, 1000)
@@ -246,7 +247,11 @@ class Workload:
         keys = "k1", "k2", self._rng.randbytes(4).hex()
         args = {"queue": self._job_queue(), "body": self._body()}
         args |= self._some(0.8, headers=[{"h": "1"}, {"h": "é", "i": ""}])
-        return args | self._some(0.3, key=keys, group=("g1", "g2"))
+        return (
+            args
+            | self._some(0.3, key=keys, group=("g1", "g2"))
+            | self._some_history(0.3, max_attempts=(0, 1))
+        )
 
     def _waiting_take(self):
         return {"queue": self._pick(self._job_queue(), ["jobs", "a"], ["b", "jobs"]), "wait_ms": 10**9}
@@ -304,6 +309,11 @@ class Workload:
     def _reschedule(self):
         priority = self._some_history(0.5, priority=(0, 1, 255))
         return self._target() | priority | self._some(0.5 if priority else 1, delay_ms=(0, *_TIMES))
+
+    def _keyed_reschedule(self):
+        args = self._queue()
+        args |= {"key": self._pick(*self._keys_in(**args)), "priority": self._pick(0, 1, 255)}
+        return args | self._some(0.5, delay_ms=(0, *_TIMES))
 
     def _insert(self):
         return self._plain_put() | {"offset": self._pick(0, 1, 2, 5)}

@@ -1,5 +1,7 @@
 """Kept messages on disk: through compaction, a crash at any step, and their lapse."""
 
+import pytest
+
 from tests.store.rig import after_a_crash_at_each_step
 from tests.support.harness import TINY
 
@@ -52,6 +54,32 @@ def test_a_crash_during_a_replace_leaves_exactly_one_message_to_run():
     crashes = after_a_crash_at_each_step(lambda rig: put(rig, "old"), lambda rig, _: put(rig, "new"))
     seen = {(*rig.bodies(), "then", *rig.bodies(state="done")) for rig, _ in crashes}
     assert seen == {("old", "then"), ("new", "then", "old")}
+
+
+def rot(rig, text):
+    """Behind a checkpoint, so that the start does not read it."""
+    rig.call("compact")
+    rig.kill()
+    for file in rig.medium.files.values():
+        file.cached[:] = file.cached.replace(text, text.upper())
+    rig.start()
+
+
+def test_a_damaged_result_costs_nothing_else_and_stays_lost_through_compaction(rig):
+    rig.call("ack", lease=fail_once(rig), all=True, result=RESULT)
+    rot(rig, RESULT)
+    rig.call("compact")
+    told = rig.start().call("get", queue="q", key="k")["message"]
+    assert (told["body"], told["error"], told["result_lost"]) == ("job", LONG_ERROR, True)
+    assert "result" not in told
+
+
+@pytest.mark.parametrize(("op", "args"), [("pop", {}), ("remove", {"offset": 0})])
+def test_a_kept_message_found_damaged_as_it_ends_is_dead_and_not_done(rig, op, args):
+    rig.call("put", queue="q", bodies=["before", "rotten", "after"], keep_ms=DAY_MS)
+    rot(rig, b"rotten")
+    assert len(rig.call(op, queue="q", max=3, **args)["messages"]) == 2
+    assert rig.start().states() == {"dead": [b""], "done": ["after", "before"]}
 
 
 def test_the_log_shrinks_unasked_when_kept_messages_lapse(rig):
