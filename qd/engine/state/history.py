@@ -59,8 +59,26 @@ class History:
 
     def remove(self, run: Run) -> None:
         self.runs.remove(run)
-        self.places.discard((run.id, run.place))
         self.lapses.discard((run.ended_at + run.keep_ms, run.place))
+        self._unindex(run)
+
+    def remove_lapsed(self, at: int) -> Run | None:
+        """The run that lapses first, if its time is up."""
+        lapses, runs = self.lapses, self.runs
+        lapses_at, place = lapses.firsts[0]
+        if lapses_at > at:
+            return None
+        lapses.rows_of(lapses.pages[0])
+        lapses.replace_at(0, 0, None)
+        if place == runs.firsts[0][0]:
+            run = runs.remove_first(runs.count)
+        else:
+            runs.remove(run := self._run_at(place))
+        self._unindex(run)
+        return run
+
+    def _unindex(self, run: Run) -> None:
+        self.places.discard((run.id, run.place))
         if run.key:
             self.keys.discard((_digest(run.key), run.id))
         if run.result:
@@ -99,9 +117,6 @@ class History:
             yield first.split(id_ - first.id)[1]
         for _, place in self.places.starting_at((id_,)):
             yield self._run_at(place)
-
-    def first_lapsed(self, at: int) -> Run | None:
-        return self._run_at(self.lapses.first()[1]) if self.lapses.firsts[0][0] <= at else None
 
     def _run_at(self, place: int) -> Run:
         run = self.runs.find(place)

@@ -36,17 +36,19 @@ def lapse(state: State, name: str, at: int, rows: int, early: bool) -> None:
 
     With `early`, the oldest go whatever the budget.
     """
-    queue = state.draining(name) if name in state.queues else None
-    while rows and queue and (history := queue.history):
-        if (run := history.first_lapsed(at)) is None:
-            if not (early or queue.bytes_over_budget):
-                return
+    if name not in state.queues_with_history:
+        return
+    queue = state.draining(name)
+    while rows and (history := queue.history):
+        if run := history.remove_lapsed(at):
+            _write_off(state, queue, run)
+        elif early or queue.bytes_over_budget:
             run = history.runs.first()
             discard(
                 state, queue, run, run.id, run.n if early else _count_to_free(run, queue.bytes_over_budget)
             )
         else:
-            discard(state, queue, run, run.id, run.n)
+            return
         rows -= 1
 
 
@@ -57,10 +59,12 @@ def _count_to_free(run: Run, size: int) -> int:
 
 def discard(state: State, queue: Queue, run: Run, first: int, n: int) -> Run:
     """Drop up to `n` messages of a done run, from id `first`, and return them."""
-    history = queue.history
-    assert history
-    part = history.cut(run, first, n)
-    state.freed_bytes += part.freed_bytes
-    if not history.runs.pages:
-        state.end_history(queue)
+    assert queue.history
+    _write_off(state, queue, part := queue.history.cut(run, first, n))
     return part
+
+
+def _write_off(state: State, queue: Queue, run: Run) -> None:
+    state.freed_bytes += run.freed_bytes
+    if queue.history and not queue.history.runs.pages:
+        state.end_history(queue)

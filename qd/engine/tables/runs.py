@@ -139,6 +139,8 @@ class Run(RunRow):
 
     def attachments(self, of_failures: bool = True) -> list[Ref]:
         """Each once."""
+        if not (self.error or self.rare):
+            return [self.result] if self.result else []
         texts = [self.error, self.result]
         if self.rare:
             texts.append(self.fact(PROGRESS))
@@ -173,7 +175,11 @@ class Run(RunRow):
     def freed_bytes(self) -> int:
         """Roughly what the log no longer needs once it is gone."""
         size = self.size + self.label_bytes + self.n * BYTES_PER_BODY
-        return size + self.text_bytes + self.failure_bytes if self.indexed else size
+        return (
+            size + self.text_bytes + self.failure_bytes
+            if self.error or self.rare
+            else size + self.result_bytes
+        )
 
     @property
     def arrival(self) -> int:

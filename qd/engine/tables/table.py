@@ -160,7 +160,8 @@ class Table(Generic[R]):
             self.pages, self.firsts = [], []
             self._add_page(0, [row])
             return
-        number = bisect_right(self.firsts, row) - 1
+        firsts = self.firsts
+        number = (len(firsts) if row > firsts[-1] else bisect_right(firsts, row)) - 1
         if number < 0:
             number, self.firsts[0] = 0, row[:_KEY_FIELDS]
         page = self.pages[number]
