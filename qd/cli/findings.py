@@ -12,7 +12,7 @@ from qd.tools.salvage import Salvage
 _MOST_SPANS = 20
 _SENTENCES = {
     "lost_bodies": "Lost bodies, kept as dead letters",
-    "lost_history": "Lost bodies or results of messages that are done",
+    "lost_history": "Done, and lost in whole or in part",
     "lost_messages": "Lost messages",
     "lost_options": "Lost delay, group and other options, so kept as dead letters",
     "lost_order": "May have overtaken another message of their group, so kept as dead letters",

@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 from qd.engine.commands import atomic, consuming, control, producing, reading
 from qd.engine.state.state import State
 from qd.errors import Refusal
 from qd.ops import arguments as a
-from qd.ops import backup, rights, service
+from qd.ops import backup, rights, rules, service
 from qd.ops.arguments import Check, bad
 from qd.records.schema import OVERRIDES, PURGED
 from qd.settings.access import Token
 from qd.settings.config import Limits
 from qd.writer.space import Effect
 
-T = TypeVar("T")
-
 _WHICH = ("ids", "all")
 _TARGET = ("id", "key")
-_WHEN = ("delay_ms", "at_ms")
 _PROGRESS_BYTES = 1024
 
 
@@ -82,61 +80,6 @@ class Operation:
         return checked
 
 
-def _one_time(args: dict[str, Any]) -> None:
-    if "delay_ms" in args and "at_ms" in args:
-        raise bad("give either `delay_ms` or `at_ms`, not both")
-
-
-def _reschedule_rule(args: dict[str, Any]) -> None:
-    _one_time(args)
-    if args.keys().isdisjoint((*_WHEN, "priority")):
-        raise bad("give either `delay_ms` or `at_ms`, or a `priority`")
-
-
-def _put_rule(args: dict[str, Any]) -> None:
-    _one_time(args)
-    if "key" in args and "body" not in args:
-        several = "bodies" if "bodies" in args else "messages"
-        raise bad(f"`key` names one message, so it needs `body` and not `{several}`")
-    if "messages" in args:
-        _merge_into_messages(args)
-    elif args.get("replace") and "key" not in args:
-        raise bad("`replace` needs a `key`")
-    elif "max_delay_ms" in args and not args.get("replace"):
-        raise bad("`max_delay_ms` needs `replace`")
-
-
-def _merge_into_messages(args: dict[str, Any]) -> None:
-    """Give each of them the options from beside the list that it does not override."""
-    shared = {name: args.pop(name) for name in args.keys() - {"queue", "messages"}}
-    timeless = {name: value for name, value in shared.items() if name not in _WHEN}
-
-    def merged(own: dict[str, Any]) -> dict[str, Any]:
-        if "body" not in own:
-            raise bad("each of `messages` needs a `body`")
-        _put_rule(message := (shared if own.keys().isdisjoint(_WHEN) else timeless) | own)
-        return message
-
-    args["messages"] = _each(merged, args["messages"])
-
-
-def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """A refusal gets the position of its item."""
-    results: list[T] = []
-    try:
-        for item in items:
-            results.append(function(item))
-    except Refusal as refusal:
-        refusal.error["index"] = len(results)
-        raise
-    return results
-
-
-def _messages(options: Mapping[str, Check], limits: Limits) -> Check:
-    is_message = partial(a.fields({"body": a.body, **options}, "key in `messages`"), "each of messages")
-    return lambda name, value: _each(is_message, a.listing(name, value, limits.messages))
-
-
 def _step(table: Mapping[str, Operation], is_step: Check, step: Any) -> tuple[Operation, dict[str, Any]]:
     if type(step) is not list or len(step) != 2:
         raise bad("each of `ops` must be a list of an op and its args")
@@ -149,7 +92,7 @@ def _right_to_each_step(table: Mapping[str, Operation], is_step: Check, limits: 
             operation, given = _step(table, is_step, step)
             operation.right(token, given, state)
 
-        _each(allow, a.listing("ops", args.get("ops"), limits.messages))
+        rules.each(allow, a.listing("ops", args.get("ops"), limits.messages))
 
     return rule
 
@@ -168,7 +111,9 @@ def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Ch
             assert operation.touches
             return atomic.Step(operation.run, args, operation.touches)
 
-        return _each(checked, a.listing(name, value, limits.messages))
+        steps = rules.each(checked, a.listing(name, value, limits.messages))
+        rules.check_copies(limits, chain.from_iterable(step.args.get("messages", ()) for step in steps))
+        return steps
 
     return check
 
@@ -197,7 +142,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
     options = when | priority | {"headers": headers, "group": key, "key": key}
     options |= {"replace": a.flag, "max_delay_ms": a.duration}
     options |= {name: settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms", *OVERRIDES)}
-    contents = {"body": a.body, "bodies": a.bodies(limits), "messages": _messages(options, limits)}
+    contents = {"body": a.body, "bodies": a.bodies(limits), "messages": rules.messages(options, limits)}
 
     table = {
         "hello": Operation(
@@ -216,7 +161,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             Effect.STORES,
             queue | contents | options,
             ["queue", tuple(contents)],
-            _put_rule,
+            partial(rules.put_rule, limits),
             once=True,
             touches=atomic.its_queue_and_keys,
         ),
@@ -306,7 +251,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             Effect.GROWS,
             target | when | priority,
             ["queue", _TARGET],
-            _reschedule_rule,
+            rules.reschedule_rule,
             once=True,
         ),
         "peek": Operation(

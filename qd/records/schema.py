@@ -111,7 +111,7 @@ FAILURES = "failures"
 OUTCOME = "outcome"
 """Of a done message."""
 SERIES_AT = "series_at"
-"""When the first was put of the messages that it has replaced, or it itself."""
+"""When the first was put of the undelivered messages that it has replaced, or it itself."""
 OVERRIDES = "max_attempts", "backoff_ms", "backoff_max_ms"
 """The settings of the queue that a put may give for its own messages."""
 RARE_FACTS: Mapping[str, Any] = {
@@ -233,7 +233,7 @@ INDEXES = {
     "follow_ups": Index("follow_ups", _shape("key", "id"), text="key"),
 }
 HISTORY_INDEXES = {
-    "done_places": Index("places", _shape("id", "place")),
+    "done_places": Index("places", _shape("id", "place", "n")),
     "done_lapses": Index("lapses", _shape("lapses_at", "place")),
     # The digest is the key's BLAKE2b of 7 bytes, big-endian.
     "done_keys": Index("keys", _shape("digest", "id")),

@@ -1,5 +1,6 @@
 """Laying a checkpoint over a replay. What is left of it is right, and the replay fills its holes."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from heapq import merge
 from itertools import chain
@@ -16,6 +17,7 @@ from qd.records.schema import (
     DEAD,
     DETACHED,
     DONE,
+    HISTORY_INDEXES,
     READY,
     STATE_OF_TABLE,
     PageRow,
@@ -24,7 +26,9 @@ from qd.records.schema import (
 )
 from qd.tools.checkpoints import Saved, SavedQueue
 from qd.tools.replay import Replay, drop, finish_tidying
-from qd.tools.spans import merged, without
+from qd.tools.spans import merged, within, without
+
+_DONE_PLACES = "done_places"
 
 
 def load(replay: Replay, saved: Saved) -> None:
@@ -78,11 +82,13 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     known = merged(
         run.span for run in chain(leased, *(_saved_runs(saved, it) for it in STATE_OF_TABLE.values()))
     )
-    replay.adopted[name] = without(replay.adopted[name], known)
-    if _has_every_run(saved):
+    settled = known + _listed_as_done(saved)
+    replay.adopted[name] = without(replay.adopted[name], settled)
+    replayed_done = list(state.changing(name).table_of(DONE).starting_at())
+    if _has_every_live_run(saved):
         ending.delete(state, name)
         replay.sound_queues.add(name)
-    drop(state, name, known if name in state.queues else ())
+    drop(state, name, settled if name in state.queues else ())
     replayed = state.queues[name]
     terms: dict[int, tuple[list[Span], int, int, str, bool]] = {}
     for row in leases:
@@ -93,7 +99,6 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
         terms.setdefault(it.id, ([run.span for run in it.runs], it.id, it.lease_ms, it.holder, it.transient))
         for run in state.extract_leased(it.id, None)[1]:
             replayed.link(READY, run)
-    replayed_done = replayed.table_of(DONE)
     ending.delete(state, name)
     Loader(state).load(saved.entries[0][0])
     queue = state.queues[name]
@@ -102,14 +107,41 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     for which in queue.tables:
         for run in chain(_saved_runs(saved, which), replayed.tables[which].starting_at()):
             _seat(queue, which, run)
-    state.end_history(queue)
-    for run in merge(_saved_runs(saved, DONE), replayed_done.starting_at(), key=attrgetter("ended_at")):
-        history = queue.history or state.begin_history(queue)
-        history.add(run.replace(place=history.next_place))
+    _rebuild_history(replay, queue, saved, replayed_done, known)
     next_lease = state.next_lease
     for id_ in sorted(terms):
         leasing.take(state, name, *terms[id_], 0)
     state.next_lease = next_lease
+
+
+def _rebuild_history(
+    replay: Replay, queue: Queue, saved: SavedQueue, replayed: list[Run], known: list[Span]
+) -> None:
+    """The replay fills the holes of damaged pages, as far as it can. `known` are the runs that were read."""
+    state, pages = replay.state, list(_pages_by_table(saved))
+    is_whole = saved.has_all_entries and all(
+        page for label, page in pages if STATE_OF_TABLE.get(label) == DONE
+    )
+    unread = without([] if is_whole else [run.span for run in replayed], known)
+    found = [run.carve(first, n)[0] for run in replayed for first, n in _parts_in(run, unread)]
+    state.end_history(queue)
+    for run in merge(_saved_runs(saved, DONE), found, key=attrgetter("ended_at")):
+        history = queue.history or state.begin_history(queue)
+        history.add(run.replace(place=history.next_place))
+    if lost := without(_listed_as_done(saved), known + unread):
+        replay.lost_history[queue.name] = lost
+
+
+def _listed_as_done(saved: SavedQueue) -> list[Span]:
+    """By the index, which may name messages whose own page is damaged."""
+    pages = [page for label, page in _pages_by_table(saved) if page and label == _DONE_PLACES]
+    return [(row.id, row.n) for page in pages for row in page.rows(HISTORY_INDEXES[_DONE_PLACES].row)]
+
+
+def _parts_in(run: Run, spans: list[Span]) -> list[Span]:
+    """`spans` are merged."""
+    start, stop = bisect_left(spans, (run.id,)), bisect_left(spans, (run.id + run.n,))
+    return within([run.span], spans[max(0, start - 1) : stop])
 
 
 def _pages_by_table(saved: SavedQueue) -> Iterator[tuple[str, FrozenPage | None]]:
@@ -127,9 +159,10 @@ def _saved_runs(saved: SavedQueue, which: int) -> Iterator[Run]:
             yield from page.rows(Run)
 
 
-def _has_every_run(saved: SavedQueue) -> bool:
+def _has_every_live_run(saved: SavedQueue) -> bool:
     return saved.has_all_entries and not any(
-        label == DETACHED or (label in STATE_OF_TABLE and not page) for label, page in _pages_by_table(saved)
+        label == DETACHED or (STATE_OF_TABLE.get(label, DONE) != DONE and not page)
+        for label, page in _pages_by_table(saved)
     )
 
 

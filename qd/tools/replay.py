@@ -108,6 +108,8 @@ class Replay:
         """Ids that lost frames may have issued. The last span may reach ID_LIMIT."""
         self.purged: list[Span] = []
         """Ids that a purge took here, and may have spared in the daemon."""
+        self.lost_history: dict[str, list[Span]] = {}
+        """Done messages that lay in a damaged page of the checkpoint."""
         self.delivered: defaultdict[str, list[Span]] = defaultdict(list)
         self.finished: list[Span] = []
         """These two tell what later records say of messages from before the last gap."""

@@ -71,11 +71,11 @@ async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog", done:
 
 
 async def _copy_attachment(salvage: Salvage, old: Ref, log: "_NewLog", may_be_shared: bool) -> Ref:
-    if (new := log.errors.get(old)) is None:
+    if (new := log.texts.get(old)) is None:
         await log.make_room(old[1])
         new = log.batch.add_attachment(salvage.attachment_at(old))
         if may_be_shared:
-            log.errors[old] = new
+            log.texts[old] = new
     return new
 
 
@@ -86,8 +86,8 @@ class _NewLog:
         self._store, self._salt = store, salt_of(log_id)
         self.tuning, self.end = Tuning(), ORIGIN
         self.batch = Batch(store.position_after(ORIGIN.position, 0))
-        self.errors: dict[Ref, Ref] = {}
-        """Where each was copied to."""
+        self.texts: dict[Ref, Ref] = {}
+        """Where each error or progress was copied to, since several runs may share one."""
 
     async def spend(self, cost: int) -> None:
         """Nobody is kept waiting."""

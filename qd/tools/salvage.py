@@ -35,7 +35,7 @@ class Losses:
     bodies: ByQueue = field(default_factory=dict)
     """These are kept as dead letters."""
     history: ByQueue = field(default_factory=dict)
-    """Done messages whose body or result is lost. They stay done."""
+    """Done messages that are lost, or whose body or result is. None of them runs again."""
     messages: ByQueue = field(default_factory=dict)
     ids: list[Span] = field(default_factory=list)
     """Issued in lost frames, to messages of which nothing is known, or to none. May reach to ID_LIMIT."""
@@ -68,6 +68,7 @@ class Salvage:
         self.flaws = list(source.flaws)
         self.losses = Losses(end_unknown=not source.has_manifest)
         self._read_log(self._usable_checkpoints())
+        self.losses.history = self._replay.lost_history
         finish_tidying(self.state)
         leased = self._leased_in_doubt()
         self.voided = void_leases(self.state, self._now_ms)

@@ -54,7 +54,7 @@ class Evacuation:
     def __init__(self, writer: CompactedLog, pacer: Pacer, extents: Container[int]) -> None:
         self._writer, self._pacer, self._extents = writer, pacer, extents
         self._has_moved = False
-        self._moved_errors: dict[Ref, Ref] = {}
+        self._moved_texts: dict[Ref, Ref] = {}
         """The runs of one nack share their error, and go on sharing its copy."""
 
     async def costs(self, holders: Holders) -> dict[int, int]:
@@ -144,11 +144,11 @@ class Evacuation:
 
     def _copy_attachment(self, name: str, run: Run, old: Ref, parcel: Parcel) -> None:
         engine = self._writer.engine
-        if (new := self._moved_errors.get(old)) is None:
+        if (new := self._moved_texts.get(old)) is None:
             new = engine.batch.add_attachment(attachment_in(parcel))
             self._writer.totals.moved_bytes += old[1]
             if old != run.result:
-                self._moved_errors[old] = new
+                self._moved_texts[old] = new
         engine.emit_large(("move_attachment", name, run.id, old, new), _ROWS_OF_MOVE)
 
 

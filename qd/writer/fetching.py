@@ -111,6 +111,7 @@ class Fetcher:
         else:
             missing = [run for run, found in zip(runs, parcels, strict=True) if found is None]
             size = sum([run.length + run.n * run.label_bytes for run in missing])
+            size += sum([length for _, length in fetch.attachments])
             reading = self._complete(_parcels_of(runs), parcels, cache.read(_parcels_of(missing)))
             self._answer_after(reading, size, session, tag, fetch, taker)
             window = max(_FIRST_WINDOW, 4 * size)

@@ -70,7 +70,7 @@ class Maintenance:
             self._due.set()
 
     def _waste_hint(self) -> int:
-        live = sum(queue.size for queue in self._state.queues.values())
+        live = sum(it.size + (it.history.size if it.history else 0) for it in self._state.queues.values())
         return max(0, self._used_bytes() - self._tuning.extent_bytes - int(live / _SPARSE))
 
     def note_commit(self, length: int, record_bytes: int) -> None:

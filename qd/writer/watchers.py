@@ -1,5 +1,6 @@
 """Each `get` that waits for the end of its message. Such a request is a *watcher*."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
 from typing import Protocol
@@ -11,6 +12,8 @@ from qd.settings.access import Right
 from qd.writer.fetching import Fetcher, Replier
 from qd.writer.session import Session, Watcher
 
+_MOST_TRIES = 256
+"""At one time. Those that must wait for a read go to the back, so all take turns."""
 _MOST_WATCHERS = 100_000
 _ALWAYS_ALLOWED = 8
 """To each connection, so that the limit hits those who use it up."""
@@ -28,7 +31,7 @@ class Watchers:
         self._by_message: dict[str, dict[int, dict[Watcher, None]]] = {}
         self._latest_number = 0
         self.deadlines = Deadlines()
-        self.due: dict[Watcher, None] = {}
+        self.due: OrderedDict[Watcher, None] = OrderedDict()
         """Those to be answered now."""
         self._state.awaited = self._by_message
 
@@ -70,15 +73,15 @@ class Watchers:
                 if not reading.is_under_way(self._engine, name, id_):
                     for watcher in awaited[id_]:
                         self.end_wait(watcher)
-        due, self.due = self.due, {}
         # Even a full batch has a share for them, or steady traffic would put them off for ever, and the
         # next request could purge or redrive the message that they waited for.
         batch, full = self._engine.batch, self._engine.tuning.batch_weight
         most_weight = max(full, batch.weight + full // 4)
-        for watcher in due:
+        for _try in range(min(len(self.due), _MOST_TRIES)):
             if batch.weight >= most_weight:
-                self.due[watcher] = None
-            elif watcher.session.ended or not watcher.session.congested:
+                break
+            watcher, _ = self.due.popitem(last=False)
+            if watcher.session.ended or not watcher.session.congested:
                 self._try_to_answer(watcher)
 
     def _try_to_answer(self, watcher: Watcher) -> None:

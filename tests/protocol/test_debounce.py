@@ -43,6 +43,15 @@ def test_constant_triggers_do_not_postpone_for_ever(harness, queue):
     assert ran_after == [500, 1000]
 
 
+def test_a_delivery_breaks_the_series(harness, queue):
+    trigger(queue, "old")
+    queue.settle("nack", queue.take(), dead=True)
+    harness.advance(HOUR)
+    queue.redrive(all=True)
+    (new,) = trigger(queue, "new", delay_ms=100, max_delay_ms=500)["ids"]
+    assert queue.message(new)["due_at_ms"] == harness.wall_ms + 100
+
+
 @pytest.mark.parametrize("group", [None, "g"])
 @pytest.mark.parametrize("ahead", [[], ["ahead"]])
 def test_if_both_are_ready_the_new_one_has_the_place(queue, group, ahead):

@@ -130,8 +130,13 @@ def test_done_messages_are_taken_by_name_alone(kept):
 
 
 def test_peek_lists_the_newest_first_at_any_offset_and_scan_pages_by_id(kept):
-    made = [*kept.fill("abcdefg"), *[kept.put("x", priority=n) for n in range(9)], *kept.fill("hij")]
-    order = ids(kept.pop(max=100))[::-1]
+    made = [
+        *kept.fill([""] * 200),
+        *kept.fill(["a", "bb", "ccc"] * 2),
+        *[kept.put("x", priority=n) for n in range(9)],
+        *kept.fill("hij"),
+    ]
+    order = ids(kept.pop(max=1000))[::-1]
     for offset in range(len(made) + 1):
         assert ids(kept.peek(state="done", offset=offset, max=5)) == order[offset : offset + 5]
     found, cursor = [], 0
@@ -216,13 +221,15 @@ def test_get_by_key_finds_the_holder_and_else_the_kept_message_that_was_put_last
     finished(kept, "other", key="other")
     kept.bury("second", key="k")
     assert (kept.get(key="k")["state"], kept.get(key="k")["message"]["body"]) == ("dead", "second")
+    kept.bury("dead, and not kept", key="k", keep_ms=0)
+    assert kept.get(key="k")["message"]["body"] == "second"
     finished(kept, "third", key="k")
     finished(kept, "not kept", key="k", keep_ms=0)
     assert kept.get(key="k")["message"]["body"] == "third"
     kept.put("live", key="k")
     assert kept.get(key="k")["state"] == "ready"
     assert bodies(kept.scan(state="done", match={"key": "k"}, bodies=True)) == ["first", "third"]
-    assert bodies(kept.scan(match={"key": "k"}, bodies=True)) == ["second", "live"]
+    assert bodies(kept.scan(match={"key": "k"}, bodies=True)) == ["second", "dead, and not kept", "live"]
 
 
 def test_a_done_message_cannot_be_changed(kept):
@@ -248,6 +255,14 @@ def test_past_the_budget_the_oldest_go_early(harness, kept):
     kept.set(max_bytes=3)
     harness.restart()
     assert (kept.stats()["done_bytes"], kept.bodies("done")) == (3, ["y"] * 3)
+
+
+def test_a_result_beyond_the_whole_budget_still_reaches_its_waiter(harness, kept):
+    kept.set(max_bytes=100)
+    finished(kept)
+    tag = watch(kept, id=kept.put("b"))
+    kept.settle("ack", kept.take(), result="r" * 500)
+    assert (harness.result(tag)["message"]["result"], kept.stats()["done"]) == ("r" * 500, 1)
 
 
 def test_a_queue_with_done_messages_is_not_forgotten_until_they_lapse(harness):
@@ -296,6 +311,13 @@ def test_a_waiting_get_answers_at_each_end_even_if_that_is_kept_for_an_instant(
     assert not harness.caller.replies
     end(kept)
     assert [harness.result(tag)["message"]["outcome"] for tag in tags] == [outcome] * 2
+
+
+def test_a_waiting_get_sees_an_expiry_that_is_noticed_late(harness, kept):
+    tag = watch(kept, id=kept.put("b", ttl_ms=10, keep_ms=10))
+    harness.advance(500)
+    assert harness.result(tag)["message"]["outcome"] == "expired"
+    assert kept.stats()["done"] == 0
 
 
 def test_a_waiting_get_outlasts_retries_and_answers_at_death(harness, kept):

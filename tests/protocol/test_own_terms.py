@@ -117,6 +117,20 @@ def test_one_refused_message_stores_none_and_is_named(queue, code, last):
     assert (caught.value.error["index"], queue.bodies()) == (1, ["old"])
 
 
+def test_a_message_can_opt_out_of_the_debounce_beside_the_list(queue):
+    held = queue.put("held", key="k")
+    result = put_each(queue, {"body": "b", "key": "k", "replace": False}, replace=True, max_delay_ms=5)
+    assert result == {"ids": [held], "duplicates": [0]}
+
+
+def test_shared_headers_count_for_each_message(harness, queue):
+    put = {"queue": "q", "messages": [{"body": ""}] * 300, "headers": {"h": "x" * 60_000}}
+    with refused("too_large", "headers"):
+        put_each(queue, *put["messages"] * 2, headers=put["headers"])
+    with refused("too_large", "headers"):
+        harness.call("atomic", ops=[["put", put]] * 2)
+
+
 def test_messages_count_towards_the_limit_of_an_atomic(harness):
     half = ["put", {"queue": "q", "messages": [{"body": ""}] * 5001}]
     with refused("too_large"):

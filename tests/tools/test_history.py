@@ -96,6 +96,26 @@ def test_damage_to_a_done_message_is_told_and_does_not_bring_it_back(qd, log, to
     assert stories(log)[0] == told[0]
 
 
+def test_a_damaged_page_of_the_history_brings_no_finished_work_back(qd, log, tmp_path):
+    queue = Queue(log, "jobs")
+    made = [queue.put(bytes(1500), keep_ms=FOR_EVER) for _ in range(20)]
+    for _ in made:  # The acks lie among much that is gone, and their segments go.
+        log.put(bytes(9000), queue="finished")
+        log.call("pop", queue="finished")
+        queue.settle("ack", queue.take())
+    queue.put("live")
+    log.checkpoint()
+    runs = log.writer.engine.state.queues["jobs"].history.runs
+    (position, length), lost = runs.pages[1].image.saved, [run.id for run in runs.rows_of(runs.pages[1])]
+    log.stop()
+    log.flip(position + length - 1)
+    (report,) = qd.json("repair", log.save(tmp_path / "data"), tmp_path / "repaired", code=6)
+    found, _ = stories_in(tmp_path / "repaired")
+    assert ([it["body"] for it in found["ready"]], found["dead"]) == (["live"], [])
+    assert [it["id"] for it in found["done"]][::-1] == [it for it in made if it not in lost]
+    assert report["lost_history"] == {"jobs": [[lost[0], lost[-1]]]}
+
+
 def test_a_kept_message_whose_pop_finds_damage_is_dead_and_not_done(log):
     queue = Queue(log, "jobs")
     message_id = queue.put("to be damaged", keep_ms=HOUR)

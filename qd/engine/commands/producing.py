@@ -11,7 +11,7 @@ from qd.engine.tables.runs import Run
 from qd.engine.tables.sub_places import sub_place_between
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
-from qd.records.schema import AFTER_LEASE, BLOCKED, LEASED, SERIES_AT
+from qd.records.schema import AFTER_LEASE, BLOCKED, DELIVERED, LEASED, SERIES_AT
 
 PARCEL_OVERHEAD = 320
 """The most that a parcel takes beside its bodies and headers."""
@@ -108,7 +108,10 @@ def _replace(
     found, id_, wall = queue.find(owner), engine.state.next_id, engine.wall
     old = found.run if found and found.state != LEASED else None
     follows = found is not None and (old is None or old.place == AFTER_LEASE)
-    _join_series(options, (old.fact(SERIES_AT) or old.ready_at) if old else wall, max_delay_ms)
+    is_unbroken = old is not None and not old.attempt and not old.fact(DELIVERED)
+    _join_series(
+        options, (old.fact(SERIES_AT) or old.ready_at) if old and is_unbroken else wall, max_delay_ms
+    )
     _check_capacity(queue, 1, contents.size, old)
     _reserve(engine, contents, headers)
     stored = engine.batch.add_parcel((queue.name, id_, wall, headers), contents)

@@ -26,6 +26,7 @@ _SCAN_ERROR_BYTES = 1 << 20
 _NOTE_BYTES = 384
 _BYTES_AROUND_FAILURES = 640
 _INSERTED_LOOKAHEAD = 64
+_DEATHS_OF_KEY = 100
 _NO_QUEUE: Result = {
     **dict.fromkeys(("ready", "blocked", "delayed", "leased", "dead", "bytes", "oldest_ready_ms"), 0),
     **dict.fromkeys(("done", "done_bytes"), 0),
@@ -60,11 +61,14 @@ def look_up(engine: Engine, name: str, id_: int | None, key: str | None = None) 
 def _last_kept_with(queue: Queue, key: str) -> Found | None:
     """Among those that have ended."""
     done = queue.history.last_put_with(key) if queue.history else None
-    row = queue.dead_keys.before((key, ID_LIMIT))
-    dead = queue.find(row[2]) if row and row[0] == key else None
-    if dead and dead.run.keep_ms and (done is None or done.id < dead.run.id):
-        return dead
-    return Found(DONE, done) if done else None
+    ended, place = [Found(DONE, done)] if done else [], ID_LIMIT
+    for _ in range(_DEATHS_OF_KEY if queue.has_kept_messages else 0):
+        if not (row := queue.dead_keys.before((key, place))) or row[0] != key:
+            break
+        _, place, id_ = row
+        if (dead := queue.find(id_)) and dead.run.keep_ms:
+            ended.append(dead)
+    return max(ended, key=lambda found: found.run.id, default=None)
 
 
 def is_under_way(engine: Engine, name: str, id_: int) -> bool:

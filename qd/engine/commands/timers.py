@@ -77,7 +77,8 @@ def _expire(engine: Engine, queue: Queue, rows: int) -> int:
 
 
 def _lapse(engine: Engine, queue: Queue, rows: int) -> int:
-    if queue.history is None:
+    # What a timer has just ended may be due to lapse already, and a watcher must see it first.
+    if queue.history is None or engine.state.ends_to_report:
         return 0
     if not queue.bytes_over_budget:
         rows = sum(1 for _ in _due(queue.history.lapses, engine.wall, rows))

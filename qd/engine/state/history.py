@@ -22,7 +22,7 @@ def _digest(key: str) -> int:
 class History:
     __slots__ = (*_INDEX_TYPES, *HISTORY_COUNTERS.values(), "runs")
 
-    places: Table[tuple[int, int]]
+    places: Table[tuple[int, int, int]]
     lapses: Table[tuple[int, int]]
     keys: Table[tuple[int, int]]
     next_place: int
@@ -48,7 +48,7 @@ class History:
     def add(self, run: Run) -> None:
         place = run.place
         self.runs.add(run)
-        self.places.add((run.id, place))
+        self.places.add((run.id, place, run.n))
         self.lapses.add((run.ended_at + run.keep_ms, place))
         if run.key:
             self.keys.add((_digest(run.key), run.id))
@@ -78,7 +78,7 @@ class History:
         return run
 
     def _unindex(self, run: Run) -> None:
-        self.places.discard((run.id, run.place))
+        self.places.discard((run.id, run.place, run.n))
         if run.key:
             self.keys.discard((_digest(run.key), run.id))
         if run.result:
@@ -101,8 +101,7 @@ class History:
     def find(self, id_: int) -> Run | None:
         """The run that holds a message."""
         row = self.places.find(id_) or self.places.before((id_,))
-        run = row and self.runs.find(row[1])
-        return run if run and id_ < run.id + run.n else None
+        return self._run_at(row[1]) if row and id_ < row[0] + row[2] else None
 
     def last_put_with(self, key: str) -> Run | None:
         digest, below = _digest(key), ID_LIMIT
@@ -115,7 +114,7 @@ class History:
         """The messages from `id_` on, by id."""
         if (first := self.find(id_)) and first.id < id_:
             yield first.split(id_ - first.id)[1]
-        for _, place in self.places.starting_at((id_,)):
+        for _, place, _ in self.places.starting_at((id_,)):
             yield self._run_at(place)
 
     def _run_at(self, place: int) -> Run:

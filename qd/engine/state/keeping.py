@@ -1,7 +1,5 @@
 """How a message enters its queue's history, and the record by which it lapses."""
 
-from itertools import accumulate
-
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run
@@ -42,19 +40,15 @@ def lapse(state: State, name: str, at: int, rows: int, early: bool) -> None:
     while rows and (history := queue.history):
         if run := history.remove_lapsed(at):
             _write_off(state, queue, run)
-        elif early or queue.bytes_over_budget:
+        elif early:
             run = history.runs.first()
-            discard(
-                state, queue, run, run.id, run.n if early else _count_to_free(run, queue.bytes_over_budget)
-            )
+            discard(state, queue, run, run.id, run.n)
+        elif excess := queue.bytes_over_budget:
+            run = history.runs.first()
+            discard(state, queue, run, run.id, min(run.count_holding(excess), history.runs.count - 1))
         else:
             return
         rows -= 1
-
-
-def _count_to_free(run: Run, size: int) -> int:
-    freed = accumulate(single.size for single in run.singles())
-    return next((count for count, total in enumerate(freed, 1) if total >= size), run.n)
 
 
 def discard(state: State, queue: Queue, run: Run, first: int, n: int) -> Run:

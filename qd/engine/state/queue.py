@@ -145,9 +145,9 @@ class Queue:
 
     @property
     def bytes_over_budget(self) -> int:
-        """Of the history."""
-        budget = self.settings.max_bytes
-        return max(0, self.history.size - budget) if budget and self.history else 0
+        """Of the history. The last message to end may exceed it, since somebody may be waiting for that."""
+        budget, history = self.settings.max_bytes, self.history
+        return max(0, history.size - budget) if budget and history and history.runs.count > 1 else 0
 
     @property
     def count(self) -> int:

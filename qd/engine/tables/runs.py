@@ -3,7 +3,7 @@
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -38,6 +38,7 @@ _RARE_FACT_BYTES = 25
 _FAILURE_BYTES = 24
 _REF_BYTES = 2 * _NUMBER_BYTES
 _MOST_FAILURES = 10
+_SINGLES_AT_ONCE = 128
 _new = tuple.__new__
 _n_of = itemgetter(RunRow._fields.index("n"))
 
@@ -118,6 +119,15 @@ class Run(RunRow):
             _new(Run, (place + index, sub_place, first + index, 1, slot + index, size, b"") + shared)  # noqa: RUF005
             for index, size in enumerate(each)
         ]
+
+    def count_holding(self, size: int) -> int:
+        """The fewest messages from its front whose bodies have `size` bytes; or else all."""
+        each = (
+            (it for (it,) in struct.iter_unpack("<I", self.sizes))
+            if self.sizes
+            else repeat(self.size // self.n, self.n)
+        )
+        return next((count for count, total in enumerate(accumulate(each), 1) if total >= size), self.n)
 
     def carve(self, first: int, n: int, step: int = 1) -> "tuple[Run, list[Run]]":
         """The part with up to `n` messages from id `first`, and what is left on either side."""
@@ -367,8 +377,9 @@ class RunTable(Table[Run]):
                 offset -= count
                 continue
             for run in reversed(self.rows_of(page)):
-                if offset < run.n:
-                    yield from reversed(run.singles()[: run.n - offset])
+                for stop in range(run.n - offset, 0, -_SINGLES_AT_ONCE):
+                    start = max(0, stop - _SINGLES_AT_ONCE)
+                    yield from reversed(run.carve(run.id + start, stop - start)[0].singles())
                 offset = max(0, offset - run.n)
 
 

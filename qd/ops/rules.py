@@ -1,0 +1,84 @@
+"""Checks that concern several arguments, or the items of a list."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgpack
+
+from qd.errors import Refusal
+from qd.ops import arguments as a
+from qd.ops.arguments import Check, bad
+from qd.settings.config import Limits
+
+T = TypeVar("T")
+
+_WHEN = ("delay_ms", "at_ms")
+
+
+def _one_time(args: dict[str, Any]) -> None:
+    if "delay_ms" in args and "at_ms" in args:
+        raise bad("give either `delay_ms` or `at_ms`, not both")
+
+
+def reschedule_rule(args: dict[str, Any]) -> None:
+    _one_time(args)
+    if args.keys().isdisjoint((*_WHEN, "priority")):
+        raise bad("give either `delay_ms` or `at_ms`, or a `priority`")
+
+
+def put_rule(limits: Limits, args: dict[str, Any]) -> None:
+    _one_time(args)
+    if "key" in args and "body" not in args:
+        several = "bodies" if "bodies" in args else "messages"
+        raise bad(f"`key` names one message, so it needs `body` and not `{several}`")
+    if "messages" in args:
+        _merge_into_messages(limits, args)
+        check_copies(limits, args["messages"])
+    elif args.get("replace") and "key" not in args:
+        raise bad("`replace` needs a `key`")
+    elif "max_delay_ms" in args and not args.get("replace"):
+        raise bad("`max_delay_ms` needs `replace`")
+
+
+def _merge_into_messages(limits: Limits, args: dict[str, Any]) -> None:
+    """Give each of them the options from beside the list that it does not override."""
+    shared = {name: args.pop(name) for name in args.keys() - {"queue", "messages"}}
+    timeless = {name: value for name, value in shared.items() if name not in _WHEN}
+
+    def merged(own: dict[str, Any]) -> dict[str, Any]:
+        if "body" not in own:
+            raise bad("each of `messages` needs a `body`")
+        message = (shared if own.keys().isdisjoint(_WHEN) else timeless) | own
+        if own.get("replace") is False and "max_delay_ms" not in own:
+            message.pop("max_delay_ms", None)
+        put_rule(limits, message)
+        return message
+
+    args["messages"] = each(merged, args["messages"])
+
+
+def check_copies(limits: Limits, messages: Iterable[dict[str, Any]]) -> None:
+    """Each of them stores its own headers, so a small request could otherwise write a great deal."""
+    sizes = (len(msgpack.packb(message.get("headers"))) for message in messages)
+    if any(total > limits.frame for total in accumulate(sizes)):
+        why = f"the headers of `messages`, counted for each, take over {limits.frame} bytes"
+        raise Refusal("too_large", f"{why}; split the request")
+
+
+def each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """A refusal gets the position of its item."""
+    results: list[T] = []
+    try:
+        for item in items:
+            results.append(function(item))
+    except Refusal as refusal:
+        refusal.error["index"] = len(results)
+        raise
+    return results
+
+
+def messages(options: Mapping[str, Check], limits: Limits) -> Check:
+    is_message = partial(a.fields({"body": a.body, **options}, "key in `messages`"), "each of messages")
+    return lambda name, value: each(is_message, a.listing(name, value, limits.messages))
