@@ -16,6 +16,9 @@ class History:
     def bytes(self):
         return _bytes(self.messages)
 
+    def _is_over(self, budget):
+        return 0 < budget < self.bytes() and len(self.messages) > 1
+
     def lapse(self, wall, budget):
         lapsed = [message for message in self.messages if message.ended_at_ms + message.keep_ms <= wall]
         for message in lapsed:
@@ -24,7 +27,7 @@ class History:
             # Which go early depends on the order.
             self._lapsed_bytes += _bytes(lapsed)
             return
-        while 0 < budget < self.bytes():
+        while self._is_over(budget):
             del self.messages[0]
 
     def adopt_order(self, seen, budget):
@@ -43,5 +46,5 @@ class History:
             last_to_go = [number for number in gone if number in by_timers] or gone[-1:]
             most = self.bytes() + self._lapsed_bytes + max(_bytes([by_id[it]]) for it in last_to_go)
             assert 0 < budget < most, f"done messages {gone} lapsed early, within their budget"
-        assert not 0 < budget < self.bytes(), f"done messages {seen} are over their budget"
+        assert not self._is_over(budget), f"done messages {seen} are over their budget"
         self.unordered, self._lapsed_bytes = [], 0

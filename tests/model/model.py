@@ -32,7 +32,7 @@ class Wait:
     queue: str
     id: int | None = None
     answer: dict | None = None
-    may_have_lapsed: bool = False  # in the very step that ended it
+    may_have_lapsed: bool = False  # for the budget, in the very step that ended it
 
 
 class Model(Operations):
@@ -176,5 +176,4 @@ class Model(Operations):
             queue.lapse(self.wall)
         for wait in answered:
             queue = self._read(wait.queue)
-            may_go_early = bool(queue.history.unordered and queue.settings["max_bytes"])
-            wait.may_have_lapsed = may_go_early or not queue.find(id=wait.id)
+            wait.may_have_lapsed = bool(queue.history.unordered and queue.settings["max_bytes"])

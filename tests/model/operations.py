@@ -100,7 +100,7 @@ class Operations:
         old = self._read(queue).find(key=fields["key"])
         old = old if old and old.state != "leased" else None
         queue, (message,) = self._add(reply, queue, [body], old, **fields)
-        message.series_began = old.start_of_series() if old else self.wall
+        message.series_began = old.start_of_series() if old and old.taken_at_ms is None else self.wall
         due = at_ms or self.wall + delay_ms
         if max_delay_ms is not None:
             due = min(due, message.series_began + max_delay_ms)

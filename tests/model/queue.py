@@ -50,7 +50,7 @@ class Queue:
 
     def last_kept(self, key):
         dead = [m for m in self.listed("dead") if m.key == key]
-        kept = [m for m in self.history.messages + dead[-1:] if m.key == key and m.keep_ms]
+        kept = [m for m in self.history.messages + dead if m.key == key and m.keep_ms]
         return max(kept, key=lambda m: m.id, default=None)
 
     def follow_up(self, running):

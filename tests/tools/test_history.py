@@ -1,12 +1,14 @@
 """Done messages, results and follow-ups go through compaction, backup, repair and a full disk."""
 
+import dataclasses
 import logging
+import random
 
 import pytest
 
 from tests.protocol.helpers import HOUR, Queue, ids, refused
 from tests.support.memory_disk import MemoryDisk
-from tests.tools.rig import Log, losses, opened
+from tests.tools.rig import QUIET, Log, losses, opened
 
 FOR_EVER = 1_000_000_000_000 // 2
 
@@ -144,6 +146,33 @@ def test_a_follow_up_is_not_stranded_when_the_take_before_it_is_lost(qd, log, tm
     log.overwrite(position, bytes(length))
     qd("repair", log.save(tmp_path / "data"), tmp_path / "repaired", code=6)
     assert "follow-up" in [it["body"] for it in stories_in(tmp_path / "repaired")[0]["ready"]]
+
+
+@pytest.mark.parametrize("page_rows", [4, 128])
+def test_a_checkpoint_of_a_varied_history_fits_the_room_that_is_kept_for_it(page_rows):
+    log, rng = (
+        Log(tuning=dataclasses.replace(QUIET, page_rows=page_rows, extent_bytes=1 << 20)),
+        random.Random(1),
+    )
+    queue = Queue(log, "jobs")
+    for number in range(600):
+        options = {"keep_ms": rng.randrange(FOR_EVER, 2 * FOR_EVER), "priority": rng.randrange(256)}
+        queue.put(
+            "x" * rng.randrange(300), delay_ms=number % 2, key=rng.choice([None, str(number)]), **options
+        )
+        log.advance(rng.choice([1, 1 << 29]))
+        for _ in range(number % 50 == 0):
+            queue.settle("nack", queue.take(), error="e" * 99, delay_ms=0)
+        queue.settle("ack", queue.take(), result=rng.choice([None, "r"]))
+    log.writer.space.measure()
+    footprint, writing = (
+        log.writer.space.footprint,
+        log.writer.spawn(log.writer.maintenance.write_checkpoint(())),
+    )
+    log.settle()
+    assert queue.stats()["done"] == 600
+    assert footprint / 5 < writing.result().written_bytes <= footprint
+    log.close()
 
 
 @pytest.fixture
