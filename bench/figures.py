@@ -47,7 +47,8 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "scale": lambda it: run_scale(it.bench, list(SIZES), FULL_SIZE, 1),
     "stalls": lambda it: run_scale(it.bench, list(STALLS), FULL_SIZE, it.rounds(5)),
     "backlogs": lambda it: run_scale(it.bench, list(BACKLOGS), FULL_SIZE, 1),
-    "history": lambda it: run_scale(it.bench, list(HISTORY), FULL_SIZE, it.rounds(3)),
+    "history": lambda it: run_scale(it.bench, list(HISTORY), FULL_SIZE, 1),
+    "keeping": lambda it: run_scale(it.bench, ["keeping"], FULL_SIZE, it.rounds(3)),
 }
 
 

@@ -41,9 +41,8 @@ BACKLOGS: dict[str, Scenario] = {
 HISTORY: dict[str, Scenario] = {
     "kept": history.kept,
     "kept-keys": history.kept_with_keys,
-    "keeping": history.keeping,
 }
-SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY
+SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | {"keeping": history.keeping}
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:

@@ -235,7 +235,7 @@ INDEXES = {
 HISTORY_INDEXES = {
     "done_places": Index("places", _shape("id", "place", "n")),
     "done_lapses": Index("lapses", _shape("lapses_at", "place")),
-    # The digest is the key's BLAKE2b of 7 bytes, big-endian.
+    # The digest is the key's BLAKE2b of 5 bytes, big-endian.
     "done_keys": Index("keys", _shape("digest", "id")),
 }
 

@@ -4,9 +4,10 @@ import asyncio
 import time
 
 from qd.engine.state import housekeeping
+from qd.engine.state.history import DoneTable
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Snapshot
-from qd.engine.tables.runs import Run, RunTable
+from qd.engine.tables.runs import Run
 from qd.errors import Fatal
 from qd.records.batch import Batch
 from qd.records.frame import salt_of
@@ -51,7 +52,7 @@ async def _copy_queue(salvage: Salvage, queue: Queue, log: "_NewLog", advance: A
             advance(run.size)
         queue.size += queue.tables[which].size
     if history := queue.history:
-        old, history.runs, history.result_bytes = history.runs, RunTable(history.runs.pool), 0
+        old, history.runs, history.result_bytes = history.runs, DoneTable(history.runs.pool), 0
         while old.pages:
             run = await _copy_run(salvage, queue.name, old.remove_first(old.count), log, done=True)
             history.runs.add(run)

@@ -193,6 +193,7 @@ class Fetcher:
                 excerpts[run.id] = _Excerpt(
                     parcel.label, parcel.bodies[run.slot : run.slot + run.n], parcel.intact
                 )
+                self._evict_if_spent(fetch, run, parcel)
         return [excerpts[run.id] for run in fetch.runs]
 
     def _read_ahead(self, name: str, window: int) -> None:
@@ -234,8 +235,8 @@ class Fetcher:
                 del shown[0]["body"]
             messages += shown
             weight += run.size + _bytes_beside_bodies(run)
-            if fetch.delivered and type(parcel) is Parcel and run.slot + run.n >= len(parcel.bodies):
-                self._cache.evict(run.position)
+            if type(parcel) is Parcel:
+                self._evict_if_spent(fetch, run, parcel)
         writer = self._writer
         if weight > OWN_BYTES or session.budget.tight:
             writer.next_commit().add_done_callback(session.budget.promise(session, _reply_bytes(fetch)))
@@ -246,6 +247,10 @@ class Fetcher:
             writer.reply(session, (tag, None, fetch.result), weight)
         else:
             self._try_again(taker)
+
+    def _evict_if_spent(self, fetch: Fetch, run: Run, parcel: Parcel) -> None:
+        if fetch.delivered and run.slot + run.n >= len(parcel.bodies):
+            self._cache.evict(run.position)
 
     def _overflows_frame(self, run: Run) -> bool:
         """A frame holds any body or any result, but not both at their largest."""

@@ -4,7 +4,9 @@ from collections import namedtuple
 
 import pytest
 
+from qd.engine.state.history import DoneTable
 from qd.engine.tables.pages import FrozenPage, Image
+from qd.engine.tables.runs import Run, RunTable
 from qd.engine.tables.table import Pool, table_of
 
 Table = table_of(namedtuple("Row", "number text other"), "text")
@@ -57,3 +59,11 @@ def test_random_rows_seldom_open_a_page(monkeypatch):
         table.discard(row)
     assert len(opened) < 30_000 / 16
     assert list(table.starting_at()) == sorted(rows[1::2])
+
+
+def test_a_page_of_done_messages_is_compressed_and_reads_back():
+    runs = [Run(n, (), n, 1, 0, 9, b"", 4096 + n, 40, 9, 5, key=f"resize-photo-{n}") for n in range(128)]
+    plain, deflated = RunTable.pack(Image(runs)), DoneTable.pack(Image(runs))
+    assert len(deflated) < len(plain) / 2
+    assert Image(data=deflated).rows(Run) == runs
+    assert Image(data=deflated).rows(Run, only=(7,)) == [runs[7]]

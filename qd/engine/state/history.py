@@ -16,7 +16,14 @@ _INDEX_TYPES = {index.attribute: table_of(index.row) for index in HISTORY_INDEXE
 
 def _digest(key: str) -> int:
     """The run has the key itself, which would double the memory that it takes if the index had it too."""
-    return int.from_bytes(blake2b(key.encode(), digest_size=7).digest())
+    return int.from_bytes(blake2b(key.encode(), digest_size=5).digest())
+
+
+class DoneTable(RunTable):
+    """Its pages are many and seldom read, so it pays to compress them."""
+
+    __slots__ = ()
+    deflates = True
 
 
 class History:
@@ -29,7 +36,7 @@ class History:
     result_bytes: int
 
     def __init__(self, pool: Pool) -> None:
-        self.runs = RunTable(pool)
+        self.runs = DoneTable(pool)
         """In the order in which they ended."""
         for attribute, index_type in _INDEX_TYPES.items():
             setattr(self, attribute, index_type(pool))

@@ -6,6 +6,7 @@ enough to repay opening it. A checkpoint stores only those notes, and leaves the
 """
 
 import struct
+import zlib
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 from itertools import repeat
@@ -52,12 +53,14 @@ class Image:
         """The rows, until it is packed; none after that."""
         return self._rows
 
-    def pack(self) -> bytes:
+    def pack(self, deflate: bool = False) -> bytes:
         rows, self._rows = self._rows, ()
         if rows and self.short:
             self._data = _pack((None, rows))
         elif rows:
             self._data = _pack((len(rows), [columns.pack(column) for column in zip(*rows, strict=True)]))
+            if deflate:
+                self._data = min(self._data, _pack(zlib.compress(self._data, 1)), key=len)
         return self._data
 
     def rows(self, shape: Shape, named: bool = True, only: Row = ()) -> list[Any]:
@@ -67,7 +70,10 @@ class Image:
         """
         if self._rows:
             return list(self._rows)
-        count, stored = msgpack.unpackb(self._data, use_list=False)
+        page = msgpack.unpackb(self._data, use_list=False)
+        count, stored = (
+            msgpack.unpackb(zlib.decompress(page), use_list=False) if type(page) is bytes else page
+        )
         rows: Iterable[Row]
         if count is None:
             added = padding(shape, len(stored[0]))

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, ClassVar
 
 from qd.engine.tables.pages import Changes, Image, Page, pack_usage
 from qd.engine.tables.table import Pool, Table
@@ -293,6 +293,7 @@ class RunTable(Table[Run]):
 
     __slots__ = ("count", "size", "step")
     shape, named_rows = Run, True
+    deflates: ClassVar[bool] = False
 
     def __init__(self, pool: Pool, step: int = 1) -> None:
         super().__init__(pool)
@@ -306,7 +307,7 @@ class RunTable(Table[Run]):
         if runs:
             image.count = sum([run.n for run in runs])
             image.usage = pack_usage(usage_of(runs).items())
-        return image.pack()
+        return image.pack(cls.deflates)
 
     def add(self, row: Run) -> None:
         self.count += row.n
