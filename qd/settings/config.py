@@ -46,6 +46,8 @@ class Tuning:
     # One slice of background work, in rows or bytes, while clients are being served.
     slice_rows: int = 8
     slice_bytes: int = 16 * KIB
+    # Done messages lapse in batches this far apart, since a timer for each is dear in a busy queue.
+    lapse_every_ms: int = 100
     # A checkpoint is due after this much log or freed space, or this many bytes of records to replay.
     checkpoint_bytes: int = 48 * MIB
     checkpoint_record_bytes: int = 2 * MIB

@@ -2,7 +2,7 @@
 
 import pytest
 
-from qd.settings.config import Limits
+from qd.settings.config import Limits, Tuning
 from tests.protocol.helpers import HOUR, MIB, Queue, bodies, ids, refused
 from tests.support.harness import Harness
 from tests.support.wire import Wire
@@ -116,6 +116,22 @@ def test_keep_ms_is_fixed_at_the_put_and_each_message_lapses_at_its_own_time(har
     assert ids(kept.peek(state="done", max=9)) == [made[1], made[0]]
     harness.advance(1000)
     assert kept.bodies("done") == ["hour"]
+
+
+def test_a_steady_stream_lapses_in_few_commits_and_never_early():
+    harness = Harness(tuning=Tuning())
+    queue = Queue(harness, "q")
+    for _ in range(300):
+        finished(queue, keep_ms=1000)
+        harness.advance(1)
+    harness.advance(699)
+    commits = harness.writer.totals.commits
+    for lapsed in range(1, 400):
+        harness.advance(1)
+        assert max(0, 300 - lapsed) <= queue.stats()["done"] <= max(0, 400 - lapsed)
+    assert queue.stats()["done"] == 0
+    assert harness.writer.totals.commits - commits < 300 / 5
+    harness.close()
 
 
 def test_done_messages_are_taken_by_name_alone(kept):

@@ -21,6 +21,7 @@ def uses_history(seed):
 
 def _tuning(rng):
     return Tuning(
+        lapse_every_ms=0,
         extent_bytes=rng.choice([12, 16, 32]) * KIB,
         parcel_bytes=rng.choice([256, 2 * KIB]),
         batch_weight=rng.choice([2 * KIB, 16 * KIB, 2 * MIB]),

@@ -81,7 +81,10 @@ def _lapse(engine: Engine, queue: Queue, rows: int) -> int:
     if queue.history is None or engine.state.ends_to_report:
         return 0
     if not queue.bytes_over_budget:
-        rows = sum(1 for _ in _due(queue.history.lapses, engine.wall, rows))
+        due = len(list(_due(queue.history.lapses, engine.wall, rows)))
+        if 0 < due < rows:
+            queue.history.rests_until = engine.wall + engine.tuning.lapse_every_ms
+        rows = due
     if rows:
         engine.emit_large(("lapse", queue.name, engine.wall, rows, False), rows)
     return rows

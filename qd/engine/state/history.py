@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any
 
+from qd.engine.tables.alarms import NEVER
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.engine.tables.table import Pool, Table, table_of
 from qd.records.schema import DONE, HISTORY_COUNTERS, HISTORY_INDEXES, STATES
@@ -27,7 +28,7 @@ class DoneTable(RunTable):
 
 
 class History:
-    __slots__ = (*_INDEX_TYPES, *HISTORY_COUNTERS.values(), "runs")
+    __slots__ = (*_INDEX_TYPES, *HISTORY_COUNTERS.values(), "rests_until", "runs")
 
     places: Table[tuple[int, int, int]]
     lapses: Table[tuple[int, int]]
@@ -38,6 +39,8 @@ class History:
     def __init__(self, pool: Pool) -> None:
         self.runs = DoneTable(pool)
         """In the order in which they ended."""
+        self.rests_until = 0
+        """When the next batch may lapse. Not in the log."""
         for attribute, index_type in _INDEX_TYPES.items():
             setattr(self, attribute, index_type(pool))
         for attribute in HISTORY_COUNTERS.values():
@@ -46,6 +49,10 @@ class History:
     @property
     def size(self) -> int:
         return self.runs.size + self.result_bytes
+
+    @property
+    def next_lapse(self) -> int:
+        return max(self.lapses.firsts[0][0], self.rests_until) if self.lapses.pages else NEVER
 
     def stored_tables(self) -> Iterator[tuple[str | None, Table[Any]]]:
         yield STATES[DONE].table, self.runs

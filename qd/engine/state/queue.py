@@ -175,11 +175,10 @@ class Queue:
     def next_alarm(self) -> int | None:
         timed: list[Table[Any]] = [self.tables[number] for number in _TIMED_STATES]
         timed += [getattr(self, attribute) for attribute in _TIMED_INDEXES]
+        times = [table.firsts[0][0] for table in timed if table.pages]
         if self.history:
-            if self.bytes_over_budget:
-                return 0
-            timed.append(self.history.lapses)
-        return min([table.firsts[0][0] for table in timed if table.pages], default=None)
+            times.append(0 if self.bytes_over_budget else self.history.next_lapse)
+        return min(times, default=None)
 
     def stored_tables(self) -> Iterator[tuple[str | None, Table[Any], DetachedRow | None]]:
         """Each table, with its name in a checkpoint."""
