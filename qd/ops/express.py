@@ -16,6 +16,7 @@ import msgpack
 from qd.engine.commands.core import Result
 from qd.engine.commands.producing import PARCEL_OVERHEAD, options_of
 from qd.engine.state.queue import Queue
+from qd.engine.tables.runs import ID_LIMIT
 from qd.ops.arguments import LONGEST_MS
 from qd.ops.table import Operation
 from qd.records.parcel import BYTES_PER_BODY, Body
@@ -150,14 +151,21 @@ class Express:
         """Whether it has only those of a job, they are sound, and no message holds its key."""
         if not _JOB_ARGUMENTS.issuperset(args):
             return False
-        for number in args.get("keep_ms", 0), args.get("max_attempts", 0):
-            if type(number) is not int or not 0 <= number <= LONGEST_MS:
-                return False
-        key = args.get("key")
-        for text in key, args.get("group"):
-            if text is not None and (type(text) is not str or not 0 < len(text) <= self._longest_key):
-                return False
-        return not (key and queue.keys.find(key))
+        if "keep_ms" in args and not (type(keep_ms := args["keep_ms"]) is int and 0 <= keep_ms <= LONGEST_MS):
+            return False
+        if "max_attempts" in args and not (
+            type(most := args["max_attempts"]) is int and 0 <= most < ID_LIMIT
+        ):
+            return False
+        if "group" in args and not (
+            type(group := args["group"]) is str and 0 < len(group) <= self._longest_key
+        ):
+            return False
+        if "key" not in args:
+            return True
+        return (
+            type(key := args["key"]) is str and 0 < len(key) <= self._longest_key and not queue.keys.find(key)
+        )
 
     def take(self, session: Session, tag: int, args: dict[str, Any]) -> bool:
         # A worker sends the same take again and again.
@@ -259,10 +267,10 @@ class Express:
         if "result" in args:
             if not (run.keep_ms and (result := self._attach(args["result"]))):
                 return False
-            self._engine.emit("ack", id_, None, self._engine.wall, result)
+            self._engine.ack(id_, result)
         elif is_indexed:
             # It may free a key or the next of a group, or be awaited.
-            self._engine.emit("ack", id_, None, self._engine.wall, None)
+            self._engine.ack(id_, None)
         else:
             acks[id_] = None
         if once:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from qd.engine.commands.gathered import Gathered
-from qd.engine.state import leasing
+from qd.engine.state import ending, leasing
 from qd.engine.state.apply import APPLY
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
@@ -81,10 +81,14 @@ class Engine:
         APPLY[record[0]](self.state, *record[1:])
 
     def keep_outcome(self, once: Sequence[Any], outcome: bytes) -> None:
-        """This and the next are `emit` for the records of every job, without its indirection."""
+        """This and the next two are `emit` for the records of every job, without its indirection."""
         client, seq, floor = once
         self.batch.records.append(("once", client, seq, floor, outcome))
         self.state.outcomes.keep(client, seq, floor, outcome, self.state.now)
+
+    def ack(self, lease: int, result: Ref | None) -> None:
+        self.batch.records.append(("ack", lease, None, self.wall, result))
+        ending.ack(self.state, lease, None, self.wall, result)
 
     def hand_over(
         self,

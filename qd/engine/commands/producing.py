@@ -11,7 +11,7 @@ from qd.engine.tables.runs import Run
 from qd.engine.tables.sub_places import sub_place_between
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
-from qd.records.schema import AFTER_LEASE, BLOCKED, DELIVERED, LEASED, SERIES_AT
+from qd.records.schema import AFTER_LEASE, BLOCKED, DELIVERED, LEASED, OVERRIDES, SERIES_AT
 
 PARCEL_OVERHEAD = 320
 """The most that a parcel takes beside its bodies and headers."""
@@ -67,7 +67,9 @@ def options_of(
     priority: int = 0,
     ttl_ms: int | None = None,
     dedup_ms: int | None = None,
-    **overrides: int,
+    max_attempts: int | None = None,
+    backoff_ms: int | None = None,
+    backoff_max_ms: int | None = None,
 ) -> Result | None:
     """Those of a put's record, from its arguments and the queue's settings."""
     options: Result = {}
@@ -84,8 +86,9 @@ def options_of(
         options["ttl_ms"] = ttl_ms
     if keep_ms:
         options["keep_ms"] = keep_ms
-    if overrides:
-        options["rare"] = dict(sorted(overrides.items()))  # Their order must not reach the log.
+    if max_attempts is not None or backoff_ms is not None or backoff_max_ms is not None:
+        given = zip(OVERRIDES, (max_attempts, backoff_ms, backoff_max_ms), strict=True)
+        options["rare"] = {name: value for name, value in given if value is not None}
     if group:
         options["group"] = group
     if key:

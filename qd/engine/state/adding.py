@@ -44,6 +44,7 @@ def admit(
     stored: StoredBodies,
     options: Mapping[str, Any] | None,
     holds_key: bool = True,
+    taken_at: int = 0,
 ) -> Run:
     """Count new messages, hold their key, and return their run. It is in no table yet."""
     n, size, sizes, position, length, label_bytes = stored
@@ -53,7 +54,7 @@ def admit(
     queue.put_total += n
     if options is None:
         return _new(Run, fields)
-    run = run_with_options(fields, options)
+    run = run_with_options(fields, options, taken_at)
     if run.priority:
         queue.has_used_priorities = True
     if run.keep_ms:

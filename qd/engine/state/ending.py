@@ -25,7 +25,7 @@ def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref 
     A purged run comes here later, from `tidy`, and was already written off with its whole table. It need
     not come at all if nothing else refers to it, as when its queue is empty or deleted.
     """
-    if run.key or run.group:
+    if run.indexed and (run.key or run.group):
         _let_go(state, queue, run, end, at)
     if end == "acked":
         queue.done_total += run.n
@@ -33,18 +33,18 @@ def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref 
         queue.expired_total += run.n
     elif end == "purged":
         return
-    if run.keep_ms and queue.name in state.awaited:
+    if state.awaited and run.keep_ms and queue.name in state.awaited:
         state.ends_to_report.append((queue.name, run.id, run.n))
     if end == "dead":
         _add_dead_letter(queue, run, at)
         return
     queue.size -= run.size
-    if not run.indexed:
-        state.freed_bytes += run.size + run.label_bytes + run.n * BYTES_PER_BODY
-    elif run.keep_ms:
+    if run.keep_ms:
         keeping.keep(state, queue, run, end, at, result)
-    else:
+    elif run.error or run.rare:
         state.freed_bytes += run.freed_bytes
+    else:
+        state.freed_bytes += run.size + run.label_bytes + run.n * BYTES_PER_BODY
 
 
 def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:

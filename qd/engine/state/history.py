@@ -26,6 +26,12 @@ class DoneTable(RunTable):
     __slots__ = ()
     deflates = True
 
+    def add(self, row: Run) -> None:
+        self.count += row.n
+        self.size += row.size
+        self.variable_bytes += row.variable_bytes
+        self.append(row)
+
 
 class History:
     __slots__ = (*_INDEX_TYPES, *HISTORY_COUNTERS.values(), "rests_until", "runs")
@@ -62,8 +68,8 @@ class History:
     def add(self, run: Run) -> None:
         place = run.place
         self.runs.add(run)
-        self.places.add((run.id, place, run.n))
-        self.lapses.add((run.ended_at + run.keep_ms, place))
+        self.places.append((run.id, place, run.n))
+        self.lapses.append((run.ended_at + run.keep_ms, place))
         if run.key:
             self.keys.add((_digest(run.key), run.id))
         if run.result:

@@ -69,12 +69,9 @@ def hand_over(
 ) -> Run:
     """A put and a take of the same message, which never enters the table of the ready."""
     queue = state.draining(name)
-    run = admit(state, queue, id_, at, stored, options)
-    if options:
-        if run.group:
-            queue.group_heads.add((run.group, id_))
-        if run.keep_ms:
-            run = run.taken(at)
+    run = admit(state, queue, id_, at, stored, options, taken_at=at)
+    if options and run.group:
+        queue.group_heads.add((run.group, id_))
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
     return run

@@ -1,6 +1,6 @@
 """Everything that the log describes. `apply` says what each kind of record does to it."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 
 from qd.engine.state.history import History
 from qd.engine.state.leases import Lease
@@ -36,7 +36,7 @@ class State:
         self.queues_to_serve: dict[str, None] = {}
         """Watched queues that may now have something to deliver."""
         self.queues_with_history: dict[str, None] = {}
-        self.awaited: Container[str] = ()
+        self.awaited: Collection[str] = ()
         """Queues in which a `get` waits."""
         self.ends_to_report: list[tuple[str, int, int]] = []
         """Each is an awaited queue, and a span of it in which messages may have ended."""

@@ -249,12 +249,14 @@ def _bytes_in_row(text: Text | None) -> int:
     return _REF_BYTES if type(text) is tuple else bytes_of(text)
 
 
-def run_with_options(plain: tuple[Any, ...], options: Mapping[str, Any]) -> Run:
+def run_with_options(plain: tuple[Any, ...], options: Mapping[str, Any], taken_at: int = 0) -> Run:
     """The run of a put, from the fields that it would have without its record's options."""
     fields = list(plain)
     fields[_INDEXED] = True
     for option, value in options.items():
         fields[_OPTION_NUMBERS[option]] = value
+    if "keep_ms" in options:
+        fields[_TAKEN_AT] = taken_at
     if fields[_DUE_AT] > fields[_READY_AT]:
         fields[_PLACE] = fields[_DUE_AT]
     else:

@@ -160,8 +160,7 @@ class Table(Generic[R]):
             self.pages, self.firsts = [], []
             self._add_page(0, [row])
             return
-        firsts = self.firsts
-        number = (len(firsts) if row > firsts[-1] else bisect_right(firsts, row)) - 1
+        number = bisect_right(self.firsts, row) - 1
         if number < 0:
             number, self.firsts[0] = 0, row[:_KEY_FIELDS]
         page = self.pages[number]
@@ -190,6 +189,16 @@ class Table(Generic[R]):
             upper = rows[half:]
             del rows[half:]
             self._add_page(number + 1, upper)
+
+    def append(self, row: R) -> None:
+        """As `add`, but quicker for a row with no text that goes at the end of an open page with room."""
+        page = self.pages[-1] if self.pages else None
+        if page and (rows := page.rows) and len(rows) < self.pool.page_rows and row > rows[-1]:
+            self.row_count += 1
+            page.image = None
+            rows.append(row)
+        else:
+            Table.add(self, row)
 
     def _add_page(self, number: int, rows: list[R]) -> None:
         page = Page(rows)
