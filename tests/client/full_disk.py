@@ -6,11 +6,10 @@ from qd.testing import Daemon
 
 _PATCH = """
 import os
-from qd.engine.commands.core import Engine
 from qd.errors import Refusal
 from qd.writer.space import Effect, Space
 
-update, admit, require_room = Space._update, Space.admit, Engine.require_room
+update, admit, reserve = Space._update, Space.admit, Space.reserve
 
 def always_guarded(self):
     update(self)
@@ -24,12 +23,10 @@ def admit_unless_full(self, effect):
         raise Refusal("disk_full", "the disk is full")
     admit(self, effect)
 
-def require_room_unless_full(self, *arguments):
-    if os.path.exists({flag!r}):
-        raise Refusal("disk_full", "the disk is full")
-    require_room(self, *arguments)
+def reserve_unless_full(self, size, growth):
+    return not os.path.exists({flag!r}) and reserve(self, size, growth)
 
-Space._update, Space.admit, Engine.require_room = always_guarded, admit_unless_full, require_room_unless_full
+Space._update, Space.admit, Space.reserve = always_guarded, admit_unless_full, reserve_unless_full
 """
 
 

@@ -27,7 +27,8 @@ def _ack(client, lease, messages):
 
 
 class Load:
-    def __init__(self, url, lease_s, heartbeat_s=None):
+    def __init__(self, url, lease_s, heartbeat_s=None, keeps=True):
+        self._keeps = keeps
         self.history = History()
         self._url, self._lease_s, self._heartbeat_s = url, lease_s, heartbeat_s
         self._no_more_puts, self._over = threading.Event(), threading.Event()
@@ -82,7 +83,7 @@ class Load:
                 bodies = [f"{number}.{next(serials)}" for _ in range(rng.randint(1, 5))]
                 asked_at = time.monotonic()
                 padded = [body.ljust(rng.choice([0, 300, 5000])) for body in bodies]
-                if rng.random() < _KEPT:
+                if self._keeps and rng.random() < _KEPT:
                     self.history.kept.update(ids := client.put_many(_QUEUE, padded, keep=_KEEP_S))
                 else:
                     ids = client.put_many(_QUEUE, padded)

@@ -23,7 +23,7 @@ def test_a_rolling_upgrade_under_load_loses_nothing(release, released, cluster):
 
     with released.daemon(log) as leader, released.daemon(log) as standby:
         url = f"qd://127.0.0.1:{leader.port},127.0.0.1:{standby.port}"
-        with Load(url, lease_s=1) as load:
+        with Load(url, lease_s=1, keeps=False) as load:
             load.await_progress()
             with replacing(standby) as first:
                 for _ in range(3):
