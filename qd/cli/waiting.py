@@ -14,6 +14,7 @@ from qd.cli.output import note
 from qd.cli.units import parse_duration
 from qd.settings.parameter_types import Parsed
 from qd_client import Busy, Client, NotFound, NotLeader, Unreachable
+from qd_client._info import ENDED
 from qd_client._lost_results import is_lost
 
 _FLAGS = ("-w", "--wait")
@@ -69,7 +70,7 @@ def keep_for_waiting(client: Client, queue: str) -> int:
 
 
 def has_ended(message: Message) -> bool:
-    return message["state"] in ("done", "dead")
+    return message["state"] in ENDED
 
 
 def await_end(client: Client, queue: str, message_id: int, wait_ms: int, log_id: str) -> Message:

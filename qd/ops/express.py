@@ -123,11 +123,8 @@ class Express:
         if further or queue.configured:
             if further and not self._has_usual_options(queue, args):
                 return 0
-            options = options_of(
-                engine, queue, args.get("key"), group := args.get("group"), args.get("keep_ms")
-            )
-            if "max_attempts" in args:
-                options = (options or {}) | {"rare": {"max_attempts": args["max_attempts"]}}
+            key, group = args.get("key"), args.get("group")
+            options = options_of(engine, queue, key, group, args.get("keep_ms"), args.get("max_attempts"))
             is_awaited = is_awaited and not (group and queue.group_heads.find(group))
         id_, wall = state.next_id, engine.wall
         taker = self._waiters.first_for(queue) if is_awaited else None

@@ -9,6 +9,7 @@ from operator import attrgetter
 from qd.engine.state import ending, leasing
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Loader, frozen_page, leases_of
+from qd.engine.state.state import State
 from qd.engine.tables.pages import FrozenPage
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.records.schema import (
@@ -82,7 +83,8 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     known = merged(
         run.span for run in chain(leased, *(_saved_runs(saved, it) for it in STATE_OF_TABLE.values()))
     )
-    settled = known + _listed_as_done(saved)
+    listed = _listed_as_done(saved)
+    settled = known + listed
     replay.adopted[name] = without(replay.adopted[name], settled)
     replayed_done = list(state.changing(name).table_of(DONE).starting_at())
     if _has_every_live_run(saved):
@@ -107,7 +109,9 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     for which in queue.tables:
         for run in chain(_saved_runs(saved, which), replayed.tables[which].starting_at()):
             _seat(queue, which, run)
-    _rebuild_history(replay, queue, saved, replayed_done, known)
+    recovered = _rebuild_history(state, queue, saved, replayed_done, known)
+    if lost := without(listed, known + recovered):
+        replay.lost_history[name] = lost
     next_lease = state.next_lease
     for id_ in sorted(terms):
         leasing.take(state, name, *terms[id_], 0)
@@ -115,21 +119,19 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
 
 
 def _rebuild_history(
-    replay: Replay, queue: Queue, saved: SavedQueue, replayed: list[Run], known: list[Span]
-) -> None:
-    """The replay fills the holes of damaged pages, as far as it can. `known` are the runs that were read."""
-    state, pages = replay.state, list(_pages_by_table(saved))
+    state: State, queue: Queue, saved: SavedQueue, replayed: list[Run], known: list[Span]
+) -> list[Span]:
+    """`known` are the runs that were read. Return those with which the replay has filled the holes."""
     is_whole = saved.has_all_entries and all(
-        page for label, page in pages if STATE_OF_TABLE.get(label) == DONE
+        page for label, page in _pages_by_table(saved) if STATE_OF_TABLE.get(label) == DONE
     )
     unread = without([] if is_whole else [run.span for run in replayed], known)
     found = [run.carve(first, n)[0] for run in replayed for first, n in _parts_in(run, unread)]
     state.end_history(queue)
     for run in merge(_saved_runs(saved, DONE), found, key=attrgetter("ended_at")):
-        history = queue.history or state.begin_history(queue)
+        history = state.history_of(queue)
         history.add(run.replace(place=history.next_place))
-    if lost := without(_listed_as_done(saved), known + unread):
-        replay.lost_history[queue.name] = lost
+    return unread
 
 
 def _listed_as_done(saved: SavedQueue) -> list[Span]:

@@ -16,6 +16,7 @@ from qd.settings.access import Guard
 from qd.web import codec
 from qd.web.connection import Connection
 from qd.web.uploads import Uploads
+from qd.writer.output import NO_ROOM
 from qd.writer.session import Reply, Session
 
 _STOPPING = "the daemon is stopping; try again later"
@@ -182,7 +183,7 @@ class Caller(Session):
         if (self.waiting or self.watching) and not self.ended:
             if any(taker.no_room_since is not None for taker in self.waiting.values()):
                 # It has messages to get, so it must not be told that there are none.
-                self._fail("busy", "too many large replies are not yet read; try again later")
+                self._fail("busy", NO_ROOM)
             self._dispatcher.end(self)
 
     def leave(self) -> None:

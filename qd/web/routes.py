@@ -11,6 +11,7 @@ from qd.ops.arguments import bad, quoted, unknown
 from qd.ops.jsonform import PUT_OPTIONS
 from qd.web import browsers, codec
 from qd.web.calls import Caller
+from qd_client._info import ENDED
 from qd_client._lost_results import is_lost
 
 _EXAMPLE = '{"payload": "hello"}'
@@ -80,7 +81,7 @@ async def result(request: web.Request, caller: Caller) -> web.Response:
     found = await message(request, caller)
     state, fields = found["state"], found["message"]
     headers = {"Qd-Id": str(fields["id"]), "Qd-State": state}
-    if state not in ("done", "dead"):
+    if state not in ENDED:
         if "keep_ms" not in fields:
             raise bad(f"message {fields['id']} was put without `keep_ms`, so it will have no result")
         return _bare("", headers, status=202)

@@ -203,9 +203,8 @@ class Fetcher:
         wanted: list[Run] = []
         seen = 0
         for run in islice(queue.ready.starting_at(), 2 * _RUNS_IN_WINDOW):
-            if (seen := seen + run.length + bytes_of(run.error)) > 2 * window or len(
-                wanted
-            ) == _RUNS_IN_WINDOW:
+            seen += run.length + bytes_of(run.error)
+            if seen > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
                 break
             if self._cache.lacks(run.position) or (
                 type(run.error) is tuple and self._cache.lacks(run.error[0])

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 BUDGET_BYTES = 128 * MIB
 OWN_BYTES = 64 * KIB
 """Each reader may have this much in one commit, however spent the budget is."""
+NO_ROOM = "too many large replies are not yet read; try again later"
+"""Why a request that cannot wait for room is `busy`."""
 
 # A stall is counted in ticks, so that a pause of the daemon is not blamed on a reader.
 _TICK_S = 1.0

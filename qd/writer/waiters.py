@@ -13,6 +13,7 @@ from qd.engine.state.queue import Queue
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.writer.fetching import Fetcher, Replier
+from qd.writer.output import NO_ROOM
 from qd.writer.session import Session, Taker, Terms
 
 _MOST_PLACES = 200_000
@@ -224,7 +225,7 @@ class Waiters:
         elif taker.passed_over and now < since + _BUSY_AFTER_MS:
             self.deadlines.set(taker.number, since + _BUSY_AFTER_MS)
         elif taker.passed_over:
-            self._refuse(taker, "too many large replies are not yet read; try again later")
+            self._refuse(taker, NO_ROOM)
         elif any(name in self._state.queues_to_serve for name in taker.terms.queue):
             self.deadlines.set(taker.number, now + _TURN_CHECK_MS)
         else:

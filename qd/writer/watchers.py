@@ -10,6 +10,7 @@ from qd.engine.tables.alarms import Deadlines
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.settings.access import Right
 from qd.writer.fetching import Fetcher, Replier
+from qd.writer.output import NO_ROOM
 from qd.writer.session import Session, Watcher
 
 _MOST_TRIES = 256
@@ -99,7 +100,7 @@ class Watchers:
             if not session.ended:
                 session.budget.wait(watcher, session, lack.size, partial(self.end_wait, watcher))
                 return
-            busy = Refusal("busy", "too many large replies are not yet read; try again later")
+            busy = Refusal("busy", NO_ROOM)
             self._writer.reply(session, (watcher.tag, busy.error, None))
         except NotYet:
             self.due[watcher] = None

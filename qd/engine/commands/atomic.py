@@ -142,6 +142,6 @@ class _Overlay:
         if found.lease:
             self._copy_lease(found.lease)
         elif found.state == DONE:
-            (queue.history or self._state.begin_history(queue)).add(found.run)
+            self._state.history_of(queue).add(found.run)
         else:
             queue.link(found.state, found.run)

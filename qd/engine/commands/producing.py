@@ -62,12 +62,12 @@ def options_of(
     key: str | None,
     group: str | None = None,
     keep_ms: int | None = None,
+    max_attempts: int | None = None,
     delay_ms: int = 0,
     at_ms: int = 0,
     priority: int = 0,
     ttl_ms: int | None = None,
     dedup_ms: int | None = None,
-    max_attempts: int | None = None,
     backoff_ms: int | None = None,
     backoff_max_ms: int | None = None,
 ) -> Result | None:

@@ -13,7 +13,7 @@ _ROWS_AT_ONCE = 32
 
 def keep(state: State, queue: Queue, run: Run, outcome: str, at: int, result: Ref | None) -> None:
     """What no longer matters is cleared, since a column that is the same throughout a page takes no room."""
-    history = queue.history or state.begin_history(queue)
+    history = state.history_of(queue)
     rare = run.rare and {name: run.rare[name] for name in _LASTING_FACTS if name in run.rare}
     if outcome != "acked":
         rare = {**(rare or {}), OUTCOME: outcome}

@@ -143,7 +143,7 @@ def timeout(state: State, lease: int, at: int) -> None:
 
 def _gives_way(state: State, queue: Queue, run: Run, at: int) -> bool:
     """End a run that comes back from its lease, if a follow-up is there to do its work."""
-    if not (queue.follow_ups.pages and queue.follow_up_of(run)):
+    if not queue.follow_up_of(run):
         return False
     finish(state, queue, run, "replaced", at)
     return True

@@ -205,7 +205,7 @@ class Loader:
 
     @property
     def _history(self) -> History:
-        return self._queue.history or self._state.begin_history(self._queue)
+        return self._state.history_of(self._queue)
 
     def _load_table(self, facts: Any) -> None:
         if facts.name in INDEXES:

@@ -68,8 +68,10 @@ class State:
         self.queues_to_measure[name] = None
         return queue
 
-    def begin_history(self, queue: Queue) -> History:
-        queue.history, self.queues_with_history[queue.name] = History(self.pool), None
+    def history_of(self, queue: Queue) -> History:
+        """To add to, and so made if need be."""
+        if queue.history is None:
+            queue.history, self.queues_with_history[queue.name] = History(self.pool), None
         return queue.history
 
     def end_history(self, queue: Queue) -> None:

@@ -184,12 +184,7 @@ class Run(RunRow):
     @property
     def freed_bytes(self) -> int:
         """Roughly what the log no longer needs once it is gone."""
-        size = self.size + self.label_bytes + self.n * BYTES_PER_BODY
-        return (
-            size + self.text_bytes + self.failure_bytes
-            if self.error or self.rare
-            else size + self.result_bytes
-        )
+        return self.size + self.label_bytes + self.n * BYTES_PER_BODY + self.text_bytes + self.failure_bytes
 
     @property
     def arrival(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 from qd_client import BadRequest, Cancellation, Forbidden, MessageInfo, NotFound, QdError, ResultLost
 from qd_client import _requests as requests
 from qd_client._holding import OUTAGES, PAUSE_S
-from qd_client._info import found
+from qd_client._info import ENDED, found
 from qd_client._lost_results import is_lost
 from qd_client._messages import BaseAtomic, cancellation
 from qd_client._requests import Args, Duration, State
@@ -174,7 +174,7 @@ class _Wait:
     def ended(self, reply: Args) -> MessageInfo | None:
         self._away_since = math.inf
         info = found(reply, self._handle.queue)
-        if info.state in ("done", "dead"):
+        if info.state in ENDED:
             return info
         if info.keep is None:
             raise self._not_kept("is not kept")
