@@ -28,6 +28,8 @@ from ._requests import (
     Queues,
     QueueSettings,
     State,
+    TenantOrder,
+    TenantSettings,
     to_wire,
 )
 from ._retry import Route
@@ -216,12 +218,13 @@ class AsyncClient:
         state: State | None = None,
         group: str | None = None,
         key: str | None = None,
+        tenant: str | None = None,
         headers: Mapping[str, str] | None = None,
         error: str | None = None,
         bodies: bool = False,
     ) -> AsyncIterator[MessageInfo]:
         """Yield every message that matches, a page at a time. `error` matches as a substring."""
-        args = requests.scan(queue, state, group, key, headers, error, bodies)
+        args = requests.scan(queue, state, group, key, tenant, headers, error, bodies)
         while True:
             page = await self._request("scan", args)
             for message in infos(page, queue):
@@ -268,9 +271,35 @@ class AsyncClient:
         """Make those dead messages, or `all`, ready again, and return how many."""
         return int((await self._request("redrive", requests.redrive(queue, ids, all)))["count"])
 
-    async def configure(self, queue: str, **settings: Unpack[QueueSettings]) -> dict[str, Any]:
-        """Change these settings, and return all of them under the protocol's names and units."""
-        return dict((await self._request("configure", requests.configure(queue, settings)))["settings"])
+    @overload
+    async def configure(
+        self, queue: str, *, tenant: None = None, **settings: Unpack[QueueSettings]
+    ) -> dict[str, Any]: ...
+    @overload
+    async def configure(
+        self,
+        queue: str,
+        *,
+        tenant: str,
+        reset: bool = False,
+        lift_hold: bool = False,
+        **settings: Unpack[TenantSettings],
+    ) -> dict[str, Any]: ...
+    async def configure(
+        self,
+        queue: str,
+        *,
+        tenant: str | None = None,
+        reset: bool = False,
+        lift_hold: bool = False,
+        **settings: Any,
+    ) -> dict[str, Any]:
+        """Change these settings, and return all of them under the protocol's names and units.
+
+        With `tenant` they are that tenant's. `reset` first drops those it has, and `lift_hold` ends its hold.
+        """
+        args = requests.configure(queue, tenant, reset, lift_hold, settings)
+        return dict((await self._request("configure", args))["settings"])
 
     async def delete(self, queue: str) -> int:
         """Drop the queue, its settings and its messages, and return how many those were."""
@@ -285,6 +314,19 @@ class AsyncClient:
         listed: list[Args] = []
         while page := (await self._request("queues", requests.queues(prefix, listed)))["queues"]:
             listed += page
+        return listed
+
+    async def tenants(
+        self, queue: str, *, order: TenantOrder = "name", after: str | None = None, max: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The queue's tenants, each with its `name`, its counts and what holds it back.
+
+        By name it lists all that follow `after`, or the first `max` of them. With `order="ready"` it lists
+        the deepest `max`: 100 by default, and no more than the daemon's limit `messages`.
+        """
+        listed: list[Args] = []
+        for args in requests.tenants(queue, order, after, max, listed):
+            listed += (await self._request("tenants", args))["tenants"]
         return listed
 
     async def length(self, queue: str) -> int:

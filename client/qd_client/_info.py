@@ -68,6 +68,11 @@ class MessageInfo:
         return self._fields.get("group")
 
     @property
+    def tenant(self) -> str | None:
+        """Whose work it is."""
+        return self._fields.get("tenant")
+
+    @property
     def key(self) -> str | None:
         return self._fields.get("key")
 

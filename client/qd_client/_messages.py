@@ -10,7 +10,10 @@ from ._errors import Duplicate, LeaseLost
 from ._info import MessageInfo
 from ._requests import NO_JSON, Args, Body, Duration, NewMessage, PutOptions, State
 
-_COPIED = ("headers", "priority", "group", "key", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms")
+_COPIED = (
+    *("headers", "priority", "group", "key", "tenant"),
+    *("keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms"),
+)
 
 
 class _CancellationTuple(NamedTuple):
@@ -271,8 +274,8 @@ class BaseAtomic:
     ) -> None:
         self._settle("nack", held, requests.nack(error, delay, dead))
 
-    def release(self, held: Held, *, delay: Duration | None = None) -> None:
-        self._settle("release", held, requests.release(delay))
+    def release(self, held: Held, *, delay: Duration | None = None, hold_tenant: bool = False) -> None:
+        self._settle("release", held, requests.release(delay, hold_tenant))
 
     def cancel(
         self,

@@ -14,10 +14,12 @@ Queues = str | Sequence[str]
 State = Literal["ready", "delayed", "leased", "dead", "done"]
 Purgeable = Literal["ready", "delayed", "dead", "done", "all"]
 Outcome = Literal["acked", "cancelled", "expired", "replaced"]
+TenantOrder = Literal["name", "ready"]
 
 NO_JSON: Any = object()  # None is a JSON value
 POLL_S = 60  # one wait of an endless `consume`
 _ERROR_CHARS = 4096
+_TENANTS_PER_PAGE = 1000
 _STRUCTURED = (dict, list)
 _USE_JSON = "a {} is bytes or str; give structured data as json="
 
@@ -29,6 +31,7 @@ class PutOptions(TypedDict, total=False):
     priority: int | None
     ttl: Duration | None
     group: str | None
+    tenant: str | None
     key: str | None
     dedup: Duration | None
     keep: Duration | None
@@ -56,7 +59,18 @@ class QueueSettings(TypedDict, total=False):
     keep: Duration
     max_messages: int
     max_bytes: int
+    concurrency: int
     rate_per_s: float
+    tenant_concurrency: int
+    tenant_rate_per_s: float
+    rate_burst: int
+    paused: bool
+
+
+class TenantSettings(TypedDict, total=False):
+    concurrency: int
+    rate_per_s: float
+    weight: int
     paused: bool
 
 
@@ -190,8 +204,8 @@ def ack(result: Body | None, json: Any) -> Args:
     return {} if result is None and json is NO_JSON else {"result": _content("result", result, json)}
 
 
-def release(delay: Duration | None) -> Args:
-    return {} if delay is None else {"delay_ms": milliseconds(delay)}
+def release(delay: Duration | None, hold_tenant: bool = False) -> Args:
+    return to_wire(delay=delay, hold_tenant=hold_tenant or None)
 
 
 def nack(error: str | BaseException | None, delay: Duration | None, dead: bool) -> Args:
@@ -222,11 +236,12 @@ def scan(
     state: State | None,
     group: str | None,
     key: str | None,
+    tenant: str | None,
     headers: Mapping[str, str] | None,
     error: str | None,
     bodies: bool,
 ) -> Args:
-    match = to_wire(group=group, key=key, headers=headers, error=error)
+    match = to_wire(group=group, key=key, tenant=tenant, headers=headers, error=error)
     most = 1000 if headers else None  # Headers are compared after `max` is applied.
     return to_wire(queue=queue, state=state, match=match or None, bodies=bodies, max=most)
 
@@ -235,10 +250,27 @@ def redrive(queue: str, ids: Iterable[int] | None, all: bool) -> Args:
     return to_wire(queue=queue, ids=None if ids is None else list(ids), all=all or None)
 
 
-def configure(queue: str, settings: QueueSettings) -> Args:
-    return to_wire(queue=queue, settings=to_wire(**settings) or None)
+def configure(queue: str, tenant: str | None, reset: bool, lift_hold: bool, settings: Args) -> Args:
+    of_tenant = to_wire(tenant=tenant, reset=reset or None, lift_hold=lift_hold or None)
+    return to_wire(queue=queue, settings=to_wire(**settings) or None) | of_tenant
 
 
 def queues(prefix: str | None, listed: list[Args]) -> Args:
     """The page that follows those listed."""
     return to_wire(prefix=prefix or None, after=listed[-1]["name"] if listed else None)
+
+
+def tenants(
+    queue: str, order: TenantOrder, after: str | None, max: int | None, listed: list[Args]
+) -> Iterator[Args]:
+    """One request after another, while the caller adds each page to `listed`."""
+    if order != "name":  # only names give a place to go on from
+        yield to_wire(queue=queue, order=order, after=after, max=max)
+        return
+    while True:
+        before = len(listed)
+        page = _TENANTS_PER_PAGE if max is None else min(max - before, _TENANTS_PER_PAGE)
+        yield to_wire(queue=queue, after=after, max=page)
+        if len(listed) in (before, max):  # a short page is not the end: the daemon's limit may be lower
+            return
+        after = listed[-1]["name"]

@@ -31,7 +31,9 @@ TAKES_ONCE = frozenset(
     {"put", "ack", "nack", "release", "extend", "progress", "cancel", "reschedule", "atomic"}
     | {"insert", "purge", "redrive", "configure", "delete"}
 )
-REPEATABLE = frozenset({"hello", "ping", "take", "peek", "scan", "get", "stats", "queues", "compact"})
+REPEATABLE = frozenset(
+    {"hello", "ping", "take", "peek", "scan", "get", "stats", "queues", "tenants", "compact"}
+)
 WAITING = frozenset({"take", "pop", "get"})
 
 _RESEND_WINDOW_S = 600  # the daemon forgets an outcome after 15 minutes

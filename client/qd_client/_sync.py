@@ -26,6 +26,8 @@ from ._requests import (
     Queues,
     QueueSettings,
     State,
+    TenantOrder,
+    TenantSettings,
     to_wire,
 )
 from ._retry import Route
@@ -225,12 +227,13 @@ class Client:
         state: State | None = None,
         group: str | None = None,
         key: str | None = None,
+        tenant: str | None = None,
         headers: Mapping[str, str] | None = None,
         error: str | None = None,
         bodies: bool = False,
     ) -> Iterator[MessageInfo]:
         """Yield every message that matches, a page at a time. `error` matches as a substring."""
-        args = requests.scan(queue, state, group, key, headers, error, bodies)
+        args = requests.scan(queue, state, group, key, tenant, headers, error, bodies)
         while True:
             page = self._request("scan", args)
             yield from infos(page, queue)
@@ -276,9 +279,35 @@ class Client:
         """Make those dead messages, or `all`, ready again, and return how many."""
         return int(self._request("redrive", requests.redrive(queue, ids, all))["count"])
 
-    def configure(self, queue: str, **settings: Unpack[QueueSettings]) -> dict[str, Any]:
-        """Change these settings, and return all of them under the protocol's names and units."""
-        return dict(self._request("configure", requests.configure(queue, settings))["settings"])
+    @overload
+    def configure(
+        self, queue: str, *, tenant: None = None, **settings: Unpack[QueueSettings]
+    ) -> dict[str, Any]: ...
+    @overload
+    def configure(
+        self,
+        queue: str,
+        *,
+        tenant: str,
+        reset: bool = False,
+        lift_hold: bool = False,
+        **settings: Unpack[TenantSettings],
+    ) -> dict[str, Any]: ...
+    def configure(
+        self,
+        queue: str,
+        *,
+        tenant: str | None = None,
+        reset: bool = False,
+        lift_hold: bool = False,
+        **settings: Any,
+    ) -> dict[str, Any]:
+        """Change these settings, and return all of them under the protocol's names and units.
+
+        With `tenant` they are that tenant's. `reset` first drops those it has, and `lift_hold` ends its hold.
+        """
+        args = requests.configure(queue, tenant, reset, lift_hold, settings)
+        return dict(self._request("configure", args)["settings"])
 
     def delete(self, queue: str) -> int:
         """Drop the queue, its settings and its messages, and return how many those were."""
@@ -293,6 +322,19 @@ class Client:
         listed: list[Args] = []
         while page := self._request("queues", requests.queues(prefix, listed))["queues"]:
             listed += page
+        return listed
+
+    def tenants(
+        self, queue: str, *, order: TenantOrder = "name", after: str | None = None, max: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The queue's tenants, each with its `name`, its counts and what holds it back.
+
+        By name it lists all that follow `after`, or the first `max` of them. With `order="ready"` it lists
+        the deepest `max`: 100 by default, and no more than the daemon's limit `messages`.
+        """
+        listed: list[Args] = []
+        for args in requests.tenants(queue, order, after, max, listed):
+            listed += self._request("tenants", args)["tenants"]
         return listed
 
     def length(self, queue: str) -> int:

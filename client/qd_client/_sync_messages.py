@@ -22,9 +22,12 @@ class _Settles(Held):
         """The work failed: retry after `delay` or the queue's backoff or, with `dead`, never."""
         self._settle("nack", requests.nack(error, delay, dead))
 
-    def release(self, *, delay: Duration | None = None) -> None:
-        """Give it back without spending the attempt: to its old place, or to be due after `delay`."""
-        self._settle("release", requests.release(delay))
+    def release(self, *, delay: Duration | None = None, hold_tenant: bool = False) -> None:
+        """Give it back without spending the attempt: to its old place, or to be due after `delay`.
+
+        With `hold_tenant`, the queue delivers nothing else of its tenant until then either.
+        """
+        self._settle("release", requests.release(delay, hold_tenant))
 
     def extend(self, lease: Duration | None = None) -> None:
         """Make the whole lease last this long from now; by default, its present length."""
