@@ -72,6 +72,14 @@ positive_duration = integer(1, LONGEST_MS, hint=" milliseconds (100 years)")
 moment = integer(_EARLIEST_AT_MS, _LATEST_AT_MS, hint=" (Unix time in milliseconds, never seconds)")
 
 
+def rate(name: str, value: Any) -> float:
+    if type(value) is not int and type(value) is not float:
+        raise wrong_type(name, "a number", value)
+    if not 0 <= value < ID_LIMIT:
+        raise bad(f"`{name}` must be from 0 to {ID_LIMIT - 1}, not {value}")
+    return int(value) if value == int(value) else value
+
+
 def flag(name: str, value: Any) -> bool:
     if type(value) is not bool:
         raise wrong_type(name, "a bool", value)

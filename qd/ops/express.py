@@ -30,11 +30,23 @@ _BYTES_IN_CHARACTER = 4
 """At most, as is the next."""
 _BYTES_IN_PACKED_CHARACTER = 6
 _LONGEST_HEADERS = 1024
+_LONGEST_TENANT = 63
 _MOST_QUEUES = 32
 """In a take that a connection remembers."""
-_JOB_ARGUMENTS = frozenset(("queue", "body", "headers", "key", "group", "keep_ms", "max_attempts", "once"))
+_JOB_ARGUMENTS = frozenset(
+    ("queue", "body", "headers", "key", "group", "keep_ms", "max_attempts", "tenant", "once")
+)
 _ACKED_ONE = {"count": 1}
 _OUTCOME_OF_ACKED_ONE = msgpack.packb((None, _ACKED_ONE, "ack", None))
+
+
+def _is_free(queue: Queue, name: str | None) -> bool:
+    """Whether a new message of this tenant is its next, and needs no more than a slot that is there."""
+    if name is None:
+        return True
+    if (tenants := queue.tenants) is None or (tenant := tenants.by_name.get(name)) is None:
+        return not queue.settings.tenant_rate_per_s
+    return not (tenant.ready or tenants.rate_of(tenant) or tenants.held_by(tenant))
 
 
 class Express:
@@ -123,9 +135,12 @@ class Express:
         if further or queue.configured:
             if further and not self._has_usual_options(queue, args):
                 return 0
-            key, group = args.get("key"), args.get("group")
-            options = options_of(engine, queue, key, group, args.get("keep_ms"), args.get("max_attempts"))
-            is_awaited = is_awaited and not (group and queue.group_heads.find(group))
+            key, group, tenant = args.get("key"), args.get("group"), args.get("tenant")
+            options = options_of(
+                engine, queue, key, group, args.get("keep_ms"), args.get("max_attempts"), tenant
+            )
+            if is_awaited and (group or tenant):
+                is_awaited = not (group and queue.group_heads.find(group)) and _is_free(queue, tenant)
         id_, wall = state.next_id, engine.wall
         taker = self._waiters.first_for(queue) if is_awaited else None
         stored = batch.add_single((name, id_, wall, headers), body, raw, taker is None)
@@ -158,6 +173,12 @@ class Express:
             type(group := args["group"]) is str and 0 < len(group) <= self._longest_key
         ):
             return False
+        if "tenant" in args and not (
+            type(tenant := args["tenant"]) is str
+            and 0 < len(tenant) <= _LONGEST_TENANT
+            and tenant.isprintable()
+        ):
+            return False
         if "key" not in args:
             return True
         return (
@@ -177,7 +198,9 @@ class Express:
                 self._writer.keep_up()
             for name in terms.queue:
                 queue = self._queues.get(name)
-                if queue is not None and (queue.ready.pages or queue.detached or queue.expiring.pages):
+                if queue is not None and (
+                    queue.ready.pages or queue.tenanted.pages or queue.detached or queue.expiring.pages
+                ):
                     break
             else:
                 if not terms.wait_ms or session.ended:
@@ -219,7 +242,7 @@ class Express:
         """Let takes on these terms have the queue's first run, if nothing and nobody is in their way."""
         if terms.max != 1 or terms.expire_on_close or not queue.is_plain or queue.expiring.pages:
             return False
-        if queue.name in self._waiters.lines or session.budget.tight:
+        if queue.tenanted.pages or queue.name in self._waiters.lines or session.budget.tight:
             return False
         run, gathered = queue.ready.first(), self._gathered
         if (parcel := self._writer.fetcher.at_hand(run)) is None:

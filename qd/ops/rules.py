@@ -28,6 +28,25 @@ def reschedule_rule(args: dict[str, Any]) -> None:
         raise bad("give either `delay_ms` or `at_ms`, or a `priority`")
 
 
+def release_rule(args: dict[str, Any]) -> None:
+    if args.get("hold_tenant") and "delay_ms" not in args:
+        raise bad("`hold_tenant` needs `delay_ms`, which says for how long")
+
+
+def tenants_rule(args: dict[str, Any]) -> None:
+    if args.get("order") == "ready" and "after" in args:
+        raise bad('`after` pages by name, so it does not go with the `order` "ready"')
+
+
+def configure_rule(of_queue: Check, of_tenant: Check, args: dict[str, Any]) -> None:
+    """Which settings there are depends on whose they are."""
+    for name in "reset", "lift_hold":
+        if args.get(name) and "tenant" not in args:
+            raise bad(f"`{name}` needs a `tenant`")
+    if "settings" in args:
+        args["settings"] = (of_tenant if "tenant" in args else of_queue)("settings", args["settings"])
+
+
 def put_rule(limits: Limits, args: dict[str, Any]) -> None:
     _one_time(args)
     if "key" in args and "body" not in args:

@@ -4,12 +4,12 @@ Each returns a result or a Fetch, a coroutine that gives a result, or None if it
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
 from qd import __version__
-from qd.engine.commands import reading
+from qd.engine.commands import reading, tenants
 from qd.engine.commands.core import Fetch, Result
 from qd.errors import Refusal
 from qd.ops import rights
@@ -20,7 +20,7 @@ from qd.writer.session import Session, Terms
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
 
-FEATURES = ("history",)
+FEATURES = ("history", "tenants")
 """The optional parts of the protocol that this daemon has."""
 
 _QUEUES_IN_SLICE = 256
@@ -144,6 +144,25 @@ def queues(call: Call, prefix: str = "", after: str = "", max: int = 1000) -> Re
     rows = [{"name": name} | _queue_stats(call.writer, name) for name in names]
     call.writer.charge(_WEIGHT_OF_QUEUE * len(rows))
     return {"queues": rows}
+
+
+def list_tenants(call: Call, queue: str, order: str = "name", after: str = "", max: int = 100) -> object:
+    slices = tenants.listing(call.writer.engine, queue, order, after, max)
+    return _next_slice(slices) or _further_slices(call.writer, slices)
+
+
+def _next_slice(slices: Generator[None, None, Result]) -> Result | None:
+    try:
+        return next(slices)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def _further_slices(writer: Writer, slices: Generator[None, None, Result]) -> Result:
+    while True:
+        await writer.committed()
+        if result := _next_slice(slices):
+            return result
 
 
 async def compact(call: Call) -> Result:

@@ -19,6 +19,7 @@ from qd.writer.space import Effect
 _WHICH = ("ids", "all")
 _TARGET = ("id", "key")
 _PROGRESS_BYTES = 1024
+_MOST_WEIGHT = 1000
 
 
 class Operation:
@@ -134,13 +135,18 @@ def operations(limits: Limits) -> dict[str, Operation]:
     when = {"delay_ms": a.duration, "at_ms": a.moment}
     taking: dict[str, Check] = {"queue": a.queue_names, "max": most, "wait_ms": a.duration}
     state = {"state": a.choice(*reading.STATE_NAMES)}
-    match = a.fields({"group": key, "key": key, "headers": headers, "error": a.text}, "key in `match`")
+    tenant: dict[str, Check] = {"tenant": a.queue_name}
+    labels = tenant | {"headers": headers, "group": key, "key": key}
+    match = a.fields(labels | {"error": a.text}, "key in `match`")
     settings: dict[str, Check] = {"lease_ms": a.positive_duration, "paused": a.flag}
     settings |= dict.fromkeys(("backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms"), a.duration)
-    settings |= dict.fromkeys(("max_attempts", "max_messages", "max_bytes", "rate_per_s"), a.number)
+    settings |= dict.fromkeys(("max_attempts", "max_messages", "max_bytes", "rate_burst"), a.number)
+    settings |= dict.fromkeys(("concurrency", "tenant_concurrency"), a.number)
+    settings |= dict.fromkeys(("rate_per_s", "tenant_rate_per_s"), a.rate)
+    of_tenant = {name: settings[name] for name in ("concurrency", "rate_per_s", "paused")}
+    of_tenant["weight"] = a.integer(1, _MOST_WEIGHT)
     priority = {"priority": a.integer(0, 255)}
-    options = when | priority | {"headers": headers, "group": key, "key": key}
-    options |= {"replace": a.flag, "max_delay_ms": a.duration}
+    options = when | priority | labels | {"replace": a.flag, "max_delay_ms": a.duration}
     options |= {name: settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms", *OVERRIDES)}
     contents = {"body": a.body, "bodies": a.bodies(limits), "messages": rules.messages(options, limits)}
 
@@ -206,8 +212,9 @@ def operations(limits: Limits) -> dict[str, Operation]:
             consuming.release,
             rights.consume_lease,
             Effect.DRAINS,
-            settling | {"delay_ms": a.duration},
+            settling | {"delay_ms": a.duration, "hold_tenant": a.flag},
             ["lease", _WHICH],
+            rules.release_rule,
             once=True,
             touches=atomic.its_lease,
         ),
@@ -313,8 +320,13 @@ def operations(limits: Limits) -> dict[str, Operation]:
             control.configure,
             rights.admin,
             Effect.STORES,
-            queue | {"settings": a.fields(settings, "setting")},
+            queue | tenant | {"settings": a.mapping, "reset": a.flag, "lift_hold": a.flag},
             ["queue"],
+            partial(
+                rules.configure_rule,
+                a.fields(settings, "setting"),
+                a.fields(of_tenant, "setting of a tenant"),
+            ),
             once=True,
         ),
         "delete": Operation(control.delete, rights.admin, Effect.CLEARS, queue, ["queue"], once=True),
@@ -326,6 +338,16 @@ def operations(limits: Limits) -> dict[str, Operation]:
             rights.anyone,
             Effect.READS,
             {"prefix": a.text, "after": a.text, "max": most},
+            by_service=True,
+            resendable=True,
+        ),
+        "tenants": Operation(
+            service.list_tenants,
+            rights.monitor,
+            Effect.READS,
+            queue | {"order": a.choice("name", "ready"), "after": a.text, "max": most},
+            ["queue"],
+            rules.tenants_rule,
             by_service=True,
             resendable=True,
         ),

@@ -8,7 +8,7 @@ Stored data outlives this file, so it only ever grows:
 - The first such change after a release raises FORMAT_VERSION. A daemon stores that number before its
   first frame, so an older one refuses the log whole.
 
-Queue settings are stored under their names in the protocol, which are as fixed.
+The settings of queues and tenants are stored under their names in the protocol, which are as fixed.
 """
 
 from collections import namedtuple
@@ -97,10 +97,11 @@ class RunRow(NamedTuple):
     rare: Mapping[str, Any] | None = None
     """Those of RARE_FACTS that it has. Runs share this map, so it is never changed in place."""
     keep_ms: int = 0
-    """The columns from here on are those of kept messages, of which there may be millions."""
+    """This and the next three are the columns of kept messages, of which there may be millions."""
     taken_at: int = 0
     ended_at: int = 0
     result: Ref | None = None
+    tenant: str | None = None
 
 
 DELIVERED = "delivered"
@@ -147,6 +148,7 @@ PUT_OPTIONS = {
     "slot": "slot",
     "keep_ms": "keep_ms",
     "rare": "rare",
+    "tenant": "tenant",
 }
 """The keys in a put record's `options`, and the column that each sets. Only a repair gives a slot."""
 
@@ -183,7 +185,8 @@ class MessageState(NamedTuple):
     """Whether the place is a time at which something is due, which all messages of a run share."""
 
 
-READY, BLOCKED, DELAYED, DEAD, LEASED, DONE = 0, 1, 2, 3, 4, 5
+READY, BLOCKED, DELAYED, DEAD, LEASED, DONE, TENANTED = 0, 1, 2, 3, 4, 5, 6
+"""A message that has a tenant is TENANTED wherever another would be READY."""
 STATES = {
     READY: MessageState("ready", "ready"),
     BLOCKED: MessageState("blocked", "ready"),
@@ -191,14 +194,16 @@ STATES = {
     DEAD: MessageState("dead", "dead"),
     LEASED: MessageState(None, "leased"),
     DONE: MessageState("done", "done"),
+    TENANTED: MessageState("tenanted", "ready"),
 }
+SHOWN_AS_READY = READY, TENANTED, BLOCKED
 STATE_OF_TABLE = {state.table: number for number, state in STATES.items() if state.table}
 PURGED = {
-    "ready": (READY, BLOCKED),
+    "ready": SHOWN_AS_READY,
     "delayed": (DELAYED,),
     "dead": (DEAD,),
     "done": (DONE,),
-    "all": (READY, BLOCKED, DELAYED, DEAD),
+    "all": (*SHOWN_AS_READY, DELAYED, DEAD),
 }
 """What the `state` of a purge record stands for."""
 
@@ -238,6 +243,9 @@ HISTORY_INDEXES = {
     # The digest is the key's BLAKE2b of 5 bytes, big-endian.
     "done_keys": Index("keys", _shape("digest", "id")),
 }
+RUN_OF_TENANT = _shape("tenant", "place", "id")
+TENANT_INDEXES = {"lanes": TENANTED, "blocked_by_tenant": BLOCKED}
+"""Each lists the runs of one state that have a tenant."""
 
 COUNTERS = {
     "size": "size",
@@ -288,7 +296,7 @@ RECORDS = {
     "pop": _kind(_INTERPRET, "queue", "spans", at_ms=0),
     "ack": _kind(_INTERPRET, "lease", "spans", at_ms=0, result=None),
     "ack_each": _kind(_INTERPRET, "leases", at_ms=0),
-    "release": _kind(_INTERPRET, "lease", "spans", at_ms=0, due_at_ms=0),
+    "release": _kind(_INTERPRET, "lease", "spans", at_ms=0, due_at_ms=0, hold_tenant=False),
     "nack": _kind(_INTERPRET, "lease", "at_ms", "error", "fates"),
     "extend": _kind(_IF_OPEN, "lease", "lease_ms"),
     "progress": _kind(_IF_OPEN, "lease", "id", "value"),
@@ -304,6 +312,9 @@ RECORDS = {
     "purge": _kind(_INTERPRET, "queue", "state"),
     "tidy": _kind(_APPLY, "queue", "rows"),
     "configure": _kind(_APPLY, "queue", "settings"),
+    "configure_tenant": _kind(_APPLY, "queue", "tenant", "settings", "lift_hold"),
+    "end_holds": _kind(_APPLY, "queue", "entries"),
+    "tick": _kind(_APPLY, "rate_ms", "at_ms"),
     "delete": _kind(_APPLY, "queue"),
     "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored", done=False),
     "move_attachment": _kind(_APPLY, "queue", "id", "old", "new"),
@@ -334,13 +345,14 @@ def _decode_record(kind: str, *stored: Any) -> Record:
 # Checkpoints. Each entry is a kind and its facts, as a record is.
 
 ENTRIES = {
-    "counters": _shape("next_id", "next_lease"),
-    # The tables and leases that follow belong to it.
-    "queue": _shape("name", "settings", "counters", "redriving"),
+    "counters": _shape("next_id", "next_lease", rate_ms=0, rate_at_ms=0),
+    # The tables, tenants and leases that follow belong to it.
+    "queue": _shape("name", "settings", "counters", "redriving", spent=0, spent_at=0),
     # Format 1 did not measure a table, so its pages are opened to do that.
     "table": _shape("name", "count", "size", "detached", rows=None, variable_bytes=None),
     # Of the table before.
     "pages": _shape("pages"),
+    "tenants": _shape("tenants"),
     "leases": _shape("leases"),
     "callers": _shape("callers"),
 }
@@ -372,6 +384,21 @@ class PageRow(NamedTuple):
     changed_rows: int = 0
     changes: bytes = b""
     """Since the page was written. The first key, the messages and the usage already take them in."""
+
+
+class TenantRow(NamedTuple):
+    """As `qd.engine.state.turns` explains it. The one with no name is for the messages without a tenant."""
+
+    name: str
+    messages: int
+    ready: int
+    rank: int | None
+    turns: Sequence[tuple[int, int, int]]
+    """Each is a priority and its turn."""
+    settings: Mapping[str, Any] | None
+    held_until: int
+    spent: float
+    spent_at: int
 
 
 class LeaseRow(NamedTuple):

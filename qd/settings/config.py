@@ -1,7 +1,7 @@
-"""Limits that clients see, settings of a queue, and sizes that only tests change."""
+"""Limits that clients see, settings of a queue and of a tenant, and sizes that only tests change."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -29,8 +29,33 @@ class Settings(NamedTuple):
     keep_ms: int = 0
     max_messages: int = 0
     max_bytes: int = 0
-    rate_per_s: int = 0
+    rate_per_s: float = 0
     paused: bool = False
+    concurrency: int = 0
+    tenant_concurrency: int = 0
+    tenant_rate_per_s: float = 0
+    rate_burst: int = 0
+
+    def for_tenant(self, own: dict[str, Any]) -> dict[str, Any]:
+        """Those in force for a tenant that has these of its own."""
+        limits = {"concurrency": self.tenant_concurrency, "rate_per_s": self.tenant_rate_per_s}
+        return limits | {"weight": 1, "paused": False} | own
+
+
+class TenantSettings(NamedTuple):
+    """A tenant's own. None stands for one that was not given."""
+
+    concurrency: int | None = None
+    rate_per_s: float | None = None
+    weight: int | None = None
+    paused: bool | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in zip(self._fields, self, strict=True) if value is not None}
+
+
+NO_OWN_SETTINGS = TenantSettings()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,20 +8,21 @@ from operator import attrgetter
 
 from qd.engine.state import ending, leasing
 from qd.engine.state.queue import Queue
-from qd.engine.state.snapshot import Loader, frozen_page, leases_of
+from qd.engine.state.snapshot import Loader, frozen_page, leases_of, tenants_of
 from qd.engine.state.state import State
 from qd.engine.tables.pages import FrozenPage
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.records.schema import (
     AFTER_LEASE,
-    BLOCKED,
     DEAD,
     DETACHED,
     DONE,
     HISTORY_INDEXES,
     READY,
+    SHOWN_AS_READY,
     STATE_OF_TABLE,
     PageRow,
+    TenantRow,
     decode,
     decode_entry,
 )
@@ -104,6 +105,7 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     ending.delete(state, name)
     Loader(state).load(saved.entries[0][0])
     queue = state.queues[name]
+    _rebuild_tenants(state, queue, saved, replayed)
     for run in leased:
         _seat(queue, READY, run)
     for which in queue.tables:
@@ -116,6 +118,15 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     for id_ in sorted(terms):
         leasing.take(state, name, *terms[id_], 0)
     state.next_lease = next_lease
+
+
+def _rebuild_tenants(state: State, queue: Queue, saved: SavedQueue, replayed: Queue) -> None:
+    """Their settings, holds and rates. Their messages are counted as those are seated."""
+    known = replayed.tenants.by_name if replayed.tenants else {}
+    rows: dict[str, TenantRow] = {name: tenant.row() for name, tenant in known.items()}
+    rows |= {row.name: row for entry, _ in saved.entries for row in tenants_of(entry)}
+    for row in rows.values():
+        queue.ensure_tenants().load(row._replace(messages=0, ready=0, rank=None), state.rate_clock.logged)
 
 
 def _rebuild_history(
@@ -171,11 +182,13 @@ def _has_every_live_run(saved: SavedQueue) -> bool:
 def _seat(queue: Queue, which: int, run: Run) -> None:
     run = run.replace(indexed=True)
     queue.has_kept_messages |= run.keep_ms > 0
+    if run.tenant:
+        queue.ensure_tenants().count_messages(run.tenant, run.n)
     if which == DEAD:
         queue.dead_total = max(queue.dead_total, run.place + run.n)
     elif run.key and run.place != AFTER_LEASE:
         queue.hold_key(run.key, run.id)
-    if run.group and which in (READY, BLOCKED):
+    if run.group and which in SHOWN_AS_READY:
         queue.arrive(run, run.arrival, run.ready_at)
     else:
         queue.link(which, run)

@@ -11,9 +11,11 @@ from qd.engine.state import ending
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Span
-from qd.records.schema import BLOCKED, DEAD, DELAYED, READY
+from qd.records.schema import DEAD, DELAYED, SHOWN_AS_READY
 
-_OPTIONS_LOST = "a repair lost its delay, priority, group, key and time to live; a redrive runs it at once"
+_OPTIONS_LOST = (
+    "a repair lost its delay, priority, group, key, tenant and time to live; a redrive runs it at once"
+)
 _ORDER_LOST = "a repair could not tell whether another message of its group comes first"
 
 
@@ -37,7 +39,7 @@ def _maybe_overtaking(queue: Queue, first_unknown: int) -> Iterator[tuple[int, i
     for run in queue.tables[DELAYED].starting_at():
         if run.group:
             joins_at.setdefault(run.group, run.due_at)
-    for which in READY, BLOCKED:
+    for which in SHOWN_AS_READY:
         for run in queue.tables[which].starting_at():
             if run.group and (run.arrival > first_unknown or run.ready_at >= joins_at.get(run.group, inf)):
                 yield run.arrival, run.id, run.n

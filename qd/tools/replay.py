@@ -6,6 +6,7 @@ the state lacks, and a parcel may be all that is left of a put. In doubt, a mess
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from heapq import merge
 from typing import Any
 
 from qd.engine.commands.core import OPEN_JUMP
@@ -82,7 +83,7 @@ def void_leases(state: State, at: int) -> int:
     for id_ in list(state.leases):
         if lease := state.lease(id_):
             count += sum([run.n for run in lease.runs])
-            leasing.release(state, id_, None, at, 0)
+            leasing.release(state, id_, None, at, 0, hold_tenant=False)
     # Where records are lost, a follow-up may have nothing left to follow.
     for queue in state.queues.values():
         for run in list(queue.tables[DELAYED].starting_at((AFTER_LEASE,))):
@@ -173,7 +174,9 @@ class Replay:
     def mend_groups(self) -> None:
         """Where the end of a group's head was lost, its successor has been free to be ready beside it."""
         for queue in () if self.exact else self.state.queues.values():
-            for run in [run for run in queue.ready.starting_at() if run.group]:
+            for run in [
+                it for it in merge(queue.ready.starting_at(), queue.tenanted.starting_at()) if it.group
+            ]:
                 queue.unlink(READY, run)
                 queue.arrive(run, run.arrival, run.ready_at)
 
@@ -287,10 +290,10 @@ class Replay:
             if self.state.lease(lease):
                 leasing.nack(self.state, lease, at, error, [fate])
 
-    def _release(self, lease: int, spans: Sequence[Span] | None, at: int, due_at: int) -> None:
+    def _release(self, lease: int, spans: Sequence[Span] | None, *terms: Any) -> None:
         self._hand_back(lease, spans or ())
         if self.state.lease(lease):
-            leasing.release(self.state, lease, spans, at, due_at)
+            leasing.release(self.state, lease, spans, *terms)
 
     def _purge(self, name: str, which: str) -> None:
         """A lost record may have taken a message out of the state that is purged."""

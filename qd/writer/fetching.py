@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from operator import attrgetter
 from typing import Any, Protocol
 
+from qd.engine.commands.consuming import next_up
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.tables.runs import Run, bytes_of, usage_of
 from qd.errors import NotYet, Refusal
@@ -201,15 +203,14 @@ class Fetcher:
         if (queue := self._state.queues.get(name)) is None:
             return
         wanted: list[Run] = []
-        seen = 0
-        for run in islice(queue.ready.starting_at(), 2 * _RUNS_IN_WINDOW):
-            seen += run.length + bytes_of(run.error)
-            if seen > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
-                break
-            if self._cache.lacks(run.position) or (
-                type(run.error) is tuple and self._cache.lacks(run.error[0])
-            ):
-                wanted.append(run)
+        seen, lacks = 0, self._cache.lacks
+        with suppress(NotYet):
+            for run in islice(next_up(self._writer.engine, queue, needs_slots=False), 2 * _RUNS_IN_WINDOW):
+                seen += run.length + bytes_of(run.error)
+                if seen > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
+                    break
+                if lacks(run.position) or (type(run.error) is tuple and lacks(run.error[0])):
+                    wanted.append(run)
         if wanted:
             if len(self._triggers) >= _MOST_TRIGGERS:
                 self._triggers.clear()

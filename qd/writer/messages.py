@@ -22,6 +22,8 @@ def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, deliv
             message["group"] = run.group
         if run.key:
             message["key"] = run.key
+        if run.tenant:
+            message["tenant"] = run.tenant
         if run.due_at:
             message["due_at_ms"] = run.due_at
         if run.error:

@@ -56,6 +56,12 @@ class Waiters:
 
     def first_for(self, queue: Queue) -> Taker | None:
         """Take out of a plain queue's line the take that can have a new message at once, if there is one."""
+        if (
+            queue.tenants
+            and queue.tenanted.pages
+            and (queue.tenants.rotation.pages or queue.tenants.wakes.pages)
+        ):
+            return None
         for taker in self.lines[queue.name].values():
             session = taker.session
             if queue.ready.pages or self._state.queues_to_serve or taker.holder is None:
@@ -244,7 +250,9 @@ class Waiters:
         queue, to_serve = self._state.queues.get(name), self._state.queues_to_serve
         # Without this, a taker of many empty queues would cost the square of their number.
         may_deliver = (
-            queue is not None and not queue.settings.paused and (queue.ready.pages or queue.detached)
+            queue is not None
+            and not queue.settings.paused
+            and (queue.ready.pages or queue.tenanted.pages or queue.detached)
         )
         undecided: list[Taker] = []
         while may_deliver and (taker := self._first_in(name, undecided)):

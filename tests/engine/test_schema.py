@@ -21,19 +21,19 @@ ROOT = Path(__file__).parents[2]
 GROWTH = {
     "records/schema.py": {
         f"FORMAT_VERSION = {FORMAT_VERSION}": f"FORMAT_VERSION = {FORMAT_VERSION + 1}",
-        '\n\n\nDELIVERED = "delivered"': '\n    tenant: str = "nobody"\n\n\nDELIVERED = "delivered"',
+        '\n\n\nDELIVERED = "delivered"': '\n    region: str = "nobody"\n\n\nDELIVERED = "delivered"',
         '"queue", "rows")': '"queue", "rows", urgent=False)',
         "    LEASED: Mess": '    9: MessageState("parked", "parked"),\n    LEASED: Mess',
         '    "size": "size",': '    "size": "size",\n    "parked_total": "parked_total",',
-        '    "forget": _kind': '    "park": _kind(_APPLY, "queue", "id", "tenant"),\n    "forget": _kind',
+        '    "forget": _kind': '    "park": _kind(_APPLY, "queue", "id", "region"),\n    "forget": _kind',
     },
     "engine/state/housekeeping.py": {"name: str, rows: int)": "name: str, rows: int, urgent=False)"},
     "engine/state/apply.py": {
         '    "atomic": _atomic,': '    "atomic": _atomic,\n    "park": _park,',
-        "def _atomic(": """def _park(state, name, id_, tenant):
+        "def _atomic(": """def _park(state, name, id_, region):
     queue = state.changing(name)
     for _, run in state.extract(queue, [(id_, 1)]):
-        queue.link(9, run.replace(tenant=tenant, indexed=True))
+        queue.link(9, run.replace(region=region, indexed=True))
         queue.parked_total += 1
 
 
@@ -64,7 +64,7 @@ harness.restart()
 for name, message in parked:
     assert harness.call("get", queue=name, id=message["id"]) == {"state": "parked", "message": message}
     queue = harness.writer.engine.state.queues[name]
-    assert (queue.tables[9].first().tenant, queue.ready.first().tenant) == ("acme", "nobody")
+    assert (queue.tables[9].first().region, queue.ready.first().region) == ("acme", "nobody")
     assert queue.parked_total == 1
 harness.stop()
 folder.mkdir()
@@ -116,7 +116,7 @@ def test_a_column_a_state_and_a_record_kind_can_be_added(later_release, version,
 
     # The tools were not told of the additions.
     listed = [json.loads(line) for line in later_release("-m", "qd", "log", data, "--json").splitlines()]
-    assert [it["tenant"] for it in listed if it["op"] == "park"] == ["acme", "acme"]
+    assert [it["region"] for it in listed if it["op"] == "park"] == ["acme", "acme"]
     later_release("-m", "qd", "repair", data, repaired)
     (parked,) = [it["id"] for it in listed if it["op"] == "park" and it["queue"] == "in-records"]
     assert "parked" in later_release("-m", "qd", "get", "in-records", parked, "--data", repaired, "--json")

@@ -1,10 +1,10 @@
 """Operations that deliver messages and settle leases."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from zlib import crc32
 
-from qd.engine.commands import timers
+from qd.engine.commands import rotation, timers
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
@@ -21,7 +21,7 @@ NO_ROOM_FOR_ERROR = "(not kept: disk full)"
 # Upper bounds on what a reply takes beside bodies, headers and texts.
 _REPLY_BYTES = 1024
 _MESSAGE_BYTES = 128
-_OPTION_BYTES = 64
+_OPTION_BYTES = 72
 _STORY_BYTES = 192
 # What the parcels of one take may hold beside its own bodies.
 _MOST_UNWANTED_BYTES = 32 << 20
@@ -44,7 +44,7 @@ def fitting(
             run = run.split(most)[0]
         overhead = run.label_bytes + _MESSAGE_BYTES + extra_bytes
         if run.indexed:
-            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}".encode()) + run.text_bytes
+            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}{run.tenant}".encode()) + run.text_bytes
             overhead += _STORY_BYTES if run.keep_ms or run.rare else 0
         if (size := run.size + run.n * overhead) > room:
             if n := min(run.n, max(room // (run.largest + overhead), 0 if chosen else 1)):
@@ -75,26 +75,30 @@ def deliver(
         timers.expire_before_delivery(engine, queue)
     if queue.detached and queue.is_reordering and not _front_is_settled(queue):
         raise NotYet
-    if queue.settings.rate_per_s:
-        most = min(most, _allowance(queue, state.now))
-    if not queue.ready.pages or not most:
+    if not queue.is_plain:
+        most = min(most, _allowance(engine, queue, needs_slots=holder is not None))
+    if not most or (first := _first_up(engine, queue)) is None:
         return None
     if most > 1 and holder is not None:
-        most = engine.room.grant_rows(min(most, queue.ready.count)) or 1
-    runs = fitting(engine, _next_up(queue), most)
+        most = engine.room.grant_rows(min(most, queue.ready.count + queue.tenanted.count)) or 1
+    if most == 1 or first.deliver_alone:
+        runs = fitting(engine, (first,), 1)
+    else:
+        runs = fitting(engine, _one_batch(queue, next_up(engine, queue, holder is not None)), most)
     if len(runs) > _FEW_RUNS and holder is not None:
         runs = _soon_read(runs)
     if len(runs) > _MOST_HEADS and queue.tables[BLOCKED].row_count > _FEW_BLOCKED:
         runs = _soon_settled(runs)
     spans, at = [run.span for run in runs], engine.wall
     runs = [run.taken(at) if run.indexed else run for run in runs]
-    if queue.settings.rate_per_s:
-        queue.allowance -= sum([n for _, n in spans])
+    if queue.settings.rate_per_s or (queue.tenants and queue.tenants.has_rates):
+        engine.log_rate_time()
+    turns = len(runs) if queue.tenants else 0
     if holder is None:
-        engine.emit_large(("pop", name, spans, at), sum([run.indexed for run in runs]))
+        engine.emit_large(("pop", name, spans, at), sum([run.indexed for run in runs]), turns)
         return Fetch({"queue": name}, name, runs, True, True)
     lease, lease_ms = state.next_lease, lease_ms or queue.settings.lease_ms
-    engine.emit_large(("take", name, spans, lease, lease_ms, holder, transient, at), len(runs) - 1)
+    engine.emit_large(("take", name, spans, lease, lease_ms, holder, transient, at), len(runs) - 1, turns)
     return Fetch({"queue": name, "lease": lease, "lease_ms": lease_ms}, name, runs, True)
 
 
@@ -119,36 +123,54 @@ def _soon_settled(runs: list[Run]) -> list[Run]:
 
 
 def _front_is_settled(queue: Queue) -> bool:
+    if queue.has_tenants:
+        return False  # Any tenant may yet turn out to be next.
     return bool(queue.ready.pages) and queue.ready.firsts[0][0] < queue.first_unsettled_place
 
 
-def _next_up(queue: Queue) -> Iterator[Run]:
-    first = queue.ready.first()
-    if first.deliver_alone:
-        yield first.split(1)[0]
-        return
-    yield first
-    unsettled, rest = queue.first_unsettled_place, queue.ready.starting_at()
-    next(rest)
-    for run in rest:
-        if run.deliver_alone or run.place >= unsettled:
-            return
-        yield run
+def _first_up(engine: Engine, queue: Queue) -> Run | None:
+    if queue.tenants and queue.tenanted.pages:
+        rotation.catch_up(engine, queue.tenants)
+        return rotation.first_in_turn(engine, queue, queue.tenants)
+    return queue.ready.first() if queue.ready.pages else None
 
 
-def _allowance(queue: Queue, now: int) -> int:
-    rate = queue.settings.rate_per_s
-    queue.allowance = min(rate, queue.allowance + (now - queue.allowance_at) * rate / 1000)
-    queue.allowance_at = now
-    return int(queue.allowance + 1e-9)
+def next_up(engine: Engine, queue: Queue, needs_slots: bool) -> Iterator[Run]:
+    """In the order of delivery. It may raise NotYet."""
+    if queue.tenants and queue.tenanted.pages:
+        return rotation.in_turn(engine, queue, queue.tenants, needs_slots)
+    return queue.ready.starting_at()
+
+
+def _one_batch(queue: Queue, runs: Iterable[Run]) -> Iterator[Run]:
+    unsettled = queue.first_unsettled_place
+    return takewhile(lambda run: not run.deliver_alone and run.place < unsettled, runs)
+
+
+def _allowance(engine: Engine, queue: Queue, needs_slots: bool) -> int:
+    """How many messages the queue's own limits let go now."""
+    settings, most = queue.settings, engine.limits.messages
+    if 0 < settings.concurrency <= queue.leased.count:
+        return 0
+    if settings.concurrency and needs_slots:
+        most = settings.concurrency - queue.leased.count
+    if settings.rate_per_s:
+        most = min(most, queue.bucket.allowance(settings.rate_per_s, queue.burst, engine.rate_time))
+    return most
 
 
 def throttled_until(engine: Engine, name: str) -> int | None:
-    """When the queue's rate next allows a delivery, if that is all that holds one back."""
+    """When a rate next allows a delivery, if that may be all that holds one back."""
     queue = engine.state.queues.get(name)
-    if queue is None or not queue.settings.rate_per_s or queue.settings.paused or not queue.ready.pages:
+    if queue is None or queue.settings.paused or 0 < queue.settings.concurrency <= queue.leased.count:
         return None
-    return engine.state.now + max(1, math.ceil((1 - queue.allowance) * 1000 / queue.settings.rate_per_s))
+    if (queue.ready.pages or queue.tenanted.pages) and not _allowance(engine, queue, needs_slots=False):
+        at = queue.bucket.allows_at(1, queue.settings.rate_per_s, queue.burst)
+    elif queue.tenants and queue.tenanted.pages and queue.tenants.wakes.pages:
+        at = queue.tenants.wakes.firsts[0][0]
+    else:
+        return None
+    return engine.state.now + max(1, at - engine.rate_time)
 
 
 def ack(engine: Engine, lease: int, ids: Sequence[int] | None = None, result: Body | None = None) -> Result:
@@ -170,10 +192,12 @@ def _result_to_keep(engine: Engine, runs: list[Run], result: Body) -> Ref | None
     return engine.batch.add_attachment(result) if is_kept else None
 
 
-def release(engine: Engine, lease: int, ids: Sequence[int] | None = None, delay_ms: int = 0) -> Result:
+def release(
+    engine: Engine, lease: int, ids: Sequence[int] | None = None, delay_ms: int = 0, hold_tenant: bool = False
+) -> Result:
     _, spans, runs = _named(engine, lease, ids)
     due_at = delay_ms and engine.wall + delay_ms
-    return _settle(engine, ("release", lease, spans, engine.wall, due_at), runs)
+    return _settle(engine, ("release", lease, spans, engine.wall, due_at, hold_tenant), runs)
 
 
 def _settle(engine: Engine, record: Record, runs: list[Run]) -> Result:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from qd.engine.commands import tenants
 from qd.engine.commands.consuming import fitting
 from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.state.order import ready_from
 from qd.engine.state.queue import Found
 from qd.engine.tables.runs import spans_of
 from qd.errors import NotYet, Refusal
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, READY, STATES
+from qd.records.schema import DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, SHOWN_AS_READY, STATES
 from qd.settings.config import Settings
 
 
@@ -86,7 +88,7 @@ def reschedule(
     due_at = at_ms if delay_ms is None else engine.wall + delay_ms
     if due_at is not None and due_at <= engine.wall and state != DELAYED:
         due_at = None  # It stays where it is.
-    movable = state in (READY, BLOCKED, DELAYED)
+    movable = state in (*SHOWN_AS_READY, DELAYED)
     if movable and (due_at is not None or priority not in (None, run.priority)):
         engine.emit("reschedule", queue, id_, due_at, engine.wall, priority)
     return {"rescheduled": movable, "state": STATES[state].shown_as}
@@ -94,9 +96,9 @@ def reschedule(
 
 def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fetch:
     source = engine.settled_queue(queue)
-    if source is None or not (runs := fitting(engine, source.ready_from(offset), max)):
+    if source is None or not (runs := fitting(engine, ready_from(source, offset), max)):
         return {"messages": []}
-    if offset and source.ready.row_count < source.ready.count:
+    if offset and any(table.row_count < table.count for table in (source.ready, source.tenanted)):
         _require_row(engine)
     engine.emit_large(("remove", queue, [run.span for run in runs], engine.wall), len(runs))
     return Fetch({}, queue, runs, removed=True)
@@ -135,7 +137,9 @@ def _tidy_a_little(engine: Engine, queue: str) -> None:
         engine.emit_large(("tidy", queue, rows), rows)
 
 
-def configure(engine: Engine, queue: str, settings: dict[str, Any] | None = None) -> Result:
+def configure(engine: Engine, queue: str, settings: dict[str, Any] | None = None, **of_tenant: Any) -> Result:
+    if "tenant" in of_tenant:
+        return tenants.configure(engine, queue, settings=settings, **of_tenant)
     target = engine.state.queues.get(queue)
     merged = (target.settings if target else Settings())._asdict() | (settings or {})
     if target is None:

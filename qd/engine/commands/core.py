@@ -75,6 +75,16 @@ class Engine:
         self.reply_room = limits.frame
         """The bytes of messages that the request in hand may return without waiting."""
 
+    @property
+    def rate_time(self) -> int:
+        return self.state.rate_clock.started + self.state.now
+
+    def log_rate_time(self) -> None:
+        """Comes before a delivery that a rate counts."""
+        clock = self.state.rate_clock
+        if (clock.logged, clock.logged_at) != (self.rate_time, self.wall):
+            self.emit("tick", self.rate_time, self.wall)
+
     def emit(self, *record: Any) -> None:
         """The one way in which the state changes."""
         self.batch.records.append(record)
@@ -118,6 +128,7 @@ class Engine:
     def open(self, first_time: bool) -> None:
         """Begin serving a log that was just replayed."""
         state = self.state
+        state.rate_clock.start(self.wall)
         jump = 0 if first_time else OPEN_JUMP
         self.emit("open", state.next_id + jump, state.next_lease + jump)
         for lease in list(state.leases.values()):

@@ -6,6 +6,7 @@ from typing import Any
 
 from qd.engine.commands.atomic import Step, atomic, its_queue_and_keys
 from qd.engine.commands.core import Engine, Headers, Result
+from qd.engine.state.order import ready_from
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run
 from qd.engine.tables.sub_places import sub_place_between
@@ -63,6 +64,7 @@ def options_of(
     group: str | None = None,
     keep_ms: int | None = None,
     max_attempts: int | None = None,
+    tenant: str | None = None,
     delay_ms: int = 0,
     at_ms: int = 0,
     priority: int = 0,
@@ -91,6 +93,8 @@ def options_of(
         options["rare"] = {name: value for name, value in given if value is not None}
     if group:
         options["group"] = group
+    if tenant:
+        options["tenant"] = tenant
     if key:
         options["key"] = key
         if dedup_ms:
@@ -131,7 +135,7 @@ def _join_series(options: Result, began_at: int, max_delay_ms: int | None) -> No
 
 def insert(engine: Engine, queue: str, offset: int, body: Body, headers: Headers = None) -> Result:
     target = engine.settled_queue(queue)
-    if target is None or (displaced := next(target.ready_from(offset), None)) is None:
+    if target is None or (displaced := next(ready_from(target, offset), None)) is None:
         return _put(engine, queue, body, headers=headers)
     place, *sub_place = _just_before(target, displaced, engine.state.next_id)
     options = {"place": place, "tie": tuple(sub_place), "priority": displaced.priority}

@@ -11,11 +11,12 @@ from qd.engine.commands.consuming import fitting
 from qd.engine.commands.control import describe, locate
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.leases import Lease
+from qd.engine.state.order import ready_from
 from qd.engine.state.queue import Found, Queue
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, bytes_of
 from qd.errors import Refusal
 from qd.records.parcel import as_text
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, OUTCOME, READY, STATES
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, OUTCOME, READY, SHOWN_AS_READY, STATES
 
 STATE_NAMES = ("ready", "delayed", "leased", "dead", "done")
 """What a request may ask for."""
@@ -29,7 +30,7 @@ _INSERTED_LOOKAHEAD = 64
 _DEATHS_OF_KEY = 100
 _NO_QUEUE: Result = {
     **dict.fromkeys(("ready", "blocked", "delayed", "leased", "dead", "bytes", "oldest_ready_ms"), 0),
-    **dict.fromkeys(("done", "done_bytes"), 0),
+    **dict.fromkeys(("done", "done_bytes", "tenants", "tenants_paused", "tenants_on_hold"), 0),
     **dict.fromkeys(("put_total", "done_total", "expired_total", "dead_total"), 0),
 }
 
@@ -45,7 +46,7 @@ def peek(engine: Engine, queue: str, state: str = "ready", offset: int = 0, max:
         found = (Found(DONE, run) for run in source.table_of(DONE).last_first(offset))
         return _show(engine, queue, found, max, {})
     table = source.tables[DELAYED if state == "delayed" else DEAD]
-    runs = source.ready_from(offset) if state == "ready" else table.from_offset(offset)
+    runs = ready_from(source, offset) if state == "ready" else table.from_offset(offset)
     return Fetch({}, queue, fitting(engine, runs, max))
 
 
@@ -168,7 +169,7 @@ def _may_match(run: Run, match: dict[str, Any]) -> bool:
     error = run.error
     if "error" in match and not isinstance(error, tuple) and (error is None or match["error"] not in error):
         return False
-    return bool(match.get("group", run.group) == run.group and match.get("key", run.key) == run.key)
+    return all(getattr(run, name) == match[name] for name in ("group", "key", "tenant") if name in match)
 
 
 def _keep_first_matches(fetch: Fetch, match: dict[str, Any], marks: list[int], most: int) -> None:
@@ -216,10 +217,11 @@ def stats_of(engine: Engine, name: str) -> Result:
     queue = engine.state.queues.get(name)
     if queue is None:
         return _NO_QUEUE | {"paused": False}
-    ready, blocked, delayed, dead = (queue.tables[it] for it in (READY, BLOCKED, DELAYED, DEAD))
-    oldest = min(_oldest(ready, engine.wall), _oldest(blocked, engine.wall))
+    blocked, delayed, dead = (queue.tables[it] for it in (BLOCKED, DELAYED, DEAD))
+    ready, tenants = [queue.tables[it] for it in SHOWN_AS_READY], queue.tenants
+    oldest = min([_oldest(table, engine.wall) for table in ready])
     return {
-        "ready": ready.count + blocked.count + queue.redriving,
+        "ready": sum([table.count for table in ready]) + queue.redriving,
         "blocked": blocked.count,
         "delayed": delayed.count,
         "leased": queue.leased.count,
@@ -232,6 +234,9 @@ def stats_of(engine: Engine, name: str) -> Result:
         "done_total": queue.done_total,
         "expired_total": queue.expired_total,
         "dead_total": queue.dead_total,
+        "tenants": len(tenants.by_name) if tenants else 0,
+        "tenants_paused": tenants.paused if tenants else 0,
+        "tenants_on_hold": tenants.on_hold if tenants else 0,
         "paused": queue.settings.paused,
     }
 

@@ -1,4 +1,4 @@
-"""What happens by itself: leases run out, messages fall due or expire, detached tables are tidied.
+"""What happens by itself: leases run out, messages fall due or expire, holds end, detached tables are tidied.
 
 Each call does a bounded number of rows. What is left stays due, and the writer calls again.
 """
@@ -10,12 +10,14 @@ from typing import Any
 from qd.engine.commands.core import Engine
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import IDLE_QUEUE_MS
+from qd.engine.state.tenants import Tenants
 from qd.engine.tables.table import Table
 from qd.errors import NotYet
 from qd.records.schema import DELAYED
 
 _ROWS_BEFORE_DELIVERY = 256
 _ROWS_TO_SHED = 32
+_SWEEP_EVERY_MS = 2000
 
 
 def run(engine: Engine, rows: int) -> int:
@@ -60,8 +62,20 @@ def _wake_queue(engine: Engine, rows: int) -> int:
         engine.emit_large(("due", name, spans), len(spans), ids)
     if keys := list(_due(queue.key_deadlines, engine.wall, rows)):
         engine.emit_large(("free_keys", name, keys), len(keys))
+    if queue.tenants:
+        done += _wake_tenants(engine, queue.name, queue.tenants, rows)
     state.set_alarm(queue)
     return max(1, done + len(spans) + len(keys))
+
+
+def _wake_tenants(engine: Engine, name: str, tenants: Tenants, rows: int) -> int:
+    if holds := list(_due(tenants.holds, engine.wall, rows)):
+        engine.emit_large(("end_holds", name, holds), len(holds))
+    # A take does this for itself. With none, tenants that have ceased to exist would stay for ever.
+    if (refiled := tenants.catch_up(engine.rate_time, rows)) < rows:
+        tenants.sweeps_at = engine.wall + _SWEEP_EVERY_MS
+    engine.state.queues_to_measure[name] = None
+    return len(holds) + refiled
 
 
 def _due(table: Table[Any], wall: int, rows: int) -> Iterator[Any]:
@@ -122,7 +136,7 @@ def _forget_idle(engine: Engine, _: int) -> int:
     queue = state.queues[name]
     if queue.configured:
         return 1
-    if queue.count or queue.history or queue.remembers_ended_messages or queue.detached:
+    if queue.count or queue.history or queue.remembers_ended_messages or queue.detached or queue.has_tenants:
         state.idle_alarms.set(name, state.now + IDLE_QUEUE_MS)
     elif queue.active_at + IDLE_QUEUE_MS > state.now:
         state.idle_alarms.set(name, queue.active_at + IDLE_QUEUE_MS)

@@ -6,7 +6,7 @@ from typing import Any
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, PLAIN, Run, Span, bytes_of, run_with_options
-from qd.records.schema import AFTER_LEASE, BLOCKED, DEAD, DELAYED, DELIVERED, READY, StoredBodies
+from qd.records.schema import AFTER_LEASE, DEAD, DELAYED, DELIVERED, READY, SHOWN_AS_READY, StoredBodies
 
 _new = tuple.__new__
 
@@ -59,6 +59,8 @@ def admit(
         queue.has_used_priorities = True
     if run.keep_ms:
         queue.has_kept_messages = True
+    if run.tenant:
+        queue.ensure_tenants().count_messages(run.tenant, n)
     if run.key and holds_key:
         if queue.key_deadlines.pages or queue.detached:
             queue.hold_key(run.key, id_)
@@ -68,7 +70,7 @@ def admit(
 
 
 def _insert(queue: Queue, run: Run) -> None:
-    for which in READY, BLOCKED:
+    for which in SHOWN_AS_READY:
         around = queue.tables[which].before(run.rank)
         if around is not None and around.place + around.n > run.place + 1:
             queue.unlink(which, around)
@@ -88,7 +90,7 @@ def due(state: State, name: str, spans: Sequence[Span]) -> None:
 def reschedule(state: State, name: str, id_: int, due_at: int | None, at: int, priority: int | None) -> None:
     """With no due time, only the priority changes."""
     queue = state.changing(name)
-    if due_at is None and (found := queue.find(id_)) and found.state not in (READY, BLOCKED, DELAYED):
+    if due_at is None and (found := queue.find(id_)) and found.state not in (*SHOWN_AS_READY, DELAYED):
         return  # A repair may lack the record that brought it back.
     for found, run in state.extract(queue, ((id_, 1),)):
         if priority is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from qd.engine.state import adding, ending, housekeeping, keeping, leasing, replacing
+from qd.engine.state import adding, ending, housekeeping, keeping, leasing, limiting, replacing
 from qd.engine.state.state import State
 from qd.records.schema import Record
 
@@ -39,6 +39,9 @@ APPLY: dict[str, Callable[..., object]] = {
     "purge": ending.purge,
     "delete": ending.delete,
     "lapse": keeping.lapse,
+    "tick": limiting.tick,
+    "configure_tenant": limiting.configure_tenant,
+    "end_holds": limiting.end_holds,
     "open": housekeeping.open_log,
     "configure": housekeeping.configure,
     "tidy": housekeeping.tidy,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from qd.engine.state import keeping
 from qd.engine.state.adding import start_follow_up
+from qd.engine.state.limiting import note_deliveries
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
@@ -25,8 +26,11 @@ def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref 
     A purged run comes here later, from `tidy`, and was already written off with its whole table. It need
     not come at all if nothing else refers to it, as when its queue is empty or deleted.
     """
-    if run.indexed and (run.key or run.group):
-        _let_go(state, queue, run, end, at)
+    if run.indexed:
+        if run.key or run.group:
+            _let_go(state, queue, run, end, at)
+        if run.tenant and end != "dead":
+            _leave_tenant(state, queue, run.tenant, run.n)
     if end == "acked":
         queue.done_total += run.n
     elif end == "expired":
@@ -51,12 +55,21 @@ def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:
     """Of its key and its group, for whatever waits behind it."""
     follow_up = queue.follow_up_of(run) if queue.follow_ups.pages else None
     queue.release_key_and_group(run, keep_for_dedup=end == "acked")
-    if queue.ready.pages and run.group:
+    if run.group and (queue.ready.pages or queue.tenanted.pages):
         state.changing(queue.name)  # The next of its group may be for a waiter.
     if run.dedup_until and end == "acked":
         state.wall_alarms.no_later_than(queue.name, run.dedup_until)
     if follow_up:
         start_follow_up(state, queue, follow_up, at)
+
+
+def _leave_tenant(state: State, queue: Queue, name: str, count: int) -> None:
+    tenants = queue.ensure_tenants()
+    tenants.count_messages(name, -count)
+    if tenants.wakes.pages:
+        state.wall_alarms.no_later_than(queue.name, tenants.sweeps_at)
+    if queue.name in state.watched and (tenants.rotation.pages or tenants.wakes.pages):
+        state.changing(queue.name)  # Its slot may be for a waiter.
 
 
 def _add_dead_letter(queue: Queue, run: Run, at: int) -> None:
@@ -67,13 +80,16 @@ def _add_dead_letter(queue: Queue, run: Run, at: int) -> None:
 
 def pop(state: State, name: str, spans: Sequence[Span], at: int) -> None:
     queue = state.changing(name)
-    for first, n in spans:
-        for run in state.extract_front(queue, READY, first, n):
-            finish(state, queue, run.taken(at) if run.keep_ms else run, "acked", at)
+    runs = [run for first, n in spans for run in state.extract_front(queue, READY, first, n)]
+    note_deliveries(state, queue, runs)
+    for run in runs:
+        finish(state, queue, run.taken(at) if run.keep_ms else run, "acked", at)
 
 
 def ack(state: State, lease: int, spans: Sequence[Span] | None, at: int, result: Ref | None) -> None:
     queue, runs = state.extract_leased(lease, spans)
+    if not queue.is_plain:
+        state.changing(queue.name)  # Its slots may be for a waiter.
     for run in runs:
         finish(state, queue, run, "acked", at, result)
 
@@ -87,6 +103,8 @@ def ack_each(state: State, leases: Sequence[int], at: int) -> None:
         del deadlines[id_]
         if lease.queue != name:
             queue = state.draining(name := lease.queue)
+            if not queue.is_plain:
+                state.changing(name)
         for run in queue.leased.close(lease):
             finish(state, queue, run, "acked", at)
 
@@ -117,6 +135,8 @@ def bury(state: State, name: str, id_: int, error: str, popped: Sequence[Any] | 
         if queue.history and (done := queue.history.find(id_)):
             keeping.discard(state, queue, done, id_, 1)
         queue.size += run.size
+        if run.tenant:
+            queue.ensure_tenants().count_messages(run.tenant, run.n)
         if run.key and queue.keys.find(run.key, run.id):
             queue.free_key(run.key)  # The pop may have kept it for its `dedup_ms`.
         finish(state, queue, run.replace(error=error), "dead", at)
@@ -135,6 +155,8 @@ def purge(state: State, name: str, which: str) -> None:
         runs = queue.detach(purged)
         queue.size -= runs.size
         state.freed_bytes += runs.size + runs.count * _MOST_OVERHEAD
+        if queue.tenants:
+            queue.tenants.clear_index(purged)
         if purged == BLOCKED:
             queue.clear_index("group_members")
         elif purged == DELAYED:
@@ -143,7 +165,7 @@ def purge(state: State, name: str, which: str) -> None:
             # A head that was backing off leaves its group waiting until tidying names the next.
             queue.tidy_later(Detached(runs, purged, purged == DELAYED and bool(queue.group_members.pages)))
             state.queues_to_tidy[name] = None
-    if queue.detached and not queue.count and not queue.remembers_ended_messages:
+    if queue.detached and not (queue.count or queue.remembers_ended_messages or queue.has_tenants):
         queue.forget_detached()
         del state.queues_to_tidy[name]
 

@@ -10,15 +10,15 @@ from qd.engine.tables.runs import RunTable
 from qd.settings.config import Limits
 
 _FIXED_BYTES = 1024
-_QUEUE_BYTES = 208
-_SETTINGS_BYTES = 220
+_QUEUE_BYTES = 210
+_SETTINGS_BYTES = 336
 _TABLE_BYTES = 64
 _PAGE_BYTES = 120
 # A page that is packed by column names the form of each.
 _COLUMN_BYTES = 16
 _NUMBER_BYTES = 9
-_PLAIN_RUN_BYTES = 80
-_DONE_RUN_BYTES = 124
+_PLAIN_RUN_BYTES = 81
+_DONE_RUN_BYTES = 125
 # Every run pays this if it shares a page with one that has options.
 _OPTION_BYTES = 48
 _OPTION_BYTES_IF_KEPT = 72
@@ -51,6 +51,8 @@ class Footprint:
 
 def _of_queue(queue: Queue, page_rows: int) -> int:
     size = _QUEUE_BYTES + len(queue.name) + queue.configured * _SETTINGS_BYTES + queue.leased.footprint()
+    if queue.tenants:
+        size += _TABLE_BYTES + queue.tenants.footprint
     option_bytes = _OPTION_BYTES_IF_KEPT if queue.has_kept_messages else _OPTION_BYTES
     for _, table, _ in queue.stored_tables():
         if not (pages := len(table.pages)):

@@ -15,12 +15,18 @@ from qd.settings.config import Settings
 
 def open_log(state: State, next_id: int, next_lease: int) -> None:
     state.next_id, state.next_lease = next_id, next_lease
+    # A queue's burst starts full, where that gives away a second's worth at most.
+    for queue in state.queues.values():
+        if queue.bucket.spent and queue.burst <= queue.settings.rate_per_s:
+            queue.bucket.spent = 0
 
 
 def configure(state: State, name: str, settings: Mapping[str, Any]) -> None:
     queue = state.changing(name)
     queue.configure(Settings(**settings))
     hold_to_budget(state, queue)
+    if queue.tenants:
+        state.set_alarm(queue)
 
 
 def tidy(state: State, name: str, rows: int) -> None:

@@ -1,7 +1,7 @@
 """The leased messages of one queue."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import attrgetter
@@ -17,8 +17,8 @@ RUNS_IN_ROW = 64
 """A checkpoint stores a lease with more runs in several rows."""
 # The most that these take in a checkpoint, beside their parts of no fixed size.
 _LEASE_BYTES = 32
-_RUN_BYTES = 132
-_KEPT_RUN_BYTES = 160
+_RUN_BYTES = 133
+_KEPT_RUN_BYTES = 161
 
 
 class _Leasing(NamedTuple):
@@ -63,20 +63,29 @@ class Lease:
 class Leased:
     """Most leases are settled before anyone searches or measures them, so both are done lazily."""
 
-    __slots__ = ("_footprint", "_index", "_indexed_up_to", "count", "leases")
+    __slots__ = ("_footprint", "_index", "_indexed_up_to", "count", "leases", "on_change")
 
     def __init__(self, pool: Pool) -> None:
         self.leases: dict[int, Lease] = {}
         """In the order of their ids."""
         self.count = 0
+        self.on_change: Callable[[str, int], None] | None = None
+        """Told by how much the number of a tenant's leased messages changes."""
         self._index: Table[tuple[int, int, int]] = _LeasesById(pool)
         self._indexed_up_to = self._footprint = 0
 
     def open(self, lease: Lease, count: int) -> None:
         self.leases[lease.id] = lease
         self.count += count
+        if self.on_change:
+            self._report(lease.runs, 1)
         if len(self.leases) > _MOST_UNINDEXED:
             self._catch_up()
+
+    def _report(self, runs: list[Run], sign: int) -> None:
+        for run in runs:
+            if run.tenant and self.on_change:
+                self.on_change(run.tenant, sign * run.n)
 
     def open_out_of_order(self, lease: Lease) -> None:
         self._catch_up()
@@ -92,12 +101,17 @@ class Leased:
             self.count -= run.n
             if lease.id <= self._indexed_up_to:
                 self._index.discard((run.id, run.n, lease.id))
+        if self.on_change:
+            self._report(lease.runs, -1)
         return lease.runs
 
     def replace(self, lease: Lease, old: Run, new: list[Run]) -> None:
         index = bisect_right(lease.runs, old.id, key=by_id) - 1
         lease.runs[index : index + 1] = new
         self.count += sum([run.n for run in new]) - old.n
+        if self.on_change:
+            self._report(new, 1)
+            self._report([old], -1)
         if lease.id <= self._indexed_up_to:
             self._index.discard((old.id, old.n, lease.id))
             for run in new:

@@ -6,6 +6,7 @@ from typing import Any
 from qd.engine.state.adding import admit, schedule
 from qd.engine.state.ending import finish
 from qd.engine.state.leases import Lease, by_id
+from qd.engine.state.limiting import note_deliveries
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run, Span, bytes_of
@@ -30,6 +31,8 @@ def take(
         for run in state.extract_front(queue, READY, first, n):
             runs.append(run.taken(at) if run.indexed and at else run)
             messages += run.n
+    if at and (queue.tenants or not queue.is_plain):
+        note_deliveries(state, queue, runs)
     if len(runs) > 1:
         runs.sort(key=by_id)
     state.next_lease = lease + 1
@@ -72,6 +75,8 @@ def hand_over(
     run = admit(state, queue, id_, at, stored, options, taken_at=at)
     if options and run.group:
         queue.group_heads.add((run.group, id_))
+    if queue.tenants:
+        note_deliveries(state, queue, [run])
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
     return run
@@ -93,10 +98,14 @@ def progress(state: State, lease: int, id_: int, value: Text) -> None:
         queue.leased.replace(held, run, sorted([part, *left], key=by_id))
 
 
-def release(state: State, lease: int, spans: Sequence[Span] | None, at: int, due_at: int) -> None:
+def release(
+    state: State, lease: int, spans: Sequence[Span] | None, at: int, due_at: int, hold_tenant: bool
+) -> None:
     queue, runs = state.extract_leased(lease, spans)
     state.changing(queue.name)
     for run in runs:
+        if hold_tenant and run.tenant:
+            queue.ensure_tenants().hold(run.tenant, due_at)
         if run.deliver_alone:
             run = run.replace(deliver_alone=False)
         if not run.attempt:

@@ -2,6 +2,7 @@
 
 - A run is in exactly one table, in a lease, or in the history. `link` and `unlink` keep the indexes exact.
 - Of a group, only the head is ever ready, leased or backing off. The rest are blocked.
+- A run that has a tenant is never in `ready`: `link` and `unlink` take READY to mean TENANTED for it.
 - Purge and redrive detach a whole table at once, and `tidy` records then work it off. Until they have,
   an index may name a message that is gone, so whoever follows one checks what it finds.
 
@@ -11,12 +12,13 @@ The tables, indexes and counters are those that `qd.records.schema` declares.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import merge
 from typing import Any, NamedTuple
 
 from qd.engine.state.history import History
 from qd.engine.state.leases import Lease, Leased
-from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, skip
+from qd.engine.state.rates import Bucket, burst_of
+from qd.engine.state.tenants import Tenants
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.engine.tables.table import Pool, Table, table_of
 from qd.records.schema import (
     AFTER_LEASE,
@@ -30,6 +32,7 @@ from qd.records.schema import (
     LEASED,
     READY,
     STATES,
+    TENANTED,
     DetachedRow,
 )
 from qd.settings.config import Settings
@@ -38,7 +41,10 @@ _DEFAULTS = Settings()
 # Any other setting, and so any new one, takes a queue off the express way.
 _HARMLESS_SETTINGS = {
     name: getattr(_DEFAULTS, name)
-    for name in ("lease_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms")
+    for name in (
+        *("lease_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms"),
+        *("tenant_concurrency", "tenant_rate_per_s", "rate_burst"),
+    )
 }
 _INDEX_TYPES = {index.attribute: table_of(index.row, index.text) for index in INDEXES.values()}
 _TIMED_STATES = [number for number, state in STATES.items() if state.timed]
@@ -70,8 +76,7 @@ class Queue:
         *_INDEX_TYPES,
         *COUNTERS.values(),
         "active_at",
-        "allowance",
-        "allowance_at",
+        "bucket",
         "configured",
         "detached",
         "history",
@@ -82,6 +87,8 @@ class Queue:
         "redriving",
         "settings",
         "tables",
+        "tenanted",
+        "tenants",
     )
 
     locations: Table[tuple[int, int, int, int, tuple[int, ...]]]
@@ -105,14 +112,17 @@ class Queue:
         self.settings = _DEFAULTS
         self.configured = False
         self.is_plain = True
-        """Whether no rule of the queue can stand in the way of a put or a take."""
+        """Whether no rule of the queue can stand in the way of a put or a take. A tenant's may."""
         self.tables = {
             number: RunTable(pool, step=0 if state.timed else 1)
             for number, state in STATES.items()
             if state.table and number != DONE
         }
-        self.ready = self.tables[READY]
+        self.ready, self.tenanted = self.tables[READY], self.tables[TENANTED]
         self.leased = Leased(pool)
+        self.tenants: Tenants | None = None
+        """Once it has had one."""
+        self.bucket = Bucket()
         self.history: History | None = None
         """While it has done messages. No other attribute counts or names those."""
         for attribute, index_type in _INDEX_TYPES.items():
@@ -122,13 +132,27 @@ class Queue:
         self.detached: list[Detached] = []
         self.redriving = 0
         """Messages that count as ready, and are still in a detached table."""
-        # Not in the log: a restart begins the idle hour and the rate's burst anew.
-        self.active_at = self.allowance_at = 0
-        self.allowance = math.inf
+        self.active_at = 0  # Not in the log: a restart begins the idle hour anew.
 
     def configure(self, settings: Settings) -> None:
         self.settings, self.configured = settings, True
         self._note_plainness()
+        if self.tenants:
+            self.tenants.follow(settings)
+
+    def ensure_tenants(self) -> Tenants:
+        if self.tenants is None:
+            self.tenants = Tenants(self.ready.pool, self.settings)
+            self.leased.on_change = self.tenants.count_leased
+        return self.tenants
+
+    @property
+    def has_tenants(self) -> bool:
+        return bool(self.tenants and self.tenants.by_name)
+
+    @property
+    def burst(self) -> float:
+        return burst_of(self.settings.rate_per_s, self.settings.rate_burst)
 
     def _note_plainness(self) -> None:
         self.is_plain = not self.detached and self.settings._replace(**_HARMLESS_SETTINGS) == _DEFAULTS
@@ -178,6 +202,8 @@ class Queue:
         times = [table.firsts[0][0] for table in timed if table.pages]
         if self.history:
             times.append(0 if self.bytes_over_budget else self.history.next_lapse)
+        if self.tenants and (at := self.tenants.next_alarm) is not None:
+            times.append(at)
         return min(times, default=None)
 
     def stored_tables(self) -> Iterator[tuple[str | None, Table[Any], DetachedRow | None]]:
@@ -188,8 +214,9 @@ class Queue:
             yield name, getattr(self, index.attribute), None
         for it in self.detached:
             yield DETACHED, it.runs, DetachedRow(it.state, it.decides_order, it.next_arrival, it.redriven_at)
-        for label, table in self.history.stored_tables() if self.history else ():
-            yield label, table, None
+        for part in self.history, self.tenants:
+            for label, table in part.stored_tables() if part else ():
+                yield label, table, None
 
     def table_of(self, state: int) -> RunTable:
         """To read, for any state but leased."""
@@ -201,7 +228,7 @@ class Queue:
         """Replace the table of a state with an empty one, and return it."""
         runs = self.tables[state]
         self.tables[state] = RunTable(runs.pool, runs.step)
-        self.ready = self.tables[READY]
+        self.ready, self.tenanted = self.tables[READY], self.tables[TENANTED]
         return runs
 
     def tidy_later(self, table: Detached) -> None:
@@ -224,6 +251,10 @@ class Queue:
         setattr(self, attribute, _INDEX_TYPES[attribute](self.ready.pool))
 
     def link(self, state: int, run: Run) -> None:
+        if run.tenant:
+            state = TENANTED if state == READY else state
+            if state in (TENANTED, BLOCKED):
+                self.ensure_tenants().add_ready(run.tenant, state, run)
         self.tables[state].add(run)
         if run.indexed:
             self.locations.add((run.id, run.n, state, run.place, run.sub_place))
@@ -237,6 +268,8 @@ class Queue:
                 self.follow_ups.add((run.key, run.id))
 
     def unlink(self, state: int, run: Run) -> None:
+        if run.tenant and state == READY:
+            state = TENANTED
         self.tables[state].remove(run)
         if run.indexed:
             self.unindex(state, run)
@@ -245,6 +278,8 @@ class Queue:
         self.locations.discard((run.id, run.n, state, run.place, run.sub_place))
         if run.expires_at:
             self.expiring.discard((run.expires_at, run.id))
+        if run.tenant and state in (TENANTED, BLOCKED):
+            self.ensure_tenants().remove_ready(run.tenant, state, run)
         if state == BLOCKED and run.group:
             self.group_members.discard((run.group, run.arrival, run.id))
         elif state == DEAD and run.key:
@@ -325,7 +360,7 @@ class Queue:
 
     def _ready_run(self, id_: int) -> Run | None:
         found = self.find(id_)
-        return found.run if found and found.state == READY else None
+        return found.run if found and found.state in (READY, TENANTED) else None
 
     def _make_head(self, group: str, run: Run) -> None:
         if run.n > 1:
@@ -392,19 +427,3 @@ class Queue:
     def _is_live(self, id_: int) -> bool:
         """For an id that an index names, which only a purge can have outdated."""
         return not self.detached or self.find(id_) is not None
-
-    def ready_from(self, offset: int) -> Iterator[Run]:
-        """Ready messages in order, the blocked among them."""
-        ready, blocked = self.ready, self.tables[BLOCKED]
-        if not blocked.pages:
-            return ready.from_offset(offset)
-        counts = [(table, table.counts_before_pages()) for table in (ready, blocked)]
-
-        def below(place: int) -> int:
-            return sum([table.count_below(place, before) for table, before in counts])
-
-        low, high = min(table.firsts[0][0] for table, _ in counts if table.pages), ID_LIMIT
-        while offset and high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if below(middle) <= offset else (low, middle)
-        return skip(merge(ready.from_place(low), blocked.from_place(low)), offset - below(low))

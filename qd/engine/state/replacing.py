@@ -8,7 +8,7 @@ from qd.engine.state.ending import finish
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run
-from qd.records.schema import AFTER_LEASE, BLOCKED, DELAYED, READY, StoredBodies
+from qd.records.schema import AFTER_LEASE, DELAYED, SHOWN_AS_READY, StoredBodies
 
 
 def replace(
@@ -27,7 +27,7 @@ def replace(
         queue.free_key(options["key"])
     new = admit(state, queue, id_, at, stored, options, holds_key=not follows)
     for found, old in state.extract(queue, () if replaced is None else ((replaced, 1),)):
-        if found.state in (READY, BLOCKED) and new.due_at <= at and not follows:
+        if found.state in SHOWN_AS_READY and new.due_at <= at and not follows:
             new = _in_place_of(queue, old, new)
         finish(state, queue, old, "replaced", at)
     if follows:

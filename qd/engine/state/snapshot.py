@@ -5,6 +5,7 @@ changes, whichever is first, and freezing shares every packed page.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from qd.engine.state.history import History
@@ -12,6 +13,7 @@ from qd.engine.state.leases import RUNS_IN_ROW, Lease
 from qd.engine.state.once import ClientId
 from qd.engine.state.queue import Detached, Queue
 from qd.engine.state.state import State
+from qd.engine.state.tenants import Tenants
 from qd.engine.tables.pages import UNCHANGED, Changes, FrozenPage, Image, Row, pack_usage
 from qd.engine.tables.runs import Run, RunTable
 from qd.engine.tables.table import Table
@@ -24,10 +26,12 @@ from qd.records.schema import (
     HISTORY_INDEXES,
     INDEXES,
     STATE_OF_TABLE,
+    TENANT_INDEXES,
     CallerRow,
     DetachedRow,
     LeaseRow,
     PageRow,
+    TenantRow,
     decode,
     decode_entry,
     too_new,
@@ -37,7 +41,7 @@ from qd.settings.config import Settings
 T = TypeVar("T")
 Entry = tuple[Any, ...]
 
-# Of pages, runs or outcomes. A small entry fits wherever there is room, and holds nobody up.
+# Of pages, runs, tenants or outcomes. A small entry fits wherever there is room, and holds nobody up.
 _ITEMS_IN_ENTRY = 64
 
 
@@ -79,17 +83,20 @@ def _in_entries(rows: Iterable[T], items_of: Callable[[T], int]) -> Iterator[lis
 
 class Snapshot:
     def __init__(self, state: State) -> None:
-        self._state = state
-        self._counters = "counters", state.next_id, state.next_lease
+        self._state, clock = state, state.rate_clock
+        self._counters = "counters", state.next_id, state.next_lease, clock.logged, clock.logged_at
         self._unfrozen = dict(state.queues)
         self._names = list(state.queues)
-        self._frozen: list[list[Item]] = []
+        self._frozen: list[Iterable[Item]] = []
+        self._frozen_tenants: list[Tenants] = []
         state.before_change = self._freeze
         state.outcomes.unsaved = dict(dict.items(state.outcomes.callers))
 
     def close(self) -> None:
         self._state.before_change = None
         self._state.outcomes.unsaved, self._state.outcomes.saved = {}, []
+        for tenants in self._frozen_tenants:
+            tenants.thaw()
 
     def items(self) -> Iterator[Item]:
         yield self._counters
@@ -117,7 +124,8 @@ class Snapshot:
         counters = _counters(queue, COUNTERS) | (
             _counters(queue.history, HISTORY_COUNTERS) if queue.history else {}
         )
-        items: list[Item] = [("queue", name, settings, counters, queue.redriving)]
+        spent = (queue.bucket.spent, queue.bucket.spent_at) if queue.bucket.spent else ()
+        items: list[Item] = [("queue", name, settings, counters, queue.redriving, *spent)]
         for label, table, detached in queue.stored_tables():
             if table.pages:
                 totals = (table.count, table.size) if isinstance(table, RunTable) else (0, 0)
@@ -130,8 +138,14 @@ class Snapshot:
             for it in queue.leased.leases.values()
             for runs in _in_parts(it.runs, RUNS_IN_ROW)
         )
-        items += [Leases(name, rows) for rows in _in_entries(leases, lambda row: len(row.runs))]
-        self._frozen.append(items)
+        leased = [Leases(name, rows) for rows in _in_entries(leases, lambda row: len(row.runs))]
+        self._frozen.append(chain(items, self._tenant_entries(queue.tenants), leased))
+
+    def _tenant_entries(self, tenants: Tenants | None) -> Iterable[Entry]:
+        if not (tenants and tenants.by_name):
+            return ()
+        self._frozen_tenants.append(tenants)
+        return (("tenants", rows) for rows in _in_entries(tenants.freeze(), lambda _: 1))
 
 
 def _counters(owner: Queue | History, names: Mapping[str, str]) -> dict[str, int]:
@@ -162,6 +176,11 @@ def leases_of(entry: Entry) -> Iterator[LeaseRow]:
         yield row._replace(runs=[decode(Run, run) for run in row.runs])
 
 
+def tenants_of(entry: Entry) -> list[TenantRow]:
+    kind, facts = decode_entry(entry)
+    return [decode(TenantRow, row) for row in facts.tenants] if kind == "tenants" else []
+
+
 class Loader:
     """Builds a State from the entries, given in order."""
 
@@ -177,12 +196,17 @@ class Loader:
         kind, facts = decode_entry(entry)
         if kind == "counters":
             state.next_id, state.next_lease = facts.next_id, facts.next_lease
+            state.rate_clock.logged, state.rate_clock.logged_at = facts.rate_ms, facts.rate_at_ms
         elif kind == "queue":
             self._load_queue(facts)
         elif kind == "table":
             self._load_table(facts)
         elif kind == "pages":
             self._load_pages([decode(PageRow, row) for row in facts.pages], pages)
+        elif kind == "tenants":
+            for tenant in tenants_of(entry):
+                self._queue.ensure_tenants().load(tenant, state.rate_clock.logged)
+            state.set_alarm(self._queue)
         elif kind == "leases":
             for lease in leases_of(entry):
                 self._load_lease(lease)
@@ -202,6 +226,7 @@ class Loader:
             else:
                 raise too_new(f"the counter {counter!r}")
         queue.redriving = facts.redriving
+        queue.bucket.load(facts.spent, facts.spent_at, self._state.rate_clock.logged)
 
     @property
     def _history(self) -> History:
@@ -212,6 +237,8 @@ class Loader:
             self._table = getattr(self._queue, INDEXES[facts.name].attribute)
         elif facts.name in HISTORY_INDEXES:
             self._table = getattr(self._history, HISTORY_INDEXES[facts.name].attribute)
+        elif facts.name in TENANT_INDEXES:
+            self._table = self._queue.ensure_tenants().indexes[TENANT_INDEXES[facts.name]]
         else:
             self._table = runs = self._run_table(facts)
             runs.count, runs.size = facts.count, facts.size

@@ -6,6 +6,7 @@ from qd.engine.state.history import History
 from qd.engine.state.leases import Lease
 from qd.engine.state.once import Outcomes
 from qd.engine.state.queue import Found, Queue
+from qd.engine.state.rates import RateClock
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.table import Pool
@@ -22,6 +23,7 @@ class State:
         """May still list leases of a deleted queue: look one up with `lease`."""
         self.outcomes = Outcomes()
         self.next_id = self.next_lease = 1
+        self.rate_clock = RateClock()
         # The rest is derived, and differs from one process to the next.
         self.now = 0
         self.deadlines = Deadlines()

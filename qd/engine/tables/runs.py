@@ -203,6 +203,8 @@ class Run(RunRow):
                 size += len(self.group.encode())
             if self.key:
                 size += len(self.key.encode())
+            if self.tenant:
+                size += len(self.tenant.encode()) + 1
             if self.error:
                 size += _bytes_in_row(self.error)
             if self.result:

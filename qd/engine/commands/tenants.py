@@ -1,0 +1,91 @@
+"""Operations on a queue's tenants: their settings, and the list of them."""
+
+from collections.abc import Generator
+from typing import Any
+
+from qd.engine.commands.core import Engine, Result
+from qd.engine.state.queue import Queue
+from qd.engine.state.tenants import Tenants
+from qd.engine.state.turns import Tenant
+from qd.engine.tables.runs import ID_LIMIT
+from qd.errors import NotYet
+from qd.settings.config import NO_OWN_SETTINGS
+
+_RANKED_IN_SLICE = 4096
+_SHOWN_IN_SLICE = 128
+_WEIGHT_OF_RANKED = 64
+_WEIGHT_OF_SHOWN = 2048
+
+
+def configure(
+    engine: Engine,
+    queue: str,
+    tenant: str,
+    settings: dict[str, Any] | None = None,
+    reset: bool = False,
+    lift_hold: bool = False,
+) -> Result:
+    target = engine.state.queues.get(queue)
+    known = target.tenants.by_name.get(tenant) if target and target.tenants else None
+    own = (known.own if known else NO_OWN_SETTINGS).given
+    merged, lifts = ({} if reset else own) | (settings or {}), bool(lift_hold and known and known.held_until)
+    if target is None:
+        engine.check_new_queue()
+    if target is None or (merged and not known):
+        engine.require_room(0)
+    if target is None or merged != own or lifts:
+        engine.emit("configure_tenant", queue, tenant, merged, lifts)
+    return {"settings": engine.state.queues[queue].settings.for_tenant(merged)}
+
+
+def listing(engine: Engine, name: str, order: str, after: str, most: int) -> Generator[None, None, Result]:
+    """It yields wherever other requests should have a turn. Only its first step can raise NotYet.
+
+    An index by depth would cost every put and take. So this looks at every tenant, in either order.
+    """
+    queue = engine.state.queues.get(name)
+    if queue is None or not (tenants := queue.tenants):
+        return {"tenants": []}
+    if queue.detached:
+        raise NotYet
+    by_depth, everyone = order == "ready", list(tenants.by_name.values())
+    best: list[tuple[int, str]] = []
+    for start in range(0, len(everyone), _RANKED_IN_SLICE):
+        if start:
+            yield
+        tenants.now, some = engine.rate_time, everyone[start : start + _RANKED_IN_SLICE]
+        engine.batch.weight += _WEIGHT_OF_RANKED * len(some)
+        keys = [(-it.ready * by_depth, it.name) for it in some if it.messages or not tenants.has_ceased(it)]
+        last = best[-1] if len(best) == most else (1, "")
+        best = sorted(best + [key for key in keys if key[1] > after and key < last])[:most]
+    rows: list[Result] = []
+    for index, (_, tenant_name) in enumerate(best):
+        if index and not index % _SHOWN_IN_SLICE:
+            yield
+            tenants.now = engine.rate_time
+        if tenant := tenants.by_name.get(tenant_name):
+            engine.batch.weight += _WEIGHT_OF_SHOWN
+            rows.append(_row_of(queue, tenants, tenant, engine.wall))
+    return {"tenants": sorted(rows, key=lambda row: (-row["ready"] * by_depth, row["name"]))}
+
+
+def _row_of(queue: Queue, tenants: Tenants, tenant: Tenant, wall: int) -> Result:
+    return {
+        "name": tenant.name,
+        "ready": tenant.ready,
+        "leased": tenant.leased,
+        "oldest_ready_ms": wall - _ready_since(queue, tenants, tenant.name, wall) if tenant.ready else 0,
+        "paused": bool(tenant.own.paused),
+        "settings": tenant.own.given,
+        "held_by": tenants.held_by(tenant),
+    } | ({"hold_ends_at_ms": tenant.held_until} if tenant.held_until else {})
+
+
+def _ready_since(queue: Queue, tenants: Tenants, name: str, since: int) -> int:
+    """Each priority is in the order of arrival."""
+    for state, index in tenants.indexes.items():
+        row = index.find(name)
+        while row and row[0] == name and (run := queue.tables[state].find(row[1], (), row[2])):
+            since = min(since, run.ready_at)
+            row = index.at_or_after((name, (1 - run.priority) * ID_LIMIT)) if run.priority else None
+    return since

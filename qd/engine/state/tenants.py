@@ -1,0 +1,282 @@
+"""The tenants of one queue: what each has, what limits it, and whose turn it is.
+
+A tenant's *lane* is its deliverable messages, in order. The messages without a tenant need no index for
+theirs: it is the queue's table `ready`.
+
+A tenant is filed in at most one of three tables, none of which is stored. A take reads only the first, so one
+that is held costs it nothing. One that waits for a slot or is paused is in none, until that changes.
+
+    rotation   by rank: those that may be served now
+    wakes      by rate time: those that wait for their rate, or that exist only until it has recovered
+    holds      by wall time
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from qd.engine.state.rates import burst_of
+from qd.engine.state.turns import Tenant, after, rank_in
+from qd.engine.tables.runs import ID_LIMIT, Run
+from qd.engine.tables.table import Pool, Table, table_of
+from qd.records.schema import RUN_OF_TENANT, TENANT_INDEXES, TENANTED, TenantRow
+from qd.settings.config import NO_OWN_SETTINGS, Settings, TenantSettings
+
+
+class _Filed(NamedTuple):
+    at: int
+    name: str
+
+
+_File = table_of(_Filed)
+_Index = table_of(RUN_OF_TENANT, "tenant")
+
+
+def _defaults_in(settings: Settings) -> tuple[float, ...]:
+    return settings.tenant_concurrency, settings.tenant_rate_per_s, settings.rate_burst
+
+
+class Tenants:
+    __slots__ = (
+        "_own_rates",
+        "_settings",
+        "_to_refile",
+        "_unsaved",
+        "by_name",
+        "footprint",
+        "holds",
+        "indexes",
+        "nobody",
+        "now",
+        "on_hold",
+        "paused",
+        "rotation",
+        "sweeps_at",
+        "wakes",
+    )
+
+    def __init__(self, pool: Pool, settings: Settings) -> None:
+        self._settings = settings
+        self.by_name: dict[str, Tenant] = {}
+        self.nobody = Tenant("")
+        """Has the turns of the messages without a tenant."""
+        self.indexes: dict[int, Table[tuple[str, int, int]]] = {
+            it: _Index(pool) for it in TENANT_INDEXES.values()
+        }
+        """By state, the runs of each tenant: the deliverable, which are the lanes, and the blocked."""
+        self.rotation: Table[tuple[int, str]] = _File(pool)
+        self.wakes: Table[tuple[int, str]] = _File(pool)
+        self.holds: Table[tuple[int, str]] = _File(pool)
+        self.now = 0
+        """The rate time up to which `wakes` may have been worked off."""
+        self.sweeps_at = 0
+        """The wall time at which a timer next does that, should no take come."""
+        self.paused = self.on_hold = self._own_rates = 0
+        self.footprint = self.nobody.footprint
+        self._to_refile: list[str] = []
+        self._unsaved: dict[str, Tenant | TenantRow] = {}
+
+    def changing(self, name: str) -> Tenant:
+        """The tenant, made if need be. Every change of what is stored of it goes through here first."""
+        tenant = self.by_name.get(name)
+        if tenant is None:
+            tenant = self.by_name[name] = Tenant(name)
+            self.footprint += tenant.footprint
+        elif self._unsaved and self._unsaved.get(name) is tenant:
+            self._unsaved[name] = tenant.row()
+        return tenant
+
+    # Limits.
+
+    def concurrency_of(self, tenant: Tenant) -> int:
+        own = tenant.own.concurrency
+        return self._settings.tenant_concurrency if own is None else own
+
+    def rate_of(self, tenant: Tenant) -> float:
+        own = tenant.own.rate_per_s
+        return self._settings.tenant_rate_per_s if own is None else own
+
+    @property
+    def has_rates(self) -> bool:
+        return bool(self._settings.tenant_rate_per_s or self._own_rates)
+
+    def held_by(self, tenant: Tenant) -> str | None:
+        if tenant.own.paused:
+            return "paused"
+        if tenant.held_until:
+            return "hold"
+        if tenant.leased and 0 < self.concurrency_of(tenant) <= tenant.leased:
+            return "concurrency"
+        return "rate" if tenant.spent and self._rate_allows_at(tenant, 1) > self.now else None
+
+    def allowance(self, tenant: Tenant, needs_slots: bool) -> int:
+        """How many messages one that is not held may have at once."""
+        most = limit - tenant.leased if needs_slots and (limit := self.concurrency_of(tenant)) else ID_LIMIT
+        if rate := self.rate_of(tenant):
+            most = min(most, tenant.allowance(rate, burst_of(rate, self._settings.rate_burst), self.now))
+        return max(1, most)
+
+    def _rate_allows_at(self, tenant: Tenant, count: int | None) -> int:
+        """With no count, a whole burst."""
+        if not (tenant.spent and (rate := self.rate_of(tenant))):
+            return 0
+        burst = burst_of(rate, self._settings.rate_burst)
+        return tenant.allows_at(count or burst, rate, burst)
+
+    def has_ceased(self, tenant: Tenant) -> bool:
+        """Whether it differs in nothing from a tenant that never was."""
+        if tenant.messages or tenant.held_until or tenant.own is not NO_OWN_SETTINGS:
+            return False
+        return self._rate_allows_at(tenant, None) <= self.now
+
+    # Filing.
+
+    def _file(self, tenant: Tenant) -> None:
+        table, at = None, 0
+        if tenant.held_until:
+            table, at = self.holds, tenant.held_until
+        elif tenant.rank is not None:
+            if (limit := self.held_by(tenant)) is None:
+                table, at = self.rotation, tenant.rank
+            elif limit == "rate":
+                table, at = self.wakes, self._rate_allows_at(tenant, 1)
+        elif self.has_ceased(tenant):
+            del self.by_name[tenant.name]
+            self.footprint -= tenant.footprint
+        elif not tenant.messages and tenant.own is NO_OWN_SETTINGS:
+            table, at = self.wakes, self._rate_allows_at(tenant, None)
+        if table is not tenant.filed_in or at != tenant.filed_at:
+            if tenant.filed_in is not None:
+                tenant.filed_in.discard((tenant.filed_at, tenant.name))
+            if table is not None:
+                table.append((at, tenant.name))
+            tenant.filed_in, tenant.filed_at = table, at
+
+    def correct_rank(self, name: str, rank: int | None) -> None:
+        tenant = self.changing(name)
+        tenant.rank = rank
+        self._file(tenant)
+
+    def catch_up(self, now: int, most: int) -> int:
+        """File anew up to `most` tenants whom time or a setting may have freed, and return how many."""
+        self.now, wakes = now, self.wakes
+        for done in range(most):
+            if self._to_refile:
+                if tenant := self.by_name.get(self._to_refile.pop()):
+                    self._file(tenant)
+            elif wakes.pages and wakes.firsts[0][0] <= now:
+                self._file(self.by_name[wakes.firsts[0][1]])
+            else:
+                return done
+        return most
+
+    @property
+    def next_alarm(self) -> int | None:
+        """In wall time."""
+        times = [self.sweeps_at] if self.wakes.pages or self._to_refile else []
+        return min([*times, self.holds.firsts[0][0]] if self.holds.pages else times, default=None)
+
+    # Messages.
+
+    def count_messages(self, name: str, change: int) -> None:
+        tenant = self.changing(name)
+        tenant.messages += change
+        if not tenant.messages:
+            tenant.rank = None
+            self._file(tenant)
+
+    def count_leased(self, name: str, change: int) -> None:
+        tenant = self.changing(name)
+        tenant.leased += change
+        if tenant.rank is not None and self.concurrency_of(tenant):
+            self._file(tenant)
+
+    def add_ready(self, name: str, state: int, run: Run) -> None:
+        self.indexes[state].add((name, run.place, run.id))
+        tenant = self.changing(name)
+        tenant.ready += run.n
+        if state == TENANTED and (tenant.rank is None or run.place < tenant.rank):
+            rank = rank_in(tenant.turn(run.priority), run)
+            if tenant.rank is None or rank < tenant.rank:
+                tenant.rank = rank
+                self._file(tenant)
+
+    def remove_ready(self, name: str, state: int, run: Run) -> None:
+        self.indexes[state].discard((name, run.place, run.id))
+        self.changing(name).ready -= run.n
+
+    def clear_index(self, state: int) -> None:
+        if state in self.indexes:
+            self.indexes[state] = _Index(self.rotation.pool)
+
+    def note_delivery(self, run: Run, arrival: int, now: int) -> None:
+        """It has left its lane. `arrival` is a new one, and `now` the rate time in the log."""
+        tenant, priority = self.changing(run.tenant) if run.tenant else self.nobody, run.priority
+        turn = after(tenant.turn(priority), run, tenant.own.weight or 1, arrival)
+        self.footprint += tenant.set_turn(priority, turn)
+        if not run.tenant:
+            return
+        if rate := self.rate_of(tenant):
+            self.now = max(self.now, now)
+            tenant.spend(run.n, rate, burst_of(rate, self._settings.rate_burst), now)
+        if tenant.rank is not None:
+            tenant.rank = turn[0] - priority * ID_LIMIT if tenant.ready else None
+            self._file(tenant)
+
+    # Settings and holds.
+
+    def follow(self, settings: Settings) -> None:
+        """The queue has these from now on."""
+        if _defaults_in(settings) != _defaults_in(self._settings):
+            self._to_refile, self.sweeps_at = list(self.by_name), 0
+        self._settings = settings
+
+    def configure(self, name: str, settings: Mapping[str, Any], lift_hold: bool) -> None:
+        tenant = self.changing(name)
+        if settings.get("weight", 1) != (tenant.own.weight or 1):
+            for priority, began, _ in tenant.turns:
+                tenant.set_turn(priority, (began, 0))
+        self._set_terms(tenant, settings, 0 if lift_hold else tenant.held_until)
+
+    def _set_terms(self, tenant: Tenant, settings: Mapping[str, Any] | None, held_until: int) -> None:
+        self._count_terms(tenant, -1)
+        tenant.own = TenantSettings(**settings) if settings else NO_OWN_SETTINGS
+        tenant.held_until = held_until
+        self._count_terms(tenant, 1)
+        self._file(tenant)
+
+    def _count_terms(self, tenant: Tenant, sign: int) -> None:
+        self.paused += sign * bool(tenant.own.paused)
+        self.on_hold += sign * bool(tenant.held_until)
+        self._own_rates += sign * bool(tenant.own.rate_per_s)
+        self.footprint += sign * tenant.footprint
+
+    def hold(self, name: str, until: int) -> None:
+        if until > (tenant := self.changing(name)).held_until:
+            self._set_terms(tenant, tenant.own.given, until)
+
+    def end_hold(self, name: str, until: int) -> None:
+        if name in self.by_name and (tenant := self.changing(name)).held_until <= until:
+            self._set_terms(tenant, tenant.own.given, 0)
+
+    # Checkpoints.
+
+    def stored_tables(self) -> Iterator[tuple[str, Table[Any]]]:
+        return ((label, self.indexes[state]) for label, state in TENANT_INDEXES.items())
+
+    def freeze(self) -> Iterator[TenantRow]:
+        """The rows as they are now. Each is made when it is read, or just before its tenant changes."""
+        self._unsaved = {"": self.nobody.row(), **self.by_name}
+        return (it.row() if isinstance(it, Tenant) else it for it in self._unsaved.values())
+
+    def thaw(self) -> None:
+        self._unsaved = {}
+
+    def load(self, row: TenantRow, now: int) -> None:
+        """Its leases come later, and count themselves."""
+        self.now, tenant = now, self.changing(row.name) if row.name else self.nobody
+        for priority, *turn in row.turns:
+            self.footprint += tenant.set_turn(priority, (turn[0], turn[1]))
+        if row.name:
+            tenant.messages, tenant.ready, tenant.rank = row.messages, row.ready, row.rank
+            tenant.load(row.spent, row.spent_at, now)
+            self._set_terms(tenant, row.settings, row.held_until)
