@@ -38,15 +38,16 @@ _SECTIONS = {
     "Look": {
         "ls": ("status:ls", "List the queues."),
         "stats": ("status:stats", "Show the figures of the daemon or of one queue."),
+        "tenants": ("tenants:tenants", "Show a queue's deepest tenants, and what holds them."),
         "top": ("top:top", "Watch the queues live."),
         "peek": ("browse:peek", "Show messages by row."),
         "cat": ("browse:cat", "Print every body."),
         "get": ("browse:get", "Tell what became of a message, by id or key."),
-        "find": ("browse:find", "Search by key, group, header or error."),
+        "find": ("browse:find", "Search by key, group, tenant, header or error."),
         "ping": ("status:ping", "Check that the daemon answers."),
     },
     "Change a queue": {
-        "config": ("settings:config", "Show or change a queue's settings."),
+        "config": ("settings:config", "Show or change the settings of a queue or a tenant."),
         "pause": ("settings:pause", "Stop deliveries."),
         "resume": ("settings:resume", "Start deliveries again."),
         "insert": ("send:insert", "Add a message at a row."),

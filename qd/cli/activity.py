@@ -4,7 +4,7 @@ import time
 from collections import deque
 from typing import Any, NamedTuple
 
-from qd.cli.status import each_queue
+from qd.cli.reading import by_name
 from qd_client import Client
 
 TREND = 20
@@ -49,7 +49,7 @@ class Activity:
 
     def read(self) -> Reading:
         began, daemon = time.monotonic(), self._client.call("stats")
-        rows = [self._row(queue) for queue in each_queue(self._client, self._prefix)]
+        rows = [self._row(queue) for queue in by_name(self._client, "queues", prefix=self._prefix)]
         self._past = {row.name: self._past[row.name] for row in rows}
         self._began = began
         return Reading(

@@ -10,7 +10,7 @@ from qd.cli import messages, parameters, story, waiting
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, progress
-from qd.cli.parameters import COUNT, ROWS, STATES, Rows, given, id_or_key
+from qd.cli.parameters import COUNT, ROWS, STATES, TENANT, Rows, given, id_or_key
 from qd.cli.reading import Pages
 from qd_client import Client
 
@@ -91,6 +91,7 @@ def get(
 @click.option("-s", "--state", type=click.Choice(STATES), help="In this state.  [default: all but done]")
 @click.option("--key", help="With this key.")
 @click.option("--group", help="In this group.")
+@click.option("--tenant", type=TENANT, help="Of this tenant.")
 @parameters.header_option
 @click.option("--error", metavar="TEXT", help="With this in its last error.")
 @click.option("--body", metavar="TEXT", help="With this in its body.")

@@ -52,10 +52,15 @@ def nack(client: Client, **arguments: Any) -> None:
 @_lease_argument
 @_ids_argument
 @click.option("--delay", "delay_ms", type=DURATION, help="Snooze them: deliver them again after this long.")
+@click.option(
+    "--hold-tenant", is_flag=True, default=None, help="With --delay: make their tenants wait as long."
+)
 @json_option
 @connected
 def release(client: Client, **arguments: Any) -> None:
     """Give back the messages of LEASE, or only those with these IDs. No attempt is spent."""
+    if arguments["hold_tenant"] and arguments["delay_ms"] is None:
+        raise click.UsageError("--hold-tenant needs --delay, which says for how long.")
     _settle(client, "release", "Released", **arguments)
 
 

@@ -44,9 +44,23 @@ def parse_pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _parse_tenant(text: str) -> str:
+    """Checked here, since a command that only looks a tenant up never sends the daemon its name."""
+    from qd.errors import Refusal
+    from qd.ops.arguments import queue_name
+
+    try:
+        return queue_name("tenant", text.encode().decode())
+    except UnicodeEncodeError:
+        raise ValueError("the name is not UTF-8") from None
+    except Refusal as refusal:
+        raise ValueError(refusal.error["message"]) from None
+
+
 ROWS = Parsed("rows", parse_rows)
 NUMBER = Parsed("n", click.IntRange(min=0))
 COUNT = Parsed("n", click.IntRange(min=1))
+TENANT = Parsed("name", _parse_tenant)
 
 queue_argument = click.argument("queue")
 header_option = click.option(

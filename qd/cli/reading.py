@@ -1,4 +1,4 @@
-"""Reading more of a queue than one reply holds."""
+"""Reading more than one reply holds."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -14,6 +14,20 @@ from qd_client import Client
 PAGE = 1000
 # Generous for what a reply tells of a message beside its body.
 _FIELD_BYTES = 256
+_MOST_BYTES_FOR_A_NAME = 1024  # With the counts of its queue or tenant.
+
+
+def names_in_one_reply(client: Client) -> int:
+    allowed = limits(client)
+    return min(PAGE, allowed.messages, allowed.frame // _MOST_BYTES_FOR_A_NAME)
+
+
+def by_name(client: Client, op: str, after: str | None = None, **where: Any) -> Iterator[dict[str, Any]]:
+    """Every row of `queues` or of `tenants`."""
+    most = names_in_one_reply(client)
+    while page := client.call(op, **given(after=after, **where), max=most)[op]:
+        yield from page
+        after = page[-1]["name"]
 
 
 class Pages:

@@ -1,5 +1,6 @@
 """Commands that deliver messages."""
 
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option
 from qd.cli.parameters import COUNT, given
 from qd.cli.units import DURATION
-from qd_client import Client
+from qd_client import Client, QdError
 
 _queues_argument = click.argument("queues", metavar="QUEUE...", nargs=-1, required=True)
 _max_option = click.option("-n", "--max", type=COUNT, help="Up to this many messages, instead of one.")
@@ -65,5 +66,15 @@ def _receive(
     result = client.call(op, queue=list(queues), **given(**options))
     delivered = result.pop("messages")
     if not delivered:
-        raise Failure(f"nothing to deliver from {', '.join(queues)}", Exit.NOTHING)
+        hint = _hint_at_limits(client, queues[0]) if len(queues) == 1 else ""
+        raise Failure(f"nothing to deliver from {', '.join(queues)}{hint}", Exit.NOTHING)
     return [result | message for message in delivered]
+
+
+def _hint_at_limits(client: Client, queue: str) -> str:
+    """So that a queue which is held back does not pass for an empty one."""
+    with suppress(QdError):
+        stats = client.call("stats", queue=queue)
+        if stats["ready"] > stats["blocked"] and "tenants" in stats:
+            return f", though it has {stats['ready']:,} ready; 'qd tenants' shows what holds them"
+    return ""

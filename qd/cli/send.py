@@ -11,7 +11,7 @@ from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.loading import load
 from qd.cli.output import json_option, note, print_json
-from qd.cli.parameters import COUNT, NUMBER, given
+from qd.cli.parameters import COUNT, NUMBER, TENANT, given
 from qd.cli.units import DURATION
 from qd.settings.parameter_types import UserFile
 from qd_client import Client
@@ -31,6 +31,7 @@ _file_option = click.option("-f", "--file", type=UserFile("rb"), help="Read this
 @parameters.priority_option
 @click.option("--ttl", "ttl_ms", type=DURATION, help="Drop it if it is ready this long without a delivery.")
 @click.option("--group", help="Deliver one at a time, in order, within this group.")
+@click.option("--tenant", type=TENANT, help="Whose work it is. Tenants take turns.")
 @click.option("--key", help="Store nothing if another message holds this key.")
 @click.option(
     "--dedup", "dedup_ms", type=DURATION, help="Hold the key this long after the put, even if done."

@@ -1,21 +1,19 @@
 """Commands about the daemon and its queues as a whole."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from qd.cli.connection import connected, limits
+from qd.cli.connection import connected
 from qd.cli.output import json_option, note, print_fields, print_json, print_table, progress, report
 from qd.cli.parameters import given
-from qd.cli.reading import PAGE
+from qd.cli.reading import by_name
 from qd.cli.units import show_duration, show_field
 from qd.settings.sizes import show_size
 from qd_client import Client
 
 _COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "done", "waiting")
-_MOST_BYTES_FOR_A_QUEUE = 1024  # Its name and counts, in a reply.
 
 
 @click.command()
@@ -24,7 +22,7 @@ _MOST_BYTES_FOR_A_QUEUE = 1024  # Its name and counts, in a reply.
 @connected
 def ls(client: Client, prefix: str | None, as_json: bool) -> None:
     """List the queues, or those whose names start with PREFIX."""
-    queues = each_queue(client, prefix or None)
+    queues = by_name(client, "queues", prefix=prefix or None)
     if as_json:
         for queue in queues:
             print_json(queue)
@@ -34,14 +32,6 @@ def ls(client: Client, prefix: str | None, as_json: bool) -> None:
         print_table(("queue", *figures, ""), (_cells(queue, counts) for queue in listed), right=figures)
     else:
         note("No queues.")
-
-
-def each_queue(client: Client, prefix: str | None) -> Iterator[dict[str, Any]]:
-    allowed, after = limits(client), None
-    most = min(PAGE, allowed.messages, allowed.frame // _MOST_BYTES_FOR_A_QUEUE)
-    while page := client.call("queues", **given(prefix=prefix, after=after), max=most)["queues"]:
-        yield from page
-        after = page[-1]["name"]
 
 
 def _cells(queue: dict[str, Any], counts: list[str]) -> list[str]:
@@ -67,6 +57,8 @@ def stats(client: Client, queue: str | None, as_json: bool) -> None:
         settings = result.pop("settings", {})  # `qd config` shows them for people.
         if result.get("done") == 0 and not settings.get("keep_ms"):
             del result["done"], result["done_bytes"]
+        if result.get("tenants") == 0:
+            del result["tenants"], result["tenants_paused"], result["tenants_on_hold"]
         print_fields(dict(show_field(name, value) for name, value in result.items()))
 
 

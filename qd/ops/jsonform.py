@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 PUT_OPTIONS = (
-    *("headers", "priority", "group", "key", "replace", "max_delay_ms", "delay_ms", "at_ms"),
+    *("headers", "priority", "tenant", "group", "key", "replace", "max_delay_ms", "delay_ms", "at_ms"),
     *("ttl_ms", "dedup_ms", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms"),
 )
 """The arguments of `put` beside its queue and bodies. A message's other fields only tell of its past."""
