@@ -134,3 +134,33 @@ plain = st.one_of(
 )
 others = draft("compact ping") | draft("hello", version=one_of(1, 2), name=maybe(one_of("ann", "w" * 255)))
 anything = puts | takes | settlements | edits | atomics | configures | removals | reads | others
+
+tenants = one_of("t", "t", "u", "v", "é")
+rates = one_of(0, 0.25, 0.7, 2.5, 30, 100)
+weights = one_of(1, 2, 3, 5, 1000)
+limits = options(
+    concurrency=one_of(0, 0, 3, 8),
+    rate_per_s=one_of(0) | rates,
+    tenant_concurrency=one_of(0, 1, 2, 4),
+    tenant_rate_per_s=rates,
+    rate_burst=one_of(0, 1, 3, 8),
+)
+own_limits = options(
+    weight=weights, concurrency=one_of(0, 1, 3), rate_per_s=rates, paused=one_of(False, False, True)
+)
+sometimes = one_of(None, None, False, True)
+limitings = draft("configure", queue=queues, settings=limits) | draft(
+    "configure",
+    queue=queues,
+    tenant=tenants,
+    settings=maybe(own_limits),
+    reset=sometimes,
+    lift_hold=sometimes,
+)
+holds = draft(
+    "release", lease=picks, which=whiches, delay_ms=one_of(10, 100, 5000), hold_tenant=st.just(True)
+)
+listings = st.one_of(
+    draft("tenants", queue=queues, order=one_of(None, "name"), after=maybe(tenants), max=maybe(counts)),
+    draft("tenants", queue=queues, order=one_of("ready"), max=maybe(counts)),
+)

@@ -22,6 +22,7 @@ class Message:
     priority: int = 0
     group: str | None = None
     key: str | None = None
+    tenant: str | None = None
     max_attempts: int | None = None
     backoff_ms: int | None = None
     backoff_max_ms: int | None = None
@@ -39,6 +40,7 @@ class Message:
     jitter: int = 0  # how much sooner than `due` the daemon may have chosen
     first_ready: int | None = None
     last_ready: int | None = None
+    arrival: float = 0  # on the timeline that it shares with the ends of turns
     series_began: int | None = None  # if it was put with `replace`
     follows: int | None = None  # the id of the running message whose follow-up it is
     turn: int | None = None  # its place in its group, while it has one
@@ -47,7 +49,7 @@ class Message:
 
     def shown(self):
         fields = {"id": self.id, "body": self.body, "attempt": self.attempt, "put_at_ms": self.put_at_ms}
-        fields |= self._given("group", "key", "error", "progress")
+        fields |= self._given("group", "key", "tenant", "error", "progress")
         unless_empty = {"headers": self.headers, "priority": self.priority, "due_at_ms": self.due}
         fields |= {name: value for name, value in unless_empty.items() if value}
         if self.state != "done":
@@ -63,10 +65,11 @@ class Message:
         """What only `get` shows."""
         return {"failures": list(self.failures)} if self.keep_ms else {}
 
-    def matches(self, group=None, key=None, headers=None, error=None):
+    def matches(self, group=None, key=None, tenant=None, headers=None, error=None):
         return (
             group in (None, self.group)
             and key in (None, self.key)
+            and tenant in (None, self.tenant)
             and (headers or {}).items() <= (self.headers or {}).items()
             and (error or "") in (self.error or "")
         )

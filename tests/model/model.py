@@ -6,7 +6,7 @@
     verify(model, daemon.call)                            # from verify.py: compares the whole state
 
 Requests must be well formed and fit one frame. Only a `get` may wait, from `begin_wait` to `end_wait`. What
-the daemon may choose (ids, leases, jitter, how full a rate's bucket starts, the order of timers that ring
+the daemon may choose (ids, leases, jitter, what a changed rate has left, the order of timers that ring
 together) is checked against its bounds and then adopted. For a request whose reply was lost, `apply` it to a
 `copy`: the daemon must then pass `verify` against one of the two.
 """
@@ -142,20 +142,23 @@ class Model(Operations):
         )
 
     def advance(self, ms, with_wall=True):
-        self.uptime += ms
-        for queue in self.queues.values():
-            queue.refill(ms)
-        self.step_wall(ms if with_wall else 0)
+        self.move_clocks(ms, ms if with_wall else 0)
 
     def step_wall(self, ms):
-        self.wall += ms
+        self.move_clocks(0, ms)
+
+    def move_clocks(self, monotonic_ms, wall_ms):
+        self.uptime += monotonic_ms
+        self.wall += wall_ms
+        for queue in self.queues.values():
+            queue.advance(monotonic_ms, wall_ms)
         self._run_timers(in_any_order=True)
 
     def restart(self):
         for lease in self.leases.values():
             lease.deadline = self.uptime + lease.length_ms
         for queue in self.queues.values():
-            queue.forget_allowance()
+            queue.restart(self.wall)
 
     def _run_timers(self, in_any_order=False):
         rung = []

@@ -4,12 +4,14 @@ import pickle
 from dataclasses import dataclass
 
 from tests.model.agreement import refuse, same
+from tests.model.allowance import Bounds
 from tests.model.message import Message
 from tests.model.queue import STATES, Queue
 from tests.support.wire import Refused
 
 UNSEEN = 2**53  # from here up, numbers stand in for the ids and leases of a lost reply
 _TIMES = {"delay_ms", "at_ms"}
+_COUNTS = *STATES, "blocked", "bytes", "done_bytes", "tenants_paused", "tenants_on_hold"
 
 
 @dataclass
@@ -78,6 +80,8 @@ class Operations:
         numbers = self._new_ids(reply, len(bodies))
         added = [Message(n, body, self.wall, **fields) for n, body in zip(numbers, bodies, strict=True)]
         queue.messages += added
+        if added:
+            queue.tenants.admit(fields.get("tenant"), self.wall)
         return queue, added
 
     def op_put(self, reply, queue, messages=None, replace=False, **options):
@@ -135,15 +139,18 @@ class Operations:
             queue.move_before(message, displaced[0])
         return {"ids": [message.id]}
 
-    def _deliver(self, reply, names, most):
+    def _deliver(self, reply, names, most, takes_slots):
         for name in [names] if isinstance(names, str) else names:
-            seen = None if reply is None else len(reply["messages"]) * (reply.get("queue") == name)
-            if batch := self._read(name).deliver(most, seen, self.caller, self.wall):
+            seen = reply and [it["id"] for it in reply["messages"] if reply["queue"] == name]
+            if batch := self._read(name).deliver(most, takes_slots, seen, self.caller, self.wall):
+                for queue in self.queues.values():
+                    for allowance in queue.allowances():
+                        allowance.note_delivery(self.wall)
                 return name, batch
         return None, []
 
     def op_take(self, reply, queue, max=1, lease_ms=None, expire_on_close=False):
-        name, batch = self._deliver(reply, queue, max)
+        name, batch = self._deliver(reply, queue, max, takes_slots=True)
         if not batch:
             return {"messages": []}
         lease, lease_ms = self._new_lease(reply), lease_ms or self.queues[name].settings["lease_ms"]
@@ -151,7 +158,7 @@ class Operations:
         return {"messages": [m.shown() for m in batch], "queue": name, "lease": lease, "lease_ms": lease_ms}
 
     def op_pop(self, reply, queue, max=1):
-        name, batch = self._deliver(reply, queue, max)
+        name, batch = self._deliver(reply, queue, max, takes_slots=False)
         return {"messages": self._hand_out(name, batch, "acked"), **({"queue": name} if batch else {})}
 
     def _hand_out(self, name, messages, outcome):
@@ -200,10 +207,12 @@ class Operations:
                 message.jitter = wait // 4 if delay_ms is None else 0
         return {"count": len(settled)}
 
-    def op_release(self, reply, lease, delay_ms=0, **which):
+    def op_release(self, reply, lease, delay_ms=0, hold_tenant=False, **which):
         queue, settled = self.queues[self._lease(lease).queue], self._settle(lease, **which)
         for message in settled:
             message.attempt -= 1
+            if hold_tenant and delay_ms:
+                queue.tenants.hold(message.tenant, self.wall + delay_ms)
             if not queue.gives_way(message, self.wall):
                 message.state = "ready"
                 if delay_ms:
@@ -291,20 +300,24 @@ class Operations:
             self.queues[queue].revive(message, self.wall)
         return {"count": len(revived)}
 
-    def op_configure(self, reply, queue, settings=None):
+    def op_configure(self, reply, queue, settings=None, tenant=None, reset=False, lift_hold=False):
         queue = self.queues.setdefault(queue, Queue())
-        queue.configure(settings or {})
-        return {"settings": dict(queue.settings)}
+        return {"settings": queue.configure(settings or {}, tenant, reset, lift_hold, self.wall)}
+
+    def op_tenants(self, reply, queue, order="name", after="", max=100):
+        seen = reply["tenants"] if reply else []
+        return {"tenants": self._read(queue).tenants.listing(order, after, max, seen, self.wall)}
 
     def op_delete(self, reply, queue):
         self.leases = {number: lease for number, lease in self.leases.items() if lease.queue != queue}
         return {"count": len(self.queues.pop(queue, Queue()).messages)}
 
     def op_stats(self, reply, queue=None):
-        each = [found.stats() for found in (self.queues.values() if queue is None else [self._read(queue)])]
-        return {
-            name: sum(stats[name] for stats in each) for name in (*STATES, "blocked", "bytes", "done_bytes")
-        }
+        queues = self.queues.values() if queue is None else [self._read(queue)]
+        each, counts = [it.stats() for it in queues], [it.tenants.count() for it in queues]
+        tenants = Bounds(sum(it.least for it in counts), sum(it.most for it in counts))
+        sums = {name: sum(stats[name] for stats in each) for name in _COUNTS}
+        return sums | {"tenants": tenants.adopt(reply and reply["tenants"])}
 
     def op_hello(self, reply, version, name=None):
         if version != 1:

@@ -1,9 +1,14 @@
 """One queue of the model: a list holds its messages, and each question is answered by walking it."""
 
 import math
+from collections import Counter
 
+from tests.model.allowance import Allowance, Rate
 from tests.model.history import History
 from tests.model.message import size
+from tests.model.promises import Promises
+from tests.model.rotation import Rotation
+from tests.model.tenants import Tenants, free_slots
 
 STATES = ("ready", "delayed", "leased", "dead", "done")
 DEFAULTS = {
@@ -16,7 +21,11 @@ DEFAULTS = {
     "keep_ms": 0,
     "max_messages": 0,
     "max_bytes": 0,
+    "concurrency": 0,
     "rate_per_s": 0,
+    "tenant_concurrency": 0,
+    "tenant_rate_per_s": 0,
+    "rate_burst": 0,
     "paused": False,
 }
 
@@ -29,7 +38,8 @@ class Queue:
         self.history = History()
         self.remembered = []  # finished messages that still hold their keys
         self.turns = 0
-        self.allowance = (0, 0)  # the least and the most that the rate may allow now, in thousandths
+        self._timeline = 0
+        self.allowance, self.tenants, self.promises = Allowance(), Tenants(self), Promises(self)
 
     def everything(self):
         return self.messages + self.history.messages
@@ -74,7 +84,7 @@ class Queue:
         return 0 < self._setting(message, "max_attempts") <= message.attempt
 
     def is_idle(self):
-        return not (self.configured or self.everything() or self.remembered)
+        return not (self.configured or self.everything() or self.remembered or self.tenants.certain())
 
     def has_room(self, bodies, replaced=None):
         """A message has the room of the one that it replaces, even in a queue that is over its limits."""
@@ -95,13 +105,20 @@ class Queue:
             "blocked": sum(self.is_blocked(message) for message in self.listed("ready")),
             "bytes": size(message.body for message in self.messages),
             "done_bytes": self.history.bytes(),
+            **self.tenants.stats(),
         }
 
-    def configure(self, settings):
-        self.settings.update(settings)
+    def configure(self, settings, tenant, reset, lift_hold, wall):
+        """Return the settings in force."""
+        if tenant is None:
+            self.settings.update(settings)
+        else:
+            self.tenants.configure(tenant, settings, reset, lift_hold, wall)
         self.configured = True
-        if "rate_per_s" in settings:
-            self.forget_allowance()
+        self.allowance.set_rate(Rate.of(self.settings["rate_per_s"], self.settings["rate_burst"]), wall)
+        self.tenants.follow_rates(wall)
+        self.promises.follow_rates()
+        return dict(self.settings if tenant is None else self.tenants.in_force(tenant))
 
     def claim_key(self, message):
         message.holds_key = message.key is not None and self.holder(message.key) is None
@@ -117,12 +134,14 @@ class Queue:
     def move_before(self, message, other):
         self.messages.remove(message)
         self.messages.insert(self.messages.index(other), message)
+        message.arrival = math.ceil(other.arrival) - 0.5
 
     def replace(self, old, new, wall):
         if old.state == new.state == "ready":
             members = [m for m in self.messages if m.turn and m.group == new.group and m is not new]
             if old.group == new.group or not members:
                 self.move_before(new, old)
+                new.arrival, new.last_ready = old.arrival, old.last_ready
             if old.group == new.group:
                 new.turn = old.turn
         self.end(old, "replaced", wall)
@@ -132,8 +151,13 @@ class Queue:
         self.messages.append(message)
         message.state = state
 
+    def tick(self):
+        self._timeline += 1
+        return self._timeline
+
     def make_ready(self, message, since):
         self._to_back(message, "ready")
+        message.arrival = self.tick()
         message.first_ready, message.last_ready = message.first_ready or since, since
         if message.group is not None and message.turn is None:
             message.turn = self.turns = self.turns + 1
@@ -154,41 +178,54 @@ class Queue:
             message.turn = None
         self.schedule(message, due, wall)
 
-    def deliver(self, most, seen, holder, wall):
-        """Lease the next batch. `seen` is how many the daemon gave, where that is known."""
-        batch = []
-        for message in [] if self.settings["paused"] else self.listed("ready"):
-            if self.is_blocked(message):
-                continue
-            if len(batch) == most or (batch and (message.alone or batch[0].alone)):
-                break
-            batch.append(message)
-        if self.settings["rate_per_s"]:
-            batch = batch[: self._spend(len(batch), seen)]
+    def lines(self):
+        """By tenant, the ready messages that no group blocks."""
+        lines = {}
+        for message in self.listed("ready"):
+            if not self.is_blocked(message):
+                lines.setdefault(message.tenant, []).append(message)
+        return lines
+
+    def room(self, takes_slots):
+        """How many deliveries the queue's own limits allow now."""
+        slots = free_slots(self.settings["concurrency"], len(self.listed("leased")), takes_slots)
+        return self.allowance.deliveries().capped(0 if self.settings["paused"] else slots)
+
+    def deliver(self, most, takes_slots, seen, holder, wall):
+        """Lease the next batch. `seen` has the ids that the daemon gave, where they are known."""
+        by_id = {message.id: message for message in self.messages}
+        if seen and by_id.keys() >= set(seen):
+            self.promises.check([by_id[number] for number in seen], takes_slots)
+        batch = Rotation(self, takes_slots, seen).deal(most)
+        self.allowance.spend(len(batch), wall)
+        for name, count in Counter(message.tenant for message in batch).items():
+            self.tenants[name].allowance.spend(count, wall)
         for message in batch:
             message.state, message.alone, message.progress = "leased", False, None
             message.holder, message.taken_at_ms = holder, wall
             message.attempt += 1
         return batch
 
-    def _spend(self, wanted, seen):
-        least, most = self.allowance
-        count = min(wanted, most // 1000)
-        if seen is not None and min(wanted, least // 1000) <= seen <= count:
-            count = seen
-        self.allowance = (max(0, least - count * 1000), most - count * 1000)
-        return count
+    def allowances(self):
+        return [self.allowance, *(tenant.allowance for tenant in self.tenants.named.values())]
 
-    def refill(self, ms):
-        rate = self.settings["rate_per_s"]
-        self.allowance = tuple(min(bound + ms * rate, rate * 1000) for bound in self.allowance)
+    def advance(self, monotonic_ms, wall_ms):
+        self.promises.advance(monotonic_ms, wall_ms)
+        self.tenants.advance(monotonic_ms)
+        for allowance in self.allowances():
+            allowance.advance(monotonic_ms)
 
-    def forget_allowance(self):
-        self.allowance = (0, self.settings["rate_per_s"] * 1000)
+    def restart(self, wall):
+        self.promises.restart()
+        for allowance in self.allowances():
+            allowance.restart(wall)
+        if not self.allowance.rate.survives_restart_of_queue:
+            self.allowance.fill()
 
     def drop(self, message, wall):
         """The message leaves the queue, however that came about."""
         self.messages.remove(message)
+        self.tenants.perhaps_forget(message.tenant)
         if message.follows:
             self.find(id=message.follows).holds_key = True
         message.holds_key, message.follows = False, None
@@ -247,6 +284,7 @@ class Queue:
     def lapse(self, wall):
         self.history.lapse(wall, self.settings["max_bytes"])
         self.forget_keys(wall)
+        self.tenants.end_holds(wall)
 
     def forget_keys(self, wall):
         self.remembered = [m for m in self.remembered if wall < m.put_at_ms + m.dedup_ms]

@@ -358,13 +358,17 @@ class Machine(RuleBasedStateMachine):
         verify(self.model, self.daemon.call)
 
 
-def test_daemon_agrees_with_the_model():
+def explore(machine, examples):
     chosen = settings(
-        max_examples=int(os.environ.get("QD_MODEL_EXAMPLES", "60")),
+        max_examples=int(os.environ.get("QD_MODEL_EXAMPLES", examples)),
         stateful_step_count=60,
         deadline=None,
         database=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(int(os.environ.get("QD_MODEL_SEED", "1")))(Machine), settings=chosen)
+    run_state_machine_as_test(seed(int(os.environ.get("QD_MODEL_SEED", "1")))(machine), settings=chosen)
+
+
+def test_daemon_agrees_with_the_model():
+    explore(Machine, examples=60)

@@ -32,7 +32,7 @@ class Oracle:
                 self._begin_wait(request)
             elif reply is None:
                 # It took effect, and the crash came while its bodies were being read.
-                outcome(self.model.apply, op, args, {"lease": request.lease, "messages": []})
+                outcome(self.model.apply, op, args, request.delivery)
             elif not self._refused_for_room(op, args, actual := outcome(result_of, reply), request.logged):
                 self.model.compare(op, args, actual)
         for request in list(self.model.waits):
@@ -80,8 +80,7 @@ class Oracle:
         model, time = self.model, self._time
         if elapsed := time.monotonic_ms - model.uptime:
             # Both at once, or the model would see a wall time that never was.
-            model.wall = self._stepped_to - elapsed
-            model.advance(elapsed)
+            model.move_clocks(elapsed, self._stepped_to - model.wall)
         model.step_wall(time.wall_ms - model.wall)
 
     def follow_restart(self, is_open):
@@ -98,6 +97,8 @@ class Oracle:
         for name, queue in self.model.queues.items():
             asked += [Request("peek", {"queue": name, "state": state, "max": ALL}) for state in STATES]
             asked += [Request("get", {"queue": name, **target}) for target in worth_getting(queue)]
+            if queue.tenants.named:
+                asked.append(Request("tenants", {"queue": name, "max": ALL}))
         process.call_all(asked)
         replies = {(request.op, *request.args.values()): request.reply for request in asked}
 

@@ -9,6 +9,7 @@ from qd.settings.config import KIB
 from tests.simulation.crashes import Crashes
 from tests.simulation.faults import Fuse
 from tests.simulation.process import Request
+from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
 
 _MOST_MESSAGES = 700
@@ -67,6 +68,10 @@ class Backlog(Workload):
         return reports + [settle(lease) for lease in self._leases]
 
 
+class BacklogOfTenants(Tenancy, Backlog):
+    pass
+
+
 class Pressure(Crashes):
     crashes_per_seed = 12
     client_name = "c" * 250  # Each take stores it, so records can outgrow what is left of a segment.
@@ -76,7 +81,8 @@ class Pressure(Crashes):
         self.tuning = dataclasses.replace(
             self.tuning, extent_bytes=64 * KIB, parcel_bytes=4 * KIB, page_rows=8, batch_weight=8 * KIB
         )
-        self.workload = Backlog(self.rng, self.oracle.model, self.with_history)
+        backlog = BacklogOfTenants if self.with_tenants else Backlog
+        self.workload = backlog(self.rng, self.oracle.model, self.with_history)
         self._fills_disk = False
         self._roomy = self.medium.capacity = (
             _MANIFESTS_KIB + self.rng.randint(3, 9) * 64 + self.rng.choice([0, 32])

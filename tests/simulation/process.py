@@ -34,7 +34,7 @@ class Request:
     # The rest is looked up inside the daemon, and only tells the oracle which history to expect.
     frame: int = 0
     unsent_reply: list | None = None
-    lease: int = 0
+    delivery: dict | None = None
     lost_its_error: bool = False
     logged: bool = False
 
@@ -163,7 +163,8 @@ class Process:
         self.accepted.append(request)
         formed = [it for it in self.writer._replies.get(connection, ()) if it[0] == tag]
         request.unsent_reply = formed[0][1:] if formed else None
-        request.lease = self.writer.engine.state.next_lease - 1
+        if request.op in ("take", "pop") and not formed:
+            request.delivery = _last_delivery(self.writer)
 
     def is_waiting(self, request):
         return request in self._waiting.values()
@@ -269,6 +270,13 @@ def result_of(reply):
     if error:
         raise Refused(error)
     return result
+
+
+def _last_delivery(writer):
+    """As much of its reply as the model needs, where a rate leaves the batch in doubt."""
+    _, queue, spans, *_ = next(it for it in reversed(writer.batch.records) if it[0] in ("take", "pop"))
+    messages = [{"id": first + at} for first, count in spans for at in range(count)]
+    return {"queue": queue, "lease": writer.engine.state.next_lease - 1, "messages": messages}
 
 
 def _note_short_take(request, records):

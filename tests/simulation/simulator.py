@@ -12,11 +12,17 @@ from qd.settings.config import KIB, MIB, Tuning
 from tests.simulation.loop import Time
 from tests.simulation.oracle import Oracle
 from tests.simulation.process import Connection
+from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
 
 
 def uses_history(seed):
     return seed % 3 != 0
+
+
+def uses_tenants(seed):
+    """By tens, since the last digit chooses the kind of simulation."""
+    return seed // 10 % 4 == 3
 
 
 def _tuning(rng):
@@ -48,6 +54,16 @@ def _traits(message):
     return [name for name, has_it in traits.items() if has_it]
 
 
+def _traits_of_tenants(queue):
+    if queue.allowance.owed().least:
+        yield "spent rates of queues"
+    for name, tenant in queue.tenants.named.items():
+        yield from (
+            f"tenants held by: {it}" for it, room in queue.tenants.limits(name).items() if not room.most
+        )
+        yield from ("turns under way" for turn in tenant.turns.values() if turn.used)
+
+
 class Simulation:
     client_name = "client"
 
@@ -55,8 +71,10 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.time, self.tuning = Time(), _tuning(rng)
         self.oracle = Oracle(self.time)
-        self.with_history = uses_history(seed)
-        self.workload = Workload(rng, self.oracle.model, self.with_history)
+        self.with_history, self.with_tenants = uses_history(seed), uses_tenants(seed)
+        self.workload = (Tenancy if self.with_tenants else Workload)(
+            rng, self.oracle.model, self.with_history
+        )
         self.counts = Counter()
         self.digest = 0
         """Of each request's place in the log, and of where each recovery found the log's end."""
@@ -79,6 +97,7 @@ class Simulation:
             self.counts.update(
                 f"recovered: {it}" for message in queue.everything() for it in _traits(message)
             )
+            self.counts.update(f"recovered: {it}" for it in _traits_of_tenants(queue))
 
     def _reconnect(self, process):
         self._connections = [
@@ -108,6 +127,9 @@ class Simulation:
                 self.counts[f"refused by a full disk: {request.op}"] += error["code"] == "disk_full"
             elif request.reply and request.op == "get" and "wait_ms" in request.args:
                 self.counts[f"waiting gets that found: {request.reply[1]['state']}"] += 1
+            elif request.reply and request.op in ("take", "pop"):
+                owners = {message.get("tenant") for message in request.reply[1]["messages"]}
+                self.counts["batches of several tenants"] += len(owners) > 1
             self.digest = crc32(f"{request.op} {request.frame} {not request.reply}".encode(), self.digest)
 
     def _move_clocks(self, process):

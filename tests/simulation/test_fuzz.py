@@ -19,6 +19,7 @@ from qd.records.frame import Frame, decode_header
 from qd.records.position import ORIGIN, Damage
 from tests.model.model import Model
 from tests.simulation.process import Connection, Request
+from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
 from tests.store.rig import Rig, fuzz_seeds
 from tests.support.wire import Wire, frame
@@ -31,6 +32,15 @@ ODDITIES = (
     *("", "a", "\0", "é" * 128, "x" * 3000, "dead", "all", b"", b"a", b"\xff"),
     *([], [[]], [None], [1, 1], [1.0], [True], ["a", "a"], [b"a", "a"], ["c", 1, 1], ["c", 2**53 - 1, 0]),
     *({}, {"a": "b"}, {"a": None}, {b"a": 1}, {1: 1}, {"a": {}}, {"headers": {}}, {"rate_per_s": 2**53 - 1}),
+    *(
+        5e-324,
+        1e-9,
+        -0.5,
+        "ready",
+        {"weight": 1001},
+        {"tenant_rate_per_s": 5e-324},
+        {"rate_burst": 2**53 - 1},
+    ),
     *(msgpack.ExtType(1, b"x"), msgpack.Timestamp(1)),
 )
 # What the workload leaves out.
@@ -42,6 +52,7 @@ OTHERS = [
     ("put", {"queue": "a", "body": "b", "at_ms": 1_800_000_000_010}),
     ("scan", {"queue": "a", "state": "ready", "match": {"group": "g1"}, "cursor": 1, "bodies": True}),
     ("scan", {"queue": "a", "state": "done", "match": {"key": "k1"}, "cursor": 1}),
+    ("scan", {"queue": "a", "match": {"tenant": "t"}, "max": 2}),
     ("queues", {"prefix": "a", "after": "", "max": 2}),
     ("configure", {"queue": "a", "settings": {"rate_per_s": 9, "backoff_ms": 5, "max_bytes": 9000}}),
 ]
@@ -83,11 +94,19 @@ class Fuzzer(Connection):
         return request
 
 
+def durable_counts(rig):
+    queues = rig.call("queues")["queues"]
+    tenants = [it for queue in queues for it in rig.call("tenants", queue=queue["name"])["tenants"]]
+    names = "name", "ready", "delayed", "leased", "dead", "bytes", "settings", "hold_ends_at_ms"
+    return [[row.get(name) for name in names] for row in queues + tenants]
+
+
+@pytest.mark.parametrize("kind", [Workload, Tenancy])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_mangled_request_gets_one_reply_and_leaves_a_log_that_replays(seed):
+def test_every_mangled_request_gets_one_reply_and_leaves_a_log_that_replays(seed, kind):
     rng, rig = random.Random(seed), Rig().start()
     model, fuzzer, sent = Model(0), Fuzzer(rig.process, "fuzzer"), []
-    workload = Workload(rng, model)
+    workload = kind(rng, model)
     operations = rig.process.dispatcher.operations
     names = sorted({"once", *[name for operation in operations.values() for name in operation.checks]})
     while len(sent) < 1500:
@@ -106,9 +125,8 @@ def test_every_mangled_request_gets_one_reply_and_leaves_a_log_that_replays(seed
     assert not fuzzer.unanswered
     outcomes = Counter((it.reply[0] or {"code": "ok"})["code"] if it else "undecodable" for it in sent)
     assert min(outcomes["ok"], outcomes["bad_request"], outcomes["undecodable"]) > 50
-    names = "name", "ready", "delayed", "leased", "dead", "bytes"
-    before = [[row[name] for name in names] for row in rig.call("queues")["queues"]]
-    assert [[row[name] for name in names] for row in rig.start().call("queues")["queues"]] == before
+    before = durable_counts(rig)
+    assert durable_counts(rig.start()) == before
     rig.kill()
 
 

@@ -18,7 +18,7 @@ from tests.simulation.crashes import Crashes
 from tests.simulation.disk import SimulatedDisk
 from tests.simulation.pressure import Pressure
 from tests.simulation.seeds import Failure, kind_of, simulate
-from tests.simulation.simulator import uses_history
+from tests.simulation.simulator import uses_history, uses_tenants
 from tests.simulation.takeovers import Takeovers
 from tests.support.memory_database import Contents
 
@@ -212,7 +212,7 @@ def unknown_outcome_settled_by_reading_back(patch):
     ],
 )
 def test_planted_bug_is_caught_with_its_seed(kind, plant):
-    check_caught(plant, [seed for seed in range(2000) if kind_of(seed) is kind and not uses_history(seed)])
+    check_caught(plant, [seed for seed in seeds_of(kind) if not uses_history(seed)])
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,11 @@ def test_planted_bug_is_caught_with_its_seed(kind, plant):
     ],
 )
 def test_planted_bug_in_history_is_caught_with_its_seed(kind, plant):
-    check_caught(plant, [seed for seed in range(2000) if kind_of(seed) is kind and uses_history(seed)])
+    check_caught(plant, [seed for seed in seeds_of(kind) if uses_history(seed)])
+
+
+def seeds_of(kind, with_tenants=False):
+    return [seed for seed in range(2000) if kind_of(seed) is kind and uses_tenants(seed) == with_tenants]
 
 
 def check_caught(plant, seeds):

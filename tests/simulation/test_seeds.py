@@ -32,6 +32,8 @@ MUST_HAPPEN = [
     *[f"recovered: {part}" for part in ("results", "progress", "failures", "follow-ups")],
     *["waiting gets that found: done", "done messages given up by a full disk"],
     *["refused by a full disk: ack", "refused by a full disk: progress"],
+    *[f"recovered: tenants held by: {limit}" for limit in ("paused", "hold", "concurrency", "rate")],
+    *["recovered: turns under way", "recovered: spent rates of queues", "batches of several tenants"],
     *["clock steps", "database failovers", "daemons fenced or left behind"],
     *[f"statements in doubt: {fate}" for fate in ("lost", "unanswered", "unreplicated", "delayed")],
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],
@@ -39,7 +41,7 @@ MUST_HAPPEN = [
 
 
 def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
-    counts = sum([simulate(seed).counts for seed in range(30)], Counter())
+    counts = sum([simulate(seed).counts for seed in range(40)], Counter())
     assert [name for name in MUST_HAPPEN if not counts[name]] == []
 
 

@@ -46,12 +46,20 @@ def check_way_out(rng, medium, tuning, time):
         return way
 
 
+def _lift_limits(process, name):
+    limits = dict.fromkeys(("concurrency", "rate_per_s", "tenant_concurrency", "tenant_rate_per_s"), 0)
+    process.call("configure", queue=name, settings={"paused": False, **limits})
+    for tenant in process.call("tenants", queue=name)["tenants"]:
+        if tenant["settings"]:
+            process.call("configure", queue=name, tenant=tenant["name"], reset=True)
+
+
 def _empty(process, name, way, most):
     if way == "delete":
         process.call("delete", queue=name)
         return
     if way != "purge":
-        process.call("configure", queue=name, settings={"paused": False})
+        _lift_limits(process, name)
         while (found := process.call("take" if way == "ack" else "pop", queue=name, max=most))["messages"]:
             if way == "ack":
                 process.call("ack", lease=found["lease"], all=True)

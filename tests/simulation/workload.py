@@ -78,18 +78,21 @@ class Workload:
         self._sent_once = []
         self._seq = 0
 
+    def _kinds(self):
+        rng = self._rng
+        if rng.random() < self._story_share:
+            return rng.choices(list(_STORY_WEIGHTS), list(_STORY_WEIGHTS.values()), k=rng.randint(3, 9))
+        if rng.random() < 0.3:
+            return rng.choices(["plain_put", "plain_take", "plain_ack"], k=rng.randint(2, 9))
+        if rng.random() < 0.2:
+            return rng.choices(["job_put", "waiting_take", "plain_ack"], [2, 3, 2], k=rng.randint(2, 9))
+        return rng.choices(list(self._weights), list(self._weights.values()), k=rng.randint(1, 7))
+
     def burst(self):
         rng = self._rng
         self._leases = list(self._model.leases)
         rng.shuffle(self._leases)
-        if rng.random() < self._story_share:
-            kinds = rng.choices(list(_STORY_WEIGHTS), list(_STORY_WEIGHTS.values()), k=rng.randint(3, 9))
-        elif rng.random() < 0.3:
-            kinds = rng.choices(["plain_put", "plain_take", "plain_ack"], k=rng.randint(2, 9))
-        elif rng.random() < 0.2:
-            kinds = rng.choices(["job_put", "waiting_take", "plain_ack"], [2, 3, 2], k=rng.randint(2, 9))
-        else:
-            kinds = rng.choices(list(self._weights), list(self._weights.values()), k=rng.randint(1, 7))
+        kinds = self._kinds()
         yield from self._upkeep()
         for kind in kinds:
             if kind != "resend":
