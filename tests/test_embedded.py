@@ -56,6 +56,21 @@ def test_a_daemons_leases_outlive_embedded_use(tmp_path):
         assert client.stats("jobs")["leased"] == 0
 
 
+def test_tenants_keep_their_settings_holds_and_spent_rates_but_not_their_slots(tmp_path):
+    with qd.open(tmp_path) as queues:
+        queues.configure("hooks", tenant_concurrency=1)
+        queues.configure("hooks", tenant="slow", rate_per_s=0.001)
+        for tenant in ("busy", "held", "slow"):
+            queues.put_many("hooks", ["1", "2"], tenant=tenant)
+        _, held, slow = queues.take_many("hooks", 9)
+        held.release(delay=600, hold_tenant=True)
+        slow.ack()
+        assert [it["held_by"] for it in queues.tenants("hooks")] == ["concurrency", "hold", "rate"]
+    with qd.open(tmp_path) as queues:
+        assert [it["held_by"] for it in queues.tenants("hooks")] == [None, "hold", "rate"]
+        assert [(it.tenant, it.body, it.attempt) for it in queues.take_many("hooks", 9)] == [("busy", "1", 2)]
+
+
 def test_a_directory_has_one_user_at_a_time(tmp_path):
     with qd.open(tmp_path), pytest.raises(qd.Fatal, match="in use by another qd"):
         qd.open(tmp_path)

@@ -13,7 +13,7 @@ from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._full_disk import RefusedTakes
 from ._greeting import for_caller
 from ._info import ENDED, MessageInfo, found, infos
-from ._keeper import Keeper, drain
+from ._keeper import Keeper
 from ._messages import Cancellation, Lease, Stored, cancellation, put_id
 from ._pool import Pool, dial
 from ._requests import (
@@ -166,7 +166,7 @@ class AsyncClient:
                     return
                 try:
                     with suppress(LeaseLost, DiskFull):
-                        for fields in drain(self._keeper.stock(batch._lease)):
+                        for fields in self._keeper.stock(batch._lease):
                             if batch._lease.overdue():
                                 await batch.extend()  # hand out nothing that another consumer may have by now
                             yield AsyncMessage(fields, batch._lease)

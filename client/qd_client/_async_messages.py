@@ -27,7 +27,7 @@ class _Settles(Held):
 
         With `hold_tenant`, the queue delivers nothing else of its tenant until then either.
         """
-        await self._settle("release", requests.release(delay, hold_tenant))
+        await self._settle("release", self._releasing(delay, hold_tenant))
 
     async def extend(self, lease: Duration | None = None) -> None:
         """Make the whole lease last this long from now; by default, its present length."""

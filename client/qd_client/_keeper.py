@@ -7,6 +7,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 
 from ._errors import ClientClosed, LeaseLost, QdError
 from ._messages import Lease
@@ -19,13 +20,22 @@ def _interval_s(lease: Lease) -> float:
     return lease.length_ms / 3000
 
 
-def drain(unread: deque[Args]) -> Iterator[Args]:
+def _drain(unread: deque[Args]) -> Iterator[Args]:
     """Each row goes to exactly one caller, though a consumer and `close` may race for it."""
     while True:
         try:
             yield unread.popleft()
         except IndexError:
             return
+
+
+def _hand_out(lease: Lease, unread: deque[Args]) -> Iterator[Args]:
+    """The daemon's hold cannot stop what is prefetched, so that stays unread, to be released."""
+    for fields in islice(_drain(unread), len(unread)):
+        if fields.get("tenant") in lease.tenants_on_hold:
+            unread.append(fields)
+        else:
+            yield fields
 
 
 class Keeper:
@@ -62,11 +72,11 @@ class Keeper:
             if lease.renewed + _interval_s(lease) < self._wake_at:
                 self._changed.notify()
 
-    def stock(self, lease: Lease) -> deque[Args]:
-        """Keep a lease whose messages `consume` hands out one by one."""
+    def stock(self, lease: Lease) -> Iterator[Args]:
+        """Keep a lease, and return its messages for `consume` to hand out one by one."""
         lease.unread = deque(lease.rows)
         self.keep(lease)
-        return lease.unread
+        return _hand_out(lease, lease.unread)
 
     def unread(self, only: Lease | None = None) -> list[tuple[Args, str | None]]:
         """Withdraw what has not been handed out, and return the `release` requests, each with its log."""
@@ -74,7 +84,7 @@ class Keeper:
         with self._lock():
             for lease in list(self._leases) if only is None else [only]:
                 if lease.unread and lease in self._leases:
-                    ids = [fields["id"] for fields in drain(lease.unread)]
+                    ids = [fields["id"] for fields in _drain(lease.unread)]
                     lease.settled(ids)
                     releases.append((lease.which(ids), lease.log_id))
         return releases

@@ -87,6 +87,7 @@ class Lease:
         "queue",
         "renewed",
         "rows",
+        "tenants_on_hold",
         "unread",
     )
 
@@ -100,6 +101,7 @@ class Lease:
         self.length_ms: int = result.get("lease_ms", 0)
         self.renewed = time.monotonic()
         self.unread: deque[Args] | None = None  # what `consume` has yet to hand out
+        self.tenants_on_hold: set[str] = set()  # of whom `consume` hands out no more
         self._settled: set[int] | None = set()  # None: all of them
 
     def holds(self, message_id: int | None = None) -> bool:
@@ -139,6 +141,9 @@ class Held:
     def _open(self) -> bool:
         return self._lease.holds()
 
+    def _releasing(self, delay: Duration | None, hold_tenant: bool) -> Args:
+        return requests.release(delay, hold_tenant)
+
     @property
     def lease(self) -> int:
         """The lease's id."""
@@ -177,6 +182,11 @@ class BaseMessage(MessageInfo, Held):
 
     def _open(self) -> bool:
         return self._lease.holds(self.id)
+
+    def _releasing(self, delay: Duration | None, hold_tenant: bool) -> Args:
+        if hold_tenant and self.tenant is not None:
+            self._lease.tenants_on_hold.add(self.tenant)
+        return super()._releasing(delay, hold_tenant)
 
     def _progress(self, value: str) -> Args:
         return {"lease": self._lease.id, "id": self.id, "value": value}
@@ -275,7 +285,7 @@ class BaseAtomic:
         self._settle("nack", held, requests.nack(error, delay, dead))
 
     def release(self, held: Held, *, delay: Duration | None = None, hold_tenant: bool = False) -> None:
-        self._settle("release", held, requests.release(delay, hold_tenant))
+        self._settle("release", held, held._releasing(delay, hold_tenant))
 
     def cancel(
         self,

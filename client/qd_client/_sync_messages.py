@@ -27,7 +27,7 @@ class _Settles(Held):
 
         With `hold_tenant`, the queue delivers nothing else of its tenant until then either.
         """
-        self._settle("release", requests.release(delay, hold_tenant))
+        self._settle("release", self._releasing(delay, hold_tenant))
 
     def extend(self, lease: Duration | None = None) -> None:
         """Make the whole lease last this long from now; by default, its present length."""
