@@ -57,7 +57,8 @@ export class Client {
   /** @type {(queue: qd.Queues, max: number, options?: qd.TakeOptions) => Promise<Message[]>} */
   async takeMany(queue, max, { signal, ...options } = {}) {
     const { messages, ...lease } = await this.call("take", { ...options, queue, max }, { signal });
-    return messages.map((/** @type {qd.MessageData} */ data) => new Message(this, data, lease));
+    const { hasHistory } = this.#session;
+    return messages.map((/** @type {qd.MessageData} */ data) => new Message(this, data, lease, hasHistory));
   }
 
   /** @type {qd.Client["consume"]} */

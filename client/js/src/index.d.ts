@@ -27,6 +27,8 @@ export class Client {
    * What it returns is the result of a kept message: bytes as they are, and all else as JSON.
    */
   consume(queue: Queues, handler: Handler, options?: Omit<TakeOptions, "wait_ms">): Promise<void>;
+  /** Change one tenant's settings, and resolve to all that are in force for it. */
+  call(op: "configure", args: TenantChange, options?: CallOptions): Promise<{ settings: TenantSettings }>;
   /** Any operation of the protocol. */
   call<Op extends keyof Operations>(op: Op, ...rest: CallArguments<Op>): Promise<ReturnType<Operations[Op]>>;
   /** End waits, let other calls finish, and disconnect. */
@@ -62,6 +64,8 @@ export interface PutOptions {
   priority?: number;
   ttl_ms?: number;
   group?: string;
+  /** Whose work it is. Tenants take turns, and each has limits of its own. */
+  tenant?: string;
   dedup_ms?: number;
   /** How long it stays readable after its end. */
   keep_ms?: number;
@@ -97,6 +101,12 @@ export interface TakeOptions extends Pick<CallOptions, "signal"> {
   expire_on_close?: boolean;
 }
 
+export interface ReleaseOptions {
+  delay_ms?: number;
+  /** The queue delivers nothing else of its tenant either, until `delay_ms` is over. */
+  hold_tenant?: boolean;
+}
+
 export interface MessageData {
   id: number;
   /** Of the type that was put. A done message lacks it if it does not fit one frame with the result. */
@@ -107,6 +117,7 @@ export interface MessageData {
   priority?: number;
   group?: string;
   key?: string;
+  tenant?: string;
   due_at_ms?: number;
   error?: string;
   /** If its put gave them, until it is done. */
@@ -160,7 +171,12 @@ export interface Message extends MessageData, Lease {
   /** Spend the attempt. `error` is a string or whatever was thrown. */
   nack(options?: { error?: unknown; delay_ms?: number; dead?: boolean }): Promise<void>;
   /** Put it back without spending the attempt: in its old place, or to be due after `delay_ms`. */
-  release(options?: { delay_ms?: number }): Promise<void>;
+  release(options?: ReleaseOptions): Promise<void>;
+  /**
+   * Replace it, in one step, by a fresh copy at the back of its queue, and resolve to the copy's id.
+   * If it has a follow-up, that newer message takes the place of the copy.
+   */
+  requeue(options?: { delay_ms?: number }): Promise<number>;
   /** Store up to 1 KiB on how far the work is, for `get` to read. */
   report(progress: string): Promise<void>;
   /** Renew the lease, for every message that it holds; by default for its first length. */
@@ -210,12 +226,36 @@ export interface Settings {
   keep_ms: number;
   max_messages: number;
   max_bytes: number;
+  concurrency: number;
+  /** This and `tenant_rate_per_s` may be fractions. */
   rate_per_s: number;
+  tenant_concurrency: number;
+  tenant_rate_per_s: number;
+  rate_burst: number;
   paused: boolean;
 }
 
+export interface TenantSettings extends Pick<Settings, "concurrency" | "rate_per_s" | "paused"> {
+  /** How many deliveries its turn lasts, from 1 to 1,000. */
+  weight: number;
+}
+
+export interface Tenant {
+  name: string;
+  ready: number;
+  leased: number;
+  oldest_ready_ms: number;
+  paused: boolean;
+  /** Only those that it was given. */
+  settings: Partial<TenantSettings>;
+  /** What keeps it from a delivery now. The queue's own limits do not show here. */
+  held_by: "paused" | "hold" | "concurrency" | "rate" | null;
+  /** Only during a hold. */
+  hold_ends_at_ms?: number;
+}
+
 export interface Stats extends Record<
-  State | "blocked" | "bytes" | "done_bytes" | "oldest_ready_ms" | "waiting",
+  State | "blocked" | "bytes" | "done_bytes" | "oldest_ready_ms" | "waiting" | TenantCount,
   number
 > {
   [more: string]: unknown;
@@ -237,7 +277,7 @@ export interface Operations {
   pop(args: { queue: Queues; max?: number; wait_ms?: number }): Messages & Partial<Queue>;
   ack(args: Held & { result?: Body }): Count;
   nack(args: Held & { delay_ms?: number; error?: string; dead?: boolean }): Count;
-  release(args: Held & { delay_ms?: number }): Count;
+  release(args: Held & ReleaseOptions): Count;
   extend(args: { lease: number; lease_ms: number }): { lease_ms: number };
   progress(args: { lease: number; id: number; value: string }): {};
   cancel(args: One & { force?: boolean; must?: boolean }): {
@@ -265,10 +305,13 @@ export interface Operations {
   remove(args: Queue & { offset: number; max?: number }): Messages;
   purge(args: Queue & { state: Exclude<State, "leased"> | "all" }): Count;
   redrive(args: Queue & Which): Count;
-  configure(args: Queue & { settings?: Partial<Settings> }): { settings: Settings };
+  /** The queue's settings. `call` has a form of its own for a tenant's. */
+  configure(args: Queue & { tenant?: never; settings?: Partial<Settings> }): { settings: Settings };
   delete(args: Queue): Count;
   stats(args: Partial<Queue>): Stats;
   queues(args: { prefix?: string; after?: string; max?: number }): { queues: (Stats & { name: string })[] };
+  /** By name, a page may be short: pass the last name as `after` until one is empty. */
+  tenants(args: Queue & { max?: number } & TenantOrder): { tenants: Tenant[] };
   compact(args: {}): { reclaimed_bytes: number };
 }
 
@@ -290,9 +333,19 @@ type Which = { ids: readonly number[] } | { all: true };
 type Held = { lease: number } & Which;
 type Count = { count: number };
 type Messages = { messages: MessageData[] };
+type TenantCount = "tenants" | "tenants_paused" | "tenants_on_hold";
+type TenantOrder = { order?: "name"; after?: string } | { order: "ready"; after?: never };
+type TenantChange = Queue & {
+  tenant: string;
+  settings?: Partial<TenantSettings>;
+  /** Drop its own settings, before `settings` apply. */
+  reset?: boolean;
+  /** End the hold that a release with `hold_tenant` began. */
+  lift_hold?: boolean;
+};
 type Scan = {
   state?: State;
-  match?: { group?: string; key?: string; headers?: Record<string, string>; error?: string };
+  match?: { group?: string; key?: string; tenant?: string; headers?: Record<string, string>; error?: string };
   cursor?: number | null;
   max?: number;
   bodies?: boolean;

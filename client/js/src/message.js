@@ -4,10 +4,16 @@ import { hasCode } from "./error.js";
 /** @import * as qd from "./index.js" */
 
 const MAX_ERROR_LENGTH = 4096; // The daemon keeps no more.
+const COPIED = new Set([
+  ..."body headers priority group key tenant".split(" "),
+  ..."keep_ms max_attempts backoff_ms backoff_max_ms".split(" "),
+]);
 
 /** @implements {qd.Message} */
 export class Message {
   #client;
+  #data;
+  #hasHistory;
   #settled = false;
   /** @type {unknown} */
   #refusal;
@@ -16,9 +22,12 @@ export class Message {
    * @param {qd.Client} client
    * @param {qd.MessageData} data
    * @param {qd.Lease} lease
+   * @param {boolean} hasHistory Whether its daemon knows `keep_ms`.
    */
-  constructor(client, data, { queue, lease, lease_ms, log_id }) {
+  constructor(client, data, { queue, lease, lease_ms, log_id }, hasHistory) {
     this.#client = client;
+    this.#data = data;
+    this.#hasHistory = hasHistory;
     Object.assign(this, data);
     this.id = data.id;
     this.body = data.body;
@@ -63,6 +72,28 @@ export class Message {
     await this.#settle("release", options);
   }
 
+  /** @type {qd.Message["requeue"]} */
+  async requeue(options = {}) {
+    if (typeof options !== "object") throw new TypeError("to delay the copy, call requeue({ delay_ms })");
+    const { queue, id, lease } = this;
+    const held = { lease, ids: [id] };
+    // An ack would read as a success in its history, and may keep the key, which swallows the copy.
+    // With a follow-up, the release ends the message, and the put is a duplicate of the follow-up.
+    const ending =
+      this.#data.key || this.#data.keep_ms
+        ? [
+            ["release", held],
+            ["cancel", { queue, id }],
+          ]
+        : [["ack", held]];
+    const copy = Object.fromEntries(Object.entries(this.#data).filter(([name]) => COPIED.has(name)));
+    if (this.#hasHistory) copy.keep_ms ??= 0; // Or the queue's would apply.
+    const { results } = await this.#end("atomic", {
+      ops: [...ending, ["put", { ...options, ...copy, queue }]],
+    });
+    return results.at(-1).ids[0];
+  }
+
   /** @type {qd.Message["report"]} */
   async report(value) {
     await this.#client.call("progress", { lease: this.lease, id: this.id, value }, { log_id: this.log_id });
@@ -72,16 +103,21 @@ export class Message {
     await this.#client.call("extend", { lease: this.lease, lease_ms }, { log_id: this.log_id });
   }
 
-  /** @type {(op: "ack" | "nack" | "release", options: Record<string, unknown>) => Promise<void>} */
+  /** @type {(op: "ack" | "nack" | "release", options: object) => Promise<void>} */
   async #settle(op, options) {
+    await this.#end(op, { ...options, lease: this.lease, ids: [this.id] });
+  }
+
+  /** @type {(op: keyof qd.Operations, args: any) => Promise<any>} Any call that lets go of the message. */
+  async #end(op, args) {
     const before = this.#settled;
     this.#settled = true;
     try {
-      await this.#client.call(op, { ...options, lease: this.lease, ids: [this.id] }, { log_id: this.log_id });
+      return await this.#client.call(op, args, { log_id: this.log_id });
     } catch (error) {
       // The lease is then left to run out, and a handler that catches this must not have its failure acked.
       // Where only a result found no room, a plain ack can still follow.
-      if (hasCode(error, "disk_full") && options.result == null) this.#refusal = error;
+      if (hasCode(error, "disk_full") && args.result == null) this.#refusal = error;
       else this.#settled = before;
       throw error;
     }

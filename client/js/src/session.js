@@ -20,10 +20,10 @@ export const ONCE = new Set([
   ..."insert purge redrive configure delete".split(" "),
 ]);
 /** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
-export const REPEATABLE = new Set("hello ping take peek scan get stats queues compact".split(" "));
+export const REPEATABLE = new Set("hello ping take peek scan get stats queues tenants compact".split(" "));
 export const WAITING = new Set(["take", "pop", "get"]);
 /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
-const MAY_RETURN_FEWER = new Set(["take", "pop", "scan"]);
+const MAY_RETURN_FEWER = new Set(["take", "pop", "scan", "tenants"]);
 
 const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and with it what was a repeat.
 const FIRST_BACKOFF_MS = 50;
@@ -81,6 +81,8 @@ function lower(call, args) {
 
 export class Session {
   closed = false;
+  /** Whether the latest daemon to greet us knows `keep_ms`. */
+  hasHistory = false;
   #endpoint;
   #hello;
   #timeoutMs;
@@ -294,6 +296,7 @@ export class Session {
           this.#maxFrameBytes = hello.limits?.frame ?? Infinity;
           this.#maxMessages = hello.limits?.messages ?? Infinity;
           this.#logId = hello.log_id;
+          this.hasHistory = hello.features?.includes("history") ?? false;
           for (const call of this.#calls.values()) this.#send(shortenWait(call), link);
         },
         reply: (tag, error, result) => this.#receive(tag, error, result),

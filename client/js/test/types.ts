@@ -25,6 +25,26 @@ await Promise.all([message?.report("half"), message?.release({ delay_ms: 5 }), m
 const ended = await client.call("get", { queue: "mail", id, wait_ms: 5 }, { signal: AbortSignal.timeout(1) });
 ended.message.failures?.[0].error satisfies string | null | undefined;
 
+await client.putMessages("hooks", [{ body: "x", tenant: "acme" }], { tenant: message?.tenant });
+await message?.release({ delay_ms: 5, hold_tenant: true });
+(await message?.requeue({ delay_ms: 5 })) satisfies number | undefined;
+const queue = "hooks";
+await client.call("scan", { queue, match: { tenant: "acme" } });
+(await client.call("configure", { queue, settings: { tenant_rate_per_s: 0.5 } })).settings
+  .rate_burst satisfies number;
+const acme = await client.call("configure", { queue, tenant: "acme", reset: true, settings: { weight: 2 } });
+acme.settings.weight satisfies number;
+(await client.call("tenants", { queue, order: "ready", max: 5 })).tenants[0].held_by === "hold";
+(await client.call("stats", { queue })).tenants_on_hold satisfies number;
+
+// @ts-expect-error: for a message without a tenant, this would pause the whole queue
+await client.call("configure", { queue, tenant: message?.tenant, settings: { paused: true } });
+// @ts-expect-error: a queue has no weight
+await client.call("configure", { queue, settings: { weight: 2 } });
+// @ts-expect-error: a tenant has only its four settings
+acme.settings.lease_ms;
+// @ts-expect-error: only the order by name has pages
+await client.call("tenants", { queue, order: "ready", after: "acme" });
 // @ts-expect-error: a result is text or bytes
 await message?.ack({ width: 64 });
 // @ts-expect-error: each message needs a body
