@@ -15,7 +15,8 @@ VECTORS = json.loads(
 )
 CONVERSATION = VECTORS["conversation"]
 ISSUED = {"id": "id", "ids": "id", "replaced": "id", "lease": "lease"}
-FREE = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "server", "message", "reclaimed_bytes"}
+TIMES = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "hold_ends_at_ms", "oldest_ready_ms"}
+FREE = TIMES | {"server", "message", "reclaimed_bytes"}
 
 
 def test_the_python_codec_matches_every_frame():
