@@ -21,7 +21,10 @@ def request(rng, leases, seq):
             ("put", {"queue": queue, "body": b"job", "headers": {"trace": str(seq)}}),
             ("put", {"queue": queue, "body": "", "key": rng.choice("klm"), "group": rng.choice("gh")}),
             ("put", {"queue": queue, "body": "", "keep_ms": rng.choice([0, 60]), "max_attempts": 1}),
+            ("put", {"queue": queue, "body": "", "tenant": rng.choice("tuv")}),
+            ("put", {"queue": queue, "body": "", "tenant": rng.choice("tu"), "group": rng.choice("gh")}),
             ("take", {"queue": queue, "max": 1}),
+            ("take", {"queue": queue, "wait_ms": 500}),
             ("take", {"queue": rng.choice([[queue], ["b", "a"]]), "wait_ms": 50, "lease_ms": 100}),
             ("take", {"queue": queue, "wait_ms": 50, "expire_on_close": True}),
             ("ack", {"lease": lease, "all": True}),
@@ -30,13 +33,22 @@ def request(rng, leases, seq):
         ]
     )
     if rng.random() < 0.03:
-        name = rng.choice(["ttl_ms", "dedup_ms", "keep_ms", "keep_ms", "max_messages", "rate_per_s"])
+        name = rng.choice(
+            ["ttl_ms", "dedup_ms", "keep_ms", "keep_ms", "max_messages", "rate_per_s", "concurrency"]
+        )
         settings = {name: rng.choice([0, 0, 30])}
         return "configure", {"queue": queue, "settings": settings}
+    if rng.random() < 0.04:
+        name = rng.choice(["concurrency", "rate_per_s", "paused", "weight"])
+        value = rng.random() < 0.3 if name == "paused" else rng.choice([0, 0, 2, 30])
+        settings = rng.choice(
+            [{"tenant": "t", "settings": {name: value}}, {"settings": {f"tenant_{name}": value}}]
+        )
+        return "configure", {"queue": queue, **settings}
     if op != "take" and rng.random() < 0.6:
         args["once"] = ["client", max(0, seq - rng.choice([0, 0, 0, 1])), max(0, seq - 3)]
     if rng.random() < 0.15:
-        args[rng.choice([*args, "once", "headers", "key", "ids", "all"])] = rng.choice(ODD)
+        args[rng.choice([*args, "once", "headers", "key", "tenant", "ids", "all"])] = rng.choice(ODD)
     return op, args
 
 
@@ -45,9 +57,11 @@ def test_replies_and_state_are_those_of_the_table(harness, seed):
     rng, leases, seq = random.Random(seed), [(1, 1)], 0
     with closing(Harness()) as by_table:
         by_table.caller._dispatcher._express.clear()
-        for _ in range(120):
+        for round_ in range(120):
             for _ in range(rng.randint(1, 8)):
                 op, args = request(rng, leases, seq := seq + 1)
+                if seed % 2 or round_ < 20:
+                    args.pop("tenant", None)
                 harness.send(op, **args)
                 by_table.send(op, **args)
             ms = rng.choice([0, 0, 1, 40])
@@ -64,7 +78,8 @@ def test_replies_and_state_are_those_of_the_table(harness, seed):
 
 
 @pytest.mark.parametrize(
-    "labels", [{}, {"key": "order-1", "group": "customer"}, {"keep_ms": 9, "max_attempts": 5}]
+    "labels",
+    [{}, {"key": "order-1", "group": "customer"}, {"keep_ms": 9, "max_attempts": 5}, {"tenant": "acme"}],
 )
 @pytest.mark.parametrize("worker_waits", [True, False])
 def test_a_job_as_clients_send_it_is_not_checked_argument_by_argument(

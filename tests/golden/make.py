@@ -24,6 +24,7 @@ def contents(harness):
         queue = seen[row["name"]] = {"stats": harness.call("stats", queue=row["name"])}
         for state in "ready", "delayed", "leased", "dead", "done":
             queue[state] = harness.call("peek", queue=row["name"], state=state, max=1000)["messages"]
+        queue["tenants"] = harness.call("tenants", queue=row["name"])["tenants"]
         queue["done"] = [
             harness.call("get", queue=row["name"], id=it["id"])["message"] for it in queue["done"]
         ]
@@ -75,6 +76,7 @@ def use_everything(harness, name):
         for hours in range(100 + due_in, 130, 10):
             harness.call("put", queue=f"{name}-jobs", body="", delay_ms=hours * HOUR_MS, key=f"k{hours}")
     keep_and_replace(harness, f"{name}-kept")
+    take_turns(harness, f"{name}-tenants")
     harness.call("put", queue=f"{name}-purged", body="gone")
     harness.call("purge", queue=f"{name}-purged", state="all")
     harness.call("delete", queue=f"{name}-purged")
@@ -103,6 +105,25 @@ def keep_and_replace(harness, name):
     take()
     for body in "replaced", "follow-up":
         call("put", body=body, key="debounced", replace=True, delay_ms=HOUR_MS, max_delay_ms=2 * HOUR_MS)
+
+
+def take_turns(harness, name):
+    def call(op, **args):
+        return harness.call(op, queue=name, **args)
+
+    call(
+        "configure", settings={"rate_per_s": 0.5, "rate_burst": 9, "tenant_concurrency": 1, "concurrency": 5}
+    )
+    call("configure", tenant="slow", settings={"rate_per_s": 1e-6, "weight": 20})
+    call("configure", tenant="paused", settings={"paused": True})
+    call("put", bodies=["paused", "blocked"], tenant="paused", group="customer")
+    for tenant, delay_ms in ("held", 100 * HOUR_MS), ("held briefly", 5):
+        call("put", body=tenant, tenant=tenant)
+        harness.call("release", lease=call("take")["lease"], all=True, delay_ms=delay_ms, hold_tenant=True)
+    call("put", body="urgent", tenant="slow", priority=1)
+    for tenant in None, "busy", "slow":
+        call("put", bodies=["one", "two"], tenant=tenant)
+    call("take", max=4, lease_ms=100 * HOUR_MS)
 
 
 def make(folder):

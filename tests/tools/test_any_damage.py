@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from contextlib import closing, suppress
 
 import pytest
@@ -25,7 +26,7 @@ DAMAGES_OF_A_HISTORY = 8
 
 
 def live_a_while(log, rng):
-    leases, ids = [], [1]
+    leases, ids, tenants = [], [1], rng.choice([[None], [None, "t", "u", "v"]])
     for step in range(rng.choice([40, 100, 200])):
         queue, roll = rng.choice("aab"), rng.random()
         with suppress(Refused):
@@ -33,7 +34,7 @@ def live_a_while(log, rng):
                 delayed = {"delay_ms": rng.choice([20, DAY_MS])}
                 options = rng.choice([{}, {}, {}, delayed, {"priority": 3}, {"group": "g"}])
                 bodies = [f"{step}.{n}".ljust(rng.choice([8, 90, 400])) for n in range(rng.randint(1, 5))]
-                ids += log.put(*bodies, queue=queue, **options)
+                ids += log.put(*bodies, queue=queue, tenant=rng.choice(tenants), **options)
             elif roll < 0.4:
                 keyed = {"key": f"k{step % 5}", "dedup_ms": rng.choice([0, 50, DAY_MS])}
                 log.call("put", queue=queue, body=f"{step}", **rng.choice([{}, keyed]))
@@ -70,6 +71,7 @@ def edit(log, rng, queue, id_):
             ("remove", {"queue": queue, "offset": 1, "max": 2}),
             ("redrive", {"queue": queue, "ids": [id_]}),
             ("configure", {"queue": queue, "settings": {"max_attempts": rng.choice([1, 25])}}),
+            ("configure", {"queue": queue, "tenant": "t", "settings": {"weight": 2, "concurrency": 3}}),
             ("delete", {"queue": "b"}),
         ]
     )
@@ -164,7 +166,7 @@ def check_nothing_is_early(truth, kept, report):
         for message in states["ready"] + states["delayed"]:
             assert not names(report["lost_options"].get(queue, []), message["id"])
             if was := true.get((queue, message["id"])):
-                assert all(message.get(it) == was.get(it) for it in ("group", "key", "priority"))
+                assert all(message.get(it) == was.get(it) for it in ("group", "key", "priority", "tenant"))
         for message in states["ready"]:
             assert message["id"] not in waiting or names(report["in_doubt"].get(queue, []), message["id"])
 
@@ -175,15 +177,19 @@ def drain(log):
         queue, waiting = row["name"], log.call("peek", queue=row["name"], max=10_000)["messages"]
         for message in waiting[::5]:
             assert log.call("get", queue=queue, id=message["id"])["message"]["body"] == message["body"]
+        counted = Counter({it["name"]: it["ready"] for it in log.call("tenants", queue=queue)["tenants"]})
+        assert counted == Counter(it["tenant"] for it in waiting if "tenant" in it)
         done = []
         while (taken := log.call("take", queue=queue, max=1000))["messages"]:
             assert sum("group" in it for it in taken["messages"]) <= 1
             done += [it["id"] for it in taken["messages"]]
             log.call("ack", lease=taken["lease"], all=True)
         assert sorted(done) == sorted(it["id"] for it in waiting)
+        log.call("purge", queue=queue, state="all")
+        assert all(it["settings"] for it in log.call("tenants", queue=queue)["tenants"])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_repair_accounts_for_every_difference(seed):
     rng = random.Random(seed)
     with closing(Log(tuning=rng.choice([TINY, QUIET]))) as log:
