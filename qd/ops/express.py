@@ -15,6 +15,7 @@ import msgpack
 
 from qd.engine.commands.core import Result
 from qd.engine.commands.producing import PARCEL_OVERHEAD, options_of
+from qd.engine.commands.rotation import first_in_turn
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import ID_LIMIT
 from qd.ops.arguments import LONGEST_MS
@@ -194,7 +195,8 @@ class Express:
             if gathered.holders:
                 self._engine.flush_takes()
             # Puts may go on gathering behind what is ready. Cutting their runs short would slow every take.
-            if not (gathered.bodies and (queue := self._queues.get(terms.queue[0])) and queue.ready.pages):
+            queue = self._queues.get(terms.queue[0]) if gathered.bodies else None
+            if not (queue and queue.ready.pages and not queue.tenanted.pages):
                 self._writer.keep_up()
             for name in terms.queue:
                 queue = self._queues.get(name)
@@ -209,7 +211,9 @@ class Express:
                     Taker(session, tag, terms, session.name, self._state.now + terms.wait_ms)
                 )
                 return True
-            if not self._offer(session, terms, queue):
+            if queue.tenanted.pages and self._take_in_turn(session, tag, terms, queue):
+                return True
+            if queue.tenanted.pages or not self._offer(session, terms, queue):
                 self._writer.catch_up()
                 self._waiters.take(session, tag, terms, session.name)
                 return True
@@ -238,11 +242,35 @@ class Express:
             session.ambiguous_types = types if 0 in args.values() or 1 in args.values() else None
         return True
 
-    def _offer(self, session: Session, terms: Terms, queue: Queue) -> bool:
-        """Let takes on these terms have the queue's first run, if nothing and nobody is in their way."""
+    def _is_unhindered(self, session: Session, terms: Terms, queue: Queue) -> bool:
+        """Whether it takes one message, and nothing and nobody is in its way."""
         if terms.max != 1 or terms.expire_on_close or not queue.is_plain or queue.expiring.pages:
             return False
-        if queue.tenanted.pages or queue.name in self._waiters.lines or session.budget.tight:
+        return not (queue.name in self._waiters.lines or session.budget.tight)
+
+    def _take_in_turn(self, session: Session, tag: int, terms: Terms, queue: Queue) -> bool:
+        """Each of these has a record of its own, since the next is another tenant's."""
+        engine, tenants, name = self._engine, queue.tenants, queue.name
+        if not (tenants and self._is_unhindered(session, terms, queue)):
+            return False
+        run = first_in_turn(engine, queue, tenants)
+        if run is None or (parcel := self._writer.fetcher.at_hand(run)) is None:
+            return False
+        if tenants.has_rates:
+            engine.log_rate_time()
+        lease, lease_ms, wall = self._state.next_lease, terms.lease_ms or queue.settings.lease_ms, engine.wall
+        engine.emit("take", name, ((run.id, 1),), lease, lease_ms, session.name, session.transient, wall)
+        if run.slot + 1 == len(parcel.bodies):
+            self._writer.cache.evict(run.position)
+        _, _, put_at, headers = parcel.label
+        messages = (message_of(run.taken(wall), parcel.bodies[run.slot], put_at, headers),)
+        result = {"queue": name, "lease": lease, "lease_ms": lease_ms, "messages": messages}
+        self._writer.reply(session, (tag, None, result), run.size // run.n + run.label_bytes)
+        return True
+
+    def _offer(self, session: Session, terms: Terms, queue: Queue) -> bool:
+        """Let takes on these terms have the queue's first run."""
+        if not self._is_unhindered(session, terms, queue):
             return False
         run, gathered = queue.ready.first(), self._gathered
         if (parcel := self._writer.fetcher.at_hand(run)) is None:

@@ -84,7 +84,7 @@ class RunRow(NamedTuple):
     attempt: int = 0
     """Attempts spent, which excludes the one under way."""
     indexed: bool = False
-    """Whether `locations` lists it. False only while it is ready at its id, with no option."""
+    """Whether indexes may list it. False only while it is ready at its id, with no option."""
     deliver_alone: bool = False
     priority: int = 0
     group: str | None = None
@@ -221,7 +221,7 @@ class Index(NamedTuple):
 
 
 INDEXES = {
-    # Where each indexed run is.
+    # Where each indexed run is, but for a single TENANTED message whose place is its id.
     "moved": Index("locations", _shape("id", "n", "state", "place", "sub_place")),
     "expiring": Index("expiring", _shape("expires_at", "id"), timed=True),
     # The blocked runs of each group.

@@ -31,7 +31,7 @@ def decode(position: int, data: bytes | None) -> Parcel:
 
 
 def _rows_waiting(queue: Queue) -> int:
-    return queue.ready.row_count + queue.locations.row_count
+    return queue.ready.row_count + queue.tenanted.row_count + queue.locations.row_count
 
 
 class Cache:

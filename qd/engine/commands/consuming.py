@@ -130,7 +130,6 @@ def _front_is_settled(queue: Queue) -> bool:
 
 def _first_up(engine: Engine, queue: Queue) -> Run | None:
     if queue.tenants and queue.tenanted.pages:
-        rotation.catch_up(engine, queue.tenants)
         return rotation.first_in_turn(engine, queue, queue.tenants)
     return queue.ready.first() if queue.ready.pages else None
 

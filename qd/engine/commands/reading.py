@@ -16,7 +16,18 @@ from qd.engine.state.queue import Found, Queue
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, bytes_of
 from qd.errors import Refusal
 from qd.records.parcel import as_text
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, OUTCOME, READY, SHOWN_AS_READY, STATES
+from qd.records.schema import (
+    BLOCKED,
+    DEAD,
+    DELAYED,
+    DONE,
+    LEASED,
+    OUTCOME,
+    READY,
+    SHOWN_AS_READY,
+    STATES,
+    TENANTED,
+)
 
 STATE_NAMES = ("ready", "delayed", "leased", "dead", "done")
 """What a request may ask for."""
@@ -201,6 +212,8 @@ def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, 
     if state in (None, "ready"):
         plain = queue.ready.starting_at((cursor,))
         sources.append((run.place, None if run.indexed else Found(READY, run)) for run in plain)
+        tenanted = queue.tenanted.starting_at((cursor,))
+        sources.append((run.place, Found(TENANTED, run) if run.is_single_at_id else None) for run in tenanted)
     if state != "leased":
         sources.append((row[0], queue.find(row[0])) for row in queue.locations.starting_at((cursor,)))
     if state in (None, "leased"):

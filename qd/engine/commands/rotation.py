@@ -22,12 +22,6 @@ _Ranked = tuple[int, Tenant, Run]
 """A rank, its tenant, and that one's next run."""
 
 
-def catch_up(engine: Engine, tenants: Tenants) -> None:
-    """Comes before the rotation is read."""
-    if tenants.catch_up(engine.rate_time, _MOST_REFILED) == _MOST_REFILED:
-        raise _give_way(engine)
-
-
 def _give_way(engine: Engine) -> NotYet:
     engine.batch.weight += _MOST_REFILED * _WEIGHT_OF_REFILING
     return NotYet()
@@ -55,7 +49,9 @@ def _next_tenant(engine: Engine, queue: Queue, tenants: Tenants, start: Row) -> 
 
 
 def first_in_turn(engine: Engine, queue: Queue, tenants: Tenants) -> Run | None:
-    """The run that `in_turn` would begin with, at less cost."""
+    """The run whose first message is next. It brings the rotation up to date, for `in_turn` too."""
+    if tenants.catch_up(engine.rate_time, _MOST_REFILED) == _MOST_REFILED:
+        raise _give_way(engine)
     ranked = _next_tenant(engine, queue, tenants, ())
     if queue.ready.pages:
         run = queue.ready.first()

@@ -11,7 +11,7 @@ from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.records.parcel import BYTES_PER_BODY
 from qd.records.position import Ref
-from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, PURGED, READY, decode
+from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, PURGED, TENANTED, decode
 
 End = Literal["acked", "cancelled", "expired", "replaced", "dead", "purged"]
 """The first four are the outcomes of a done message."""
@@ -64,7 +64,7 @@ def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:
 
 
 def _leave_tenant(state: State, queue: Queue, name: str, count: int) -> None:
-    tenants = queue.ensure_tenants()
+    tenants = queue.tenants or queue.ensure_tenants()
     tenants.count_messages(name, -count)
     if tenants.wakes.pages:
         state.wall_alarms.no_later_than(queue.name, tenants.sweeps_at)
@@ -80,7 +80,7 @@ def _add_dead_letter(queue: Queue, run: Run, at: int) -> None:
 
 def pop(state: State, name: str, spans: Sequence[Span], at: int) -> None:
     queue = state.changing(name)
-    runs = [run for first, n in spans for run in state.extract_front(queue, READY, first, n)]
+    runs = [run for first, n in spans for run in state.extract_deliverable(queue, first, n)]
     note_deliveries(state, queue, runs)
     for run in runs:
         finish(state, queue, run.taken(at) if run.keep_ms else run, "acked", at)
@@ -161,7 +161,7 @@ def purge(state: State, name: str, which: str) -> None:
             queue.clear_index("group_members")
         elif purged == DELAYED:
             queue.clear_index("follow_ups")
-        if runs.pages and queue.locations.pages:
+        if runs.pages and (queue.locations.pages or purged == TENANTED):
             # A head that was backing off leaves its group waiting until tidying names the next.
             queue.tidy_later(Detached(runs, purged, purged == DELAYED and bool(queue.group_members.pages)))
             state.queues_to_tidy[name] = None

@@ -7,6 +7,7 @@ It comes from counts that the tables keep, so taking it opens no page. The sizes
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import RunTable
+from qd.records.schema import TENANTED
 from qd.settings.config import Limits
 
 _FIXED_BYTES = 1024
@@ -54,7 +55,7 @@ def _of_queue(queue: Queue, page_rows: int) -> int:
     if queue.tenants:
         size += _TABLE_BYTES + queue.tenants.footprint
     option_bytes = _OPTION_BYTES_IF_KEPT if queue.has_kept_messages else _OPTION_BYTES
-    for _, table, _ in queue.stored_tables():
+    for _, table, detached in queue.stored_tables():
         if not (pages := len(table.pages)):
             continue
         rows, columns = table.row_count, len(table.shape._fields)
@@ -63,6 +64,8 @@ def _of_queue(queue: Queue, page_rows: int) -> int:
         size += table.variable_bytes
         if queue.history and table is queue.history.runs:
             size += rows * _DONE_RUN_BYTES
+        elif table is queue.tenanted or (detached and detached.state == TENANTED):
+            size += rows * (_PLAIN_RUN_BYTES + option_bytes)
         elif isinstance(table, RunTable):
             beside_options = min(rows, queue.locations.row_count * 2 * page_rows)
             size += rows * _PLAIN_RUN_BYTES + beside_options * option_bytes

@@ -28,7 +28,7 @@ def take(
     """With no time, as when a repair makes a lease anew, the attempt is one that had begun before."""
     queue, runs, messages = state.changing(name), [], 0
     for first, n in spans:
-        for run in state.extract_front(queue, READY, first, n):
+        for run in state.extract_deliverable(queue, first, n):
             runs.append(run.taken(at) if run.indexed and at else run)
             messages += run.n
     if at and (queue.tenants or not queue.is_plain):
@@ -75,8 +75,8 @@ def hand_over(
     run = admit(state, queue, id_, at, stored, options, taken_at=at)
     if options and run.group:
         queue.group_heads.add((run.group, id_))
-    if queue.tenants:
-        note_deliveries(state, queue, [run])
+    if queue.tenants and (run.tenant or queue.tenanted.pages):
+        queue.tenants.note_delivery(run, state.draw_arrivals(1), state.rate_clock.logged)
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
     return run

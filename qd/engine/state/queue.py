@@ -254,10 +254,11 @@ class Queue:
         if run.tenant:
             state = TENANTED if state == READY else state
             if state in (TENANTED, BLOCKED):
-                self.ensure_tenants().add_ready(run.tenant, state, run)
+                (self.tenants or self.ensure_tenants()).add_ready(run.tenant, state, run)
         self.tables[state].add(run)
         if run.indexed:
-            self.locations.add((run.id, run.n, state, run.place, run.sub_place))
+            if state != TENANTED or not run.is_single_at_id:
+                self.locations.add((run.id, run.n, state, run.place, run.sub_place))
             if run.expires_at and not run.attempt:
                 self.expiring.add((run.expires_at, run.id))
             if state == BLOCKED and run.group:
@@ -275,11 +276,12 @@ class Queue:
             self.unindex(state, run)
 
     def unindex(self, state: int, run: Run) -> None:
-        self.locations.discard((run.id, run.n, state, run.place, run.sub_place))
+        if state != TENANTED or not run.is_single_at_id:
+            self.locations.discard((run.id, run.n, state, run.place, run.sub_place))
         if run.expires_at:
             self.expiring.discard((run.expires_at, run.id))
-        if run.tenant and state in (TENANTED, BLOCKED):
-            self.ensure_tenants().remove_ready(run.tenant, state, run)
+        if run.tenant and self.tenants and state in (TENANTED, BLOCKED):
+            self.tenants.remove_ready(run.tenant, state, run)
         if state == BLOCKED and run.group:
             self.group_members.discard((run.group, run.arrival, run.id))
         elif state == DEAD and run.key:
@@ -288,7 +290,7 @@ class Queue:
             self.follow_ups.discard((run.key, run.id))
 
     def location_of(self, id_: int) -> tuple[int, int, int, int, tuple[int, ...]] | None:
-        """Of an indexed message, which may be in a detached table."""
+        """Of a message that `locations` lists, which may be in a detached table."""
         row = self.locations.find(id_) or self.locations.before((id_ + 1,)) if self.locations.pages else None
         return row if row is not None and id_ < row[0] + row[1] else None
 
@@ -298,6 +300,8 @@ class Queue:
             first, _, state, place, sub_place = row
             run = self.tables[state].find(place, sub_place, first)
             return Found(state, run) if run else None
+        if self.tenanted.pages and (run := self.tenanted.find(id_, (), id_)):
+            return Found(TENANTED, run)
         run = self.ready.before((id_, (), ID_LIMIT))
         if run is not None and run.id <= id_ < run.id + run.n:
             return Found(READY, run)

@@ -10,7 +10,7 @@ from qd.engine.state.rates import RateClock
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.table import Pool
-from qd.records.schema import LEASED
+from qd.records.schema import LEASED, READY, TENANTED
 
 IDLE_QUEUE_MS = 3_600_000
 
@@ -120,6 +120,14 @@ class State:
                 queue.unindex(state, run)
                 return [table.remove_first(n)]
         return [run for _, run in self.extract(queue, ((first, n),))]
+
+    def extract_deliverable(self, queue: Queue, first: int, n: int) -> list[Run]:
+        """As `extract`, but quick for what a take usually gets."""
+        tenanted = queue.tenanted
+        if tenanted.pages and (run := tenanted.find(first, (), first)) and run.n == n:
+            queue.unlink(TENANTED, run)
+            return [run]
+        return self.extract_front(queue, READY, first, n)
 
     def extract_leased(self, id_: int, spans: Sequence[Span] | None) -> tuple[Queue, list[Run]]:
         """Take messages out of a lease: all of them, if no spans are given. See `draining`."""

@@ -126,7 +126,7 @@ class Tenants:
         """Whether it differs in nothing from a tenant that never was."""
         if tenant.messages or tenant.held_until or tenant.own is not NO_OWN_SETTINGS:
             return False
-        return self._rate_allows_at(tenant, None) <= self.now
+        return not tenant.spent or self._rate_allows_at(tenant, None) <= self.now
 
     # Filing.
 
@@ -185,7 +185,7 @@ class Tenants:
             self._file(tenant)
 
     def count_leased(self, name: str, change: int) -> None:
-        tenant = self.changing(name)
+        tenant = self.by_name.get(name) or self.changing(name)  # This count is not stored.
         tenant.leased += change
         if tenant.rank is not None and self.concurrency_of(tenant):
             self._file(tenant)

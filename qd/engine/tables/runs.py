@@ -55,6 +55,11 @@ class Run(RunRow):
         """What sorts it among the runs of its state."""
         return self.place, self.sub_place
 
+    @property
+    def is_single_at_id(self) -> bool:
+        """As a job is from its put until it is first taken."""
+        return self.place == self.id and self.n == 1
+
     def fact(self, name: str) -> Any:
         """One of the rare facts."""
         return self.rare[name] if self.rare and name in self.rare else RARE_FACTS[name]
