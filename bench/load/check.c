@@ -2,7 +2,7 @@
  *
  * A body is its serial number and then a window on a pool of random bytes, at a place that the number fixes.
  * So every byte can be compared on arrival, at the cost of a memcmp, and only a flag is kept for each message.
- * Its headers, key and group follow from the number too.
+ * Its headers, key, group and tenant follow from the number too.
  */
 #include "load.h"
 
@@ -54,12 +54,20 @@ char *group_name_of(uint64_t serial, char *text) {
     sprintf(text, "customer-%d", group_of(serial));
     return text;
 }
+/* Mixed well, since tenants that came in a fixed cycle would already be in the order of their turns. */
+char *tenant_of(uint64_t serial, char *text) {
+    uint64_t mixed = serial / tenant_run + 1;
+    for (int round = 0; round < 3; round++) mixed *= 0x9e3779b97f4a7c15, mixed ^= mixed >> 32;
+    sprintf(text, "tenant-%lu", mixed % tenants);
+    return text;
+}
 
 static int labels_fit(const Delivery *it, uint64_t serial) {
     char text[LABEL_BYTES];
     if (it->headers != 2 * headers) return 0;
     if (headers && !(is(it->type, JOB_TYPE) && is(it->trace, trace_of(serial, text)))) return 0;
     if (keys ? !is(it->key, key_of(serial, text)) : it->key.length) return 0;
+    if (tenants ? !is(it->tenant, tenant_of(serial, text)) : it->tenant.length) return 0;
     return groups ? is(it->group, group_name_of(serial, text)) : !it->group.length;
 }
 

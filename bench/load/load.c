@@ -15,6 +15,8 @@
  *   headers      each single put has two headers, of which one is its own
  *   keys         qd: each single put has a key of its own
  *   keep_ms      qd: each single put asks to be kept for this long
+ *   tenants      qd: each put has a random one of this many tenants
+ *   tenant_run   qd: this many messages in a row share their tenant; for puts in batches, give `batch`
  *   results      qd: each ack of a job has a result
  *   least_ms     fail if a put is answered sooner than this
  *   keep         leave the queue as it is at the end, instead of sweeping it empty to check every message
@@ -40,7 +42,7 @@ enum { SWEEP_BATCH = 100, SILENCE_S = 60, PUSH_PATIENCE_S = 5, FRAMING_BYTES = 5
 
 const char *queue;
 int size, spread, once, jobs, headers, keys, groups, results, sweeping;
-uint64_t polls, keep_ms;
+uint64_t polls, keep_ms, tenants, tenant_run;
 u8 *o;
 
 static char **arguments;
@@ -262,6 +264,7 @@ static void configure(void) {
     connections = value("connections", 0), batch = value("batch", 0), size = value("size", 0);
     spread = value("spread", "0"), once = value("once", "0"), rate = value("rate", "0");
     keep_ms = value("keep_ms", "0"), results = value("results", "0");
+    tenants = value("tenants", "0"), tenant_run = value("tenant_run", "1");
     headers = value("headers", "0"), keys = value("keys", "0"), least_s = value("least_ms", "0") / 1000;
     if ((jobs = !strcmp(mode, "job") || !strcmp(mode, "keyed"))) {
         spread = JOB_QUEUES, once = headers = 1;
@@ -269,7 +272,8 @@ static void configure(void) {
         if (rate || batch != 1 || connections < 4 * JOB_QUEUES) die("see the top of load.c", 0, 0);
     }
     count = value("count", first_step == TAKE ? 0 : "1e18");
-    if (!protocol || connections < 1 || batch < 1 || batch > MAX_BATCH) die("see the top of load.c", 0, 0);
+    if (!protocol || connections < 1 || batch < 1 || batch > MAX_BATCH || !tenant_run)
+        die("see the top of load.c", 0, 0);
     if (!(samples = fopen(text("samples", 0), "w"))) die("cannot write the samples", 0, 0);
     open_ledger(value("first", "0"), first_step == TAKE ? count : 0);
 }

@@ -41,7 +41,7 @@ extern const Protocol qd, redis, beanstalkd, rabbitmq;
 /* load.c */
 extern const char *queue;
 extern int size, spread, once, jobs, headers, keys, groups, results, sweeping;
-extern uint64_t keep_ms;
+extern uint64_t keep_ms, tenants, tenant_run;
 extern uint64_t polls;
 extern u8 *o; /* the end of the output */
 #define TEXT(...) (o += sprintf((char *)o, __VA_ARGS__))
@@ -60,7 +60,7 @@ static inline uint64_t number(u8 **from, int width) {
 #define JOB_TYPE "send-mail"
 enum { LABEL_BYTES = 64 };
 typedef struct { const u8 *bytes; size_t length; } Span;
-typedef struct { Span body, type, trace, key, group; int headers, queue; } Delivery;
+typedef struct { Span body, type, trace, key, group, tenant; int headers, queue; } Delivery;
 typedef struct { uint64_t issued, arrived, doubled, altered, misordered, overlapped; } Ledger;
 extern Ledger ledger;
 static inline int is(Span span, const char *text) {
@@ -71,7 +71,7 @@ uint64_t next_serial(void);
 void new_body(void); /* appends the next message's body to the output */
 /* Each writes a label of that message to `text`, and returns it. */
 char *trace_of(uint64_t serial, char *text), *key_of(uint64_t serial, char *text);
-char *group_name_of(uint64_t serial, char *text);
+char *group_name_of(uint64_t serial, char *text), *tenant_of(uint64_t serial, char *text);
 void check(const Delivery *);
 static inline void check_body(const u8 *body, size_t length) { check(&(Delivery){{body, length}}); }
 

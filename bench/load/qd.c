@@ -48,6 +48,10 @@ static void name_once(Conn *c, int earlier) {
     integer(c->seq - earlier);
 }
 
+static void name_tenant(uint64_t serial) {
+    char text[LABEL_BYTES];
+    if (tenants) str("tenant"), str(tenant_of(serial, text));
+}
 static void label(uint64_t serial) {
     char text[LABEL_BYTES];
     if (headers) {
@@ -56,6 +60,7 @@ static void label(uint64_t serial) {
     }
     if (keys) str("key"), str(key_of(serial, text));
     if (groups) str("group"), str(group_name_of(serial, text));
+    name_tenant(serial);
 }
 
 static int greet(Conn *c, int round) {
@@ -71,7 +76,7 @@ static int greet(Conn *c, int round) {
 static int put_singly(Conn *c) {
     for (int i = 0; i < c->want; i++) {
         uint64_t serial = next_serial();
-        begin(i, "put", 2 + headers + keys + groups + !!keep_ms + once);
+        begin(i, "put", 2 + headers + keys + groups + !!tenants + !!keep_ms + once);
         name_queue(jobs ? c->queue : spread ? ledger.issued % spread : 0);
         str("body"), body();
         label(serial);
@@ -83,8 +88,9 @@ static int put_singly(Conn *c) {
 }
 static int put(Conn *c) {
     if (spread || c->want == 1) return put_singly(c);
-    begin(1, "put", 2 + once);
+    begin(1, "put", 2 + !!tenants + once);
     name_queue(0);
+    name_tenant(next_serial());
     str("bodies"), *o++ = 0xdc, big_endian(c->want, 2);
     for (int i = 0; i < c->want; i++) body();
     name_once(c, 0);
@@ -135,6 +141,7 @@ static uint64_t walk(Conn *c, u8 **p) {
         else if (is(key, TRACE_HEADER)) found.trace = text;
         else if (is(key, "key")) found.key = text;
         else if (is(key, "group")) found.group = text;
+        else if (is(key, "tenant")) found.tenant = text;
         else if (is(key, "lease")) c->lease = value;
         else if (is(key, "count") && value != (uint64_t)c->taken) die("short ack", key.bytes, *p - key.bytes);
     }

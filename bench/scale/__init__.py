@@ -7,7 +7,7 @@ import click
 
 from bench.harness import Bench, rounds_option, with_bench
 from bench.report import Table
-from bench.scale import backlogs, breadth, depth, extremes, history, stalls, upkeep
+from bench.scale import backlogs, breadth, crowds, depth, extremes, history, stalls, turns, upkeep
 from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 
@@ -42,7 +42,14 @@ HISTORY: dict[str, Scenario] = {
     "kept": history.kept,
     "kept-keys": history.kept_with_keys,
 }
-SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | {"keeping": history.keeping}
+TENANTS: dict[str, Scenario] = {
+    "newcomer": turns.newcomer,
+    "tenant-drain": turns.drain,
+    "tenant-takes": crowds.takes,
+    "tenant-memory": crowds.memory,
+}
+JOBS: dict[str, Scenario] = {"keeping": history.keeping, "tenant-jobs": turns.traffic}
+SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | JOBS
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:

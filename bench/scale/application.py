@@ -1,30 +1,20 @@
 """Messages as an application sends them: a request each, with headers and `once`."""
 
 import os
-import socket
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from hashlib import shake_128
-from typing import Any, Self
-
-import msgpack
 
 from bench.integrity import Ledger, WrongAnswer, serial_of
 from bench.scale.neighbour import KEY_PREFIX
+from bench.scale.pipeline import WINDOW, Cost, Fields, pipeline
 from bench.scale.rig import Rig, expect
-from bench.servers import PATIENCE_S
 from bench.workloads import BODY_BYTES
-from qd_client._wire import PREFIX, frame_encoder
 
 HOUR_MS = 3_600_000
 SLICE = 5_000
 MOST = 10_000  # that one request may return
-_WINDOW = 250  # requests in one write; two writes are in flight
 _CHECKED = ("headers", "key", "group", "due_at_ms", "error", "keep_ms", "result")
 
-Fields = dict[str, Any]
 Labels = Callable[[int], Fields]
 """From a serial number to what that message has besides body and headers, named as the daemon returns it."""
 
@@ -37,27 +27,6 @@ def noise(serial: int, digits: int) -> str:
 def random_key(serial: int) -> Fields:
     it = noise(serial, 32)
     return {"key": f"{it[:8]}-{it[8:12]}-{it[12:16]}-{it[16:20]}-{it[20:]}"}
-
-
-@dataclass
-class Cost:
-    requests: int = 0
-    seconds: float = 0
-    cpu_s: float = 0
-
-    def __iadd__(self, other: "Cost") -> Self:
-        self.requests += other.requests
-        self.seconds += other.seconds
-        self.cpu_s += other.cpu_s
-        return self
-
-    @property
-    def us(self) -> float:
-        return self.seconds * 1e6 / self.requests
-
-    @property
-    def cpu_us(self) -> float:
-        return self.cpu_s * 1e6 / self.requests
 
 
 class Application:
@@ -134,33 +103,9 @@ class Application:
         return body if {it: message[it] for it in _CHECKED if it in message} == self._fields(body) else b""
 
     def _pipeline(self, op: str, requests: Iterable[Fields]) -> Cost:
-        """Everything is encoded first, so that the time is the daemon's."""
-        encode, frames, first = frame_encoder(), [], self._seq + 1
+        first, numbered = self._seq + 1, []
         for index, args in enumerate(requests):
-            floor = first + max(index // _WINDOW - 1, 0) * _WINDOW
-            frames.append(encode([index, op, args | {"once": [self._client, first + index, floor]}]))
-        self._seq += len(frames)
-        with self._link() as (link, await_replies):
-            began, cpu_s = time.perf_counter(), self.rig.cpu_s()
-            earlier: Sequence[bytes] = ()
-            for start in range(0, len(frames), _WINDOW):
-                link.sendall(b"".join(window := frames[start : start + _WINDOW]))
-                await_replies(len(earlier))
-                earlier = window
-            await_replies(len(earlier))
-            return Cost(len(frames), time.perf_counter() - began, self.rig.cpu_s() - cpu_s)
-
-    @contextmanager
-    def _link(self) -> Iterator[tuple[socket.socket, Callable[[int], None]]]:
-        def await_replies(count: int) -> None:
-            for _ in range(count):
-                if not (prefix := replies.read(PREFIX.size)):
-                    raise WrongAnswer("qd closed the connection")
-                _, error, result = msgpack.unpackb(replies.read(*PREFIX.unpack(prefix)))
-                if error or result.get("duplicate"):
-                    raise WrongAnswer(f"qd answered {error or result}")
-
-        address = self.rig.daemon.host, self.rig.daemon.port
-        with socket.create_connection(address, PATIENCE_S) as link, link.makefile("rb") as replies:
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            yield link, await_replies
+            floor = first + max(index // WINDOW - 1, 0) * WINDOW
+            numbered.append(args | {"once": [self._client, first + index, floor]})
+        self._seq += len(numbered)
+        return pipeline(self.rig, op, numbered)

@@ -3,30 +3,18 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
 
 from bench.integrity import WrongAnswer
-from bench.scale.application import MOST, SLICE, Application, Cost, Fields, Labels, noise, random_key
+from bench.scale.application import MOST, SLICE, Application, Labels, noise, random_key
 from bench.scale.clock import clock_to_step
 from bench.scale.neighbour import Neighbour
+from bench.scale.pipeline import Cost, Fields
 from bench.scale.rig import Finding, Rig, expect, wait_until
-from bench.servers import Qd
 
 _DAY_S = 86_400
 _Step = Callable[[Application, int], Cost]
 _Steps = Mapping[str, _Step]
 _PUT: _Steps = {"put": Application.put}
-
-
-@contextmanager
-def _frozen(rig: Rig) -> Iterator[None]:
-    """Otherwise its checkpoint would go on for free, and at the other daemon's expense."""
-    rig.process.suspend()
-    try:
-        yield
-    finally:
-        rig.process.resume()
 
 
 def _fill(app: Application, labels: Labels, steps: _Steps) -> Iterator[Finding]:
@@ -40,19 +28,18 @@ def _fill(app: Application, labels: Labels, steps: _Steps) -> Iterator[Finding]:
             costs[name] += step(to, count)
 
     def add_to_empty(other: Rig, costs: dict[str, Cost]) -> None:
-        with _frozen(rig):
+        with rig.frozen():
             add(Application(other, labels), size, costs)
             other.call("delete", queue=app.queue)
 
     while left := rig.million - tenth - app.count:
         add(app, min(SLICE, left), whole)
     checkpoints = rig.call("stats")["checkpoints"]
-    with Qd().turn(rig.daemon.data.parent) as fresh:
-        other = replace(rig, daemon=fresh)
+    with rig.another() as other:
         add_to_empty(other, defaultdict(Cost))  # to warm it up
         while left := rig.million - app.count:
             add_to_empty(other, empty)
-            with _frozen(other):
+            with other.frozen():
                 add(app, min(size, left), full)
     for name in steps:
         whole[name] += full[name]

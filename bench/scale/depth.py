@@ -1,17 +1,14 @@
 """One deep backlog: what it costs to hold, to restart on, and to drain."""
 
-import os
 from collections.abc import Iterator
 
 from bench.client import Stopwatch
 from bench.integrity import Ledger
 from bench.report import MB
-from bench.scale.rig import BATCH, Finding, Rig, expect
-from bench.workloads import BODY_BYTES, Run, Workload
+from bench.scale.rig import BATCH, DRAIN, PIPELINED, Finding, Rig, expect
+from bench.workloads import BODY_BYTES, Run
 
 _QUEUE = "backlog"
-_DRAIN = Workload("drain", "drain", connections=4, batch=BATCH)
-_PIPELINED = Workload("singles", "put", connections=4, batch=250)
 _FEW_QUEUES = 4
 _TAKES = 500
 
@@ -29,16 +26,8 @@ def _warm(rig: Rig) -> None:
                 pass
 
 
-def _evict(rig: Rig) -> None:
-    """Drop the daemon's own files from the page cache, and nobody else's."""
-    for path in rig.files():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())  # dirty pages would stay
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def _drain(rig: Rig, first: int, count: int) -> Run:
-    return rig.load.run(rig.daemon, _DRAIN, _QUEUE, first=first, count=count, keep=1)
+    return rig.load.run(rig.daemon, DRAIN, _QUEUE, first=first, count=count, keep=1)
 
 
 def backlog(rig: Rig) -> Iterator[Finding]:
@@ -61,7 +50,7 @@ def backlog(rig: Rig) -> Iterator[Finding]:
     )
     yield _restart(rig)
 
-    _evict(rig)
+    rig.evict()
     read_before = rig.process.io_counters().read_bytes
     cold = _drain(rig, 0, half)
     read = rig.process.io_counters().read_bytes - read_before
@@ -78,9 +67,9 @@ def backlog(rig: Rig) -> Iterator[Finding]:
 def singles(rig: Rig) -> Iterator[Finding]:
     tenth = rig.size // 10
     empty = rig.rss()
-    early_s = rig.fill(_QUEUE, tenth, 0, _PIPELINED, _FEW_QUEUES).seconds
+    early_s = rig.fill(_QUEUE, tenth, 0, PIPELINED, _FEW_QUEUES).seconds
     early = rig.peak_rss()
-    total_s = early_s + rig.fill(_QUEUE, rig.size - tenth, tenth, _PIPELINED, _FEW_QUEUES).seconds
+    total_s = early_s + rig.fill(_QUEUE, rig.size - tenth, tenth, PIPELINED, _FEW_QUEUES).seconds
     peak = rig.peak_rss()
     yield Finding(f"{rig.size:,} messages put singly, pipelined", rig.size / total_s, "a second")
     yield Finding("peak RSS", peak / MB, "MB")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from bench.integrity import Ledger
 from bench.report import MB
-from bench.scale.application import HOUR_MS, MOST, Application, Cost, noise, random_key
+from bench.scale.application import HOUR_MS, MOST, Application, noise, random_key
 from bench.scale.neighbour import Neighbour
+from bench.scale.pipeline import Cost
 from bench.scale.rig import Finding, Rig, expect
 from bench.workloads import BODY_BYTES
 

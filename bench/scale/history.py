@@ -1,20 +1,18 @@
 """What kept messages cost: memory, disk, and the rate of jobs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 
 from bench.report import MB
-from bench.scale.application import SLICE, Application, Fields, Labels, noise, random_key
+from bench.scale.application import SLICE, Application, Labels, noise, random_key
 from bench.scale.clock import clock_to_step
+from bench.scale.jobs import against_plain_jobs, job_rate
 from bench.scale.neighbour import Neighbour
+from bench.scale.pipeline import Fields
 from bench.scale.rig import Finding, Rig, expect, wait_until
-from bench.servers import Qd
-from bench.workloads import AT_THE_WIRE
 
 _DAY_MS = 86_400_000
 _MOST_BYTES = 100
-_JOBS = next(workload for workload in AT_THE_WIRE if workload.name == "job-64")
-_RUN_MS = 15_000
 _WAYS_TO_KEEP: dict[str, dict[str, float]] = {
     "kept for a day": {"keep_ms": _DAY_MS},
     "kept for a day, with results": {"keep_ms": _DAY_MS, "results": 1},
@@ -60,21 +58,14 @@ def kept_with_keys(rig: Rig) -> Iterator[Finding]:
     return _history(rig, lambda serial: _result(serial) | random_key(serial))
 
 
+def _rate_when_kept(rig: Rig, options: dict[str, float]) -> float:
+    rate = job_rate(rig, **options)
+    if options["keep_ms"] == _DAY_MS:
+        stats = rig.call("stats")
+        expect("done", stats["done"], stats["put_total"])
+    return rate
+
+
 def keeping(rig: Rig) -> Iterator[Finding]:
-    """Each way of keeping runs between two plain runs, so that drift favours neither."""
-    seconds = rig.scaled(_RUN_MS) / 1000
-
-    def rate(**options: float) -> float:
-        with Qd().turn(rig.daemon.data.parent) as daemon:
-            run = rig.load.run(daemon, _JOBS, "jobs", seconds=seconds, **options)
-            if options.get("keep_ms") == _DAY_MS:
-                stats = replace(rig, daemon=daemon).call("stats")
-                expect("done", stats["done"], stats["put_total"])
-            return run.rate
-
-    before = rate()
-    yield Finding(f"jobs for {seconds:g} s, none kept", before, "a second")
-    for way, options in _WAYS_TO_KEEP.items():
-        kept_rate, after = rate(**options), rate()
-        yield Finding(f"{way} ÷ none kept", 2 * kept_rate / (before + after), at_least=0.667)
-        before = after
+    ways = {way: partial(_rate_when_kept, options=options) for way, options in _WAYS_TO_KEEP.items()}
+    return against_plain_jobs(rig, "none kept", ways, at_least=0.667)

@@ -1,10 +1,11 @@
 """What a scenario works with, and what it reports."""
 
+import os
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median_high
 from typing import Any
@@ -20,6 +21,8 @@ from bench.workloads import Run, Workload
 
 BATCH = 100
 IN_BATCHES = Workload("fill", "put", connections=4, batch=BATCH)
+PIPELINED = Workload("singles", "put", connections=4, batch=250)
+DRAIN = Workload("drain", "drain", connections=4, batch=BATCH)
 _MILLION = 1_000_000
 
 
@@ -88,14 +91,44 @@ class Rig:
                 total += path.stat().st_blocks * 512
         return total
 
+    def evict(self) -> None:
+        """Drop the daemon's own files from the page cache, and nobody else's."""
+        for path in self.files():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())  # dirty pages would stay
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    @contextmanager
+    def another(self) -> Iterator["Rig"]:
+        """The same with a new, empty daemon."""
+        with Qd().turn(self.daemon.data.parent) as daemon:
+            yield replace(self, daemon=daemon)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """While another is measured. Otherwise its checkpoint would go on for free, at that one's expense."""
+        self.process.suspend()
+        try:
+            yield
+        finally:
+            self.process.resume()
+
     def call(self, op: str, **args: Any) -> dict[str, Any]:
         with self.daemon.client() as client:
             return client.call(op, **args)
 
     def fill(
-        self, queue: str, count: int, first: int = 0, how: Workload = IN_BATCHES, spread: int = 0
+        self,
+        queue: str,
+        count: int,
+        first: int = 0,
+        how: Workload = IN_BATCHES,
+        spread: int = 0,
+        **labels: int,
     ) -> Run:
-        return self.load.run(self.daemon, how, queue, count=count, first=first, spread=spread, keep=1)
+        return self.load.run(
+            self.daemon, how, queue, count=count, first=first, spread=spread, keep=1, **labels
+        )
 
     def restart_s(self) -> float:
         """From `kill -9` to the first answer of the next daemon."""
