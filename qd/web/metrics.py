@@ -55,6 +55,10 @@ _OF_EACH_QUEUE = (
     _Series(_Gauge, "qd_oldest_ready_seconds", "Wait of the oldest ready message.", "oldest_ready_ms", 1000),
     _Series(_Gauge, "qd_waiting_consumers", "Takes and pops that wait.", "waiting"),
     _Series(_Gauge, "qd_queue_paused", "1 while deliveries are paused.", "paused"),
+    # Counts only: a label for the tenant would make series without bound.
+    _Series(_Gauge, "qd_tenants", "Tenants that exist.", "tenants"),
+    _Series(_Gauge, "qd_tenants_paused", "Tenants that are paused.", "tenants_paused"),
+    _Series(_Gauge, "qd_tenants_on_hold", "Tenants that wait out a hold.", "tenants_on_hold"),
     _Series(_Counter, "qd_put", "Messages added.", "put_total"),
     _Series(_Counter, "qd_done", "Messages acked or popped.", "done_total"),
     _Series(_Counter, "qd_expired", "Messages dropped at their time to live.", "expired_total"),

@@ -17,7 +17,7 @@ from qd_client._lost_results import is_lost
 _EXAMPLE = '{"payload": "hello"}'
 _KEEP_BYTES = "surrogateescape"
 _PUT_OPTIONS = [name for name in PUT_OPTIONS if name != "headers"]
-_TEXTS = ("name", "message", "key", "group")
+_TEXTS = ("name", "message", "key", "group", "tenant")
 """The query parameters that are text. `replace` is a flag, and the rest are numbers."""
 _MOST_DIGITS = 18
 

@@ -124,6 +124,27 @@ tests:
           - exp_labels: {severity: warning, queue: mail}
             exp_annotations: {summary: A message in mail has waited over 15 minutes}
 
+  - name: a paused tenant may fall behind, but hides no lack of consumers
+    interval: 1m
+    input_series:
+      - {series: 'qd_oldest_ready_seconds{queue="served"}', values: 0+60x25}
+      - {series: 'qd_tenants_paused{queue="served"}', values: 1x25}
+      - {series: 'qd_waiting_consumers{queue="served"}', values: 2x25}
+      - {series: 'qd_oldest_ready_seconds{queue="deserted"}', values: 0+60x25}
+      - {series: 'qd_tenants_paused{queue="deserted"}', values: 1x25}
+      - {series: 'qd_waiting_consumers{queue="deserted"}', values: 0x25}
+      - {series: 'qd_oldest_ready_seconds{queue="limited"}', values: 0+60x25}
+      - {series: 'qd_tenants_paused{queue="limited"}', values: 0x25}
+      - {series: 'qd_waiting_consumers{queue="limited"}', values: 2x25}
+    alert_rule_test:
+      - alertname: QdQueueBehind
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: deserted}
+            exp_annotations: {summary: A message in deserted has waited over 15 minutes}
+          - exp_labels: {severity: warning, queue: limited}
+            exp_annotations: {summary: A message in limited has waited over 15 minutes}
+
   - name: dead letters fire until they are dealt with
     interval: 1m
     input_series:
