@@ -5,6 +5,7 @@ export const STATES = ["ready", "delayed", "leased", "dead", "done"];
 export const QUEUED_STATES = STATES.filter((state) => state !== "done");
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const FRACTIONAL = new Intl.NumberFormat("en", { maximumSignificantDigits: 15 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const TIME_UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 });
@@ -13,6 +14,8 @@ const SIZE_UNITS = Object.entries({ TiB: 2 ** 40, GiB: 2 ** 30, MiB: 2 ** 20, Ki
 const HIDDEN = /(?![\t\n]|\r\n)[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu;
 
 export const count = (number) => WHOLE.format(number);
+/** A setting, which may be a fraction. */
+export const figure = (number) => FRACTIONAL.format(number);
 export const compact = (number) => COMPACT.format(number);
 export const moment = (atMs) => MOMENT.format(atMs);
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);

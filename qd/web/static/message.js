@@ -58,6 +58,7 @@ function details(queue, message) {
     error && [h("h3", {}, "Error"), h("pre", { class: "error" }, visible(error))],
     facts([
       ["Queue", text(queue)],
+      ["Tenant", text(message.tenant)],
       ["Outcome", message.outcome],
       ["Progress", text(message.progress)],
       ["Put", when(message.put_at_ms)],

@@ -12,6 +12,7 @@ const line = (text, kind = "") => h("td", { class: `clipped ${kind}` }, visible(
 const time = (atMs) =>
   h("td", {}, atMs && h("time", { title: moment(atMs), "data-at": atMs }, relative(atMs)));
 const CELLS = {
+  Tenant: ({ tenant }) => (tenant ? line(tenant, "tenant") : h("td", { class: "tenant" })),
   State: (message) => h("td", {}, message.state),
   Body: ({ preview }) =>
     h("td", { class: `clipped ${preview.text ? "code" : "muted"}` }, preview.text ?? preview.remark),
@@ -26,12 +27,12 @@ const CELLS = {
   "Lease ends": (message) => time(message.deadline_at_ms),
 };
 const COLUMNS = {
-  ready: ["Body", "Attempts", "Put"],
-  delayed: ["Body", "Error", "Attempts", "Due"],
-  leased: ["Body", "Holder", "Progress", "Attempts", "Lease ends"],
-  dead: ["Body", "Error", "Attempts", "Put"],
-  done: ["Body", "Outcome", "Attempts", "Ended"],
-  any: ["Body", "State", "Attempts", "Put"],
+  ready: ["Tenant", "Body", "Attempts", "Put"],
+  delayed: ["Tenant", "Body", "Error", "Attempts", "Due"],
+  leased: ["Tenant", "Body", "Holder", "Progress", "Attempts", "Lease ends"],
+  dead: ["Tenant", "Body", "Error", "Attempts", "Put"],
+  done: ["Tenant", "Body", "Outcome", "Attempts", "Ended"],
+  any: ["Tenant", "Body", "State", "Attempts", "Put"],
 };
 
 export class Messages {

@@ -1,19 +1,20 @@
-// The page of one queue: its charts, its settings and its messages.
+// The page of one queue: its charts, tenants, messages and settings.
 
 import { setPaused } from "./actions.js";
 import { SHORTEST_REST_MS } from "./activity.js";
 import { charts } from "./charts.js";
 import { button, facts, h, replace, setText } from "./dom.js";
-import { count, counted, duration, size, visible } from "./format.js";
+import { count, counted, duration, figure, size, visible } from "./format.js";
 import { showMessage } from "./message.js";
 import { Messages } from "./messages.js";
 import { here, link } from "./route.js";
+import { Tenants } from "./tenants.js";
 
 function setting([name, value]) {
-  if (value === 0) return [name, "none"];
+  if (value === 0) return [name, name === "rate_burst" ? "one second's worth" : "none"];
   if (name.endsWith("_ms")) return [name, duration(value)];
   if (name.endsWith("_bytes")) return [name, size(value)];
-  return [name, typeof value === "number" ? count(value) : String(value)];
+  return [name, typeof value === "number" ? figure(value) : String(value)];
 }
 
 export class QueuePage {
@@ -24,6 +25,7 @@ export class QueuePage {
   constructor(activity, name) {
     Object.assign(this, { activity, name, title: visible(name) });
     this.charts = charts();
+    this.tenants = new Tenants(name);
     this.messages = new Messages(name, (action) => this.#after(action));
     this.paused = h("span", { class: "badge", hidden: true }, "paused");
     this.about = h("p", { class: "muted spacer" });
@@ -38,6 +40,7 @@ export class QueuePage {
       "div",
       { class: "stack", hidden: true },
       this.charts.node,
+      this.tenants.node,
       this.messages.node,
       h("details", { class: "card" }, h("summary", {}, "Settings"), this.settings),
     );
@@ -73,6 +76,9 @@ export class QueuePage {
       counts.done && `${size(counts.done_bytes)} kept`,
       counts.ready && `oldest ready ${duration(counts.oldest_ready_ms)}`,
       counts.blocked && `${count(counts.blocked)} behind their group`,
+      counts.settings.concurrency &&
+        counts.leased >= counts.settings.concurrency &&
+        `at its concurrency of ${count(counts.settings.concurrency)}`,
       counts.waiting && `${counted(counts.waiting, "consumer")} waiting`,
     ];
     setText(this.about, about.filter(Boolean).join(" · "));
@@ -81,6 +87,7 @@ export class QueuePage {
     }
     this.charts.draw(queue);
     this.messages.setCounts(counts);
+    await this.tenants.read(counts);
   }
 
   async #after(action) {

@@ -16,12 +16,13 @@ export const FIELDS = {
   error: "Text in the error",
   header: "NAME=VALUE",
   group: "A group's whole name",
+  tenant: "A tenant's whole name",
   key: "A key, in any state",
   id: "An id, in any state",
 };
 
 function matchOf(field, text) {
-  if (["error", "group", "key"].includes(field)) return { [field]: text };
+  if (["error", "group", "tenant", "key"].includes(field)) return { [field]: text };
   if (field !== "header") return undefined;
   const [, name, value] = text.match(/^([^=]+)=(.*)$/) ?? [];
   if (!name) throw new Error("Write a header as NAME=VALUE");
