@@ -54,14 +54,13 @@ class Allowance:
 
     def spend(self, count, wall):
         if count and self.rate.per_s:
-            self._owe(Bounds(*(owed + count for owed in self.owed())).capped(self.rate.burst), wall)
-
-    def _owe(self, spent, wall):
-        self.spent, self.elapsed_ms, self.spent_at = spent, Bounds(0, 0), Bounds(wall, wall)
+            self.spent = Bounds(*(owed + count for owed in self.owed())).capped(self.rate.burst)
+            self.elapsed_ms, self.spent_at = Bounds(0, 0), Bounds(wall, wall)
 
     def set_rate(self, rate, wall):
         if rate != self.rate and self.spent_at:
-            self._owe(Bounds(0, rate.burst), wall)
+            self.spent, self.elapsed_ms = Bounds(0, rate.burst), Bounds(0, 0)
+            self.spent_at = Bounds(wall, max(wall, self.spent_at.most))
         self.rate = rate
 
     def advance(self, ms):
