@@ -5,6 +5,7 @@ import pytest
 from qd.ops.table import operations
 from qd.settings.access import Right, Token
 from qd.settings.config import Limits
+from tests.protocol.helpers import HOUR, Queue
 from tests.support.environment import eventually
 from tests.support.guarded import outcome
 from tests.support.wire import Refused
@@ -22,6 +23,7 @@ CASES = {
     "abort": (ANY_TOKEN, {"tag": 1}),
     "queues": (ANY_TOKEN, {}),
     "stats": (ANY_RIGHT, QUEUE),
+    "tenants": (ANY_RIGHT, QUEUE),
     "put": (PRODUCERS, QUEUE | {"body": "x"}),
     "insert": (PRODUCERS, QUEUE | {"offset": 0, "body": "x"}),
     "cancel": (PRODUCERS, ID),
@@ -109,6 +111,39 @@ def test_results_reads_kept_messages_of_its_own_queues_and_nothing_else(connect,
         assert outcome(link, "get", queue="mine.a", key="not kept", wait_ms=1) == "forbidden"
         assert outcome(link, "peek", queue="mine.a", state="done") == "forbidden"
         assert outcome(link, "scan", queue="mine.a", state="done") == "forbidden"
+
+
+@pytest.mark.parametrize(
+    "change", [{"settings": {"paused": True}}, {"reset": True}, {"lift_hold": True}], ids=str
+)
+def test_only_an_admin_of_the_queue_configures_a_tenant(connect, root, change):
+    for name in "mine.a", "theirs":
+        queue = Queue(root, name)
+        queue.set_tenant("a", weight=2)
+        queue.flood(a=1)
+        queue.hold(queue.take(), HOUR)
+        before = queue.tenants()
+        for token in sorted(Right, key=lambda right: right == "admin"):
+            with connect(token) as link:
+                found = outcome(link, "configure", queue=name, tenant="a", **change)
+            assert found == expected(ADMINS, token, name), token
+            assert (queue.tenants() != before) == (found == "ok")
+
+
+def test_producer_names_any_tenant_and_consumer_holds_it(connect, root):
+    with connect("produce") as link:
+        link.call("put", queue="mine.a", body="", tenant="theirs")
+    with connect("consume") as link:
+        queue = Queue(link, "mine.a")
+        queue.hold(queue.take(), HOUR)
+    assert Queue(root, "mine.a").roster("held_by") == {"theirs": "hold"}
+
+
+def test_totals_count_only_the_tenants_of_queues_that_a_token_sees(connect, root):
+    for name in "mine.a", "theirs":
+        Queue(root, name).set_tenant("a", paused=True)
+    with connect("monitor") as link:
+        assert link.call("stats").items() >= {"tenants": 1, "tenants_paused": 1}.items()
 
 
 def test_one_forbidden_step_stops_an_atomic_and_is_named(connect, root):

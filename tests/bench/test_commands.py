@@ -13,6 +13,7 @@ from bench.integrity import WrongAnswer
 from bench.report import Table, figure
 from bench.scale import SCENARIOS
 from bench.scale.application import Application, random_key
+from bench.scale.crowds import Crowd
 from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 from bench.throughput import Race, compare
@@ -151,6 +152,17 @@ def test_a_backlog_that_changed_fails_its_check(daemon, generator, fault):
     app.rig.call("put", queue=fault, body=copy["body"], headers=copy["headers"], key="another")
     with pytest.raises(WrongAnswer, match="1 lost, 0 doubled, 1 altered"):
         app.verify("ready")
+
+
+def test_a_crowd_that_is_not_at_its_limit_fails_its_check(generator, tmp_path):
+    with Qd().turn(tmp_path) as daemon:
+        crowd = Crowd(Rig(daemon, generator, 10_000), 10)
+        crowd.put(crowd.names, 20)
+        crowd.saturate("concurrency", 10, each=1)
+        crowd.verify("concurrency", 10)
+        crowd.configure(crowd.names[:1], settings={"concurrency": 2})
+        with pytest.raises(WrongAnswer, match="by what holds them"):
+            crowd.verify("concurrency", 10)
 
 
 def test_no_server_or_data_outlives_a_benchmark_that_is_stopped(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 
@@ -43,6 +44,23 @@ def test_one_wrong_job_fails_the_run(daemon, generator, fault):
     workload, change, verdict = FAULTS[fault]
     with tampering(daemon.port, change) as url, pytest.raises(WrongAnswer, match=verdict):
         generator.measure(UsersQd(url), workload, 0.05)
+
+
+def test_jobs_have_their_tenants_in_no_fixed_cycle(daemon, generator):
+    puts = []
+    with tampering(daemon.port, puts.append, every=True) as url:
+        generator.measure(UsersQd(url), JOB, 0.05, tenants=5)
+    tenants = [put["tenant"] for put in sorted(puts, key=lambda put: serial_of(put["body"]))]
+    assert (len(set(tenants)), len(set(pairwise(tenants)))) == (5, 25)
+
+
+@pytest.mark.parametrize("tenant", [None, "other"])
+def test_one_job_with_the_wrong_tenant_fails_the_run(daemon, generator, tenant):
+    with (
+        tampering(daemon.port, lambda args: args.update(tenant=tenant)) as url,
+        pytest.raises(WrongAnswer, match=ALTERED),
+    ):
+        generator.measure(UsersQd(url), JOB, 0.05, tenants=5)
 
 
 @pytest.mark.parametrize(

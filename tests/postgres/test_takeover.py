@@ -17,6 +17,7 @@ from qd_client import Client
 from tests.postgres.fault_run import OUTAGES, TAKEOVERS, FaultRun
 from tests.postgres.history import Ack, Delivery, Ending, History, Put
 from tests.postgres.rig import TAKEOVER_MS, Member, Pair, Replicated
+from tests.protocol.helpers import HOUR, Queue, hold_by_every_limit, whose
 from tests.support.environment import eventually
 from tests.support.postgres import PASSWORD, new_log_name
 from tests.support.wire import Refused, Wire, frame
@@ -70,6 +71,29 @@ def test_a_stop_hands_over_leases_keys_and_outcomes_without_waiting(cluster):
             assert wire.call("put", queue="q", body="c", key="k") == {"ids": [keyed], "duplicate": True}
             assert wire.call("ack", lease=lease, all=True) == {"count": 1}
             assert [it["body"] for it in wire.call("pop", queue="q", max=9)["messages"]] == ["b"]
+
+
+@pytest.mark.parametrize("checkpoint", [False, True], ids=["replayed", "from a checkpoint"])
+def test_limits_and_turns_of_tenants_hold_through_a_takeover(pair, checkpoint):
+    leader, standby = pair.roles()
+    with Wire(leader.port) as wire:
+        limited, fair, full = queues = [Queue(wire, name) for name in ("limited", "fair", "full")]
+        check_limits = hold_by_every_limit(limited)
+        fair.set_tenant("a", weight=3)
+        fair.flood(b=9, a=9, _=9)
+        assert fair.served(2, "pop") == "ba"
+        full.set(concurrency=2)
+        full.flood(a=2, _=2)
+        assert whose(full.take(max=9, lease_ms=HOUR)) == "a_"
+        if checkpoint:
+            wire.call("compact")
+        leader.kill()
+    eventually(standby.leads)
+    with Wire(standby.port) as wire:
+        for queue in queues:
+            queue.link = wire
+        check_limits()
+        assert (fair.served(7), full.served()) == ("aa_baaa", "")
 
 
 def test_an_outage_holds_replies_and_leases_and_then_all_goes_on(cluster):

@@ -38,6 +38,12 @@ def other(wire):
 
 
 @pytest.fixture
+def jobs(harness):
+    """A queue in this process, whose clocks the test moves."""
+    return Queue(harness, "jobs")
+
+
+@pytest.fixture
 def elsewhere(qd_daemon, queue):
     """Makes views of `queue` through further connections."""
     with ExitStack() as links:

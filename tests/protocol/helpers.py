@@ -9,6 +9,7 @@ from tests.support.environment import eventually
 from tests.support.wire import Refused
 
 MIB = 1 << 20
+MINUTE = 60_000
 HOUR = 3_600_000
 STATES = ("ready", "delayed", "leased", "dead")
 
@@ -23,6 +24,11 @@ def bodies(result):
 
 def ids(result):
     return [message["id"] for message in result["messages"]]
+
+
+def whose(result):
+    """The tenants of the messages, as one string, with `_` for none."""
+    return "".join(message.get("tenant", "_") for message in result["messages"])
 
 
 @contextmanager
@@ -112,3 +118,43 @@ class Queue:
     def exists(self):
         listed = self.link.call("queues", prefix=self.name)["queues"]
         return self.name in [entry["name"] for entry in listed]
+
+    def flood(self, **counts):
+        """So many messages for each tenant in turn, with the bodies a0, a1, ... `_` is no tenant."""
+        for name, count in counts.items():
+            self.fill((f"{name}{number}" for number in range(count)), tenant=None if name == "_" else name)
+
+    def set_tenant(self, name, **settings):
+        return self.configure(tenant=name, settings=settings)["settings"]
+
+    def roster(self, field="ready"):
+        """One field of the listing, by tenant."""
+        return {row["name"]: row.get(field) for row in self.tenants(max=10_000)["tenants"]}
+
+    def served(self, most=10_000, op="take"):
+        """Whose messages one take delivers."""
+        return whose(self.link.call(op, queue=self.name, max=most))
+
+    def hold(self, taken, delay_ms):
+        return self.settle("release", taken, delay_ms=delay_ms, hold_tenant=True)
+
+
+def hold_by_every_limit(queue):
+    """Stop four tenants, each by another limit. Returns the check that they are all still stopped."""
+    queue.set(tenant_concurrency=1)
+    queue.set_tenant("p", paused=True, weight=7)
+    queue.set_tenant("r", rate_per_s=0.0001)
+    queue.flood(c=3, h=3, r=3, p=3)
+    slot = queue.take(lease_ms=HOUR)
+    queue.hold(queue.take(), HOUR)
+    assert queue.served(op="pop") == "r"
+    before = queue.roster("settings"), queue.roster("hold_ends_at_ms")
+
+    def check():
+        assert queue.served() == ""
+        assert queue.roster("held_by") == {"c": "concurrency", "h": "hold", "p": "paused", "r": "rate"}
+        assert (queue.roster("settings"), queue.roster("hold_ends_at_ms")) == before
+        queue.settle("ack", slot)
+        assert queue.served() == "c"
+
+    return check

@@ -15,12 +15,15 @@ WRONG = {
     "duration": [*NOT_A_NUMBER, 101 * YEAR, 2**64 - 1, 1e300],
     "lease length": [*NOT_A_NUMBER, 0, 101 * YEAR],
     "time": [*NOT_A_NUMBER, 0, 1_800_000_000, 10**12 - 1, 2**64 - 1],
+    "rate": [*(value for value in NOT_A_NUMBER if value != 1.5), -0.5],
+    "weight": [*NOT_A_NUMBER, 0, 1001],
     "priority": [*NOT_A_NUMBER, 256],
     "flag": [1, 0, "true", [True]],
     "text": NOT_TEXT,
     "label": [*NOT_TEXT, ""],
     "queue": [*NOT_TEXT, "", "a\nb", "a\x00b", "a\x7fb", "a\x85b", "x" * 256, "é" * 128],
     "state": [*NOT_TEXT, "", "READY", "gone"],
+    "order": [*NOT_TEXT, "", "leased"],
     "body": [1, 1.5, True, ["a"], {"a": "b"}],
     "bodies": ["abc", b"abc", 1, {"a": "b"}, ["a", 1], ["a", None], [["a"]]],
     "headers": ["a", 1, ["a"], {"a": 1}, {"a": b"b"}, {b"a": "b"}, {"a": {"b": "c"}}],
@@ -38,6 +41,7 @@ ONCE = {"once": "once"}
 WHICH = {"lease": "number", "ids": "ids", **ONCE}
 WAIT = {"max": "count", "wait_ms": "duration"}
 PUT = {"body": "body", "headers": "headers", "priority": "priority", "group": "label", "key": "label"}
+PUT |= {"tenant": "queue"}
 PUT_TIMES = {"delay_ms": "duration", "at_ms": "time", "ttl_ms": "duration", "dedup_ms": "duration"}
 
 # An operation, the least arguments that it needs, and the kinds of those to spoil.
@@ -51,7 +55,7 @@ REQUESTS = [
     ("ack", {"lease": 1, "ids": [1]}, WHICH),
     ("ack", {"lease": 1, "all": True}, {"all": "flag"}),
     ("nack", {"lease": 1, "ids": [1]}, {**WHICH, "delay_ms": "duration", "error": "text", "dead": "flag"}),
-    ("release", {"lease": 1, "ids": [1]}, WHICH),
+    ("release", {"lease": 1, "ids": [1]}, {**WHICH, "delay_ms": "duration", "hold_tenant": "flag"}),
     ("extend", {"lease": 1, "lease_ms": 1}, {"lease": "number", "lease_ms": "lease length", **ONCE}),
     ("abort", {"tag": 1}, {"tag": "number"}),
     ("cancel", {**QUEUE, "id": 1}, {"id": "number", "force": "flag", "must": "flag", **ONCE}),
@@ -72,7 +76,12 @@ REQUESTS = [
     ("purge", {**QUEUE, "state": "all"}, {"state": "state", **ONCE}),
     ("redrive", {**QUEUE, "all": True}, {"all": "flag", **ONCE}),
     ("redrive", {**QUEUE, "ids": [1]}, {"ids": "ids"}),
-    ("configure", QUEUE, {"settings": "map", **ONCE}),
+    (
+        "configure",
+        QUEUE,
+        {"settings": "map", "tenant": "queue", "reset": "flag", "lift_hold": "flag", **ONCE},
+    ),
+    ("tenants", QUEUE, {"order": "order", "after": "text", "max": "count"}),
     ("delete", QUEUE, ONCE),
     ("stats", {}, {"queue": "queue"}),
     ("queues", {}, {"prefix": "text", "after": "text", "max": "count"}),
@@ -82,8 +91,11 @@ SETTINGS = {
     "lease_ms": "lease length",
     "paused": "flag",
     **dict.fromkeys(["backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms"], "duration"),
-    **dict.fromkeys(["max_attempts", "max_messages", "max_bytes", "rate_per_s"], "number"),
+    **dict.fromkeys(["max_attempts", "max_messages", "max_bytes", "rate_burst"], "number"),
+    **dict.fromkeys(["concurrency", "tenant_concurrency"], "number"),
+    **dict.fromkeys(["rate_per_s", "tenant_rate_per_s"], "rate"),
 }
+TENANT_SETTINGS = {"concurrency": "number", "rate_per_s": "rate", "weight": "weight", "paused": "flag"}
 each_request = pytest.mark.parametrize(("op", "args", "kinds"), REQUESTS, ids=[row[0] for row in REQUESTS])
 
 
@@ -106,9 +118,9 @@ def refuses(wire, guarded):
         assert error and error["code"] == "bad_request", (op, args, error)
         assert all(cause in error["message"] for cause in causes), (op, args, error)
 
-    before = guarded.contents(), guarded.configure()
+    before = guarded.contents(), guarded.configure(), guarded.tenants()
     yield check
-    assert (guarded.contents(), guarded.configure()) == before
+    assert (guarded.contents(), guarded.configure(), guarded.tenants()) == before
 
 
 @each_request
@@ -135,6 +147,12 @@ def test_wrong_type_or_value_is_named(refuses, op, args, kinds):
 def test_wrong_setting_is_named_and_its_neighbours_are_not_applied(refuses, name):
     for value in WRONG[SETTINGS[name]]:
         refuses("configure", {**QUEUE, "settings": {"max_attempts": 3, name: value}}, name)
+
+
+@pytest.mark.parametrize("name", TENANT_SETTINGS)
+def test_wrong_setting_of_a_tenant_is_named_and_its_neighbours_are_not_applied(refuses, name):
+    for value in WRONG[TENANT_SETTINGS[name]]:
+        refuses("configure", {**QUEUE, "tenant": "a", "settings": {"weight": 3, name: value}}, name)
 
 
 @pytest.mark.parametrize(
@@ -165,6 +183,18 @@ def test_wrong_setting_is_named_and_its_neighbours_are_not_applied(refuses, name
         ("scan", {**QUEUE, "cursor": "made up"}, ["cursor"]),
         ("scan", {**QUEUE, "cursor": {"a": 1}}, ["cursor"]),
         ("configure", {**QUEUE, "settings": {"paused": True, "max_atempts": 1}}, ["max_atempts"]),
+        ("configure", {**QUEUE, "settings": {"weight": 2}}, ["weight"]),
+        ("configure", {**QUEUE, "reset": True}, ["reset", "tenant"]),
+        ("configure", {**QUEUE, "lift_hold": True}, ["lift_hold", "tenant"]),
+        ("configure", {**QUEUE, "tenant": "a", "settings": {"max_attempts": 1}}, ["max_attempts"]),
+        ("configure", {**QUEUE, "tenant": "a", "settings": {"rate_burst": 1}}, ["rate_burst"]),
+        ("tenants", {**QUEUE, "order": "ready", "after": "a"}, ["after"]),
+        ("release", {"lease": 1, "all": True, "hold_tenant": True}, ["hold_tenant", "delay_ms"]),
+        ("nack", {"lease": 1, "all": True, "delay_ms": 1, "hold_tenant": True}, ["hold_tenant"]),
+        ("insert", {**QUEUE, "offset": 0, "body": "b", "tenant": "a"}, ["tenant"]),
+        ("take", {**QUEUE, "tenant": "a"}, ["tenant"]),
+        ("purge", {**QUEUE, "state": "all", "tenant": "a"}, ["tenant"]),
+        ("scan", {**QUEUE, "match": {"tenant": 1}}, ["tenant"]),
         ("atomic", {"ops": [[1, {}]]}, ["op"]),
         ("atomic", {"ops": [["put", 1]]}, ["args"]),
         ("hello", {"version": "1"}, ["version"]),

@@ -27,7 +27,9 @@ def test_example_client_puts_takes_and_acks(own_daemon):
 
 
 def test_every_limit_setting_and_count_is_described(wire, queue):
+    in_force = queue.set_tenant("a", weight=2)
     for title, names in {
+        "Limits of a tenant": in_force | queue.tenants()["tenants"][0],
         "Limits": wire.call("hello", version=1)["limits"],
         "Queue settings": queue.set(),
         "Reading": queue.stats() | wire.call("stats"),

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from qd.testing import Daemon
-from tests.protocol.helpers import HOUR, Queue, bodies, ids, refused
+from tests.protocol.helpers import HOUR, Queue, bodies, hold_by_every_limit, ids, refused
 from tests.support.environment import eventually
 from tests.support.wire import Wire
 
@@ -117,6 +117,45 @@ def settings_of_an_empty_queue(queue):
     assert queue.configure()["settings"] == settings
 
 
+def rotation_in_the_middle_of_a_turn(queue):
+    queue.set_tenant("b", weight=3)
+    queue.flood(_=9, c=9, b=9, a=9)
+    assert (queue.served(7, "pop"), queue.served(2)) == ("_cbbba_", "cb")
+    yield
+    assert bodies(queue.take(max=6)) == ["b4", "b5", "a1", "_2", "c2", "b6"]
+
+
+def tenants_of_messages_in_every_state(queue):
+    queue.bury("dead", tenant="a")
+    queue.put("delayed", tenant="b", delay_ms=HOUR)
+    done = queue.put("done", tenant="c", keep_ms=HOUR)
+    queue.pop()
+    queue.flood(d=2, _=1)
+    queue.take(lease_ms=HOUR)
+    before = queue.contents()
+    yield
+    assert (queue.contents(), queue.message(done)["tenant"]) == (before, "c")
+    assert (queue.roster(), queue.roster("leased")) == ({"a": 0, "b": 0, "d": 1}, {"a": 0, "b": 0, "d": 1})
+
+
+def limits_of_tenants(queue):
+    check = hold_by_every_limit(queue)
+    yield
+    check()
+
+
+def tenants_that_were_reset_or_let_go(queue):
+    queue.flood(a=2, b=1)
+    queue.hold(queue.take(), HOUR)
+    for name in "bc":
+        queue.set_tenant(name, paused=True)
+        queue.configure(tenant=name, reset=True)
+    queue.configure(tenant="a", lift_hold=True)
+    yield
+    assert queue.roster("settings") == {"a": {}, "b": {}}
+    assert sorted(queue.served()) == ["a", "b"]
+
+
 def deletion(queue):
     queue.set(paused=True)
     queue.put("b")
@@ -145,6 +184,10 @@ SCENARIOS = [
     keys,
     once_outcomes,
     settings_of_an_empty_queue,
+    rotation_in_the_middle_of_a_turn,
+    tenants_of_messages_in_every_state,
+    limits_of_tenants,
+    tenants_that_were_reset_or_let_go,
     deletion,
     ids_and_leases_are_not_issued_again,
 ]

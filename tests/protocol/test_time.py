@@ -4,10 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.protocol.helpers import HOUR, Queue, bodies, ids, refused
+from tests.protocol.helpers import HOUR, MINUTE, Queue, bodies, ids, refused
 from tests.support.harness import Harness
 
-MINUTE = 60_000
 wall_steps = pytest.mark.parametrize("step", [HOUR, -HOUR], ids=["forward", "back"])
 
 
