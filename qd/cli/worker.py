@@ -79,7 +79,7 @@ class _Command(click.Command):
 @click.option("--time-limit", type=DURATION, callback=_seconds, help="Fail a job that runs longer.")
 @click.option("--lease", type=DURATION, callback=_seconds, help="How soon a dead worker's jobs run again.")
 @click.option("--grace", type=DURATION, callback=_seconds, help="How long SIGTERM waits for running jobs.")
-@click.option("--burst", is_flag=True, help="Exit once no job is ready.")
+@click.option("--burst", is_flag=True, help="Exit once no job is ready, or all are paused or on hold.")
 @click.option("--max-jobs", metavar="N", type=_COUNT, help="Replace a process after this many jobs.")
 @click.option(
     "--max-memory", type=Parsed("size", _memory), help="Replace a process that has grown past this."

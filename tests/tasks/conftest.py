@@ -1,11 +1,3 @@
-import pytest
+from tests.worker.conftest import processes, start, worker
 
-from qd_client.worker import Worker
-from tests.worker.conftest import processes, start
-
-__all__ = ["processes", "start"]
-
-
-@pytest.fixture
-def worker():
-    return Worker("jobs")
+__all__ = ["processes", "start", "worker"]

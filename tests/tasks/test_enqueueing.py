@@ -11,7 +11,7 @@ import pytest
 import qd
 from qd.testing import Daemon
 from qd_client import AsyncClient, Client, QueueFull
-from qd_client.worker import Worker
+from qd_client.worker import Worker, current_job
 
 worker = Worker("jobs", "other")
 
@@ -47,6 +47,24 @@ def test_options_chain_and_leave_the_task_as_it_was(qd_client):
     assert (info.queue, info.due_at, info.priority, info.keep) == ("elsewhere", at, 2, timedelta(hours=1))
     assert info.headers == {"team": "a", "user": "u", "job-type": "square", "job-version": "3"}
     assert square.enqueue(1).state() == "ready"
+
+
+def test_a_tenant_is_an_option_of_each_way_to_enqueue(qd_client):
+    own = Worker("jobs")
+
+    @own.task("whose", tenant="usual")
+    def whose() -> str | None:
+        return current_job().tenant
+
+    acme, nobody = whose.options(tenant="acme"), whose.options(tenant=None)
+    handles = [whose.enqueue(), acme.enqueue(), nobody.enqueue(), asyncio.run(acme.enqueue_async())]
+    handles += acme.enqueue_many([whose.prepare(), whose.prepare()])
+    handles += whose.enqueue_many([acme.prepare(), nobody.prepare(), whose.prepare()])
+    with qd_client.atomic() as group:
+        handles.append(acme.options(client=group).enqueue())
+    own.drain()
+    tenants = [handle.result(0) for handle in handles]
+    assert tenants == ["usual", "acme", None, "acme", "acme", "acme", "acme", None, "usual", "acme"]
 
 
 def test_a_held_key_gives_the_holders_handle(qd_client):

@@ -26,7 +26,7 @@ async def good(client: Client) -> None:
     assert_type(resize(photo), bytes)
     assert_type(await count(self=""), int)
     assert_type(resize.enqueue(photo, width=64).result(timeout=30), bytes)
-    assert_type(resize.options(delay=5).options(client=client.atomic()).enqueue(photo), Handle[bytes])
+    assert_type(resize.options(tenant="a").options(client=client.atomic()).enqueue(photo), Handle[bytes])
     assert_type(count.enqueue(self="", client=1).result(), int)
     assert_type(await (await count.enqueue_async(self="")).result_async(), int)
     assert_type(resize.enqueue_many(resize.prepare(photo, it) for it in (1, 2)), list[Handle[bytes]])
@@ -41,6 +41,7 @@ async def bad() -> None:
     resize.options(delay=5).enqueue(photo, height=1)  # call-arg
     resize.options(dealy=5)  # call-arg
     resize.options(delay="5")  # arg-type
+    resize.options(tenant=7)  # arg-type
     await count.enqueue_async(self=1)  # arg-type
     resize.enqueue_many([resize.prepare(photo, "wide")])  # arg-type
     resize.enqueue_many([count.prepare(self="")])  # list-item

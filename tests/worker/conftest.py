@@ -1,6 +1,19 @@
 import pytest
 
+import qd
+from qd_client.worker import Worker
 from tests.worker.processes import Processes
+
+
+@pytest.fixture
+def client(tmp_path):
+    with qd.open(tmp_path / "data") as client:
+        yield client
+
+
+@pytest.fixture
+def worker():
+    return Worker("jobs")
 
 
 @pytest.fixture

@@ -25,11 +25,6 @@ def no_queues(qd_client):
         qd_client.delete(queue["name"])
 
 
-@pytest.fixture
-def worker():
-    return Worker("jobs")
-
-
 def drain(worker, client, **options):
     # Without a grace, a worker whose daemon has died would wait for it for ever.
     worker.run(client, burst=True, grace=5, **options)

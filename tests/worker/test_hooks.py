@@ -12,9 +12,8 @@ import time
 import pytest
 import uvloop
 
-import qd
 from qd_client import Client, ClientClosed
-from qd_client.worker import GiveUp, Retry, Worker, enqueue, job_headers
+from qd_client.worker import GiveUp, Retry, enqueue, job_headers
 from tests.worker.processes import counts
 
 WAYS = {
@@ -26,17 +25,6 @@ WAYS = {
 every_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 inline = pytest.mark.parametrize("way", [WAYS["drain"], WAYS["drain_async"]], ids=["drain", "drain_async"])
 variable = contextvars.ContextVar("variable", default="unset")
-
-
-@pytest.fixture
-def client(tmp_path):
-    with qd.open(tmp_path / "data") as client:
-        yield client
-
-
-@pytest.fixture
-def worker():
-    return Worker("jobs")
 
 
 def as_kind(kind, function):

@@ -41,11 +41,6 @@ def work(request):
     return WAYS[request.param]
 
 
-@pytest.fixture
-def worker():
-    return Worker("jobs")
-
-
 def kept(client, type, data=None, **options):
     return Handle("jobs", enqueue(client, "jobs", type, data, keep=60, **options), client=client)
 

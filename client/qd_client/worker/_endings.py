@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from qd_client import _requests as requests
 from qd_client._requests import Args
+from qd_client.worker._jobs import type_and_version
 
 LOGGER = "qd_client.worker"
 _REASON_BYTES = 500
@@ -51,6 +52,8 @@ class Ending(NamedTuple):
     """Whether the application's own logging has written it to standard error."""
     cause: Outcome | None = None
     """Of a job that was replaced: how its attempt ended."""
+    holds_tenant: bool = False
+    """Of a snooze: whether the job's whole tenant waits out the delay."""
 
     @property
     def reason(self) -> str:
@@ -73,7 +76,7 @@ class Ending(NamedTuple):
         if self.outcome == "done":
             return "ack", {}
         if self.outcome in ("released", "snoozed"):
-            return "release", requests.release(self.delay_s)
+            return "release", requests.release(self.delay_s, self.holds_tenant)
         return "nack", requests.nack(self.error, self.delay_s, self.outcome == "dead")
 
 
@@ -88,18 +91,27 @@ class Report(NamedTuple):
     type: str | None
     id: int
     attempt: int
+    tenant: str | None
     duration_s: float
     ending: Ending
 
+    @classmethod
+    def of(cls, queue: str, message: Args, duration_s: float, ending: Ending) -> "Report":
+        type, _ = type_and_version(message)
+        return cls(queue, type, message["id"], message["attempt"], message.get("tenant"), duration_s, ending)
+
     def sentence(self) -> str:
-        queue, type, id_, attempt, duration_s, ending = self
+        queue, type, id_, attempt, tenant, duration_s, ending = self
+        place = f"queue {queue}, tenant {tenant}" if tenant else f"queue {queue}"
         name = f"{id_} {type[:_REASON_BYTES]}" if type else id_
-        text = f"job {name} {ending.outcome} after {duration_s:.3f} s (queue {queue}, attempt {attempt})"
+        text = f"job {name} {ending.outcome} after {duration_s:.3f} s ({place}, attempt {attempt})"
         return f"{text}: {ending.reason}" if ending.error else text
 
     def fields(self) -> dict[str, Any]:
-        queue, type, id_, attempt, duration_s, ending = self
+        queue, type, id_, attempt, tenant, duration_s, ending = self
         fields: dict[str, Any] = {"queue": queue, "type": type, "id": id_, "attempt": attempt}
+        if tenant:
+            fields["tenant"] = tenant
         fields |= {"duration_s": round(duration_s, 6), "outcome": ending.outcome}
         return fields | {"error": ending.reason} if ending.error else fields
 

@@ -7,20 +7,18 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from qd_client import Client, LeaseLost, Message, QdError
 from qd_client._holding import take_and_keep
-from qd_client.worker._dispatch.dispatcher import is_throttled
+from qd_client.worker._dispatch.leftovers import BURST_WAIT_S, Asking, Leftovers
 from qd_client.worker._endings import DONE, RELEASED, Report
 from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import awaited, hooks_around, hooks_on_this_loop
 from qd_client.worker._host.progress import Relay
-from qd_client.worker._jobs import Snooze, type_and_version
+from qd_client.worker._jobs import Snooze
 from qd_client.worker._results import REFUSALS, Ack, is_kept
-
-_THROTTLED_WAIT_S = 0.1
 
 
 class _InlineRun(Run):
@@ -43,7 +41,7 @@ class _InlineRun(Run):
         except (KeyboardInterrupt, asyncio.CancelledError):
             raise
         except BaseException as error:
-            ending = ending_of(error)
+            ending = ending_of(error, "tenant" in self.message)
             if not isinstance(error, Snooze):
                 raise
         finally:
@@ -63,8 +61,7 @@ class _InlineRun(Run):
             except REFUSALS as refusal:
                 ack.retreat(refusal)
         if ack.ending.error:
-            type, duration_s = type_and_version(self.message)[0], monotonic() - self._started_at
-            Report(self.queue, type, message.id, message.attempt, duration_s, ack.ending).log()
+            Report.of(self.queue, self.message, monotonic() - self._started_at, ack.ending).log()
 
 
 class _RunInThisThread(_InlineRun):
@@ -125,7 +122,7 @@ def drain(program: Program, client: Client) -> int:
         asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner,
         hooks_around(program, runner) as context,
     ):
-        for message in _ready(program, client):
+        for message in filter(None, _ready(program, client)):
             with _RunInThisThread(program, message, runner).settling() as run:
                 run.call(context.copy())
             count += 1
@@ -136,17 +133,35 @@ async def drain_on_this_loop(program: Program, client: Client) -> int:
     count = 0
     async with hooks_on_this_loop(program) as context:
         for message in _ready(program, client):
+            if message is None:  # The slot that it waits for may be held by another task of this loop.
+                await asyncio.sleep(BURST_WAIT_S)
+                continue
             with _RunOnThisLoop(program, message).settling() as run:
                 await asyncio.create_task(run.call(), context=context.copy())
             count += 1
     return count
 
 
-def _ready(program: Program, client: Client) -> Iterator[Message]:
-    queues, wait_s = deque(program.manifest.queues), 0.0
-    while True:
+def _ready(program: Program, client: Client) -> Iterator[Message | None]:
+    """Yields None after each wait that was in vain."""
+    queues, leftovers = deque(program.manifest.queues), Leftovers()
+    wait_s: float | None = 0
+    while wait_s is not None:
         if taken := take_and_keep(client, queues, 1, wait_s, None):
+            leftovers.note_delivery()
+            wait_s = 0
             yield taken[0]
-        elif not any(is_throttled(client.stats(name)) for name in queues):
-            return
-        wait_s = 0 if taken else _THROTTLED_WAIT_S
+        elif wait_s:
+            wait_s = 0
+            yield None
+        else:
+            wait_s = _answer(leftovers.next_wait(queues), client)
+
+
+def _answer(asking: Asking[float | None], client: Client) -> float | None:
+    try:
+        op, args = next(asking)
+        while True:
+            op, args = asking.send(client.call(op, **args))
+    except StopIteration as answer:
+        return cast(float | None, answer.value)

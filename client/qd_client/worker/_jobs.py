@@ -41,6 +41,7 @@ class Job:
     client: Client
     log_id: str | None = None
     """The log in which `id` names this job."""
+    tenant: str | None = None
     _notice: Notice = field(default=Notice(), repr=False, compare=False)
 
     @property
@@ -91,11 +92,16 @@ class Retry(Exception):
 
 
 class Snooze(Exception):
-    """Raise to run again after `delay`. It is no failure, and spends no attempt."""
+    """Raise to run again after `delay`. It is no failure, and spends no attempt.
 
-    def __init__(self, delay: float | timedelta) -> None:
+    With `hold_tenant`, the other jobs of its tenant in this queue wait as long, in every worker.
+    """
+
+    hold_tenant = False  # For a subclass with an `__init__` of its own.
+
+    def __init__(self, delay: float | timedelta, *, hold_tenant: bool = False) -> None:
         super().__init__(delay)
-        self.delay = _checked_delay(delay)
+        self.delay, self.hold_tenant = _checked_delay(delay), hold_tenant
 
 
 class GiveUp(Exception):

@@ -118,7 +118,7 @@ class Worker:
         grace: _Duration = None,
         burst: bool = False,
     ) -> None:
-        """Serve until SIGTERM or SIGINT or, with `burst`, until no job is ready."""
+        """Serve until SIGTERM or SIGINT or, with `burst`, until all ready jobs that may run have run."""
         options = _options(concurrency, lease, time_limit, grace, burst)
         with (
             self._app(client) as (app, client),

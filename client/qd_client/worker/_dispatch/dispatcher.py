@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from qd_client import Busy, Client, ClientClosed, DiskFull, QdError
 from qd_client import _requests as requests
@@ -21,6 +21,7 @@ from qd_client._full_disk import RefusedTakes
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._dispatch.leases import Delivery, Leases, Watcher
+from qd_client.worker._dispatch.leftovers import BURST_WAIT_S, Leftovers
 from qd_client.worker._dispatch.slots import Options, Slots
 from qd_client.worker._endings import LOGGER, Ending
 from qd_client.worker._link import Manifest
@@ -30,15 +31,10 @@ _MOST_TAKES = 4  # In flight at once, so that a slot which frees up need not wai
 _LEAST_HALF = 16  # Halving a smaller take would double the daemon's commits for little gain.
 _TICK_S = 0.05
 _WAIT_S = 30
-_BURST_WAIT_S = 0.1
 _PARTING_S = 3.0  # How long a hurried worker waits to settle what it holds.
 _REPEAT_S = 1.0  # `timeout` and some init systems send SIGTERM to a process, and then to its group.
 _NO_ROOM = Ending("released", "no slot was free for it")
-
-
-def is_throttled(stats: Args) -> bool:
-    """Whether only the queue's rate keeps its ready messages from being taken."""
-    return bool(stats["settings"]["rate_per_s"] and not stats["paused"] and stats["ready"] > stats["blocked"])
+_ON_HOLD = Ending("released", "its tenant is on hold")
 
 
 class Dispatcher:
@@ -51,14 +47,14 @@ class Dispatcher:
         """Whether the last take failed to reach the daemon."""
         self.stopping, self._is_hurried = asyncio.Event(), False
         self._client, self._channel = client, client._pipeline()
-        self.leases = Leases(self._channel, self.spawn, watcher, client._settings.retry_for_s)
+        self.leases = Leases(self._channel, self.spawn, watcher, self.refill, client._settings.retry_for_s)
         self._loop = asyncio.get_running_loop()
         self._queues: deque[str] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._takes: dict[asyncio.Task[None], int] = {}
         """Those in flight, and how many messages each asks for."""
         self._most_takes = 1 if options.burst else _MOST_TAKES
-        self._refused = RefusedTakes()
+        self._refused, self._leftovers = RefusedTakes(), Leftovers()
         self._stopped_at = math.inf
         self._error: BaseException | None = None
 
@@ -175,7 +171,8 @@ class Dispatcher:
         if room < asked and (self.stopping.is_set() or not self.options.burst):
             self._stop_waiting()
             asked = 0
-        if room > asked and len(self._takes) < self._most_takes:
+        # A take could overtake a hold, which may have to wait for the job's progress or be sent again.
+        if room > asked and len(self._takes) < self._most_takes and not self.leases.holding:
             # With half of the slots to a take, the daemon commits one half while the other runs.
             most = min(room - asked, max(_LEAST_HALF, self._slot_count // 2))
             self._takes[self.spawn(self._take(most))] = most
@@ -189,13 +186,13 @@ class Dispatcher:
         assert task is not None
         is_last_look = burst and not self.leases.open and all(host.manifest for host in self.hosts)
         try:
-            result = await self._request(most, 0 if is_last_look else _BURST_WAIT_S if burst else _WAIT_S)
+            result = await self._request(most, 0 if is_last_look else BURST_WAIT_S if burst else _WAIT_S)
             if is_last_look and not result["messages"]:
-                if not await self._is_throttled():
+                if (wait_s := await self._wait_for_leftovers()) is None:
                     del self._takes[task]
                     self._retire_all()
                     return
-                result = await self._request(most, _BURST_WAIT_S)
+                result = await self._request(most, wait_s)
             if result["messages"]:
                 self._hand_out(self.leases.add(result))
         except DiskFull as error:
@@ -228,14 +225,21 @@ class Dispatcher:
         while monotonic() < deadline and (self.leases.open or not was_open):
             await asyncio.sleep(0.002)
 
-    async def _is_throttled(self) -> bool:
-        for name in list(self._queues):
-            if is_throttled(await self._channel.request("stats", {"queue": name})):
-                return True
-        return False
+    async def _wait_for_leftovers(self) -> float | None:
+        asking = self._leftovers.next_wait(list(self._queues))
+        try:
+            request = next(asking)
+            while True:
+                request = asking.send(await self._channel.request(*request))
+        except StopIteration as answer:
+            return cast(float | None, answer.value)
 
     def _hand_out(self, deliveries: list[Delivery]) -> None:
         self._queues.rotate(-1 - self._queues.index(deliveries[0].lease.queue))
+        self._leftovers.note_delivery()
+        if self.leases.holding:
+            deliveries, too_late = self.leases.split_by_hold(deliveries)
+            self.leases.settle(too_late, _ON_HOLD)
         hosts = sorted(self.hosts, key=attrgetter("room"))
         for index, host in enumerate(hosts):
             # Leave every host with the same room, so that the jobs spread over the cores.

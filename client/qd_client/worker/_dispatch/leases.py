@@ -66,10 +66,13 @@ class Delivery:
         self.lease, self.message = lease, message
         self.id: int = message["id"]
         self.attempt: int = message["attempt"]
+        self.tenant: str | None = message.get("tenant")
         self.type, self.version = type_and_version(message)
 
     def report(self, ending: Ending) -> Report:
-        return Report(self.lease.queue, self.type, self.id, self.attempt, self.duration_s, ending)
+        return Report(
+            self.lease.queue, self.type, self.id, self.attempt, self.tenant, self.duration_s, ending
+        )
 
 
 def _settles_alone(delivery: Delivery, ending: Ending) -> bool:
@@ -84,16 +87,27 @@ Watcher = Callable[[Sequence[Delivery], Ending], None]
 
 
 class Leases:
-    def __init__(self, channel: Channel, spawn: Spawn, watcher: Watcher, quiet_s: float) -> None:
+    def __init__(
+        self, channel: Channel, spawn: Spawn, watcher: Watcher, after_hold: Callable[[], None], quiet_s: float
+    ) -> None:
         """`quiet_s` is how long a request may wait for the daemon before that is logged."""
         self._channel, self._spawn, self._watcher, self._quiet_s = channel, spawn, watcher, quiet_s
+        self._after_hold = after_hold
         self.open: set[Lease] = set()
         self._waiting_since: dict[object, float] = {}
         self.is_stuck = False
+        self.holding: set[Delivery] = set()
+        """Those that put their tenant on hold, until the daemon has answered."""
 
     def add(self, result: Args) -> list[Delivery]:
         self.open.add(lease := Lease(result))
         return list(lease.unsettled.values())
+
+    def split_by_hold(self, deliveries: list[Delivery]) -> tuple[list[Delivery], list[Delivery]]:
+        """Of one take: those that may run, and those that have crossed their tenant's hold on the way."""
+        held = {each.tenant for each in self.holding if each.lease.queue == deliveries[0].lease.queue}
+        free = [each for each in deliveries if each.tenant not in held]
+        return free, [each for each in deliveries if each.tenant in held]
 
     def tick(self, now: float) -> None:
         for lease in self.open:
@@ -189,12 +203,21 @@ class Leases:
             delivery.has_ended, delivery.tell = True, None
             if delivery.loss:
                 self._close([delivery], delivery.loss)
+            elif ending.holds_tenant:
+                self.holding.add(delivery)
+                self._spawn(self._hold(delivery, ending))
             elif _settles_alone(delivery, ending):
                 self._spawn(self._settle([delivery], ending))
             else:
                 by_lease.setdefault(delivery.lease, []).append(delivery)
         for together in by_lease.values():
             self._spawn(self._settle(together, ending))
+
+    async def _hold(self, delivery: Delivery, ending: Ending) -> None:
+        """Alone, since a release holds the tenants of all that it names."""
+        await self._settle([delivery], ending)
+        self.holding.remove(delivery)
+        self._after_hold()
 
     async def _settle(self, deliveries: list[Delivery], ending: Ending) -> None:
         if reporting := deliveries[0].lease.reporting:

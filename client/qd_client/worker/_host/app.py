@@ -186,6 +186,7 @@ class _Function(Handler):
             id=message["id"],
             log_id=run.log_id,
             queue=run.queue,
+            tenant=message.get("tenant"),
             attempt=message["attempt"],
             headers=message["headers"],
             client=self._client,

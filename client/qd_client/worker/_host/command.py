@@ -98,6 +98,7 @@ async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> N
         "QD_JOB_ID": str(run.message["id"]),
         "QD_JOB_LOG_ID": run.log_id or "",
         "QD_JOB_QUEUE": run.queue,
+        "QD_JOB_TENANT": run.message.get("tenant", ""),
         "QD_JOB_ATTEMPT": str(run.message["attempt"]),
         "QD_JOB_HEADERS": json.dumps(run.message.get("headers", {}), ensure_ascii=False),
     }

@@ -20,10 +20,10 @@ _LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "pur
 _SIGNALLED_CODES = [code for number in STOP_SIGNALS for code in (-number, 128 + number)]
 
 
-def ending_of(error: BaseException) -> Ending:
+def ending_of(error: BaseException, has_tenant: bool = False) -> Ending:
     """Also takes the worker's own frames off the front of the error's traceback."""
     try:
-        return _describe(error)
+        return _describe(error, has_tenant)
     except Exception:  # An exception's `__getattr__` can defeat even the `traceback` module.
         frames = "".join(
             format_list([it for it in extract_tb(error.__traceback__) if not it.filename.startswith(_OURS)])
@@ -34,7 +34,7 @@ def ending_of(error: BaseException) -> Ending:
         )
 
 
-def _describe(error: BaseException) -> Ending:
+def _describe(error: BaseException, has_tenant: bool) -> Ending:
     while (entry := error.__traceback__) and entry.tb_frame.f_code.co_filename.startswith(_OURS):
         BaseException.with_traceback(error, entry.tb_next)
     told = TracebackException.from_exception(error)
@@ -45,7 +45,9 @@ def _describe(error: BaseException) -> Ending:
         if isinstance(error, Retry):
             return Ending("retry", cut(str(error), _STORED_BYTES), delay_s=error.delay)
         if isinstance(error, Snooze):
-            return Ending("snoozed", f"it runs again in {error.delay:g} s", delay_s=error.delay)
+            holds = has_tenant and bool(error.hold_tenant)
+            news = f"it runs again in {error.delay:g} s" + (", and its tenant is on hold" if holds else "")
+            return Ending("snoozed", news, delay_s=error.delay, holds_tenant=holds)
         if isinstance(error, GiveUp):
             return Ending(
                 "dead", cut(str(error), _STORED_BYTES), trace if told.stack or told.__cause__ else ""

@@ -22,7 +22,7 @@ from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.interruption import Interruptible
 from qd_client.worker._host.offshoots import tasks_of_this_job
 from qd_client.worker._host.progress import Relay
-from qd_client.worker._jobs import StopReason, type_and_version
+from qd_client.worker._jobs import StopReason
 from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, RESULT_FOLLOWS, STARTED_AT, THREAD, Board, HostEnd
 from qd_client.worker._results import as_json, is_kept
 
@@ -341,12 +341,11 @@ class Host:
         self._link.send("stopped", slot)
 
     def _fail(self, run: _Run, error: BaseException) -> None:
-        ending, message = ending_of(error), run.message
-        type, _ = type_and_version(message)
+        ending = ending_of(error, "tenant" in run.message)
         duration_s = monotonic() - run.started_at
         if ending.outcome != "snoozed":
             with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
-                report = Report(run.queue, type, message["id"], message["attempt"], duration_s, ending)
+                report = Report.of(run.queue, run.message, duration_s, ending)
                 ending = ending._replace(is_shown=report.log(error))
         self._forget(run.slot)
         self._link.send("failed", run.slot, ending)
