@@ -10,7 +10,9 @@ from tests.model.queue import STATES
 from tests.model.test_machine import LONGER_THAN_ANY_STEP_MS, Machine, explore, on_queue
 
 disturbances = d.puts | d.settlements | d.edits | d.atomics | d.removals | d.holds | d.limitings | d.listings
-pauses = d.one_of(0, 0, 9, 10, 100, 400, 1000, 4000)
+pauses = d.one_of(400, 0, 9, 10, 100, 1000, 4000)
+slots = d.one_of({"tenant_concurrency": 1}, {"tenant_concurrency": 3}, {"concurrency": 3})
+rates = d.one_of({"tenant_rate_per_s": 2.5}, {"tenant_rate_per_s": 100, "rate_burst": 1}, {"rate_per_s": 0.7})
 
 
 def states(model):
@@ -84,16 +86,22 @@ class TenantMachine(Machine):
     def limit_and_list(self, drafts):
         self.run_drafts(*drafts)
 
-    @rule(take=d.takes, change=d.limitings | d.acks | d.holds)
-    def wait_for_a_limit_to_be_lifted(self, take, change):
-        self.run([("take", {"queue": "a", "max": 100})])
-        self.wait_through_a_change(take, change)
+    def reach(self, limit):
+        self.flood("a", [4, 4, 4])
+        self.run([("configure", {"queue": "a", "settings": limit}), ("take", {"queue": "a", "max": 100})])
 
-    @rule(take=d.takes, steps=st.lists(pauses, min_size=1, max_size=4))
-    def wait_for_a_limit_to_pass(self, take, steps):
+    @rule(limit=slots | rates, take=d.takes, change=d.limitings | d.settlements | d.holds | d.cancels)
+    def wait_for_a_limit_to_be_lifted(self, limit, take, change):
+        self.reach(limit)
+        self.wait_through_a_change(*on_queue("a", [take]), change)
+
+    @rule(limit=rates, take=d.takes, hold=d.maybe(d.holds), steps=st.lists(pauses, min_size=2, max_size=4))
+    def wait_for_a_limit_to_pass(self, limit, take, hold, steps):
         """Steps in which messages move by themselves are left out: the answer could come between any two."""
-        self.run([("take", {"queue": "a", "max": 100})])
-        op, args = self.request(*take)
+        self.reach(limit)
+        if hold:
+            self.run_drafts((hold[0], hold[1] | {"lease": -1}), ("purge", {"queue": "a", "state": "delayed"}))
+        op, args = self.request(take[0], take[1] | {"queue": "a"})
         tag = self.send(op, {**args, "wait_ms": LONGER_THAN_ANY_STEP_MS})
         self.daemon.settle()
         for ms in steps:

@@ -8,7 +8,7 @@ _WEIGHTS = {
     "batch_take": 10,
     "pop": 2,
     "ack": 8,
-    "holding_release": 2,
+    "holding_release": 3,
     "tenant_configure": 2,
     "limits_configure": 0.7,
     "tenants": 1,
@@ -67,7 +67,10 @@ class Tenancy(Workload):
         return self._queue() | {"max": self._pick(1, 2, 4, 9)} | self._some(0.5, lease_ms=(20, 100, 1000))
 
     def _holding_release(self):
-        return self._release() | {"delay_ms": self._pick(10, 100, 1000, 5000), "hold_tenant": True}
+        """The rest of its lease stays for this burst, so that one hold meets another."""
+        lease = self._leases[-1] if self._leases else self._lease()
+        args = {"lease": lease, "ids": [self._pick(*self._held(lease))], "hold_tenant": True}
+        return args | {"delay_ms": self._pick(10, 100, 1000, 5000)}
 
     def _tenant_configure(self):
         args = self._queue() | {

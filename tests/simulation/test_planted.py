@@ -2,9 +2,12 @@
 
 import pytest
 
-from qd.engine.commands import consuming
+from qd.engine.commands import consuming, rotation
 from qd.engine.commands.core import Engine
 from qd.engine.state.queue import Queue
+from qd.engine.state.rates import RateClock
+from qd.engine.state.tenants import Tenants
+from qd.engine.state.turns import Tenant
 from qd.engine.tables.runs import Run
 from qd.records.position import extent_of
 from qd.store.directory import LogDirectory
@@ -140,6 +143,57 @@ def early_lapse_left_out_of_the_log(patch):
     patch.setattr(Engine, "emit", unlogged)
 
 
+def left_out_of_checkpoints(patch, **blank):
+    row = Tenant.row
+    patch.setattr(Tenant, "row", lambda tenant: row(tenant)._replace(**blank))
+
+
+def turns_left_out_of_checkpoints(patch):
+    left_out_of_checkpoints(patch, turns=[])
+
+
+def spent_rates_left_out_of_checkpoints(patch):
+    left_out_of_checkpoints(patch, spent=0)
+
+
+def holds_left_out_of_checkpoints(patch):
+    left_out_of_checkpoints(patch, held_until=0)
+
+
+def hold_shortened_by_a_later_one(patch):
+    def latest(tenants, name, until):
+        tenant = tenants.changing(name)
+        tenants._set_terms(tenant, tenant.own.given, until)
+
+    patch.setattr(Tenants, "hold", latest)
+
+
+def slots_counted_only_between_batches(patch):
+    allowance = Tenants.allowance
+    patch.setattr(
+        Tenants, "allowance", lambda tenants, tenant, needs_slots: allowance(tenants, tenant, False)
+    )
+
+
+def turns_begun_anew_by_each_take(patch):
+    turn = Tenant.turn
+    patch.setattr(Tenant, "turn", lambda tenant, priority: (turn(tenant, priority)[0], 0))
+
+
+def no_turns_within_a_batch(patch):
+    patch.setattr(rotation, "after", lambda turn, delivered, weight, now: turn)
+
+
+def rates_refilled_by_a_restart(patch):
+    start = RateClock.start
+    patch.setattr(RateClock, "start", lambda clock, wall: start(clock, wall + 60_000))
+
+
+def downtime_not_counted_for_rates(patch):
+    start = RateClock.start
+    patch.setattr(RateClock, "start", lambda clock, wall: start(clock, clock.logged_at))
+
+
 def no_room_kept_for_checkpoints(patch):
     patch.setattr(Space, "_spares_for", lambda space, footprint: 2)
 
@@ -227,6 +281,24 @@ def test_planted_bug_is_caught_with_its_seed(kind, plant):
 )
 def test_planted_bug_in_history_is_caught_with_its_seed(kind, plant):
     check_caught(plant, [seed for seed in seeds_of(kind) if uses_history(seed)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "plant"),
+    [
+        (Crashes, turns_left_out_of_checkpoints),
+        (Crashes, spent_rates_left_out_of_checkpoints),
+        (Crashes, holds_left_out_of_checkpoints),
+        (Crashes, hold_shortened_by_a_later_one),
+        (Crashes, slots_counted_only_between_batches),
+        (Crashes, turns_begun_anew_by_each_take),
+        (Crashes, no_turns_within_a_batch),
+        (Crashes, downtime_not_counted_for_rates),
+        (Takeovers, rates_refilled_by_a_restart),
+    ],
+)
+def test_planted_bug_in_tenants_is_caught_with_its_seed(kind, plant):
+    check_caught(plant, seeds_of(kind, with_tenants=True))
 
 
 def seeds_of(kind, with_tenants=False):
