@@ -14,6 +14,7 @@ from tests.simulation.workload import Workload
 
 _MOST_MESSAGES = 700
 _ROUNDS = 14
+_LONG_ERROR_BYTES = 900
 _MANIFESTS_KIB = 128
 # The largest bodies, and the shares of random keys, of wide batches and of failing jobs.
 _SHAPES = (
@@ -32,8 +33,12 @@ class Backlog(Workload):
         super().__init__(rng, model, with_history)
         self._crowd = _MOST_MESSAGES
         self._sizes, self._key_share, self._wide_share, self._failing_share = rng.choice(_SHAPES)
-        self._error_bytes = rng.choice([60, 900, 900])
+        self._error_bytes = rng.choice([60, _LONG_ERROR_BYTES, _LONG_ERROR_BYTES])
         self._kept_share = rng.choice([0.3, 1, 1]) if with_history else 0
+
+    @property
+    def is_full_of_errors(self):
+        return self._failing_share == 1 and self._error_bytes == _LONG_ERROR_BYTES
 
     def flood(self):
         return [self._perhaps_once("put", self._backlog_put() | self._keep()) for _ in range(12)]

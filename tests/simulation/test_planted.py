@@ -257,7 +257,6 @@ def unknown_outcome_settled_by_reading_back(patch):
         (Crashes, reply_before_the_sync),
         (Crashes, half_applied_atomic),
         (Pressure, no_room_kept_for_checkpoints),
-        (Pressure, errors_kept_on_a_full_disk),
         (Pressure, moves_reserved_by_the_square_of_the_batch),
         (Pressure, records_that_outgrow_their_segment),
         (Takeovers, no_fence),
@@ -299,6 +298,12 @@ def test_planted_bug_in_history_is_caught_with_its_seed(kind, plant):
 )
 def test_planted_bug_in_tenants_is_caught_with_its_seed(kind, plant):
     check_caught(plant, seeds_of(kind, with_tenants=True))
+
+
+def test_planted_bug_in_errors_is_caught_where_workers_fail_at_length():
+    """Other seeds seldom catch it, and are slow."""
+    seeds = (seed for seed in seeds_of(Pressure) if not uses_history(seed))
+    check_caught(errors_kept_on_a_full_disk, [it for it in seeds if Pressure(it).workload.is_full_of_errors])
 
 
 def seeds_of(kind, with_tenants=False):
