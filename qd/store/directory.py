@@ -64,6 +64,8 @@ class LogDirectory:
                 )
         if not sizes:
             disk.make_lock_file()
+            if found:
+                self.update()  # After a failed sync it may be in the cache alone, and a segment needs it.
             self._remove_leftovers()
             self._make_segment(1, lambda: True)
             self.update(segments=(1,))

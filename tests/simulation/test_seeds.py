@@ -45,6 +45,10 @@ def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
     assert [name for name in MUST_HAPPEN if not counts[name]] == []
 
 
+def test_a_first_start_that_meets_a_failed_sync_and_then_a_power_cut_still_makes_a_log():
+    assert simulate(2637).counts["crashes"]
+
+
 def test_seeds_replay_identically_in_any_number_of_other_processes():
     def run(jobs):
         command = [sys.executable, "-m", "tests.simulation", "--seed=8", "--crashes=100", f"--jobs={jobs}"]
