@@ -15,7 +15,7 @@ Check = Callable[[str, Any], Any]
 LONGEST_MS = 36_525 * 86_400_000
 _EARLIEST_AT_MS = 10**12
 _LATEST_AT_MS = 10**13
-_NAME_BYTES = 255
+NAME_BYTES = 255
 _CLIENT_BYTES = 32
 _MOST_QUEUES_IN_TAKE = 1000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -109,11 +109,11 @@ def short_text(most_bytes: int) -> Check:
     return lambda name, value: text(name, value) and is_label(name, value)
 
 
-_name = label(_NAME_BYTES, "bad_request")
+_name = label(NAME_BYTES, "bad_request")
 
 
 def queue_name(name: str, value: Any) -> str:
-    if type(value) is str and 0 < len(value) <= _NAME_BYTES // 4 and value.isprintable():
+    if type(value) is str and 0 < len(value) <= NAME_BYTES // 4 and value.isprintable():
         return value
     if _CONTROL.search(_name(name, value)):
         raise bad(f"`{name}` must not hold control characters")

@@ -18,7 +18,7 @@ from qd.engine.commands.producing import PARCEL_OVERHEAD, options_of
 from qd.engine.commands.rotation import first_in_turn
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import ID_LIMIT
-from qd.ops.arguments import LONGEST_MS
+from qd.ops.arguments import LONGEST_MS, NAME_BYTES
 from qd.ops.table import Operation
 from qd.records.parcel import BYTES_PER_BODY, Body
 from qd.records.position import Ref
@@ -31,7 +31,7 @@ _BYTES_IN_CHARACTER = 4
 """At most, as is the next."""
 _BYTES_IN_PACKED_CHARACTER = 6
 _LONGEST_HEADERS = 1024
-_LONGEST_TENANT = 63
+_LONGEST_TENANT = NAME_BYTES // _BYTES_IN_CHARACTER
 _MOST_QUEUES = 32
 """In a take that a connection remembers."""
 _JOB_ARGUMENTS = frozenset(
@@ -256,8 +256,7 @@ class Express:
         run = first_in_turn(engine, queue, tenants)
         if run is None or (parcel := self._writer.fetcher.at_hand(run)) is None:
             return False
-        if tenants.has_rates:
-            engine.log_rate_time()
+        engine.log_rate_time(queue)
         lease, lease_ms, wall = self._state.next_lease, terms.lease_ms or queue.settings.lease_ms, engine.wall
         engine.emit("take", name, ((run.id, 1),), lease, lease_ms, session.name, session.transient, wall)
         if run.slot + 1 == len(parcel.bodies):

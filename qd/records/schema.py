@@ -243,9 +243,15 @@ HISTORY_INDEXES = {
     # The digest is the key's BLAKE2b of 5 bytes, big-endian.
     "done_keys": Index("keys", _shape("digest", "id")),
 }
-RUN_OF_TENANT = _shape("tenant", "place", "id")
 TENANT_INDEXES = {"lanes": TENANTED, "blocked_by_tenant": BLOCKED}
-"""Each lists the runs of one state that have a tenant."""
+"""Each has a LaneRow for every run of one state that has a tenant."""
+
+
+class LaneRow(NamedTuple):
+    tenant: str
+    negated_place: int
+    id: int
+
 
 COUNTERS = {
     "size": "size",
@@ -314,6 +320,7 @@ RECORDS = {
     "configure": _kind(_APPLY, "queue", "settings"),
     "configure_tenant": _kind(_APPLY, "queue", "tenant", "settings", "lift_hold"),
     "end_holds": _kind(_APPLY, "queue", "entries"),
+    "forget_tenants": _kind(_APPLY, "queue", "tenants"),
     "tick": _kind(_APPLY, "rate_ms", "at_ms"),
     "delete": _kind(_APPLY, "queue"),
     "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored", done=False),
@@ -392,8 +399,9 @@ class TenantRow(NamedTuple):
     name: str
     messages: int
     ready: int
+    dead: int
     rank: int | None
-    turns: Sequence[tuple[int, int, int]]
+    turns: Sequence[tuple[int, int, int | None]]
     """Each is a priority and its turn."""
     settings: Mapping[str, Any] | None
     held_until: int

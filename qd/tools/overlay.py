@@ -126,7 +126,8 @@ def _rebuild_tenants(state: State, queue: Queue, saved: SavedQueue, replayed: Qu
     rows: dict[str, TenantRow] = {name: tenant.row() for name, tenant in known.items()}
     rows |= {row.name: row for entry, _ in saved.entries for row in tenants_of(entry)}
     for row in rows.values():
-        queue.ensure_tenants().load(row._replace(messages=0, ready=0, rank=None), state.rate_clock.logged)
+        empty = row._replace(messages=0, ready=0, dead=0, rank=None)
+        queue.ensure_tenants().load(empty, state.rate_clock.logged)
 
 
 def _rebuild_history(

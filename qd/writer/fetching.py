@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from operator import attrgetter
 from typing import Any, Protocol
 
-from qd.engine.commands.consuming import next_up
+from qd.engine.commands.consuming import likely_next
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.tables.runs import Run, bytes_of, usage_of
 from qd.errors import NotYet, Refusal
@@ -34,6 +33,8 @@ SMALL_BYTES = 2 * OWN_BYTES
 _FIRST_WINDOW = 16 * KIB
 _LARGEST_WINDOW = 2 * MIB
 _RUNS_IN_WINDOW = 512
+# Working out whose turn it will be costs far more than reading a table in order.
+_TURNS_IN_WINDOW = 128
 _PARCELS_IN_SLICE = 1024
 _MOST_TRIGGERS = 1024
 _WEIGHT_OF_MESSAGE = 64
@@ -120,7 +121,7 @@ class Fetcher:
         if self._triggers:
             window = max([window] + [self._triggers.pop(run.position, 0) for run in fetch.runs])
         if window and fetch.delivered:
-            self._read_ahead(fetch.queue, min(window, _LARGEST_WINDOW))
+            self._read_ahead(fetch.queue, fetch.runs[-1].tenant, min(window, _LARGEST_WINDOW))
 
     def _attach_from_cache(self, fetch: Fetch) -> list[Ref]:
         """Give it the attachments of its runs, or else return what to read."""
@@ -198,19 +199,19 @@ class Fetcher:
                 self._evict_if_spent(fetch, run, parcel)
         return [excerpts[run.id] for run in fetch.runs]
 
-    def _read_ahead(self, name: str, window: int) -> None:
+    def _read_ahead(self, name: str, just_served: str | None, window: int) -> None:
         """Keep one to two windows of the queue's next bodies coming, doubling while it is drained."""
         if (queue := self._state.queues.get(name)) is None:
             return
         wanted: list[Run] = []
         seen, lacks = 0, self._cache.lacks
-        with suppress(NotYet):
-            for run in islice(next_up(self._writer.engine, queue, needs_slots=False), 2 * _RUNS_IN_WINDOW):
-                seen += run.length + bytes_of(run.error)
-                if seen > 2 * window or len(wanted) == _RUNS_IN_WINDOW:
-                    break
-                if lacks(run.position) or (type(run.error) is tuple and lacks(run.error[0])):
-                    wanted.append(run)
+        most = _TURNS_IN_WINDOW if queue.tenanted.pages else _RUNS_IN_WINDOW
+        for run in islice(likely_next(self._writer.engine, queue, just_served), 2 * most):
+            seen += run.length + bytes_of(run.error)
+            if seen > 2 * window or len(wanted) == most:
+                break
+            if lacks(run.position) or (type(run.error) is tuple and lacks(run.error[0])):
+                wanted.append(run)
         if wanted:
             if len(self._triggers) >= _MOST_TRIGGERS:
                 self._triggers.clear()

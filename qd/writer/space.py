@@ -40,8 +40,6 @@ _OUTGROWN = (
 )
 _JAMMED = "the disk is too full to drain; purge or delete a queue, or free space"
 _NO_ROOM_AT_ALL = "the disk has no room for even one more record; free some space"
-# By how much a message can enlarge the footprint when it is split off from its run, and fails.
-_ROW_BYTES = 224
 
 
 class Space:
@@ -147,13 +145,13 @@ class Space:
         if effect is Effect.SPLITS and self._state.leases and self._room_to_split < 0:
             self._refuse(_OUTGROWN)
 
-    def grant_rows(self, wanted: int) -> int:
+    def grant_rows(self, wanted: int, each: int) -> int:
         """As in `qd.engine.commands.core.Room`. Every leased message may yet need a row of its own."""
         if not self.full:
             return wanted
-        rows = (self._room_to_split - self._promised) // _ROW_BYTES - self._footprint.leased_messages
+        rows = (self._room_to_split - self._promised - self._footprint.owed_to_leases) // each
         granted = max(0, min(wanted, rows))
-        self._promised += granted * _ROW_BYTES
+        self._promised += granted * each
         return granted
 
     @property

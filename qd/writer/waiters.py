@@ -115,10 +115,11 @@ class Waiters:
         session, engine, most = taker.session, self._engine, taker.terms.max
         budget = session.budget
         engine.reply_room = budget.room_for(session) if budget.tight else budget.room
+        waits = taker.terms.wait_ms > 0
         while True:
             try:
                 fetch = consuming.deliver(
-                    engine, name, most, taker.terms.lease_ms, taker.holder, session.transient
+                    engine, name, most, taker.terms.lease_ms, taker.holder, session.transient, waits
                 )
                 break
             except NoRoom:
@@ -250,9 +251,7 @@ class Waiters:
         queue, to_serve = self._state.queues.get(name), self._state.queues_to_serve
         # Without this, a taker of many empty queues would cost the square of their number.
         may_deliver = (
-            queue is not None
-            and not queue.settings.paused
-            and (queue.ready.pages or queue.tenanted.pages or queue.detached)
+            queue is not None and not queue.settings.paused and (queue.has_deliverable or queue.detached)
         )
         undecided: list[Taker] = []
         while may_deliver and (taker := self._first_in(name, undecided)):

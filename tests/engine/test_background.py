@@ -22,6 +22,18 @@ def test_compaction_ends_though_tiny_leased_messages_take_less_than_their_record
     assert harness.call("stats", queue="q")["leased"] == 1500
 
 
+def test_done_messages_go_on_lapsing_after_the_clock_has_gone_back(harness):
+    harness.call("put", queue="q", body="stays", keep_ms=1000 * MINUTE_MS)
+    for step_ms in 0, -60 * MINUTE_MS:
+        harness.step_wall(step_ms)
+        harness.call("put", queue="q", body="lapses", keep_ms=20)
+        harness.call("pop", queue="q", max=2)
+        harness.call("put", queue="q", body="another timer", delay_ms=10, ttl_ms=1)
+        for ms in 10, 10:
+            harness.advance(ms)
+        assert harness.call("stats", queue="q")["done"] == 1
+
+
 def test_a_clients_silence_counts_from_its_request_however_long_the_daemon_was_idle(harness):
     harness.call("put", queue="q", body="makes the queue")
     harness._monotonic_ms += 14 * MINUTE_MS  # Passes with the writer asleep.

@@ -73,7 +73,7 @@ def test_a_waiter_that_prefers_a_queue_in_a_redrive_holds_up_no_take_on_its_othe
 
 def test_a_take_from_a_deep_backlog_of_groups_is_short_enough_to_settle_at_once(harness, monkeypatch):
     monkeypatch.setattr(consuming, "_MOST_HEADS", 5)
-    monkeypatch.setattr(consuming, "_FEW_BLOCKED", 20)
+    monkeypatch.setattr(consuming, "_FEW_WAITING", 20)
     for depth, expected in (2, 12), (3, 5):
         for _, group in itertools.product(range(depth), range(12)):
             harness.send("put", queue=f"q{depth}", body="", group=str(group))

@@ -120,6 +120,10 @@ def take_turns(harness, name):
     for tenant, delay_ms in ("held", 100 * HOUR_MS), ("held briefly", 5):
         call("put", body=tenant, tenant=tenant)
         harness.call("release", lease=call("take")["lease"], all=True, delay_ms=delay_ms, hold_tenant=True)
+    call("configure", tenant="gone", settings={"rate_per_s": 1000})
+    call("put", body="gone", tenant="gone")
+    call("pop")
+    call("configure", tenant="gone", reset=True)
     call("put", body="urgent", tenant="slow", priority=1)
     for tenant in None, "busy", "slow":
         call("put", bodies=["one", "two"], tenant=tenant)

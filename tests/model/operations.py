@@ -165,7 +165,7 @@ class Operations:
         """End them, and return what they were."""
         shown = [message.shown() for message in messages]
         for message in messages:
-            self.queues[name].end(message, outcome, self.wall)
+            self.queues[name].withdraw(message, outcome, self.wall)
         return shown
 
     def _lease(self, number):
@@ -242,7 +242,7 @@ class Operations:
         if cancelled:
             if state == "leased":
                 self._settle(self._lease_over(message), [message.id])
-            self.queues[queue].end(message, "cancelled", self.wall)
+            self.queues[queue].withdraw(message, "cancelled", self.wall)
         return {
             "cancelled": cancelled,
             "state": state,
@@ -254,6 +254,8 @@ class Operations:
         message = self._read(queue).find(**target)
         state = message and message.state
         if state in ("ready", "delayed"):
+            if (at_ms or self.wall + (delay_ms or 0)) > self.wall or priority not in (None, message.priority):
+                self.queues[queue].keep_place(message)
             if priority is not None:
                 message.priority = priority
             if at_ms or delay_ms is not None:
@@ -291,7 +293,7 @@ class Operations:
             if state == "done":
                 queue.history.messages.remove(message)
             else:
-                queue.drop(message, self.wall)
+                queue.purge(message, self.wall)
         return {"count": len(purged)}
 
     def op_redrive(self, reply, queue, ids=(), all=False):

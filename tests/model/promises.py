@@ -23,7 +23,7 @@ class Promises:
     def __init__(self, queue):
         self._queue = queue
         self._overtaken = {}
-        """By priority and waiting message: how many deliveries each other tenant has had meanwhile."""
+        """By priority and waiting tenant: how many deliveries each other tenant has had meanwhile."""
         self._ledgers = {}
         """By tenant, or None for the queue: its rate, and the times of its deliveries under that rate."""
         self._now_ms = self._stepped_ms = 0
@@ -68,7 +68,7 @@ class Promises:
             for other in waiting:
                 _require(other.priority <= priority, f"{message.id} went before the more urgent {other.id}")
                 if other.priority == priority:
-                    wait = other.id, other.arrival
+                    wait = other.tenant
                     counts = self._overtaken[priority][wait] = before.get(wait, Counter()) + Counter([name])
                     complaint = f"{name} had {counts[name]} deliveries while {other.tenant} waited"
                     _require(counts[name] <= tenants.in_force(name)["weight"], complaint)
@@ -80,6 +80,10 @@ class Promises:
         for waits in self._overtaken.values():
             for counts in waits.values():
                 counts.pop(name, None)
+
+    def end_wait(self, name):
+        for waits in self._overtaken.values():
+            waits.pop(name, None)
 
     def follow_rates(self):
         for name, (rate, _) in list(self._ledgers.items()):

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
-from tests.model.allowance import Allowance, Rate
+from tests.model.allowance import Allowance, Bounds, Rate
 from tests.model.history import History
 from tests.model.message import size
 from tests.model.promises import Promises
@@ -136,7 +137,35 @@ class Queue:
         self.messages.insert(self.messages.index(other), message)
         message.arrival = math.ceil(other.arrival) - 0.5
 
+    def keep_place(self, leaving, besides=None):
+        """For the tenant of a message that is about to leave undelivered."""
+        lines = {name: [it for it in line if it is not besides] for name, line in self.lines().items()}
+        if leaving not in (line := lines.get(leaving.tenant, ())):
+            return
+        if any(name and line for name, line in lines.items()):
+            self.tenants.turn_of(leaving).begin(next(it for it in line if it.priority == leaving.priority))
+        else:
+            self.promises.end_wait(None)
+
+    def withdraw(self, message, outcome, wall):
+        turn = self.tenants.turn_of(message)
+        before = replace(turn)
+        self.keep_place(message)
+        if outcome == "expired" and turn != before and any(it.alone for it in self.messages):
+            # A lease that ran out in the same step may not yet have given its messages back.
+            turn.place = Bounds(before.place.least, max(turn.place.most, message.arrival))
+            if message.tenant is None:
+                turn.has_begun = Bounds(before.has_begun.least, True)
+                self.promises.end_wait(None)
+        self.end(message, outcome, wall)
+
+    def purge(self, message, wall):
+        self.tenants[message.tenant].was_purged = True
+        self.promises.end_wait(message.tenant)
+        self.drop(message, wall)
+
     def replace(self, old, new, wall):
+        self.keep_place(old, besides=new)
         if old.state == new.state == "ready":
             members = [m for m in self.messages if m.turn and m.group == new.group and m is not new]
             if old.group == new.group or not members:
@@ -278,7 +307,7 @@ class Queue:
         running = [m for m in self.messages if m.ttl_ms and m.first_ready and m.attempt == 0]
         expired = [m for m in running if m.first_ready + m.ttl_ms <= wall]
         for message in sorted(expired, key=lambda m: (m.first_ready + m.ttl_ms, m.id)):
-            self.end(message, "expired", message.first_ready + message.ttl_ms)
+            self.withdraw(message, "expired", message.first_ready + message.ttl_ms)
         return expired
 
     def lapse(self, wall):

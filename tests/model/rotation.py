@@ -4,7 +4,6 @@ import math
 from collections import Counter
 
 from tests.model.allowance import Bounds
-from tests.model.tenants import Turn
 
 
 class Rotation:
@@ -44,17 +43,14 @@ class Rotation:
             return None
         return allowed[0] if allowed else None
 
-    def _turn(self, message):
-        return self._queue.tenants[message.tenant].turns.setdefault(message.priority, Turn())
-
     def _place(self, message):
-        turn = self._turn(message)
-        return turn.place if turn.used else Bounds(*(max(end, message.arrival) for end in turn.place))
+        return self._queue.tenants.turn_of(message).place_with(message)
 
     def _count_towards_turn(self, message):
         if self._has_tenants:
-            turn = self._turn(message)
-            turn.place, turn.used = self._place(message), turn.used + 1
+            turn = self._queue.tenants.turn_of(message)
+            turn.begin(message)
+            turn.used += 1
             if turn.used == self._queue.tenants.in_force(message.tenant)["weight"]:
                 now = self._queue.tick()
-                turn.place, turn.used = Bounds(now, now), 0
+                turn.place, turn.used, turn.has_begun = Bounds(now, now), 0, Bounds(False, False)

@@ -21,6 +21,18 @@ class Turn:
     place: Bounds = Bounds(0, 0)  # noqa: RUF009 - a tuple
     """On the queue's timeline: where the turn under way began, or else where the last one ended."""
     used: int = 0
+    has_begun: Bounds = Bounds(False, False)  # noqa: RUF009
+
+    def place_with(self, first):
+        """`first` is the tenant's next message of this priority."""
+        least, most = self.place
+        return Bounds(
+            least if self.has_begun.most else max(least, first.arrival),
+            most if self.has_begun.least else max(most, first.arrival),
+        )
+
+    def begin(self, first):
+        self.place, self.has_begun = self.place_with(first), Bounds(True, True)
 
 
 @dataclass
@@ -30,6 +42,8 @@ class Tenant:
     allowance: Allowance = field(default_factory=Allowance)
     turns: dict = field(default_factory=dict)  # by priority
     absent_ms: int = 0
+    was_purged: bool = False
+    """Purged messages keep a tenant, and so its places, in being until they are tidied."""
 
 
 class Tenants:
@@ -72,12 +86,18 @@ class Tenants:
                 turn.used = 0
         self.perhaps_forget(name)
 
+    def turn_of(self, message):
+        return self[message.tenant].turns.setdefault(message.priority, Turn())
+
     def perhaps_forget(self, name):
-        """It lingers after ceasing to exist, so a message that inherits an arrival may meet its old turns."""
-        if name is not None and not self[name].own and not self._messages(name):
-            self._queue.promises.excuse(name)
-            for turn in self[name].turns.values():
-                turn.place = Bounds(0, turn.place.most)
+        if name is None or self[name].own or self._messages(name):
+            return
+        self._queue.promises.excuse(name)
+        self._queue.promises.end_wait(name)
+        if not self[name].was_purged:
+            self[name].turns.clear()
+        for turn in self[name].turns.values():
+            turn.place, turn.has_begun = Bounds(0, turn.place.most), Bounds(False, turn.has_begun.most)
 
     def hold(self, name, until):
         if name is not None:

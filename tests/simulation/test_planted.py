@@ -177,7 +177,11 @@ def slots_counted_only_between_batches(patch):
 
 def turns_begun_anew_by_each_take(patch):
     turn = Tenant.turn
-    patch.setattr(Tenant, "turn", lambda tenant, priority: (turn(tenant, priority)[0], 0))
+    patch.setattr(Tenant, "turn", lambda tenant, priority: (turn(tenant, priority)[0], None))
+
+
+def place_lost_with_an_undelivered_message(patch):
+    patch.setattr(Tenants, "begin_turn", lambda tenants, leaving, table: None)
 
 
 def no_turns_within_a_batch(patch):
@@ -291,6 +295,7 @@ def test_planted_bug_in_history_is_caught_with_its_seed(kind, plant):
         (Crashes, hold_shortened_by_a_later_one),
         (Crashes, slots_counted_only_between_batches),
         (Crashes, turns_begun_anew_by_each_take),
+        (Crashes, place_lost_with_an_undelivered_message),
         (Crashes, no_turns_within_a_batch),
         (Crashes, downtime_not_counted_for_rates),
         (Takeovers, rates_refilled_by_a_restart),

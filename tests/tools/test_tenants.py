@@ -1,11 +1,13 @@
 """Tenants go through compaction, backup, repair and a full disk."""
 
 import dataclasses
+import itertools
 import random
 from contextlib import closing
 
 import pytest
 
+from qd.settings.config import Tuning
 from tests.protocol.helpers import HOUR, Queue, bodies, refused
 from tests.support.memory_disk import MemoryDisk
 from tests.tools.rig import QUIET, Log, losses, opened
@@ -119,6 +121,18 @@ def test_a_checkpoint_of_varied_tenants_fits_the_room_that_is_kept_for_it(page_r
         )
         log.settle()
         assert footprint / 5 < writing.result().written_bytes <= footprint
+
+
+def test_a_wide_take_from_a_full_disk_leaves_room_for_the_long_names_that_it_copies():
+    with closing(Log(MemoryDisk(capacity=1 << 20), Tuning(extent_bytes=128 << 10, parcel_bytes=4096))) as log:
+        queue = Queue(log, "jobs")
+        with refused("disk_full"):
+            for letter in itertools.cycle("ab"):
+                queue.fill(["x" * 100] * 35, tenant=letter * 255)
+        room = log.writer.space._room_to_split
+        taken = queue.take(max=10_000)
+        queue.settle("nack", taken, delay_ms=0)
+        assert len(taken["messages"]) > 1 and 0 <= log.writer.space._room_to_split < room
 
 
 def test_a_disk_that_tenants_have_filled_drains_in_turn_to_the_end():

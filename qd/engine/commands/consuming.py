@@ -1,11 +1,14 @@
 """Operations that deliver messages and settle leases."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from contextlib import suppress
+from itertools import islice, takewhile
 from zlib import crc32
 
 from qd.engine.commands import rotation, timers
 from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.state.footprint import split_bytes
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run, Span, spans_of
@@ -27,7 +30,10 @@ _STORY_BYTES = 192
 _MOST_UNWANTED_BYTES = 32 << 20
 _FEW_RUNS = 128
 _MOST_HEADS = 500
-_FEW_BLOCKED = 16_384
+_MOST_TURNS = 1000
+_FEW_WAITING = 16_384
+"""With more rows than this waiting, a take meets cold pages, and is cut short by the two limits above."""
+_SHORT_REDRIVE = 2048
 
 
 def fitting(
@@ -64,35 +70,45 @@ def fitting(
 
 
 def deliver(
-    engine: Engine, name: str, most: int, lease_ms: int | None, holder: str | None, transient: bool
+    engine: Engine,
+    name: str,
+    most: int,
+    lease_ms: int | None,
+    holder: str | None,
+    transient: bool,
+    waits: bool,
 ) -> Fetch | None:
-    """Lease up to `most` messages to `holder`; with no holder, pop them."""
+    """Lease up to `most` messages to `holder`; with no holder, pop them. If it `waits`, it will be back."""
     state = engine.state
     queue = state.queues.get(name)
     if queue is None or queue.settings.paused:
         return None
-    if queue.expiring.pages:
-        timers.expire_before_delivery(engine, queue)
-    if queue.detached and queue.is_reordering and not _front_is_settled(queue):
-        raise NotYet
+    is_settled = not (queue.expiring.pages or queue.detached) or _settle_front(engine, queue)
     if not queue.is_plain:
         most = min(most, _allowance(engine, queue, needs_slots=holder is not None))
-    if not most or (first := _first_up(engine, queue)) is None:
+    if not most:
         return None
+    first = _first_up(engine, queue) if is_settled else next(_unaffected(engine, queue, False), None)
+    if first is None:
+        if is_settled or waits:
+            return None
+        raise NotYet
     if most > 1 and holder is not None:
-        most = engine.room.grant_rows(min(most, queue.ready.count + queue.tenanted.count)) or 1
+        wanted = min(most, queue.ready.count + queue.tenanted.count)
+        most = engine.room.grant_rows(wanted, split_bytes(queue)) or 1
     if most == 1 or first.deliver_alone:
         runs = fitting(engine, (first,), 1)
     else:
-        runs = fitting(engine, _one_batch(queue, next_up(engine, queue, holder is not None)), most)
+        order = (_next_up if is_settled else _unaffected)(engine, queue, holder is not None)
+        most_runs = _MOST_TURNS if queue.tenanted.row_count > _FEW_WAITING else None
+        runs = fitting(engine, islice(takewhile(lambda run: not run.deliver_alone, order), most_runs), most)
     if len(runs) > _FEW_RUNS and holder is not None:
         runs = _soon_read(runs)
-    if len(runs) > _MOST_HEADS and queue.tables[BLOCKED].row_count > _FEW_BLOCKED:
+    if len(runs) > _MOST_HEADS and queue.tables[BLOCKED].row_count > _FEW_WAITING:
         runs = _soon_settled(runs)
     spans, at = [run.span for run in runs], engine.wall
     runs = [run.taken(at) if run.indexed else run for run in runs]
-    if queue.settings.rate_per_s or (queue.tenants and queue.tenants.has_rates):
-        engine.log_rate_time()
+    engine.log_rate_time(queue)
     turns = len(runs) if queue.tenants else 0
     if holder is None:
         engine.emit_large(("pop", name, spans, at), sum([run.indexed for run in runs]), turns)
@@ -122,10 +138,35 @@ def _soon_settled(runs: list[Run]) -> list[Run]:
     return runs[: heads[_MOST_HEADS]] if len(heads) > _MOST_HEADS else runs
 
 
-def _front_is_settled(queue: Queue) -> bool:
-    if queue.has_tenants:
-        return False  # Any tenant may yet turn out to be next.
-    return bool(queue.ready.pages) and queue.ready.firsts[0][0] < queue.first_unsettled_place
+def _settle_front(engine: Engine, queue: Queue) -> bool:
+    """Whether the next messages are sure to be the right ones, though expiry or tidying may have work left.
+
+    If not, it raises NotYet, unless that work is long and tenants that have no part in it may go ahead.
+    """
+    has_expired_all = not queue.expiring.pages or timers.expire_before_delivery(engine, queue)
+    unsettled = queue.first_unsettled_place
+    # Any tenant may yet turn out to be next.
+    front = queue.ready.firsts[0][0] if queue.ready.pages and not queue.has_tenants else math.inf
+    is_in_order = unsettled == math.inf or front < unsettled
+    if has_expired_all and is_in_order:
+        return True
+    if not queue.has_tenants or not (is_in_order or queue.redriving > _SHORT_REDRIVE):
+        raise NotYet
+    return False
+
+
+def _unaffected(engine: Engine, queue: Queue, needs_slots: bool) -> Iterator[Run]:
+    """In turn, what has not expired and has nothing ahead of it that a redrive has yet to bring back."""
+    tenants, unsettled = queue.ensure_tenants(), queue.first_unsettled_place
+
+    def must_wait(run: Run) -> bool:
+        if 0 < run.expires_at <= engine.wall and not run.attempt:
+            return True
+        return run.place >= unsettled and bool(
+            run.group or not run.tenant or tenants.by_name[run.tenant].dead
+        )
+
+    return rotation.in_turn(engine, queue, tenants, needs_slots, must_wait)
 
 
 def _first_up(engine: Engine, queue: Queue) -> Run | None:
@@ -134,16 +175,19 @@ def _first_up(engine: Engine, queue: Queue) -> Run | None:
     return queue.ready.first() if queue.ready.pages else None
 
 
-def next_up(engine: Engine, queue: Queue, needs_slots: bool) -> Iterator[Run]:
-    """In the order of delivery. It may raise NotYet."""
+def _next_up(engine: Engine, queue: Queue, needs_slots: bool) -> Iterator[Run]:
     if queue.tenants and queue.tenanted.pages:
         return rotation.in_turn(engine, queue, queue.tenants, needs_slots)
-    return queue.ready.starting_at()
-
-
-def _one_batch(queue: Queue, runs: Iterable[Run]) -> Iterator[Run]:
     unsettled = queue.first_unsettled_place
-    return takewhile(lambda run: not run.deliver_alone and run.place < unsettled, runs)
+    return takewhile(lambda run: run.place < unsettled, queue.ready.starting_at())
+
+
+def likely_next(engine: Engine, queue: Queue, just_served: str | None) -> Iterator[Run]:
+    """To read ahead. The tenant just served may be waiting for its slot, but will be back."""
+    with suppress(NotYet):
+        yield from _next_up(engine, queue, needs_slots=False)
+    if just_served and queue.tenants:
+        yield from rotation.lane_of(queue, queue.tenants, just_served)
 
 
 def _allowance(engine: Engine, queue: Queue, needs_slots: bool) -> int:
@@ -163,7 +207,7 @@ def throttled_until(engine: Engine, name: str) -> int | None:
     queue = engine.state.queues.get(name)
     if queue is None or queue.settings.paused or 0 < queue.settings.concurrency <= queue.leased.count:
         return None
-    if (queue.ready.pages or queue.tenanted.pages) and not _allowance(engine, queue, needs_slots=False):
+    if queue.has_deliverable and not _allowance(engine, queue, needs_slots=False):
         at = queue.bucket.allows_at(1, queue.settings.rate_per_s, queue.burst)
     elif queue.tenants and queue.tenanted.pages and queue.tenants.wakes.pages:
         at = queue.tenants.wakes.firsts[0][0]

@@ -13,6 +13,9 @@ from qd.errors import NotYet, Refusal
 from qd.records.schema import DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, SHOWN_AS_READY, STATES
 from qd.settings.config import Settings
 
+# Taking messages out of the middle of a run leaves two.
+_NO_ROOM_TO_SPLIT = "the disk is too full to split a batch; drain from the front, or free space"
+
 
 def locate(engine: Engine, name: str, id_: int | None, key: str | None) -> tuple[int, Found] | None:
     """By id it finds a done message too, and by key only one that holds the key."""
@@ -55,20 +58,12 @@ def cancel(
         why = "is done" if state == DONE else "is leased; use force to cancel it all the same"
         if state != DONE and (force or state != LEASED):
             if state != LEASED and run.id < id_ < run.id + run.n - 1:
-                _require_row(engine)
+                engine.require_row(engine.state.queues[queue], _NO_ROOM_TO_SPLIT)
             engine.emit("remove", queue, [(id_, 1)], engine.wall)
             result["cancelled"] = True
     if must and not result["cancelled"]:
         raise Refusal("not_found", f"{describe(queue, id, key)} {why}")
     return result
-
-
-def _require_row(engine: Engine) -> None:
-    """Taking messages out of the middle of a run leaves two."""
-    if not engine.room.grant_rows(1):
-        raise Refusal(
-            "disk_full", "the disk is too full to split a batch; drain from the front, or free space"
-        )
 
 
 def reschedule(
@@ -99,7 +94,7 @@ def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fe
     if source is None or not (runs := fitting(engine, ready_from(source, offset), max)):
         return {"messages": []}
     if offset and any(table.row_count < table.count for table in (source.ready, source.tenanted)):
-        _require_row(engine)
+        engine.require_row(source, _NO_ROOM_TO_SPLIT)
     engine.emit_large(("remove", queue, [run.span for run in runs], engine.wall), len(runs))
     return Fetch({}, queue, runs, removed=True)
 

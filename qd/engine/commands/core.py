@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from qd.engine.commands.gathered import Gathered
 from qd.engine.state import ending, leasing
 from qd.engine.state.apply import APPLY
+from qd.engine.state.footprint import split_bytes
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
@@ -38,8 +39,8 @@ class Room(Protocol):
         It raises NotYet while room is being made.
         """
 
-    def grant_rows(self, wanted: int) -> int:
-        """How many messages, of those wanted, may be split off from their runs."""
+    def grant_rows(self, wanted: int, each: int) -> int:
+        """How many messages, of those wanted, may be split off from their runs at so many bytes each."""
 
 
 @dataclass(slots=True)
@@ -79,11 +80,12 @@ class Engine:
     def rate_time(self) -> int:
         return self.state.rate_clock.started + self.state.now
 
-    def log_rate_time(self) -> None:
-        """Comes before a delivery that a rate counts."""
-        clock = self.state.rate_clock
-        if (clock.logged, clock.logged_at) != (self.rate_time, self.wall):
-            self.emit("tick", self.rate_time, self.wall)
+    def log_rate_time(self, queue: Queue) -> None:
+        """Comes before a delivery, which a rate may count."""
+        if queue.settings.rate_per_s or (queue.tenants and queue.tenants.has_rates):
+            clock = self.state.rate_clock
+            if (clock.logged, clock.logged_at) != (self.rate_time, self.wall):
+                self.emit("tick", self.rate_time, self.wall)
 
     def emit(self, *record: Any) -> None:
         """The one way in which the state changes."""
@@ -157,9 +159,11 @@ class Engine:
         self.emit("take_each", name, first, lease, lease_ms, holders, gathered.transient, gathered.taken_at)
         gathered.holders, gathered.offered = [], 0
 
-    def store(self, name: str, contents: Contents, headers: Headers, options: Result | None) -> None:
-        """Emit a put for each parcel that the bodies need."""
-        count, limit = len(contents.sizes), self.tuning.parcel_bytes
+    def store(
+        self, name: str, contents: Contents, headers: Headers, options: Result | None, limit: int
+    ) -> None:
+        """Emit a put for each parcel, of up to `limit` bytes, that the bodies need."""
+        count = len(contents.sizes)
         fits = count == 1 or contents.size + BYTES_PER_BODY * count <= limit
         for part in (contents,) if fits else _parcels(contents, limit):
             self._put(name, part, headers, options)
@@ -175,6 +179,10 @@ class Engine:
         if queue is not None and queue.detached and queue.is_reordering:
             raise NotYet
         return queue
+
+    def require_row(self, queue: Queue, refusal: str) -> None:
+        if not self.room.grant_rows(1, split_bytes(queue)):
+            raise Refusal("disk_full", refusal)
 
     def check_new_queue(self) -> None:
         if len(self.state.queues) >= self.limits.queues:

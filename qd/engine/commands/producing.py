@@ -120,7 +120,7 @@ def _replace(
         options, (old.fact(SERIES_AT) or old.ready_at) if old and is_unbroken else wall, max_delay_ms
     )
     _check_capacity(queue, 1, contents.size, old)
-    _reserve(engine, contents, headers)
+    _reserve(engine, contents, headers, by_turns=False)
     stored = engine.batch.add_parcel((queue.name, id_, wall, headers), contents)
     replaced = old.id if old else None
     engine.emit_large(("replace", queue.name, id_, wall, stored, options, replaced, follows), 1)
@@ -177,18 +177,24 @@ def _store(
         engine.check_new_queue()
     elif queue.configured:
         _check_capacity(queue, count, contents.size)
-    _reserve(engine, contents, headers)
+    limit = _reserve(engine, contents, headers, by_turns=bool(options and "tenant" in options))
     first = engine.state.next_id
-    engine.store(name, contents, headers, options)
+    engine.store(name, contents, headers, options, limit)
     return {"ids": list(range(first, first + count))}
 
 
-def _reserve(engine: Engine, contents: Contents, headers: Headers) -> None:
-    count = len(contents.sizes)
+def _reserve(engine: Engine, contents: Contents, headers: Headers, by_turns: bool) -> int:
+    """Return the size of the parcels to make.
+
+    Those of many tenants are each read for one message at a time, and so must fit the cache together.
+    """
+    count, limit = len(contents.sizes), engine.tuning.parcel_bytes
     stored = contents.size + count * BYTES_PER_BODY
-    parcels = min(count, 1 + 2 * stored // engine.tuning.parcel_bytes)
     label = PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
-    engine.require_room(stored + parcels * label)
+    if by_turns:
+        limit = min(limit, max(limit // 8, 2 * label))
+    engine.require_room(stored + min(count, 1 + 2 * stored // limit) * label)
+    return limit
 
 
 def _check_capacity(queue: Queue, count: int, size: int, replaced: Run | None = None) -> None:

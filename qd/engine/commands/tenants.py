@@ -7,6 +7,7 @@ from qd.engine.commands.core import Engine, Result
 from qd.engine.state.queue import Queue
 from qd.engine.state.tenants import Tenants
 from qd.engine.state.turns import Tenant
+from qd.engine.tables.lanes import FRONT
 from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import NotYet
 from qd.settings.config import NO_OWN_SETTINGS
@@ -33,6 +34,8 @@ def configure(
         engine.check_new_queue()
     if target is None or (merged and not known):
         engine.require_room(0)
+    elif merged and not own:
+        engine.require_row(target, "the disk is too full for more settings; drain a queue, or free space")
     if target is None or merged != own or lifts:
         engine.emit("configure_tenant", queue, tenant, merged, lifts)
     return {"settings": engine.state.queues[queue].settings.for_tenant(merged)}
@@ -83,9 +86,9 @@ def _row_of(queue: Queue, tenants: Tenants, tenant: Tenant, wall: int) -> Result
 
 def _ready_since(queue: Queue, tenants: Tenants, name: str, since: int) -> int:
     """Each priority is in the order of arrival."""
-    for state, index in tenants.indexes.items():
-        row = index.find(name)
-        while row and row[0] == name and (run := queue.tables[state].find(row[1], (), row[2])):
+    for state, lanes in tenants.indexes.items():
+        run = lanes.first_from(name, FRONT, table := queue.tables[state])
+        while run:
             since = min(since, run.ready_at)
-            row = index.at_or_after((name, (1 - run.priority) * ID_LIMIT)) if run.priority else None
+            run = lanes.first_from(name, (1 - run.priority) * ID_LIMIT, table) if run.priority else None
     return since

@@ -12,7 +12,6 @@ from qd.engine.state.queue import Queue
 from qd.engine.state.state import IDLE_QUEUE_MS
 from qd.engine.state.tenants import Tenants
 from qd.engine.tables.table import Table
-from qd.errors import NotYet
 from qd.records.schema import DELAYED
 
 _ROWS_BEFORE_DELIVERY = 256
@@ -71,17 +70,19 @@ def _wake_queue(engine: Engine, rows: int) -> int:
 def _wake_tenants(engine: Engine, name: str, tenants: Tenants, rows: int) -> int:
     if holds := list(_due(tenants.holds, engine.wall, rows)):
         engine.emit_large(("end_holds", name, holds), len(holds))
-    # A take does this for itself. With none, tenants that have ceased to exist would stay for ever.
-    if (refiled := tenants.catch_up(engine.rate_time, rows)) < rows:
+    if (refiled := tenants.catch_up(engine.rate_time, rows)) == rows:
+        return len(holds) + refiled
+    if gone := [tenant for _, tenant in _due(tenants.leaving, engine.rate_time, rows)]:
+        engine.emit_large(("forget_tenants", name, gone), len(gone))
+    if len(gone) < rows:
         tenants.sweeps_at = engine.wall + _SWEEP_EVERY_MS
-    engine.state.queues_to_measure[name] = None
-    return len(holds) + refiled
+    return len(holds) + refiled + len(gone)
 
 
-def _due(table: Table[Any], wall: int, rows: int) -> Iterator[Any]:
-    if not table.pages or table.firsts[0][0] > wall:
+def _due(table: Table[Any], now: int, rows: int) -> Iterator[Any]:
+    if not table.pages or table.firsts[0][0] > now:
         return iter(())
-    return islice(takewhile(lambda row: row[0] <= wall, table.starting_at()), rows)
+    return islice(takewhile(lambda row: row[0] <= now, table.starting_at()), rows)
 
 
 def _expire(engine: Engine, queue: Queue, rows: int) -> int:
@@ -94,10 +95,12 @@ def _lapse(engine: Engine, queue: Queue, rows: int) -> int:
     # What a timer has just ended may be due to lapse already, and a watcher must see it first.
     if queue.history is None or engine.state.ends_to_report:
         return 0
+    history, next_batch = queue.history, engine.wall + engine.tuning.lapse_every_ms
+    history.rests_until = min(history.rests_until, next_batch)  # The clock may have gone back.
     if not queue.bytes_over_budget:
-        due = len(list(_due(queue.history.lapses, engine.wall, rows)))
+        due = len(list(_due(history.lapses, engine.wall, rows)))
         if 0 < due < rows:
-            queue.history.rests_until = engine.wall + engine.tuning.lapse_every_ms
+            history.rests_until = next_batch
         rows = due
     if rows:
         engine.emit_large(("lapse", queue.name, engine.wall, rows, False), rows)
@@ -113,10 +116,9 @@ def shed_history(engine: Engine) -> str | None:
     return name
 
 
-def expire_before_delivery(engine: Engine, queue: Queue) -> None:
-    """However far behind the timers are, an expired message is never delivered."""
-    if _expire(engine, queue, _ROWS_BEFORE_DELIVERY) == _ROWS_BEFORE_DELIVERY:
-        raise NotYet
+def expire_before_delivery(engine: Engine, queue: Queue) -> bool:
+    """A delivery cannot rely on the timers, which may be far behind. Return whether none is left."""
+    return _expire(engine, queue, _ROWS_BEFORE_DELIVERY) < _ROWS_BEFORE_DELIVERY
 
 
 def _tidy(engine: Engine, rows: int) -> int:

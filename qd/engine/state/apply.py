@@ -42,6 +42,7 @@ APPLY: dict[str, Callable[..., object]] = {
     "tick": limiting.tick,
     "configure_tenant": limiting.configure_tenant,
     "end_holds": limiting.end_holds,
+    "forget_tenants": limiting.forget_tenants,
     "open": housekeeping.open_log,
     "configure": housekeeping.configure,
     "tidy": housekeeping.tidy,

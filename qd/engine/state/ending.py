@@ -55,7 +55,7 @@ def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:
     """Of its key and its group, for whatever waits behind it."""
     follow_up = queue.follow_up_of(run) if queue.follow_ups.pages else None
     queue.release_key_and_group(run, keep_for_dedup=end == "acked")
-    if run.group and (queue.ready.pages or queue.tenanted.pages):
+    if run.group and queue.has_deliverable:
         state.changing(queue.name)  # The next of its group may be for a waiter.
     if run.dedup_until and end == "acked":
         state.wall_alarms.no_later_than(queue.name, run.dedup_until)
@@ -66,7 +66,7 @@ def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:
 def _leave_tenant(state: State, queue: Queue, name: str, count: int) -> None:
     tenants = queue.tenants or queue.ensure_tenants()
     tenants.count_messages(name, -count)
-    if tenants.wakes.pages:
+    if tenants.leaving.pages:
         state.wall_alarms.no_later_than(queue.name, tenants.sweeps_at)
     if queue.name in state.watched and (tenants.rotation.pages or tenants.wakes.pages):
         state.changing(queue.name)  # Its slot may be for a waiter.

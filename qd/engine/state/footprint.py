@@ -23,7 +23,14 @@ _DONE_RUN_BYTES = 125
 # Every run pays this if it shares a page with one that has options.
 _OPTION_BYTES = 48
 _OPTION_BYTES_IF_KEPT = 72
+_SPLIT_BYTES = 224
+_LANE_ROW_BYTES = 32
 _LONGEST_TEXT = Limits().key
+
+
+def split_bytes(queue: Queue) -> int:
+    """By how much a message can enlarge the footprint when it is split off from its run, and fails."""
+    return _SPLIT_BYTES + (_LANE_ROW_BYTES + 2 * queue.tenants.longest_name if queue.tenants else 0)
 
 
 class Footprint:
@@ -31,8 +38,8 @@ class Footprint:
         self._state = state
         self._by_queue: dict[str, tuple[int, int]] = {}
         self._of_queues = 0
-        self.leased_messages = 0
-        """At the latest measuring."""
+        self.owed_to_leases = 0
+        """What the leased messages may add, at the latest measuring."""
 
     def measure(self) -> int:
         state = self._state
@@ -42,10 +49,10 @@ class Footprint:
             if queue := state.queues.get(name):
                 self._by_queue[name] = size, leased = (
                     _of_queue(queue, state.pool.page_rows),
-                    queue.leased.count,
+                    queue.leased.count * split_bytes(queue),
                 )
             self._of_queues += size - old_size
-            self.leased_messages += leased - old_leased
+            self.owed_to_leases += leased - old_leased
         state.queues_to_measure.clear()
         return _FIXED_BYTES + self._of_queues + state.outcomes.footprint
 

@@ -75,8 +75,8 @@ def hand_over(
     run = admit(state, queue, id_, at, stored, options, taken_at=at)
     if options and run.group:
         queue.group_heads.add((run.group, id_))
-    if queue.tenants and (run.tenant or queue.tenanted.pages):
-        queue.tenants.note_delivery(run, state.draw_arrivals(1), state.rate_clock.logged)
+    if queue.tenants:
+        note_deliveries(state, queue, (run,))
     state.next_lease = lease + 1
     state.add_lease(queue, Lease(lease, name, lease_ms, holder, transient, [run]), 1)
     return run

@@ -1,11 +1,14 @@
 """What a delivery costs in turns and rates, and the records that set a tenant's limits."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run
+
+_tenant_of = attrgetter("tenant")
 
 
 def tick(state: State, rate_ms: int, at: int) -> None:
@@ -18,9 +21,9 @@ def note_deliveries(state: State, queue: Queue, runs: Sequence[Run]) -> None:
     if rate := queue.settings.rate_per_s:
         queue.bucket.spend(sum([run.n for run in runs]), rate, queue.burst, now)
     # With no tenant beside them, the other messages have nobody to take turns with.
-    if (tenants := queue.tenants) and (queue.tenanted.pages or any(run.tenant for run in runs)):
-        for arrival, run in enumerate(runs, state.draw_arrivals(len(runs))):
-            tenants.note_delivery(run, arrival, now)
+    if (tenants := queue.tenants) and (queue.tenanted.pages or any(map(_tenant_of, runs))):
+        for run in runs:
+            tenants.note_delivery(run, state.draw_arrivals(1), now)
 
 
 def configure_tenant(
@@ -30,6 +33,12 @@ def configure_tenant(
     queue = state.changing(name)
     queue.ensure_tenants().configure(tenant, settings, lift_hold)
     state.set_alarm(queue)
+
+
+def forget_tenants(state: State, name: str, names: Sequence[str]) -> None:
+    tenants = state.changing(name).ensure_tenants()
+    for tenant in names:
+        tenants.forget(tenant)
 
 
 def end_holds(state: State, name: str, entries: Sequence[tuple[int, str]]) -> None:

@@ -151,6 +151,11 @@ class Queue:
         return bool(self.tenants and self.tenants.by_name)
 
     @property
+    def has_deliverable(self) -> bool:
+        """Whether only a limit could keep a take from getting a message."""
+        return bool(self.ready.pages or self.tenanted.pages)
+
+    @property
     def burst(self) -> float:
         return burst_of(self.settings.rate_per_s, self.settings.rate_burst)
 
@@ -253,8 +258,7 @@ class Queue:
     def link(self, state: int, run: Run) -> None:
         if run.tenant:
             state = TENANTED if state == READY else state
-            if state in (TENANTED, BLOCKED):
-                (self.tenants or self.ensure_tenants()).add_ready(run.tenant, state, run)
+            (self.tenants or self.ensure_tenants()).link(run.tenant, state, run)
         self.tables[state].add(run)
         if run.indexed:
             if state != TENANTED or not run.is_single_at_id:
@@ -280,8 +284,8 @@ class Queue:
             self.locations.discard((run.id, run.n, state, run.place, run.sub_place))
         if run.expires_at:
             self.expiring.discard((run.expires_at, run.id))
-        if run.tenant and self.tenants and state in (TENANTED, BLOCKED):
-            self.tenants.remove_ready(run.tenant, state, run)
+        if run.tenant and self.tenants:
+            self.tenants.unlink(run.tenant, state, run)
         if state == BLOCKED and run.group:
             self.group_members.discard((run.group, run.arrival, run.id))
         elif state == DEAD and run.key:
@@ -321,6 +325,8 @@ class Queue:
         if lease:
             self.leased.replace(lease, run, left)
         else:
+            if self.tenants and self.tenanted.pages and state in (READY, TENANTED):
+                self.tenants.begin_turn(run, self.tables[state])
             self.unlink(state, run)
             for other in left:
                 self.link(state, other)
@@ -333,6 +339,8 @@ class Queue:
         elif self.history and found.state == DONE:
             self.history.amend(found.run, new)
         else:
+            if self.tenants and found.state == TENANTED:
+                self.tenants.indexes[TENANTED].forget_head(found.run)
             self.tables[found.state].remove(found.run)
             self.tables[found.state].add(new)
 

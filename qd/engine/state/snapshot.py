@@ -142,7 +142,7 @@ class Snapshot:
         self._frozen.append(chain(items, self._tenant_entries(queue.tenants), leased))
 
     def _tenant_entries(self, tenants: Tenants | None) -> Iterable[Entry]:
-        if not (tenants and tenants.by_name):
+        if not (tenants and (tenants.by_name or tenants.nobody.turns)):
             return ()
         self._frozen_tenants.append(tenants)
         return (("tenants", rows) for rows in _in_entries(tenants.freeze(), lambda _: 1))

@@ -123,10 +123,14 @@ class State:
 
     def extract_deliverable(self, queue: Queue, first: int, n: int) -> list[Run]:
         """As `extract`, but quick for what a take usually gets."""
-        tenanted = queue.tenanted
-        if tenanted.pages and (run := tenanted.find(first, (), first)) and run.n == n:
-            queue.unlink(TENANTED, run)
-            return [run]
+        if queue.tenants and queue.tenanted.pages:
+            heads = queue.tenants.indexes[TENANTED].heads_by_id
+            if (run := heads.get(first) or queue.tenanted.find(first, (), first)) and n <= run.n:
+                queue.unlink(TENANTED, run)
+                if n < run.n:
+                    run, rest = run.split(n)
+                    queue.link(TENANTED, rest)
+                return [run]
         return self.extract_front(queue, READY, first, n)
 
     def extract_leased(self, id_: int, spans: Sequence[Span] | None) -> tuple[Queue, list[Run]]:

@@ -3,11 +3,12 @@
 A tenant's *lane* is its deliverable messages, in order. The messages without a tenant need no index for
 theirs: it is the queue's table `ready`.
 
-A tenant is filed in at most one of three tables, none of which is stored. A take reads only the first, so one
+A tenant is filed in at most one of four tables, none of which is stored. A take reads only the first, so one
 that is held costs it nothing. One that waits for a slot or is paused is in none, until that changes.
 
     rotation   by rank: those that may be served now
-    wakes      by rate time: those that wait for their rate, or that exist only until it has recovered
+    wakes      by rate time: those that wait for their rate
+    leaving    by rate time: those that exist only until their rate has recovered
     holds      by wall time
 """
 
@@ -15,10 +16,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from qd.engine.state.rates import burst_of
-from qd.engine.state.turns import Tenant, after, rank_in
-from qd.engine.tables.runs import ID_LIMIT, Run
+from qd.engine.state.turns import Tenant, after, begun, rank_in
+from qd.engine.tables.lanes import Lanes
+from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.engine.tables.table import Pool, Table, table_of
-from qd.records.schema import RUN_OF_TENANT, TENANT_INDEXES, TENANTED, TenantRow
+from qd.records.schema import DEAD, TENANT_INDEXES, TENANTED, TenantRow
 from qd.settings.config import NO_OWN_SETTINGS, Settings, TenantSettings
 
 
@@ -28,7 +30,6 @@ class _Filed(NamedTuple):
 
 
 _File = table_of(_Filed)
-_Index = table_of(RUN_OF_TENANT, "tenant")
 
 
 def _defaults_in(settings: Settings) -> tuple[float, ...]:
@@ -45,6 +46,8 @@ class Tenants:
         "footprint",
         "holds",
         "indexes",
+        "leaving",
+        "longest_name",
         "nobody",
         "now",
         "on_hold",
@@ -59,18 +62,17 @@ class Tenants:
         self.by_name: dict[str, Tenant] = {}
         self.nobody = Tenant("")
         """Has the turns of the messages without a tenant."""
-        self.indexes: dict[int, Table[tuple[str, int, int]]] = {
-            it: _Index(pool) for it in TENANT_INDEXES.values()
-        }
+        self.indexes = {state: Lanes(pool) for state in TENANT_INDEXES.values()}
         """By state, the runs of each tenant: the deliverable, which are the lanes, and the blocked."""
         self.rotation: Table[tuple[int, str]] = _File(pool)
         self.wakes: Table[tuple[int, str]] = _File(pool)
+        self.leaving: Table[tuple[int, str]] = _File(pool)
         self.holds: Table[tuple[int, str]] = _File(pool)
         self.now = 0
         """The rate time up to which `wakes` may have been worked off."""
         self.sweeps_at = 0
-        """The wall time at which a timer next does that, should no take come."""
-        self.paused = self.on_hold = self._own_rates = 0
+        """The wall time at which a timer next works off `leaving`."""
+        self.paused = self.on_hold = self._own_rates = self.longest_name = 0
         self.footprint = self.nobody.footprint
         self._to_refile: list[str] = []
         self._unsaved: dict[str, Tenant | TenantRow] = {}
@@ -81,6 +83,7 @@ class Tenants:
         if tenant is None:
             tenant = self.by_name[name] = Tenant(name)
             self.footprint += tenant.footprint
+            self.longest_name = max(self.longest_name, len(name.encode()))
         elif self._unsaved and self._unsaved.get(name) is tenant:
             self._unsaved[name] = tenant.row()
         return tenant
@@ -124,9 +127,7 @@ class Tenants:
 
     def has_ceased(self, tenant: Tenant) -> bool:
         """Whether it differs in nothing from a tenant that never was."""
-        if tenant.messages or tenant.held_until or tenant.own is not NO_OWN_SETTINGS:
-            return False
-        return not tenant.spent or self._rate_allows_at(tenant, None) <= self.now
+        return tenant.is_vacant and not tenant.held_until and self._rate_allows_at(tenant, None) <= self.now
 
     # Filing.
 
@@ -139,17 +140,25 @@ class Tenants:
                 table, at = self.rotation, tenant.rank
             elif limit == "rate":
                 table, at = self.wakes, self._rate_allows_at(tenant, 1)
-        elif self.has_ceased(tenant):
-            del self.by_name[tenant.name]
-            self.footprint -= tenant.footprint
-        elif not tenant.messages and tenant.own is NO_OWN_SETTINGS:
-            table, at = self.wakes, self._rate_allows_at(tenant, None)
+        elif tenant.is_vacant:
+            if tenant.spent:
+                table, at = self.leaving, self._rate_allows_at(tenant, None)
+            else:
+                del self.by_name[tenant.name]
+                self.footprint -= tenant.footprint
         if table is not tenant.filed_in or at != tenant.filed_at:
             if tenant.filed_in is not None:
                 tenant.filed_in.discard((tenant.filed_at, tenant.name))
             if table is not None:
                 table.append((at, tenant.name))
             tenant.filed_in, tenant.filed_at = table, at
+
+    def forget(self, name: str) -> None:
+        """Its rate has recovered. It stays if it has been given a message meanwhile."""
+        if name in self.by_name:
+            if (tenant := self.changing(name)).is_vacant:
+                tenant.spent = 0
+            self._file(tenant)
 
     def correct_rank(self, name: str, rank: int | None) -> None:
         tenant = self.changing(name)
@@ -172,7 +181,7 @@ class Tenants:
     @property
     def next_alarm(self) -> int | None:
         """In wall time."""
-        times = [self.sweeps_at] if self.wakes.pages or self._to_refile else []
+        times = [self.sweeps_at] if self.leaving.pages or self._to_refile else []
         return min([*times, self.holds.firsts[0][0]] if self.holds.pages else times, default=None)
 
     # Messages.
@@ -182,7 +191,15 @@ class Tenants:
         tenant.messages += change
         if not tenant.messages:
             tenant.rank = None
-            self._file(tenant)
+            self._file_after_loss(tenant)
+
+    def _file_after_loss(self, tenant: Tenant) -> None:
+        """A vacant tenant loses its place at once, however long a rate or a hold keeps it in being."""
+        if (tenant.spent or tenant.held_until) and tenant.is_vacant:
+            self.footprint -= tenant.footprint
+            tenant.forget_turns()
+            self.footprint += tenant.footprint
+        self._file(tenant)
 
     def count_leased(self, name: str, change: int) -> None:
         tenant = self.by_name.get(name) or self.changing(name)  # This count is not stored.
@@ -190,23 +207,38 @@ class Tenants:
         if tenant.rank is not None and self.concurrency_of(tenant):
             self._file(tenant)
 
-    def add_ready(self, name: str, state: int, run: Run) -> None:
-        self.indexes[state].add((name, run.place, run.id))
+    def link(self, name: str, state: int, run: Run) -> None:
         tenant = self.changing(name)
-        tenant.ready += run.n
+        if state in self.indexes:
+            self.indexes[state].add_run(name, run)
+            tenant.ready += run.n
+        elif state == DEAD:
+            tenant.dead += run.n
         if state == TENANTED and (tenant.rank is None or run.place < tenant.rank):
             rank = rank_in(tenant.turn(run.priority), run)
             if tenant.rank is None or rank < tenant.rank:
                 tenant.rank = rank
                 self._file(tenant)
 
-    def remove_ready(self, name: str, state: int, run: Run) -> None:
-        self.indexes[state].discard((name, run.place, run.id))
-        self.changing(name).ready -= run.n
+    def unlink(self, name: str, state: int, run: Run) -> None:
+        if state in self.indexes:
+            self.indexes[state].remove_run(name, run)
+            self.changing(name).ready -= run.n
+        elif state == DEAD:
+            self.changing(name).dead -= run.n
 
     def clear_index(self, state: int) -> None:
         if state in self.indexes:
-            self.indexes[state] = _Index(self.rotation.pool)
+            self.indexes[state] = Lanes(self.rotation.pool)
+
+    def begin_turn(self, leaving: Run, table: RunTable) -> None:
+        """A deliverable run is about to leave its table."""
+        tenant, priority = self.changing(leaving.tenant) if leaving.tenant else self.nobody, leaving.priority
+        if (turn := tenant.turn(priority))[1] is not None:
+            return
+        lanes, start = self.indexes[TENANTED], -priority * ID_LIMIT
+        first = lanes.first_from(tenant.name, start, table) if tenant.name else table.at_or_after((start,))
+        self.footprint += tenant.set_turn(priority, begun(turn, (first or leaving).arrival))
 
     def note_delivery(self, run: Run, arrival: int, now: int) -> None:
         """It has left its lane. `arrival` is a new one, and `now` the rate time in the log."""
@@ -233,8 +265,8 @@ class Tenants:
     def configure(self, name: str, settings: Mapping[str, Any], lift_hold: bool) -> None:
         tenant = self.changing(name)
         if settings.get("weight", 1) != (tenant.own.weight or 1):
-            for priority, began, _ in tenant.turns:
-                tenant.set_turn(priority, (began, 0))
+            for priority, began, used in tenant.turns:
+                tenant.set_turn(priority, (began, used and 0))
         self._set_terms(tenant, settings, 0 if lift_hold else tenant.held_until)
 
     def _set_terms(self, tenant: Tenant, settings: Mapping[str, Any] | None, held_until: int) -> None:
@@ -242,7 +274,7 @@ class Tenants:
         tenant.own = TenantSettings(**settings) if settings else NO_OWN_SETTINGS
         tenant.held_until = held_until
         self._count_terms(tenant, 1)
-        self._file(tenant)
+        self._file_after_loss(tenant)
 
     def _count_terms(self, tenant: Tenant, sign: int) -> None:
         self.paused += sign * bool(tenant.own.paused)
@@ -274,9 +306,10 @@ class Tenants:
     def load(self, row: TenantRow, now: int) -> None:
         """Its leases come later, and count themselves."""
         self.now, tenant = now, self.changing(row.name) if row.name else self.nobody
-        for priority, *turn in row.turns:
-            self.footprint += tenant.set_turn(priority, (turn[0], turn[1]))
+        for priority, at, used in row.turns:
+            self.footprint += tenant.set_turn(priority, (at, used))
         if row.name:
-            tenant.messages, tenant.ready, tenant.rank = row.messages, row.ready, row.rank
+            tenant.messages, tenant.ready, tenant.dead = row.messages, row.ready, row.dead
+            tenant.rank = row.rank
             tenant.load(row.spent, row.spent_at, now)
             self._set_terms(tenant, row.settings, row.held_until)

@@ -2,6 +2,9 @@
 
 Turns are numbered like arrivals, from the ids. So a tenant's *rank* is a place: that of its next message, or
 of the end of its last turn if that is later. The tenant with the lowest rank is served next.
+
+A turn *begins*, and so fixes the rank, as soon as a message leaves the tenant's lane in any way. Otherwise
+one whose messages expire within a round would fall back each time, and never be served.
 """
 
 from qd.engine.state.rates import Bucket
@@ -10,26 +13,31 @@ from qd.engine.tables.table import Table
 from qd.records.schema import TenantRow
 from qd.settings.config import NO_OWN_SETTINGS
 
-Turn = tuple[int, int]
-"""Where its last turn ended, or the one under way began; and the deliveries that it has had of that one."""
+Turn = tuple[int, int | None]
+"""Where the last turn ended, and None; or where the one under way began, and its deliveries so far."""
+_NO_TURN = 0, None
 
 # The most that these take in a checkpoint.
-_ROW_BYTES = 80
+_ROW_BYTES = 88
 _SETTINGS_BYTES = 64
 _TURN_BYTES = 16
 
 
 def rank_in(turn: Turn, next_up: Run) -> int:
     place = turn[0] - next_up.priority * ID_LIMIT
-    return place if turn[1] or place > next_up.place else next_up.place
+    return place if turn[1] is not None or place > next_up.place else next_up.place
+
+
+def begun(turn: Turn, arrival: int) -> tuple[int, int]:
+    """`arrival` is that of the next message."""
+    at, used = turn
+    return (max(at, arrival), 0) if used is None else (at, used)
 
 
 def after(turn: Turn, delivered: Run, weight: int, now: int) -> Turn:
     """`now` is later than every arrival and turn so far."""
-    began, used = turn
-    if used + delivered.n >= weight:
-        return now, (used + delivered.n) % weight
-    return began if used else max(began, delivered.arrival), used + delivered.n
+    used = (turn[1] or 0) + delivered.n
+    return (now, used % weight or None) if used >= weight else (begun(turn, delivered.arrival)[0], used)
 
 
 class Tenant(Bucket):
@@ -38,6 +46,7 @@ class Tenant(Bucket):
         "_priority",
         "_turn_at",
         "_turn_used",
+        "dead",
         "filed_at",
         "filed_in",
         "held_until",
@@ -52,8 +61,8 @@ class Tenant(Bucket):
     def __init__(self, name: str) -> None:
         self.name = name
         self.spent, self.spent_at = 0.0, 0
-        self.messages = self.ready = self.leased = 0
-        """`messages` are all but the done. They and `ready` count purged ones until those are tidied."""
+        self.messages = self.ready = self.leased = self.dead = 0
+        """`messages` are all but the done. A purge or a redrive changes these counts only as it is tidied."""
         self.own = NO_OWN_SETTINGS
         self.held_until = 0
         self.rank: int | None = None
@@ -61,13 +70,18 @@ class Tenant(Bucket):
         self.filed_in: Table[tuple[int, str]] | None = None
         self.filed_at = 0
         # Most tenants use one priority, and need no map.
-        self._priority = self._turn_at = self._turn_used = 0
+        self._priority = self._turn_at = 0
+        self._turn_used: int | None = None
         self._other_turns: dict[int, Turn] | None = None
+
+    @property
+    def is_vacant(self) -> bool:
+        return not self.messages and self.own is NO_OWN_SETTINGS
 
     def turn(self, priority: int) -> Turn:
         if priority == self._priority:
             return self._turn_at, self._turn_used
-        return self._other_turns.get(priority, (0, 0)) if self._other_turns else (0, 0)
+        return self._other_turns.get(priority, _NO_TURN) if self._other_turns else _NO_TURN
 
     def set_turn(self, priority: int, turn: Turn) -> int:
         """Return by how much its footprint has grown."""
@@ -80,8 +94,11 @@ class Tenant(Bucket):
         self._other_turns[priority] = turn
         return is_new * _TURN_BYTES
 
+    def forget_turns(self) -> None:
+        (self._turn_at, self._turn_used), self._other_turns = _NO_TURN, None
+
     @property
-    def turns(self) -> list[tuple[int, int, int]]:
+    def turns(self) -> list[tuple[int, int, int | None]]:
         turns = [(self._priority, self._turn_at, self._turn_used)] if self._turn_at else []
         return turns + [(it, *turn) for it, turn in self._other_turns.items()] if self._other_turns else turns
 
@@ -93,4 +110,4 @@ class Tenant(Bucket):
     def row(self) -> TenantRow:
         settings = None if self.own is NO_OWN_SETTINGS else self.own.given
         terms = settings, self.held_until, self.spent or 0, self.spent_at
-        return TenantRow(self.name, self.messages, self.ready, self.rank, self.turns, *terms)
+        return TenantRow(self.name, self.messages, self.ready, self.dead, self.rank, self.turns, *terms)

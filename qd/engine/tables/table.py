@@ -145,6 +145,16 @@ class Table(Generic[R]):
         index = bisect_left(rows, key)
         return rows[index - 1] if index else None
 
+    def last_alike_before(self, key: Row) -> R | None:
+        """As `before`, among the rows with the same first field. That needs no page opened."""
+        number = bisect_left(self.firsts, key) - 1
+        if number < 0:
+            return None
+        page = self.pages[number]
+        rows = page.rows or self._rows_with(page, key)
+        index = bisect_left(rows, key)
+        return rows[index - 1] if index and rows[index - 1][0] == key[0] else None
+
     def starting_at(self, key: Row = ()) -> Iterator[R]:
         """Rows from `key` on. The table must not change meanwhile."""
         for number in range(max(bisect_right(self.firsts, key) - 1, 0), len(self.pages)):
