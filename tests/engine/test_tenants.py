@@ -126,6 +126,21 @@ def test_a_forgotten_tenant_owes_nothing_to_a_rate_that_is_lowered_later(harness
     assert bodies(queue.pop()) == ["second"]
 
 
+def test_a_turn_begins_with_its_first_message_though_the_next_came_back_from_a_retry(harness):
+    queue = Queue(harness, "q")
+    queue.configure(tenant="a", settings={"weight": 3})
+    queue.fill(["retried", "a", "a"], tenant="a")
+    taken = queue.take(max=3)
+    harness.call("release", lease=taken["lease"], ids=[taken["messages"][1]["id"]])
+    queue.put("b", tenant="b", group="g")
+    queue.configure(tenant="b", settings={"paused": True})
+    harness.call("nack", lease=taken["lease"], ids=[taken["messages"][0]["id"]], delay_ms=0)
+    queue.put("a", tenant="a")
+    assert bodies(queue.pop(max=2)) == ["a", "retried"]
+    queue.configure(tenant="b", reset=True)
+    assert bodies(queue.pop(max=2)) == ["a", "b"]
+
+
 def test_a_checkpoint_holds_each_tenant_as_it_was_when_it_began(harness):
     queue = Queue(harness, "q")
     names = fill(harness, 200)

@@ -151,12 +151,12 @@ class Queue:
         turn = self.tenants.turn_of(message)
         before = replace(turn)
         self.keep_place(message)
-        if outcome == "expired" and turn != before and any(it.alone for it in self.messages):
-            # A lease that ran out in the same step may not yet have given its messages back.
+        if outcome == "expired" and turn != before and any(it.alone or it.due for it in self.messages):
+            # What fell due in the same step, or whose lease ran out, may not yet have been ready.
             turn.place = Bounds(before.place.least, max(turn.place.most, message.arrival))
-            if message.tenant is None:
+            if message.tenant is None or message.due or message.alone:
                 turn.has_begun = Bounds(before.has_begun.least, True)
-                self.promises.end_wait(None)
+                self.promises.end_wait(message.tenant)
         self.end(message, outcome, wall)
 
     def purge(self, message, wall):

@@ -124,6 +124,7 @@ def expire(state: State, name: str, entries: Sequence[tuple[int, int]]) -> None:
     for expires_at, id_ in entries:
         queue.expiring.discard((expires_at, id_))
         if found := queue.find(id_):
+            queue.keep_place(found)
             finish(state, queue, queue.cut(found, *found.run.span), "expired", expires_at)
 
 

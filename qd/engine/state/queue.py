@@ -325,12 +325,15 @@ class Queue:
         if lease:
             self.leased.replace(lease, run, left)
         else:
-            if self.tenants and self.tenanted.pages and state in (READY, TENANTED):
-                self.tenants.begin_turn(run, self.tables[state])
             self.unlink(state, run)
             for other in left:
                 self.link(state, other)
         return part
+
+    def keep_place(self, found: Found) -> None:
+        """For the tenant of a run that is about to be cut, other than to be delivered."""
+        if self.tenants and self.tenanted.pages and found.state in (READY, TENANTED):
+            self.tenants.begin_turn(found.run, self.tables[found.state])
 
     def amend(self, found: Found, new: Run) -> None:
         """Replace a run by one that differs in nothing that an index holds."""

@@ -96,7 +96,9 @@ class State:
         queue.leased.open(lease, messages)
         self.deadlines.add(id_, self.now + lease.lease_ms)
 
-    def extract(self, queue: Queue, spans: Sequence[Span]) -> Iterator[tuple[Found, Run]]:
+    def extract(
+        self, queue: Queue, spans: Sequence[Span], to_deliver: bool = False
+    ) -> Iterator[tuple[Found, Run]]:
         """Take messages out of wherever they are. Those that do not exist are passed over."""
         for first, n in spans:
             end = first + n
@@ -104,6 +106,8 @@ class State:
                 if (found := queue.find(first)) is None:
                     first += 1
                     continue
+                if not to_deliver:
+                    queue.keep_place(found)
                 run = queue.cut(found, first, end - first)
                 if found.lease and not found.lease.runs:
                     self._forget_lease(found.lease.id)
@@ -119,7 +123,7 @@ class State:
             if n == run.n:
                 queue.unindex(state, run)
                 return [table.remove_first(n)]
-        return [run for _, run in self.extract(queue, ((first, n),))]
+        return [run for _, run in self.extract(queue, ((first, n),), to_deliver=state == READY)]
 
     def extract_deliverable(self, queue: Queue, first: int, n: int) -> list[Run]:
         """As `extract`, but quick for what a take usually gets."""
