@@ -272,9 +272,7 @@ class AsyncClient:
         return int((await self._request("redrive", requests.redrive(queue, ids, all)))["count"])
 
     @overload
-    async def configure(
-        self, queue: str, *, tenant: None = None, **settings: Unpack[QueueSettings]
-    ) -> dict[str, Any]: ...
+    async def configure(self, queue: str, **settings: Unpack[QueueSettings]) -> dict[str, Any]: ...
     @overload
     async def configure(
         self,
@@ -289,7 +287,6 @@ class AsyncClient:
         self,
         queue: str,
         *,
-        tenant: str | None = None,
         reset: bool = False,
         lift_hold: bool = False,
         **settings: Any,
@@ -298,7 +295,7 @@ class AsyncClient:
 
         With `tenant` they are that tenant's. `reset` first drops those it has, and `lift_hold` ends its hold.
         """
-        args = requests.configure(queue, tenant, reset, lift_hold, settings)
+        args = requests.configure(queue, reset, lift_hold, settings)
         return dict((await self._request("configure", args))["settings"])
 
     async def delete(self, queue: str) -> int:

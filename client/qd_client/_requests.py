@@ -250,8 +250,10 @@ def redrive(queue: str, ids: Iterable[int] | None, all: bool) -> Args:
     return to_wire(queue=queue, ids=None if ids is None else list(ids), all=all or None)
 
 
-def configure(queue: str, tenant: str | None, reset: bool, lift_hold: bool, settings: Args) -> Args:
-    of_tenant = to_wire(tenant=tenant, reset=reset or None, lift_hold=lift_hold or None)
+def configure(queue: str, reset: bool, lift_hold: bool, settings: Args) -> Args:
+    if settings.get("tenant", "") is None:  # As from a message that has none.
+        raise ValueError("tenant=None names no tenant; to configure the whole queue, leave `tenant` out")
+    of_tenant = to_wire(tenant=settings.pop("tenant", None), reset=reset or None, lift_hold=lift_hold or None)
     return to_wire(queue=queue, settings=to_wire(**settings) or None) | of_tenant
 
 

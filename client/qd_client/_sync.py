@@ -280,9 +280,7 @@ class Client:
         return int(self._request("redrive", requests.redrive(queue, ids, all))["count"])
 
     @overload
-    def configure(
-        self, queue: str, *, tenant: None = None, **settings: Unpack[QueueSettings]
-    ) -> dict[str, Any]: ...
+    def configure(self, queue: str, **settings: Unpack[QueueSettings]) -> dict[str, Any]: ...
     @overload
     def configure(
         self,
@@ -297,7 +295,6 @@ class Client:
         self,
         queue: str,
         *,
-        tenant: str | None = None,
         reset: bool = False,
         lift_hold: bool = False,
         **settings: Any,
@@ -306,7 +303,7 @@ class Client:
 
         With `tenant` they are that tenant's. `reset` first drops those it has, and `lift_hold` ends its hold.
         """
-        args = requests.configure(queue, tenant, reset, lift_hold, settings)
+        args = requests.configure(queue, reset, lift_hold, settings)
         return dict(self._request("configure", args)["settings"])
 
     def delete(self, queue: str) -> int:

@@ -58,7 +58,7 @@ def stats(client: Client, queue: str | None, as_json: bool) -> None:
         if result.get("done") == 0 and not settings.get("keep_ms"):
             del result["done"], result["done_bytes"]
         if result.get("tenants") == 0:
-            del result["tenants"], result["tenants_paused"], result["tenants_on_hold"]
+            del result["tenants"], result["tenants_paused"], result["tenants_on_hold"], result["stopped"]
         print_fields(dict(show_field(name, value) for name, value in result.items()))
 
 

@@ -399,6 +399,7 @@ class TenantRow(NamedTuple):
     name: str
     messages: int
     ready: int
+    blocked: int
     dead: int
     rank: int | None
     turns: Sequence[tuple[int, int, int | None]]

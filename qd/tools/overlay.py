@@ -126,7 +126,7 @@ def _rebuild_tenants(state: State, queue: Queue, saved: SavedQueue, replayed: Qu
     rows: dict[str, TenantRow] = {name: tenant.row() for name, tenant in known.items()}
     rows |= {row.name: row for entry, _ in saved.entries for row in tenants_of(entry)}
     for row in rows.values():
-        empty = row._replace(messages=0, ready=0, dead=0, rank=None)
+        empty = row._replace(messages=0, ready=0, blocked=0, dead=0, rank=None)
         queue.ensure_tenants().load(empty, state.rate_clock.logged)
 
 

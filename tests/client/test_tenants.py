@@ -188,3 +188,10 @@ def test_a_listing_whose_reply_is_lost_is_asked_for_again(connect, proxy, client
     proxy.drop_reply(to=b"\xa7tenants")
     assert names(connect(proxy.url).tenants(queue, order="ready", max=2)) == ["a", "b"]
     assert proxy.sent.count(b"\xa7tenants") == 2
+
+
+def test_no_tenant_is_not_taken_for_the_whole_queue(client, queue):
+    client.put(queue, "x")
+    with pytest.raises(ValueError, match="leave `tenant` out"):
+        client.configure(queue, tenant=client.take(queue).tenant, paused=True)
+    assert not client.stats(queue)["paused"]

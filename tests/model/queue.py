@@ -109,6 +109,10 @@ class Queue:
             **self.tenants.stats(),
         }
 
+    def stopped(self):
+        lines = [(self.tenants.limits(name), line) for name, line in self.lines().items()]
+        return sum(len(line) for limits, line in lines if not (limits["paused"].most and limits["hold"].most))
+
     def configure(self, settings, tenant, reset, lift_hold, wall):
         """Return the settings in force."""
         if tenant is None:

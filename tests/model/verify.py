@@ -19,7 +19,11 @@ def verify(model, call):
         _learn_ids(model, call, name)
         for state in STATES:
             model.check(call, "peek", queue=name, state=state, max=ALL)
-        agree(listed[name], model.op_stats(listed[name], name), f"stats of {name}")
+        agree(
+            listed[name],
+            model.op_stats(listed[name], name) | {"stopped": queue.stopped()},
+            f"stats of {name}",
+        )
         if queue.tenants.named:
             model.check(call, "tenants", queue=name, max=ALL)
         if queue.configured:

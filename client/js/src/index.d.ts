@@ -333,7 +333,7 @@ type Which = { ids: readonly number[] } | { all: true };
 type Held = { lease: number } & Which;
 type Count = { count: number };
 type Messages = { messages: MessageData[] };
-type TenantCount = "tenants" | "tenants_paused" | "tenants_on_hold";
+type TenantCount = "tenants" | "tenants_paused" | "tenants_on_hold" | "stopped";
 type TenantOrder = { order?: "name"; after?: string } | { order: "ready"; after?: never };
 type TenantChange = Queue & {
   tenant: string;

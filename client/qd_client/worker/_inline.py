@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from qd_client import Client, LeaseLost, Message, QdError
 from qd_client._holding import take_and_keep
-from qd_client.worker._dispatch.leftovers import BURST_WAIT_S, Asking, Leftovers
+from qd_client.worker._dispatch.dispatcher import BURST_WAIT_S, is_throttled
 from qd_client.worker._endings import DONE, RELEASED, Report
 from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.failures import ending_of
@@ -144,24 +144,12 @@ async def drain_on_this_loop(program: Program, client: Client) -> int:
 
 def _ready(program: Program, client: Client) -> Iterator[Message | None]:
     """Yields None after each wait that was in vain."""
-    queues, leftovers = deque(program.manifest.queues), Leftovers()
-    wait_s: float | None = 0
-    while wait_s is not None:
+    queues, wait_s = deque(program.manifest.queues), 0.0
+    while True:
         if taken := take_and_keep(client, queues, 1, wait_s, None):
-            leftovers.note_delivery()
-            wait_s = 0
             yield taken[0]
+        elif not any(is_throttled(client.stats(name)) for name in queues):
+            return
         elif wait_s:
-            wait_s = 0
             yield None
-        else:
-            wait_s = _answer(leftovers.next_wait(queues), client)
-
-
-def _answer(asking: Asking[float | None], client: Client) -> float | None:
-    try:
-        op, args = next(asking)
-        while True:
-            op, args = asking.send(client.call(op, **args))
-    except StopIteration as answer:
-        return cast(float | None, answer.value)
+        wait_s = 0 if taken else BURST_WAIT_S

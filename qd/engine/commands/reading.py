@@ -41,7 +41,7 @@ _INSERTED_LOOKAHEAD = 64
 _DEATHS_OF_KEY = 100
 _NO_QUEUE: Result = {
     **dict.fromkeys(("ready", "blocked", "delayed", "leased", "dead", "bytes", "oldest_ready_ms"), 0),
-    **dict.fromkeys(("done", "done_bytes", "tenants", "tenants_paused", "tenants_on_hold"), 0),
+    **dict.fromkeys(("done", "done_bytes", "tenants", "tenants_paused", "tenants_on_hold", "stopped"), 0),
     **dict.fromkeys(("put_total", "done_total", "expired_total", "dead_total"), 0),
 }
 
@@ -236,6 +236,7 @@ def stats_of(engine: Engine, name: str) -> Result:
     return {
         "ready": sum([table.count for table in ready]) + queue.redriving,
         "blocked": blocked.count,
+        "stopped": min(tenants.stopped, queue.tenanted.count) if tenants else 0,
         "delayed": delayed.count,
         "leased": queue.leased.count,
         "dead": dead.count,

@@ -20,7 +20,7 @@ from qd.engine.state.turns import Tenant, after, begun, rank_in
 from qd.engine.tables.lanes import Lanes
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.engine.tables.table import Pool, Table, table_of
-from qd.records.schema import DEAD, TENANT_INDEXES, TENANTED, TenantRow
+from qd.records.schema import BLOCKED, DEAD, TENANT_INDEXES, TENANTED, TenantRow
 from qd.settings.config import NO_OWN_SETTINGS, Settings, TenantSettings
 
 
@@ -53,6 +53,7 @@ class Tenants:
         "on_hold",
         "paused",
         "rotation",
+        "stopped",
         "sweeps_at",
         "wakes",
     )
@@ -73,6 +74,8 @@ class Tenants:
         self.sweeps_at = 0
         """The wall time at which a timer next works off `leaving`."""
         self.paused = self.on_hold = self._own_rates = self.longest_name = 0
+        self.stopped = 0
+        """The messages in the lanes of those that are paused or on hold."""
         self.footprint = self.nobody.footprint
         self._to_refile: list[str] = []
         self._unsaved: dict[str, Tenant | TenantRow] = {}
@@ -209,11 +212,9 @@ class Tenants:
 
     def link(self, name: str, state: int, run: Run) -> None:
         tenant = self.changing(name)
+        self._count_linked(tenant, state, run.n)
         if state in self.indexes:
             self.indexes[state].add_run(name, run)
-            tenant.ready += run.n
-        elif state == DEAD:
-            tenant.dead += run.n
         if state == TENANTED and (tenant.rank is None or run.place < tenant.rank):
             rank = rank_in(tenant.turn(run.priority), run)
             if tenant.rank is None or rank < tenant.rank:
@@ -221,11 +222,20 @@ class Tenants:
                 self._file(tenant)
 
     def unlink(self, name: str, state: int, run: Run) -> None:
+        self._count_linked(self.changing(name), state, -run.n)
         if state in self.indexes:
             self.indexes[state].remove_run(name, run)
-            self.changing(name).ready -= run.n
+
+    def _count_linked(self, tenant: Tenant, state: int, change: int) -> None:
+        if state == TENANTED:
+            tenant.ready += change
+            if (self.paused or self.on_hold) and tenant.is_stopped:
+                self.stopped += change
+        elif state == BLOCKED:
+            tenant.ready += change
+            tenant.blocked += change
         elif state == DEAD:
-            self.changing(name).dead -= run.n
+            tenant.dead += change
 
     def clear_index(self, state: int) -> None:
         if state in self.indexes:
@@ -279,6 +289,7 @@ class Tenants:
     def _count_terms(self, tenant: Tenant, sign: int) -> None:
         self.paused += sign * bool(tenant.own.paused)
         self.on_hold += sign * bool(tenant.held_until)
+        self.stopped += sign * tenant.is_stopped * (tenant.ready - tenant.blocked)
         self._own_rates += sign * bool(tenant.own.rate_per_s)
         self.footprint += sign * tenant.footprint
 
@@ -309,7 +320,7 @@ class Tenants:
         for priority, at, used in row.turns:
             self.footprint += tenant.set_turn(priority, (at, used))
         if row.name:
-            tenant.messages, tenant.ready, tenant.dead = row.messages, row.ready, row.dead
-            tenant.rank = row.rank
+            tenant.messages, tenant.ready, tenant.blocked = row.messages, row.ready, row.blocked
+            tenant.dead, tenant.rank = row.dead, row.rank
             tenant.load(row.spent, row.spent_at, now)
             self._set_terms(tenant, row.settings, row.held_until)

@@ -18,7 +18,7 @@ Turn = tuple[int, int | None]
 _NO_TURN = 0, None
 
 # The most that these take in a checkpoint.
-_ROW_BYTES = 88
+_ROW_BYTES = 96
 _SETTINGS_BYTES = 64
 _TURN_BYTES = 16
 
@@ -46,6 +46,7 @@ class Tenant(Bucket):
         "_priority",
         "_turn_at",
         "_turn_used",
+        "blocked",
         "dead",
         "filed_at",
         "filed_in",
@@ -61,7 +62,7 @@ class Tenant(Bucket):
     def __init__(self, name: str) -> None:
         self.name = name
         self.spent, self.spent_at = 0.0, 0
-        self.messages = self.ready = self.leased = self.dead = 0
+        self.messages = self.ready = self.blocked = self.leased = self.dead = 0
         """`messages` are all but the done. A purge or a redrive changes these counts only as it is tidied."""
         self.own = NO_OWN_SETTINGS
         self.held_until = 0
@@ -77,6 +78,10 @@ class Tenant(Bucket):
     @property
     def is_vacant(self) -> bool:
         return not self.messages and self.own is NO_OWN_SETTINGS
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.own.paused or self.held_until)
 
     def turn(self, priority: int) -> Turn:
         if priority == self._priority:
@@ -110,4 +115,6 @@ class Tenant(Bucket):
     def row(self) -> TenantRow:
         settings = None if self.own is NO_OWN_SETTINGS else self.own.given
         terms = settings, self.held_until, self.spent or 0, self.spent_at
-        return TenantRow(self.name, self.messages, self.ready, self.dead, self.rank, self.turns, *terms)
+        return TenantRow(
+            self.name, self.messages, self.ready, self.blocked, self.dead, self.rank, self.turns, *terms
+        )

@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 from qd_client import Busy, Client, ClientClosed, DiskFull, QdError
 from qd_client import _requests as requests
@@ -21,7 +21,6 @@ from qd_client._full_disk import RefusedTakes
 from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._dispatch.leases import Delivery, Leases, Watcher
-from qd_client.worker._dispatch.leftovers import BURST_WAIT_S, Leftovers
 from qd_client.worker._dispatch.slots import Options, Slots
 from qd_client.worker._endings import LOGGER, Ending
 from qd_client.worker._link import Manifest
@@ -31,10 +30,16 @@ _MOST_TAKES = 4  # In flight at once, so that a slot which frees up need not wai
 _LEAST_HALF = 16  # Halving a smaller take would double the daemon's commits for little gain.
 _TICK_S = 0.05
 _WAIT_S = 30
+BURST_WAIT_S = 0.1
 _PARTING_S = 3.0  # How long a hurried worker waits to settle what it holds.
 _REPEAT_S = 1.0  # `timeout` and some init systems send SIGTERM to a process, and then to its group.
 _NO_ROOM = Ending("released", "no slot was free for it")
 _ON_HOLD = Ending("released", "its tenant is on hold")
+
+
+def is_throttled(stats: Args) -> bool:
+    """Whether only a rate or a lack of slots keeps some of the queue's ready messages from being taken."""
+    return bool(not stats["paused"] and stats["ready"] > stats["blocked"] + stats.get("stopped", 0))
 
 
 class Dispatcher:
@@ -54,7 +59,7 @@ class Dispatcher:
         self._takes: dict[asyncio.Task[None], int] = {}
         """Those in flight, and how many messages each asks for."""
         self._most_takes = 1 if options.burst else _MOST_TAKES
-        self._refused, self._leftovers = RefusedTakes(), Leftovers()
+        self._refused = RefusedTakes()
         self._stopped_at = math.inf
         self._error: BaseException | None = None
 
@@ -188,11 +193,11 @@ class Dispatcher:
         try:
             result = await self._request(most, 0 if is_last_look else BURST_WAIT_S if burst else _WAIT_S)
             if is_last_look and not result["messages"]:
-                if (wait_s := await self._wait_for_leftovers()) is None:
+                if not await self._is_throttled():
                     del self._takes[task]
                     self._retire_all()
                     return
-                result = await self._request(most, wait_s)
+                result = await self._request(most, BURST_WAIT_S)
             if result["messages"]:
                 self._hand_out(self.leases.add(result))
         except DiskFull as error:
@@ -225,18 +230,14 @@ class Dispatcher:
         while monotonic() < deadline and (self.leases.open or not was_open):
             await asyncio.sleep(0.002)
 
-    async def _wait_for_leftovers(self) -> float | None:
-        asking = self._leftovers.next_wait(list(self._queues))
-        try:
-            request = next(asking)
-            while True:
-                request = asking.send(await self._channel.request(*request))
-        except StopIteration as answer:
-            return cast(float | None, answer.value)
+    async def _is_throttled(self) -> bool:
+        for name in list(self._queues):
+            if is_throttled(await self._channel.request("stats", {"queue": name})):
+                return True
+        return False
 
     def _hand_out(self, deliveries: list[Delivery]) -> None:
         self._queues.rotate(-1 - self._queues.index(deliveries[0].lease.queue))
-        self._leftovers.note_delivery()
         if self.leases.holding:
             deliveries, too_late = self.leases.split_by_hold(deliveries)
             self.leases.settle(too_late, _ON_HOLD)
