@@ -59,12 +59,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has over 80% of its {{ $labels.transport }} connections"
 
-      # A paused tenant's messages grow old too. That excuses the queue only while consumers have time to spare.
+      # A paused or held tenant's messages grow old too. That excuses the queue only while consumers are idle.
       - alert: QdQueueBehind
         expr: >-
           qd_oldest_ready_seconds > 900
           unless qd_queue_paused == 1
-          unless (qd_tenants_paused > 0 and qd_waiting_consumers > 0)
+          unless ((qd_tenants_paused > 0 or qd_tenants_on_hold > 0) and qd_waiting_consumers > 0)
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -1,6 +1,7 @@
 """Commands for the settings of a queue or a tenant. A name's ending gives its unit."""
 
 import json
+from fractions import Fraction
 from typing import Any
 
 import click
@@ -27,8 +28,10 @@ def _parse_setting(text: str) -> tuple[str, object]:
     if value.lower() in ("true", "false"):
         return name, value.lower() == "true"
     try:
+        if name.endswith("_per_s") and "/" in value:
+            return name, float(Fraction(value))
         return name, within_64_bits(int(value)) if value.lstrip("-").isdecimal() else float(value)
-    except ValueError:
+    except (ValueError, ArithmeticError):
         return name, value
 
 

@@ -239,3 +239,7 @@ def test_import_names_the_line_with_a_bad_tenant(qd, queue):
     lines = [json.dumps({"body": "x", "tenant": tenant}) for tenant in ("17", 17)]
     assert "line 2: `tenant` must be a str" in qd("import", queue, input="\n".join(lines), code=1).stderr
     assert queue.call("stats")["ready"] == 0
+
+
+def test_a_rate_can_be_typed_as_a_fraction(qd, queue):
+    assert fields(qd("config", queue, "--tenant", "acme", "rate_per_s=1/4"))["rate_per_s"] == "0.25"

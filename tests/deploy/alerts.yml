@@ -124,12 +124,15 @@ tests:
           - exp_labels: {severity: warning, queue: mail}
             exp_annotations: {summary: A message in mail has waited over 15 minutes}
 
-  - name: a paused tenant may fall behind, but hides no lack of consumers
+  - name: a paused or held tenant may fall behind, but hides no lack of consumers
     interval: 1m
     input_series:
       - {series: 'qd_oldest_ready_seconds{queue="served"}', values: 0+60x25}
       - {series: 'qd_tenants_paused{queue="served"}', values: 1x25}
       - {series: 'qd_waiting_consumers{queue="served"}', values: 2x25}
+      - {series: 'qd_oldest_ready_seconds{queue="held"}', values: 0+60x25}
+      - {series: 'qd_tenants_on_hold{queue="held"}', values: 1x25}
+      - {series: 'qd_waiting_consumers{queue="held"}', values: 2x25}
       - {series: 'qd_oldest_ready_seconds{queue="deserted"}', values: 0+60x25}
       - {series: 'qd_tenants_paused{queue="deserted"}', values: 1x25}
       - {series: 'qd_waiting_consumers{queue="deserted"}', values: 0x25}

@@ -147,6 +147,17 @@ def test_other_answers_are_retried_and_hold_nobody(recipe, receivers, client, st
     assert (job.state(), job.info().attempt, client.stats("webhooks")["tenants_on_hold"]) == ("delayed", 1, 0)
 
 
+def test_a_receiver_that_never_answers_fails_its_own_job_in_time(recipe, receivers, client, monkeypatch):
+    monkeypatch.setitem(recipe, "TIMEOUT_S", 0.2)
+    is_over = threading.Event()
+    receivers.answers["acme"] = lambda: (is_over.wait(30) and 204, {})
+    job = recipe["send"].options(tenant="acme", client=client, backoff=600).enqueue(receivers.url("acme"), "")
+    with pytest.raises(TimeoutError):
+        recipe["worker"].drain(client)
+    is_over.set()
+    assert (job.state(), job.info().attempt) == ("delayed", 1)
+
+
 def test_a_url_of_another_kind_is_given_up(recipe, client, tmp_path):
     job = recipe["send"].options(client=client).enqueue(tmp_path.as_uri(), "paid")
     with pytest.raises(GiveUp):

@@ -21,6 +21,7 @@ try:
 except ImportError as error:
     raise ImportError(
         "@worker.task needs pydantic, from the `tasks` extra; in a clone, run: pip install './client[tasks]'"
+        " (beside the daemon: '.[tasks]')"
     ) from error
 
 # By default pydantic writes bytes as UTF-8, which few are, and NaN as null.
