@@ -30,8 +30,12 @@ def decode(position: int, data: bytes | None) -> Parcel:
         return UNREADABLE
 
 
-def _rows_waiting(queue: Queue) -> int:
-    return queue.ready.row_count + queue.tenanted.row_count + queue.locations.row_count
+def _is_soon_in_turn(queue: Queue, id_: int) -> bool:
+    """A tenant with little waiting is not behind the others' backlog."""
+    if not (queue.tenants and (found := queue.find(id_)) and found.run.tenant):
+        return False
+    tenant, rotation = queue.tenants.by_name[found.run.tenant], queue.tenants.rotation
+    return tenant.filed_in is rotation and tenant.ready * rotation.row_count <= _MOST_ROWS
 
 
 class Cache:
@@ -74,9 +78,12 @@ class Cache:
         parcels, self._committing, self.durable = self._committing, {}, durable
         self._committing_uncached = {}
         for position, (fresh, length) in parcels.items():
+            if (queue := self._queues.get(fresh.label[0])) is None:
+                continue
             # Behind a longer backlog it would only push out what is nearer the front.
-            queue = self._queues.get(fresh.label[0])
-            if queue and 0 < queue.size <= self._capacity // 2 and _rows_waiting(queue) <= _MOST_ROWS:
+            rows = queue.ready.row_count + queue.tenanted.row_count + queue.locations.row_count
+            is_short = 0 < queue.size <= self._capacity // 2 and rows <= _MOST_ROWS
+            if is_short or _is_soon_in_turn(queue, fresh.label[1]):
                 cost = length + _ENTRY_BYTES + _BODY_BYTES * len(fresh.bodies)
                 self._entries[position] = fresh, cost
                 self._bytes += cost

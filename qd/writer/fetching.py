@@ -115,9 +115,11 @@ class Fetcher:
             missing = [run for run, found in zip(runs, parcels, strict=True) if found is None]
             size = sum([run.length + run.n * run.label_bytes for run in missing])
             size += sum([length for _, length in fetch.attachments])
+            # What is being read was foreseen, and its trigger keeps the reads coming.
+            if any(cache.lacks(run.position) for run in missing):
+                window = max(_FIRST_WINDOW, 4 * size)
             reading = self._complete(_parcels_of(runs), parcels, cache.read(_parcels_of(missing)))
             self._answer_after(reading, size, session, tag, fetch, taker)
-            window = max(_FIRST_WINDOW, 4 * size)
         if self._triggers:
             window = max([window] + [self._triggers.pop(run.position, 0) for run in fetch.runs])
         if window and fetch.delivered:
