@@ -22,7 +22,6 @@ from qd.records.schema import (
     SHOWN_AS_READY,
     STATE_OF_TABLE,
     PageRow,
-    TenantRow,
     decode,
     decode_entry,
 )
@@ -122,8 +121,7 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
 
 def _rebuild_tenants(state: State, queue: Queue, saved: SavedQueue, replayed: Queue) -> None:
     """Their settings, holds and rates. Their messages are counted as those are seated."""
-    known = replayed.tenants.by_name if replayed.tenants else {}
-    rows: dict[str, TenantRow] = {name: tenant.row() for name, tenant in known.items()}
+    rows = {row.name: row for row in (replayed.tenants.freeze() if replayed.tenants else ())}
     rows |= {row.name: row for entry, _ in saved.entries for row in tenants_of(entry)}
     for row in rows.values():
         empty = row._replace(messages=0, ready=0, blocked=0, dead=0, rank=None)

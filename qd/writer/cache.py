@@ -7,6 +7,7 @@ from typing import Any
 
 from qd.engine.commands.core import Engine
 from qd.engine.state.queue import Queue
+from qd.engine.state.tenants import ROTATION
 from qd.records import parcel
 from qd.records.parcel import Body, Parcel
 from qd.records.position import Damage, Ref
@@ -34,8 +35,8 @@ def _is_soon_in_turn(queue: Queue, id_: int) -> bool:
     """A tenant with little waiting is not behind the others' backlog."""
     if not (queue.tenants and (found := queue.find(id_)) and found.run.tenant):
         return False
-    tenant, rotation = queue.tenants.by_name[found.run.tenant], queue.tenants.rotation
-    return tenant.filed_in is rotation and tenant.ready * rotation.row_count <= _MOST_ROWS
+    tenant = queue.tenants.ensure(found.run.tenant)
+    return tenant.filed_in == ROTATION and tenant.ready * queue.tenants.rotation.row_count <= _MOST_ROWS
 
 
 class Cache:

@@ -162,7 +162,7 @@ def holds_left_out_of_checkpoints(patch):
 
 def hold_shortened_by_a_later_one(patch):
     def latest(tenants, name, until):
-        tenant = tenants.changing(name)
+        tenant = tenants.ensure(name)
         tenants._set_terms(tenant, tenant.own.given, until)
 
     patch.setattr(Tenants, "hold", latest)

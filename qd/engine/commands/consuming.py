@@ -162,9 +162,7 @@ def _unaffected(engine: Engine, queue: Queue, needs_slots: bool) -> Iterator[Run
     def must_wait(run: Run) -> bool:
         if 0 < run.expires_at <= engine.wall and not run.attempt:
             return True
-        return run.place >= unsettled and bool(
-            run.group or not run.tenant or tenants.by_name[run.tenant].dead
-        )
+        return run.place >= unsettled and bool(run.group or not run.tenant or tenants.ensure(run.tenant).dead)
 
     return rotation.in_turn(engine, queue, tenants, needs_slots, must_wait)
 

@@ -38,7 +38,7 @@ def _next_tenant(engine: Engine, queue: Queue, tenants: Tenants, start: Row) -> 
     for _ in range(_MOST_REFILED):
         if (filed := tenants.rotation.at_or_after(start)) is None:
             return None
-        tenant = tenants.by_name[filed[1]]
+        tenant = tenants.ensure(filed[1])
         run = lanes.head(tenant.name, queue.tenanted)
         rank = rank_in(tenant.turn(run.priority), run) if run else None
         if run and rank == filed[0]:

@@ -12,7 +12,7 @@ from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import NotYet
 from qd.settings.config import NO_OWN_SETTINGS
 
-_RANKED_IN_SLICE = 4096
+_RANKED_IN_SLICE = 2048
 _SHOWN_IN_SLICE = 128
 _WEIGHT_OF_RANKED = 64
 _WEIGHT_OF_SHOWN = 2048
@@ -51,22 +51,24 @@ def listing(engine: Engine, name: str, order: str, after: str, most: int) -> Gen
         return {"tenants": []}
     if queue.detached:
         raise NotYet
-    by_depth, everyone = order == "ready", list(tenants.by_name.values())
+    by_depth, roster = order == "ready", tenants.by_name
+    everyone = roster.names()
     best: list[tuple[int, str]] = []
     for start in range(0, len(everyone), _RANKED_IN_SLICE):
         if start:
             yield
         tenants.now, some = engine.rate_time, everyone[start : start + _RANKED_IN_SLICE]
         engine.batch.weight += _WEIGHT_OF_RANKED * len(some)
-        keys = [(-it.ready * by_depth, it.name) for it in some if it.messages or not tenants.has_ceased(it)]
-        last = best[-1] if len(best) == most else (1, "")
-        best = sorted(best + [key for key in keys if key[1] > after and key < last])[:most]
+        keys = [(-roster.depth_of(it) if by_depth else 0, it) for it in some if it > after]
+        keys = [key for key in keys if key < best[-1]] if len(best) == most else keys
+        keys = [key for key in keys if (it := roster.look(key[1])) and not tenants.has_ceased(it)]
+        best = sorted(best + keys)[:most]
     rows: list[Result] = []
     for index, (_, tenant_name) in enumerate(best):
         if index and not index % _SHOWN_IN_SLICE:
             yield
             tenants.now = engine.rate_time
-        if tenant := tenants.by_name.get(tenant_name):
+        if tenant := roster.look(tenant_name):
             engine.batch.weight += _WEIGHT_OF_SHOWN
             rows.append(_row_of(queue, tenants, tenant, engine.wall))
     return {"tenants": sorted(rows, key=lambda row: (-row["ready"] * by_depth, row["name"]))}

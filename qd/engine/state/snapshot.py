@@ -88,15 +88,12 @@ class Snapshot:
         self._unfrozen = dict(state.queues)
         self._names = list(state.queues)
         self._frozen: list[Iterable[Item]] = []
-        self._frozen_tenants: list[Tenants] = []
         state.before_change = self._freeze
         state.outcomes.unsaved = dict(dict.items(state.outcomes.callers))
 
     def close(self) -> None:
         self._state.before_change = None
         self._state.outcomes.unsaved, self._state.outcomes.saved = {}, []
-        for tenants in self._frozen_tenants:
-            tenants.thaw()
 
     def items(self) -> Iterator[Item]:
         yield self._counters
@@ -139,13 +136,13 @@ class Snapshot:
             for runs in _in_parts(it.runs, RUNS_IN_ROW)
         )
         leased = [Leases(name, rows) for rows in _in_entries(leases, lambda row: len(row.runs))]
-        self._frozen.append(chain(items, self._tenant_entries(queue.tenants), leased))
+        self._frozen.append(chain(items, _tenant_entries(queue.tenants), leased))
 
-    def _tenant_entries(self, tenants: Tenants | None) -> Iterable[Entry]:
-        if not (tenants and (tenants.by_name or tenants.nobody.turns)):
-            return ()
-        self._frozen_tenants.append(tenants)
-        return (("tenants", rows) for rows in _in_entries(tenants.freeze(), lambda _: 1))
+
+def _tenant_entries(tenants: Tenants | None) -> Iterable[Entry]:
+    if not (tenants and (tenants.by_name or tenants.nobody.turns)):
+        return ()
+    return (("tenants", rows) for rows in _in_entries(tenants.freeze(), lambda _: 1))
 
 
 def _counters(owner: Queue | History, names: Mapping[str, str]) -> dict[str, int]:

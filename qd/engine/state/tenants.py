@@ -13,9 +13,11 @@ that is held costs it nothing. One that waits for a slot or is paused is in none
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from qd.engine.state.rates import burst_of
+from qd.engine.state.roster import Roster
 from qd.engine.state.turns import Tenant, after, begun, rank_in
 from qd.engine.tables.lanes import Lanes
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
@@ -30,6 +32,7 @@ class _Filed(NamedTuple):
 
 
 _File = table_of(_Filed)
+_FILES = ROTATION, _WAKES, _LEAVING, _HOLDS = range(4)
 
 
 def _defaults_in(settings: Settings) -> tuple[float, ...]:
@@ -38,10 +41,10 @@ def _defaults_in(settings: Settings) -> tuple[float, ...]:
 
 class Tenants:
     __slots__ = (
+        "_files",
         "_own_rates",
         "_settings",
         "_to_refile",
-        "_unsaved",
         "by_name",
         "footprint",
         "holds",
@@ -60,15 +63,13 @@ class Tenants:
 
     def __init__(self, pool: Pool, settings: Settings) -> None:
         self._settings = settings
-        self.by_name: dict[str, Tenant] = {}
+        self.by_name = Roster(pool)
         self.nobody = Tenant("")
         """Has the turns of the messages without a tenant."""
         self.indexes = {state: Lanes(pool) for state in TENANT_INDEXES.values()}
         """By state, the runs of each tenant: the deliverable, which are the lanes, and the blocked."""
-        self.rotation: Table[tuple[int, str]] = _File(pool)
-        self.wakes: Table[tuple[int, str]] = _File(pool)
-        self.leaving: Table[tuple[int, str]] = _File(pool)
-        self.holds: Table[tuple[int, str]] = _File(pool)
+        self._files: list[Table[tuple[int, str]]] = [_File(pool) for _ in _FILES]
+        self.rotation, self.wakes, self.leaving, self.holds = self._files
         self.now = 0
         """The rate time up to which `wakes` may have been worked off."""
         self.sweeps_at = 0
@@ -78,17 +79,13 @@ class Tenants:
         """The messages in the lanes of those that are paused or on hold."""
         self.footprint = self.nobody.footprint
         self._to_refile: list[str] = []
-        self._unsaved: dict[str, Tenant | TenantRow] = {}
 
-    def changing(self, name: str) -> Tenant:
-        """The tenant, made if need be. Every change of what is stored of it goes through here first."""
-        tenant = self.by_name.get(name)
-        if tenant is None:
-            tenant = self.by_name[name] = Tenant(name)
+    def ensure(self, name: str) -> Tenant:
+        """The tenant, made if need be."""
+        if (tenant := self.by_name.open.get(name) or self.by_name.get(name)) is None:
+            tenant = self.by_name.add(name)
             self.footprint += tenant.footprint
             self.longest_name = max(self.longest_name, len(name.encode()))
-        elif self._unsaved and self._unsaved.get(name) is tenant:
-            self._unsaved[name] = tenant.row()
         return tenant
 
     # Limits.
@@ -135,36 +132,36 @@ class Tenants:
     # Filing.
 
     def _file(self, tenant: Tenant) -> None:
-        table, at = None, 0
+        where, at = None, 0
         if tenant.held_until:
-            table, at = self.holds, tenant.held_until
+            where, at = _HOLDS, tenant.held_until
         elif tenant.rank is not None:
             if (limit := self.held_by(tenant)) is None:
-                table, at = self.rotation, tenant.rank
+                where, at = ROTATION, tenant.rank
             elif limit == "rate":
-                table, at = self.wakes, self._rate_allows_at(tenant, 1)
+                where, at = _WAKES, self._rate_allows_at(tenant, 1)
         elif tenant.is_vacant:
             if tenant.spent:
-                table, at = self.leaving, self._rate_allows_at(tenant, None)
+                where, at = _LEAVING, self._rate_allows_at(tenant, None)
             else:
-                del self.by_name[tenant.name]
+                self.by_name.remove(tenant.name)
                 self.footprint -= tenant.footprint
-        if table is not tenant.filed_in or at != tenant.filed_at:
+        if where != tenant.filed_in or at != tenant.filed_at:
             if tenant.filed_in is not None:
-                tenant.filed_in.discard((tenant.filed_at, tenant.name))
-            if table is not None:
-                table.append((at, tenant.name))
-            tenant.filed_in, tenant.filed_at = table, at
+                self._files[tenant.filed_in].discard((tenant.filed_at, tenant.name))
+            if where is not None:
+                self._files[where].append((at, tenant.name))
+            tenant.filed_in, tenant.filed_at = where, at
 
     def forget(self, name: str) -> None:
         """Its rate has recovered. It stays if it has been given a message meanwhile."""
-        if name in self.by_name:
-            if (tenant := self.changing(name)).is_vacant:
+        if tenant := self.by_name.get(name):
+            if tenant.is_vacant:
                 tenant.spent = 0
             self._file(tenant)
 
     def correct_rank(self, name: str, rank: int | None) -> None:
-        tenant = self.changing(name)
+        tenant = self.ensure(name)
         tenant.rank = rank
         self._file(tenant)
 
@@ -176,7 +173,7 @@ class Tenants:
                 if tenant := self.by_name.get(self._to_refile.pop()):
                     self._file(tenant)
             elif wakes.pages and wakes.firsts[0][0] <= now:
-                self._file(self.by_name[wakes.firsts[0][1]])
+                self._file(self.ensure(wakes.firsts[0][1]))
             else:
                 return done
         return most
@@ -190,7 +187,7 @@ class Tenants:
     # Messages.
 
     def count_messages(self, name: str, change: int) -> None:
-        tenant = self.changing(name)
+        tenant = self.ensure(name)
         tenant.messages += change
         if not tenant.messages:
             tenant.rank = None
@@ -205,13 +202,13 @@ class Tenants:
         self._file(tenant)
 
     def count_leased(self, name: str, change: int) -> None:
-        tenant = self.by_name.get(name) or self.changing(name)  # This count is not stored.
+        tenant = self.ensure(name)
         tenant.leased += change
         if tenant.rank is not None and self.concurrency_of(tenant):
             self._file(tenant)
 
     def link(self, name: str, state: int, run: Run) -> None:
-        tenant = self.changing(name)
+        tenant = self.ensure(name)
         self._count_linked(tenant, state, run.n)
         if state in self.indexes:
             self.indexes[state].add_run(name, run)
@@ -222,7 +219,7 @@ class Tenants:
                 self._file(tenant)
 
     def unlink(self, name: str, state: int, run: Run) -> None:
-        self._count_linked(self.changing(name), state, -run.n)
+        self._count_linked(self.ensure(name), state, -run.n)
         if state in self.indexes:
             self.indexes[state].remove_run(name, run)
 
@@ -243,7 +240,7 @@ class Tenants:
 
     def begin_turn(self, leaving: Run, table: RunTable) -> None:
         """A deliverable run is about to leave its table."""
-        tenant, priority = self.changing(leaving.tenant) if leaving.tenant else self.nobody, leaving.priority
+        tenant, priority = self.ensure(leaving.tenant) if leaving.tenant else self.nobody, leaving.priority
         if (turn := tenant.turn(priority))[1] is not None:
             return
         lanes, start = self.indexes[TENANTED], -priority * ID_LIMIT
@@ -252,7 +249,7 @@ class Tenants:
 
     def note_delivery(self, run: Run, arrival: int, now: int) -> None:
         """It has left its lane. `arrival` is a new one, and `now` the rate time in the log."""
-        tenant, priority = self.changing(run.tenant) if run.tenant else self.nobody, run.priority
+        tenant, priority = self.ensure(run.tenant) if run.tenant else self.nobody, run.priority
         turn = after(tenant.turn(priority), run, tenant.own.weight or 1, arrival)
         self.footprint += tenant.set_turn(priority, turn)
         if not run.tenant:
@@ -269,11 +266,11 @@ class Tenants:
     def follow(self, settings: Settings) -> None:
         """The queue has these from now on."""
         if _defaults_in(settings) != _defaults_in(self._settings):
-            self._to_refile, self.sweeps_at = list(self.by_name), 0
+            self._to_refile, self.sweeps_at = self.by_name.names(), 0
         self._settings = settings
 
     def configure(self, name: str, settings: Mapping[str, Any], lift_hold: bool) -> None:
-        tenant = self.changing(name)
+        tenant = self.ensure(name)
         if settings.get("weight", 1) != (tenant.own.weight or 1):
             for priority, began, used in tenant.turns:
                 tenant.set_turn(priority, (began, used and 0))
@@ -294,11 +291,11 @@ class Tenants:
         self.footprint += sign * tenant.footprint
 
     def hold(self, name: str, until: int) -> None:
-        if until > (tenant := self.changing(name)).held_until:
+        if until > (tenant := self.ensure(name)).held_until:
             self._set_terms(tenant, tenant.own.given, until)
 
     def end_hold(self, name: str, until: int) -> None:
-        if name in self.by_name and (tenant := self.changing(name)).held_until <= until:
+        if (tenant := self.by_name.get(name)) and tenant.held_until <= until:
             self._set_terms(tenant, tenant.own.given, 0)
 
     # Checkpoints.
@@ -307,16 +304,11 @@ class Tenants:
         return ((label, self.indexes[state]) for label, state in TENANT_INDEXES.items())
 
     def freeze(self) -> Iterator[TenantRow]:
-        """The rows as they are now. Each is made when it is read, or just before its tenant changes."""
-        self._unsaved = {"": self.nobody.row(), **self.by_name}
-        return (it.row() if isinstance(it, Tenant) else it for it in self._unsaved.values())
-
-    def thaw(self) -> None:
-        self._unsaved = {}
+        return chain([self.nobody.row()], self.by_name.freeze())
 
     def load(self, row: TenantRow, now: int) -> None:
         """Its leases come later, and count themselves."""
-        self.now, tenant = now, self.changing(row.name) if row.name else self.nobody
+        self.now, tenant = now, self.ensure(row.name) if row.name else self.nobody
         for priority, at, used in row.turns:
             self.footprint += tenant.set_turn(priority, (at, used))
         if row.name:

@@ -7,11 +7,14 @@ A turn *begins*, and so fixes the rank, as soon as a message leaves the tenant's
 one whose messages expire within a round would fall back each time, and never be served.
 """
 
+from operator import attrgetter
+
+import msgpack
+
 from qd.engine.state.rates import Bucket
 from qd.engine.tables.runs import ID_LIMIT, Run
-from qd.engine.tables.table import Table
 from qd.records.schema import TenantRow
-from qd.settings.config import NO_OWN_SETTINGS
+from qd.settings.config import NO_OWN_SETTINGS, TenantSettings
 
 Turn = tuple[int, int | None]
 """Where the last turn ended, and None; or where the one under way began, and its deliveries so far."""
@@ -68,12 +71,29 @@ class Tenant(Bucket):
         self.held_until = 0
         self.rank: int | None = None
         """No higher than its true rank, and None only if its lane is empty. A take corrects it."""
-        self.filed_in: Table[tuple[int, str]] | None = None
+        self.filed_in: int | None = None
         self.filed_at = 0
         # Most tenants use one priority, and need no map.
         self._priority = self._turn_at = 0
         self._turn_used: int | None = None
         self._other_turns: dict[int, Turn] | None = None
+
+    def packed(self) -> bytes:
+        """For memory only: `row` is what is stored."""
+        return _pack((*_values_of(self), None if self.own is NO_OWN_SETTINGS else self.own))
+
+    @classmethod
+    def unpacked(cls, name: str, packed: bytes) -> "Tenant":
+        tenant, values = cls(name), msgpack.unpackb(packed, use_list=False, strict_map_key=False)
+        for attribute, value in zip(_PACKED, values, strict=False):
+            setattr(tenant, attribute, value)
+        if own := values[-1]:
+            tenant.own = TenantSettings(*own)
+        return tenant
+
+    @staticmethod
+    def ready_in(packed: bytes) -> int:
+        return int(msgpack.unpackb(packed, strict_map_key=False)[_PACKED.index("ready")])
 
     @property
     def is_vacant(self) -> bool:
@@ -118,3 +138,8 @@ class Tenant(Bucket):
         return TenantRow(
             self.name, self.messages, self.ready, self.blocked, self.dead, self.rank, self.turns, *terms
         )
+
+
+_PACKED = [name for name in (*Bucket.__slots__, *Tenant.__slots__) if name not in ("name", "own")]
+_values_of = attrgetter(*_PACKED)
+_pack = msgpack.Packer().pack
