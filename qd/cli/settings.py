@@ -11,8 +11,9 @@ from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, note, print_fields, print_json, report
 from qd.cli.parameters import TENANT, given
-from qd.cli.tenants import Settings, defaults, look_up
+from qd.cli.tenants import Settings, look_up
 from qd.cli.units import parse_duration, show_duration
+from qd.settings.config import tenant_defaults
 from qd.settings.parameter_types import Parsed, within_64_bits
 from qd.settings.sizes import parse_size
 from qd_client import Client
@@ -94,7 +95,7 @@ def _config_queue(client: Client, queue: str, changes: Settings) -> Settings:
 def _config_tenant(client: Client, queue: str, tenant: str, changes: Settings, reset: bool) -> Settings:
     found = None if changes or reset else look_up(client, queue, tenant)
     of_queue = _settings_of(client, queue)
-    unless_own = defaults(of_queue)
+    unless_own = tenant_defaults(of_queue)
     if misplaced := changes.keys() & of_queue.keys() - unless_own.keys():
         raise click.UsageError(
             f"{min(misplaced)} is a setting of the queue, so it cannot go with --tenant. "

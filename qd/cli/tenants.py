@@ -14,6 +14,7 @@ from qd.cli.output import counted, json_option, note, print_json, print_table, p
 from qd.cli.parameters import COUNT
 from qd.cli.reading import by_name, names_in_one_reply
 from qd.cli.units import show_duration, show_time
+from qd.settings.config import tenant_defaults
 from qd_client import Client
 
 Tenant = dict[str, Any]
@@ -22,12 +23,6 @@ Settings = dict[str, Any]
 _SHOWN_UNASKED = 20
 _NAME_BYTES = 255
 _LAST_CHARACTER = chr(sys.maxunicode)
-
-
-def defaults(of_queue: Settings) -> Settings:
-    """The settings of a tenant that has none of its own."""
-    inherited = {name: of_queue[f"tenant_{name}"] for name in ("concurrency", "rate_per_s")}
-    return inherited | {"weight": 1, "paused": False}
 
 
 def look_up(client: Client, queue: str, name: str) -> Tenant | None:
@@ -73,7 +68,7 @@ def tenants(
         for tenant in listed[:wanted]:
             print_json(tenant)
     elif listed:
-        _print(listed[:wanted], defaults(stats["settings"]))
+        _print(listed[:wanted], tenant_defaults(stats["settings"]))
     else:
         note(f"No tenant of {queue} is held by a limit of its own." if held else f"{queue} has no tenants.")
     sys.stdout.flush()

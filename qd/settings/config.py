@@ -36,10 +36,11 @@ class Settings(NamedTuple):
     tenant_rate_per_s: float = 0
     rate_burst: int = 0
 
-    def for_tenant(self, own: dict[str, Any]) -> dict[str, Any]:
-        """Those in force for a tenant that has these of its own."""
-        limits = {"concurrency": self.tenant_concurrency, "rate_per_s": self.tenant_rate_per_s}
-        return limits | {"weight": 1, "paused": False} | own
+
+def tenant_defaults(of_queue: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a tenant that has none of its own."""
+    inherited = {name: of_queue[f"tenant_{name}"] for name in ("concurrency", "rate_per_s")}
+    return inherited | {"weight": 1, "paused": False}
 
 
 class TenantSettings(NamedTuple):

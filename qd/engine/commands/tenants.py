@@ -10,7 +10,7 @@ from qd.engine.state.turns import Tenant
 from qd.engine.tables.lanes import FRONT
 from qd.engine.tables.runs import ID_LIMIT
 from qd.errors import NotYet
-from qd.settings.config import NO_OWN_SETTINGS
+from qd.settings.config import NO_OWN_SETTINGS, tenant_defaults
 
 _RANKED_IN_SLICE = 2048
 _SHOWN_IN_SLICE = 128
@@ -38,7 +38,7 @@ def configure(
         engine.require_row(target, "the disk is too full for more settings; drain a queue, or free space")
     if target is None or merged != own or lifts:
         engine.emit("configure_tenant", queue, tenant, merged, lifts)
-    return {"settings": engine.state.queues[queue].settings.for_tenant(merged)}
+    return {"settings": tenant_defaults(engine.state.queues[queue].settings._asdict()) | merged}
 
 
 def listing(engine: Engine, name: str, order: str, after: str, most: int) -> Generator[None, None, Result]:
