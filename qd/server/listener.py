@@ -117,11 +117,15 @@ class Listener:
             link.close()
 
     def close(self) -> None:
+        """Connections that are opening go on, and their server ends them as it does the others.
+
+        Cancelled, uvloop would close one without `connection_lost`, and a stop would wait for it for ever.
+        """
         listening, self._socket = self._socket, None
         if listening is None:
             return
-        for pending in filter(None, [self._retry, *self._opening]):
-            pending.cancel()
+        if self._retry:
+            self._retry.cancel()
         asyncio.get_running_loop().remove_reader(listening)
         if isinstance(self.place, Path):
             with suppress(OSError):

@@ -168,6 +168,19 @@ def test_reload_replaces_the_certificate_for_new_connections(tmp_path):
         assert daemon.stop() == 0
 
 
+def test_a_stop_ends_handshakes_that_are_under_way(tmp_path, files):
+    with (
+        Guarded(tmp_path, *tls_flags(files)) as daemon,
+        socket.create_connection(("127.0.0.1", daemon.port)),
+        socket.create_connection(("127.0.0.1", http_of(daemon).port)),
+    ):
+        # Connections are accepted in order, so the silent ones are opening once these are served.
+        assert reaches(f"{daemon.url}?ca={files}/ca.pem", daemon)
+        assert https_health(daemon, ssl.create_default_context(cafile=files / "ca.pem")) == 200
+        assert daemon.stop() == 0
+    assert "Traceback" not in daemon.log
+
+
 @pytest.mark.parametrize(
     ("names", "cause"),
     [

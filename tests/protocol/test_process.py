@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -39,6 +39,27 @@ def test_signal_answers_what_is_in_flight_and_exits_0(own_daemon, number):
     own_daemon.restart()
     with Wire(own_daemon.port) as link:
         assert Queue(link, "jobs").bodies() == [str(tag) for tag, error, _ in replies if not error]
+
+
+def test_connections_that_are_opening_neither_hold_up_a_stop_nor_lose_a_reply(own_daemon):
+    answered = []
+    with ExitStack() as stack:
+        # It accepts these over ten turns of its loop, so the stop finds some at each step of their opening.
+        os.kill(own_daemon.pid, signal.SIGSTOP)
+        links = [stack.enter_context(Wire(own_daemon.port)) for _ in range(640)]
+        for number, link in enumerate(links):
+            link.send("put", queue="jobs", body=str(number))
+        os.kill(own_daemon.pid, signal.SIGTERM)
+        os.kill(own_daemon.pid, signal.SIGCONT)
+        assert exit_code(own_daemon) == 0
+        for number, link in enumerate(links):
+            with suppress(ConnectionError):
+                assert link.receive()[1] is None
+                answered.append(str(number))
+    assert "Traceback" not in own_daemon.log
+    own_daemon.start()
+    with Wire(own_daemon.port) as link:
+        assert sorted(Queue(link, "jobs").bodies()) == sorted(answered)
 
 
 def test_stopping_daemon_finishes_sending_a_popped_message(own_daemon):
