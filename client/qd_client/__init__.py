@@ -29,6 +29,7 @@ from ._messages import Cancellation, Stored
 from ._requests import NewMessage
 from ._sync import Client
 from ._sync_messages import Atomic, Batch, Message
+from ._topics import Published
 
 __version__ = "0.2.0"
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "NotFound",
     "NotLeader",
     "OutcomeUnknown",
+    "Published",
     "QdError",
     "QueueFull",
     "ResultLost",

@@ -33,13 +33,15 @@ from ._requests import (
     to_wire,
 )
 from ._retry import Route
+from ._schedules import AsyncSchedules
 from ._settings import Settings
+from ._topics import AsyncTopics
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
 
-class AsyncClient:
+class AsyncClient(AsyncSchedules, AsyncTopics):
     """`Client` for asyncio: many calls in flight on one connection, each of which may be cancelled."""
 
     def __init__(
@@ -180,7 +182,7 @@ class AsyncClient:
                 await self._request("release", args, 0, log_id)
 
     def atomic(self) -> AsyncAtomic:
-        """`async with client.atomic() as group:` collects puts, acks and cancels that land together."""
+        """`async with client.atomic() as group:` collects operations that land together."""
         return AsyncAtomic(self)
 
     async def cancel(

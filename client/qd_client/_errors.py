@@ -45,7 +45,7 @@ class TooLarge(QdError):
 
 
 class NotFound(QdError):
-    """No message has that id or key."""
+    """No message has that id or key, no schedule has that name, or the topic has no subscriber."""
 
     code = "not_found"
 
@@ -81,7 +81,7 @@ class Forbidden(QdError):
 
 
 class Busy(QdError):
-    """The daemon has too many connections, queues or waiters."""
+    """The daemon has too many connections, queues, schedules, subscriptions or waiters."""
 
     code = "busy"
 

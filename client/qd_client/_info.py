@@ -9,7 +9,7 @@ from ._requests import Args, Outcome, State
 ENDED = ("done", "dead")
 
 
-def _moment(unix_ms: int) -> datetime:
+def moment(unix_ms: int) -> datetime:
     return datetime.fromtimestamp(unix_ms / 1000, UTC)
 
 
@@ -77,6 +77,16 @@ class MessageInfo:
         return self._fields.get("key")
 
     @property
+    def schedule(self) -> str | None:
+        """The name of the schedule that put it."""
+        return self._fields.get("schedule")
+
+    @property
+    def topic(self) -> str | None:
+        """The topic that it was published to."""
+        return self._fields.get("topic")
+
+    @property
     def error(self) -> str | None:
         """Why the last attempt failed."""
         return self._fields.get("error")
@@ -88,10 +98,11 @@ class MessageInfo:
 
     @property
     def put_at(self) -> datetime:
-        return _moment(self._fields["put_at_ms"])
+        return moment(self._fields["put_at_ms"])
 
     @property
     def due_at(self) -> datetime | None:
+        """When it is or was due. Of a schedule's message that is not delayed: the time that it stands for."""
         return self._optional_moment("due_at_ms")
 
     @property
@@ -123,7 +134,7 @@ class MessageInfo:
     def failures(self) -> list[Failure]:
         """The last ten failed attempts, oldest first. Only `get` reads them."""
         return [
-            Failure(each["attempt"], _moment(each["at_ms"]), each["holder"], each.get("error"))
+            Failure(each["attempt"], moment(each["at_ms"]), each["holder"], each.get("error"))
             for each in self._fields.get("failures", ())
         ]
 
@@ -139,7 +150,7 @@ class MessageInfo:
 
     def _optional_moment(self, name: str) -> datetime | None:
         unix_ms = self._fields.get(name)
-        return None if unix_ms is None else _moment(unix_ms)
+        return None if unix_ms is None else moment(unix_ms)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id} of {self.queue!r}, attempt {self.attempt}>"

@@ -9,6 +9,7 @@ from . import _requests as requests
 from ._errors import Duplicate, LeaseLost
 from ._info import MessageInfo
 from ._requests import NO_JSON, Args, Body, Duration, NewMessage, PutOptions, State
+from ._topics import Published, published
 
 _COPIED = (
     *("headers", "priority", "group", "key", "tenant"),
@@ -191,6 +192,11 @@ class BaseMessage(MessageInfo, Held):
     def _progress(self, value: str) -> Args:
         return {"lease": self._lease.id, "id": self.id, "value": value}
 
+    def _origin(self) -> Args | None:
+        if self.schedule is not None:
+            return {"schedule": self.schedule, "due_at_ms": self._fields["due_at_ms"]}
+        return None if self.topic is None else {"topic": self.topic}
+
     def _requeue(self, group: "BaseAtomic", delay: Duration | None) -> None:
         if self.key is None and self.keep is None:
             group.ack(self)
@@ -199,7 +205,7 @@ class BaseMessage(MessageInfo, Held):
             # With a follow-up, the release ends the message, and the put is a duplicate of the follow-up.
             group.release(self)
             group.cancel(self.queue, self.id)
-        copied = {name: self._fields.get(name) for name in _COPIED}
+        copied = {name: self._fields.get(name) for name in _COPIED} | {"origin": self._origin()}
         if self.keep is None and self._lease.has_history:
             copied["keep_ms"] = 0  # or the queue's would apply
         group._add("put", requests.to_wire(queue=self.queue, body=self.body, delay=delay, **copied))
@@ -250,8 +256,13 @@ class BaseAtomic:
 
     @property
     def ids(self) -> list[int]:
-        """After the block: the ids of everything that it put, in order."""
+        """After the block: the ids of everything that it put, in order. For a publish, see `published`."""
         return [message_id for result in self.results for message_id in result.get("ids", ())]
+
+    @property
+    def published(self) -> list[Published]:
+        """After the block: where each publish went, in order."""
+        return [published(result) for result in self.results if "queues" in result]
 
     def put(
         self, queue: str, body: Body | None = None, *, json: Any = NO_JSON, **options: Unpack[PutOptions]
@@ -269,6 +280,31 @@ class BaseAtomic:
     ) -> None:
         if args := requests.put_many(queue, bodies, json, messages, options):
             self._add("put", args)
+
+    def publish(
+        self,
+        topic: str,
+        body: Body | None = None,
+        *,
+        json: Any = NO_JSON,
+        must: bool = True,
+        **options: Unpack[PutOptions],
+    ) -> None:
+        """With `must`, a topic without a subscriber raises `NotFound` and undoes the whole group."""
+        self._add("publish", requests.publish(topic, body, json, must, options))
+
+    def publish_many(
+        self,
+        topic: str,
+        bodies: Iterable[Body] | None = None,
+        *,
+        json: Iterable[Any] | None = None,
+        messages: Iterable[NewMessage] | None = None,
+        must: bool = True,
+        **options: Unpack[PutOptions],
+    ) -> None:
+        if args := requests.publish_many(topic, bodies, json, messages, must, options):
+            self._add("publish", args)
 
     def ack(self, held: Held, result: Body | None = None, *, json: Any = NO_JSON) -> None:
         """Ack a whole batch, or a message, which may have a result."""

@@ -75,7 +75,7 @@ class TenantSettings(TypedDict, total=False):
 
 
 _DURATIONS = frozenset(
-    {"delay", "max_delay", "ttl", "dedup", "keep", "lease", "wait", "backoff", "backoff_max"}
+    {"delay", "max_delay", "ttl", "dedup", "keep", "lease", "wait", "backoff", "backoff_max", "every"}
 )
 
 
@@ -95,11 +95,11 @@ def milliseconds(duration: Duration) -> int:
     return round(value * 1000) or int(value > 0)
 
 
-def _unix_ms(moment: Moment) -> int:
+def _unix_ms(name: str, moment: Moment) -> int:
     if not isinstance(moment, datetime):
         return milliseconds(moment)
     if moment.utcoffset() is None:
-        raise ValueError("at= needs a datetime with a time zone, such as datetime.now(UTC)")
+        raise ValueError(f"{name}= needs a datetime with a time zone, such as datetime.now(UTC)")
     return milliseconds(moment.timestamp())
 
 
@@ -111,8 +111,8 @@ def to_wire(**options: Any) -> Args:
             continue
         if name in _DURATIONS:
             args[name + "_ms"] = milliseconds(value)
-        elif name == "at":
-            args["at_ms"] = _unix_ms(value)
+        elif name in ("at", "start_at"):
+            args[name + "_ms"] = _unix_ms(name, value)
         elif name == "headers" and isinstance(value, Mapping):
             args[name] = dict(value)
         else:
@@ -126,15 +126,17 @@ def _json_body(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def _with_options(args: Args, options: Mapping[str, Any]) -> Args:
-    if unknown := options.keys() - PutOptions.__optional_keys__:
-        raise TypeError(
-            f"unknown option {min(unknown)!r}; a put takes {', '.join(PutOptions.__annotations__)}"
-        )
+def refuse_unknown(options: Mapping[str, Any], known: type, op: str) -> None:
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; a {op} takes {', '.join(known.__annotations__)}")
+
+
+def _with_options(args: Args, options: Mapping[str, Any], op: str = "put") -> Args:
+    refuse_unknown(options, PutOptions, op)
     return args | to_wire(**options)
 
 
-def _content(what: str, given: Body | None, json: Any) -> Body:
+def content(what: str, given: Body | None, json: Any) -> Body:
     if (given is None) == (json is NO_JSON):
         raise TypeError(f"give either a {what} or json=")
     if isinstance(given, _STRUCTURED):
@@ -143,8 +145,14 @@ def _content(what: str, given: Body | None, json: Any) -> Body:
 
 
 def put(queue: str, body: Body | None, json: Any, options: PutOptions) -> Args:
-    args = {"queue": queue, "body": _content("body", body, json)}
+    args = {"queue": queue, "body": content("body", body, json)}
     return _with_options(args, options) if options else args
+
+
+def publish(topic: str, body: Body | None, json: Any, must: bool, options: PutOptions) -> Args:
+    return _with_options(
+        {"topic": topic, "must": must, "body": content("body", body, json)}, options, "publish"
+    )
 
 
 def _new_message(index: int, message: NewMessage) -> Args:
@@ -152,7 +160,7 @@ def _new_message(index: int, message: NewMessage) -> Args:
         if not isinstance(message, Mapping):
             raise TypeError('each of messages= is a dict with "body" or "json", and its options')
         options: Args = dict(message)
-        body = _content("body", options.pop("body", None), options.pop("json", NO_JSON))
+        body = content("body", options.pop("body", None), options.pop("json", NO_JSON))
         return _with_options({"body": body}, options)
     except (TypeError, ValueError) as error:
         error.add_note(f"in messages[{index}]")
@@ -166,12 +174,34 @@ def put_many(
     messages: Iterable[NewMessage] | None,
     options: PutOptions,
 ) -> Args | None:
-    """None if there is nothing to put."""
+    return _many("put", {"queue": queue}, bodies, json, messages, options)
+
+
+def publish_many(
+    topic: str,
+    bodies: Iterable[Body] | None,
+    json: Iterable[Any] | None,
+    messages: Iterable[NewMessage] | None,
+    must: bool,
+    options: PutOptions,
+) -> Args | None:
+    return _many("publish", {"topic": topic, "must": must}, bodies, json, messages, options)
+
+
+def _many(
+    op: str,
+    args: Args,
+    bodies: Iterable[Body] | None,
+    json: Iterable[Any] | None,
+    messages: Iterable[NewMessage] | None,
+    options: PutOptions,
+) -> Args | None:
+    """None if there is nothing to send."""
     given = [each for each in (bodies, json, messages) if each is not None]
     if len(given) != 1:
         raise TypeError("give either bodies, json= or messages=")
     if isinstance(given[0], (str, bytes, bytearray, memoryview, dict)):
-        raise TypeError("put_many takes a list of messages; for one, use put")
+        raise TypeError(f"{op}_many takes a list of messages; for one, use {op}")
     listed: list[Any]
     if messages is not None:
         name, listed = "messages", [_new_message(*each) for each in enumerate(messages)]
@@ -179,9 +209,9 @@ def put_many(
         name, listed = "bodies", list(map(_json_body, given[0]) if bodies is None else bodies)
         if listed and isinstance(listed[0], _STRUCTURED):
             raise TypeError(_USE_JSON.format("body"))
-    args = {"queue": queue, name: listed}
+    args[name] = listed
     if options:
-        args = _with_options(args, options)
+        args = _with_options(args, options, op)
     return args if listed else None
 
 
@@ -201,7 +231,7 @@ def take(
 
 
 def ack(result: Body | None, json: Any) -> Args:
-    return {} if result is None and json is NO_JSON else {"result": _content("result", result, json)}
+    return {} if result is None and json is NO_JSON else {"result": content("result", result, json)}
 
 
 def release(delay: Duration | None, hold_tenant: bool = False) -> Args:

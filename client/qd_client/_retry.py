@@ -30,9 +30,11 @@ from ._wire import NotQd
 TAKES_ONCE = frozenset(
     {"put", "ack", "nack", "release", "extend", "progress", "cancel", "reschedule", "atomic"}
     | {"insert", "purge", "redrive", "configure", "delete"}
+    | {"schedule", "unschedule", "trigger", "pause_schedule", "subscribe", "unsubscribe", "publish"}
 )
 REPEATABLE = frozenset(
     {"hello", "ping", "take", "peek", "scan", "get", "stats", "queues", "tenants", "compact"}
+    | {"schedules", "subscriptions"}
 )
 WAITING = frozenset({"take", "pop", "get"})
 

@@ -31,8 +31,10 @@ from ._requests import (
     to_wire,
 )
 from ._retry import Route
+from ._schedules import Schedules
 from ._settings import Address, Settings
 from ._sync_messages import Atomic, Batch, Message
+from ._topics import Topics
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
     from ._channel import Channel
 
 
-class Client:
+class Client(Schedules, Topics):
     """A client that threads and forked processes may share. It connects at the first call.
 
     `url` and `token` default to QD_URL and QD_TOKEN. A try waits `timeout` for its reply, and a call
@@ -193,7 +195,7 @@ class Client:
                 self._request("release", args, 0, log_id)
 
     def atomic(self) -> Atomic:
-        """`with client.atomic() as group:` collects puts, acks and cancels that land together."""
+        """`with client.atomic() as group:` collects operations that land together."""
         return Atomic(self)
 
     def cancel(

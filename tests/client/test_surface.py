@@ -30,7 +30,7 @@ def class_name(code):
 
 
 def test_public_exports():
-    others = {"MessageInfo", "Cancellation", "Failure", "NewMessage", "Stored"}
+    others = {"MessageInfo", "Cancellation", "Failure", "NewMessage", "Published", "Stored"}
     others |= {"QdError", "Unreachable", "ClientClosed", "Duplicate", "ResultLost"}
     expected = {*KINDS, *("Async" + kind for kind in KINDS), *map(class_name, CODES), *others}
     assert {getattr(qd_client, name).__name__ for name in qd_client.__all__} == expected
