@@ -5,7 +5,10 @@ final class Qd
 {
     // Sent again as they are, though a lost `take` spends an attempt. All else is sent with `once`, for which
     // the daemon refuses `pop` and `remove`.
-    private const REPEATABLE = ['hello', 'ping', 'take', 'peek', 'scan', 'get', 'stats', 'queues', 'tenants', 'compact'];
+    private const REPEATABLE = [
+        'hello', 'ping', 'take', 'peek', 'scan', 'get', 'stats', 'queues', 'tenants', 'compact',
+        'schedules', 'subscriptions',
+    ];
     private $socket = null;
     private string $address, $id;
     private int $seq = 0;

@@ -28,5 +28,5 @@ def test_node():
 
 def test_php():
     """It sends every other operation with `once`."""
-    [listed] = re.findall(r"const REPEATABLE = \[(.*?)\]", (ROOT / "client/examples/qd.php").read_text())
+    [listed] = re.findall(r"const REPEATABLE = \[([^]]*)\]", (ROOT / "client/examples/qd.php").read_text())
     assert set(re.findall(r"'(\w+)'", listed)) == RESENDABLE

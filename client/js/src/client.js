@@ -12,6 +12,7 @@ const POLL_MS = 30_000;
 const MAX_EXTEND_INTERVAL_MS = 60_000;
 const FULL_DISK_PAUSE_MS = 200;
 const FULL_DISK_QUIET_MS = 60_000; // Refusals closer together than this share one warning.
+const PER_PAGE = 1000;
 const MAX_NOTE_LENGTH = 1000;
 /** @type {qd.ErrorCode[]} */
 const RESULT_REFUSALS = ["too_large", "disk_full"];
@@ -47,6 +48,76 @@ export class Client {
   /** @type {qd.Client["putMessages"]} */
   async putMessages(queue, messages, options) {
     return { replaced: [], ...(await this.call("put", { ...options, queue, messages })) };
+  }
+
+  /** @type {qd.Client["publish"]} */
+  publish(topic, body, options) {
+    return this.call("publish", { ...options, topic, body });
+  }
+
+  /** @type {qd.Client["publishMany"]} */
+  publishMany(topic, bodies, options) {
+    return this.call("publish", { ...options, topic, bodies });
+  }
+
+  /** @type {qd.Client["publishMessages"]} */
+  publishMessages(topic, messages, options) {
+    return this.call("publish", { ...options, topic, messages });
+  }
+
+  /** @type {qd.Client["subscribe"]} */
+  async subscribe(queue, topic, options) {
+    await this.call("subscribe", { ...options, queue, topic });
+  }
+
+  /** @type {qd.Client["unsubscribe"]} */
+  async unsubscribe(queue, topic) {
+    return (await this.call("unsubscribe", { queue, topic })).removed;
+  }
+
+  /** @type {qd.Client["subscriptions"]} */
+  subscriptions(queue) {
+    return this.#listAll("subscriptions", { queue });
+  }
+
+  /** @type {qd.Client["schedule"]} */
+  async schedule(queue, name, body, terms) {
+    return (await this.call("schedule", { ...terms, queue, name, body })).upcoming;
+  }
+
+  /** @type {qd.Client["unschedule"]} */
+  async unschedule(queue, name) {
+    return (await this.call("unschedule", { queue, name })).removed;
+  }
+
+  /** @type {qd.Client["trigger"]} */
+  async trigger(queue, name) {
+    return (await this.call("trigger", { queue, name })).ids[0];
+  }
+
+  /** @type {qd.Client["pauseSchedule"]} */
+  async pauseSchedule(queue, name, paused = true) {
+    return (await this.call("pause_schedule", { queue, name, paused })).next_at_ms;
+  }
+
+  /** @type {qd.Client["schedules"]} */
+  schedules(queue, options) {
+    return this.#listAll("schedules", { ...options, queue });
+  }
+
+  /**
+   * Only a null cursor ends a listing: a page may be empty.
+   * @type {(op: "schedules" | "subscriptions", args: object) => Promise<any[]>}
+   */
+  async #listAll(op, args) {
+    const listed = [];
+    let cursor;
+    do {
+      const page = await this.call(op, { ...args, cursor, max: PER_PAGE });
+      listed.push(...page[op]);
+      cursor = page.cursor;
+    } while (cursor != null);
+    return listed;
   }
 
   /** @type {(queue: qd.Queues, options?: qd.TakeOptions) => Promise<Message | undefined>} */

@@ -2,6 +2,12 @@
 
 /// <reference types="node" />
 
+import type { Schedule, SchedulesOptions, ScheduleTerms } from "./schedules.js";
+import type { Published, PublishOptions, SubscribeOptions, Subscription } from "./topics.js";
+
+export * from "./schedules.js";
+export * from "./topics.js";
+
 /** One connection, opened by the first call and again when lost. Any number of calls may be in flight. */
 export class Client {
   /** `url` defaults to QD_URL, and then to qd://127.0.0.1:7733. */
@@ -17,6 +23,33 @@ export class Client {
     messages: readonly NewMessage[],
     options?: PutOptions & Omit<KeyOptions, "key">,
   ): Promise<Stored>;
+  /** Put a copy into every subscribed queue, or into none. */
+  publish(topic: string, body: Body, options?: PublishOptions & KeyOptions): Promise<Published>;
+  publishMany(topic: string, bodies: readonly Body[], options?: PublishOptions): Promise<Published>;
+  publishMessages(
+    topic: string,
+    messages: readonly NewMessage[],
+    options?: PublishOptions & Omit<KeyOptions, "key">,
+  ): Promise<Published>;
+  /** Have the queue get what is published from now on. In `topic`, `*` is a word and `#` any number. */
+  subscribe(queue: string, topic: string, options?: SubscribeOptions): Promise<void>;
+  /** End the subscription with just that pattern. False if there was none. */
+  unsubscribe(queue: string, topic: string): Promise<boolean>;
+  /** All of them, however many pages that takes. */
+  subscriptions(queue?: string): Promise<Subscription[]>;
+  /**
+   * Have the daemon put this message at each time, and resolve to the next five, in Unix milliseconds.
+   * It creates or replaces by queue and name. With the same timing, the next time and a pause stay.
+   */
+  schedule(queue: string, name: string, body: Body, terms: ScheduleTerms): Promise<number[]>;
+  /** Remove a schedule, but not the messages that it has put. False if there was none. */
+  unschedule(queue: string, name: string): Promise<boolean>;
+  /** Fire a schedule now, even a paused one, and resolve to the message's id. Its next time stays. */
+  trigger(queue: string, name: string): Promise<number>;
+  /** Stop a schedule or, with `false`, resume it, and resolve to its next time. Those in a pause are skipped. */
+  pauseSchedule(queue: string, name: string, paused?: boolean): Promise<number>;
+  /** All of them, however many pages that takes. */
+  schedules(queue?: string, options?: SchedulesOptions): Promise<Schedule[]>;
   /** Lease a message, if one is there within `wait_ms`. */
   take(queue: Queues, options?: TakeOptions): Promise<Message | undefined>;
   /** Lease up to `max` messages, under one lease. */
@@ -95,6 +128,9 @@ export interface Stored {
   replaced: number[];
 }
 
+/** What a copy carries over from an earlier message. */
+export type Origin = { topic: string } | { schedule: string; due_at_ms: number };
+
 export interface TakeOptions extends Pick<CallOptions, "signal"> {
   wait_ms?: number;
   lease_ms?: number;
@@ -118,6 +154,11 @@ export interface MessageData {
   group?: string;
   key?: string;
   tenant?: string;
+  /** The name of the schedule that put it. */
+  schedule?: string;
+  /** The topic that it was published to. */
+  topic?: string;
+  /** When it is or was due. Of a schedule's message that is not delayed: the time that it stands for. */
   due_at_ms?: number;
   error?: string;
   /** If its put gave them, until it is done. */
@@ -255,7 +296,15 @@ export interface Tenant {
 }
 
 export interface Stats extends Record<
-  State | "blocked" | "bytes" | "done_bytes" | "oldest_ready_ms" | "waiting" | TenantCount,
+  | State
+  | "blocked"
+  | "bytes"
+  | "done_bytes"
+  | "oldest_ready_ms"
+  | "waiting"
+  | TenantCount
+  | ScheduleCount
+  | TopicCount,
   number
 > {
   [more: string]: unknown;
@@ -264,7 +313,7 @@ export interface Stats extends Record<
 /** Each operation's arguments and result. The client itself sends `hello`, `abort` and `once`. */
 export interface Operations {
   ping(args: {}): {};
-  put(args: Queue & PutOptions & Contents): {
+  put(args: Queue & PutOptions & Contents & { origin?: Origin }): {
     ids: number[];
     /** With `body`. */
     duplicate?: true;
@@ -312,18 +361,33 @@ export interface Operations {
   queues(args: { prefix?: string; after?: string; max?: number }): { queues: (Stats & { name: string })[] };
   /** By name, a page may be short: pass the last name as `after` until one is empty. */
   tenants(args: Queue & { max?: number } & TenantOrder): { tenants: Tenant[] };
+  schedule(args: Named & ScheduleTerms & { body: Body }): { next_at_ms: number; upcoming: number[] };
+  unschedule(args: Named): Removed;
+  trigger(args: Named): { ids: number[] };
+  pause_schedule(args: Named & { paused: boolean }): { next_at_ms: number };
+  schedules(args: Paged & SchedulesOptions): { schedules: Schedule[]; cursor: Cursor };
+  publish(args: Topic & PublishOptions & Contents): Published;
+  subscribe(args: Queue & Topic & SubscribeOptions): {};
+  unsubscribe(args: Queue & Topic): Removed;
+  subscriptions(args: Paged): { subscriptions: Subscription[]; cursor: Cursor };
   compact(args: {}): { reclaimed_bytes: number };
 }
 
 export type AtomicStep = { [Op in AtomicOp]: readonly [Op, Arguments<Op>] }[AtomicOp];
 
-type AtomicOp = "put" | "ack" | "nack" | "release" | "cancel";
+type AtomicOp = "put" | "publish" | "ack" | "nack" | "release" | "cancel";
 type Arguments<Op extends keyof Operations> = Parameters<Operations[Op]>[0];
 type CallArguments<Op extends keyof Operations> =
   {} extends Arguments<Op>
     ? [args?: Arguments<Op>, options?: CallOptions]
     : [args: Arguments<Op>, options?: CallOptions];
 type Queue = { queue: string };
+type Topic = { topic: string };
+type Named = Queue & { name: string };
+type Removed = { removed: boolean };
+/** Pass it back unchanged until it is null. A page can be short or empty before that. */
+type Cursor = string | null;
+type Paged = Partial<Queue> & { cursor?: Cursor; max?: number };
 type Contents =
   | ({ body: Body } & KeyOptions)
   | { bodies: readonly Body[] }
@@ -334,6 +398,8 @@ type Held = { lease: number } & Which;
 type Count = { count: number };
 type Messages = { messages: MessageData[] };
 type TenantCount = "tenants" | "tenants_paused" | "tenants_on_hold" | "stopped";
+type ScheduleCount = "schedules" | "schedules_paused" | "schedule_late_ms" | "schedule_skipped_total";
+type TopicCount = "subscriptions" | "publish_skipped_total";
 type TenantOrder = { order?: "name"; after?: string } | { order: "ready"; after?: never };
 type TenantChange = Queue & {
   tenant: string;

@@ -9,6 +9,12 @@ const COPIED = new Set([
   ..."keep_ms max_attempts backoff_ms backoff_max_ms".split(" "),
 ]);
 
+/** @type {(data: qd.MessageData) => qd.Origin | undefined} */
+function originOf({ schedule, due_at_ms, topic }) {
+  if (schedule && due_at_ms) return { schedule, due_at_ms };
+  return topic ? { topic } : undefined;
+}
+
 /** @implements {qd.Message} */
 export class Message {
   #client;
@@ -87,6 +93,7 @@ export class Message {
           ]
         : [["ack", held]];
     const copy = Object.fromEntries(Object.entries(this.#data).filter(([name]) => COPIED.has(name)));
+    copy.origin = originOf(this.#data);
     if (this.#hasHistory) copy.keep_ms ??= 0; // Or the queue's would apply.
     const { results } = await this.#end("atomic", {
       ops: [...ending, ["put", { ...options, ...copy, queue }]],

@@ -18,12 +18,16 @@ import { PREFIX_BYTES, encodeFrame } from "./wire.js";
 export const ONCE = new Set([
   ..."put ack nack release extend progress cancel reschedule atomic".split(" "),
   ..."insert purge redrive configure delete".split(" "),
+  ..."schedule unschedule trigger pause_schedule subscribe unsubscribe publish".split(" "),
 ]);
 /** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
-export const REPEATABLE = new Set("hello ping take peek scan get stats queues tenants compact".split(" "));
+export const REPEATABLE = new Set([
+  ..."hello ping take peek scan get stats queues tenants compact".split(" "),
+  ..."schedules subscriptions".split(" "),
+]);
 export const WAITING = new Set(["take", "pop", "get"]);
 /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
-const MAY_RETURN_FEWER = new Set(["take", "pop", "scan", "tenants"]);
+const MAY_RETURN_FEWER = new Set(["take", "pop", "scan", "tenants", "schedules", "subscriptions"]);
 
 const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and with it what was a repeat.
 const FIRST_BACKOFF_MS = 50;

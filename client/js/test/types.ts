@@ -1,6 +1,6 @@
 // Compiled, never run: what the types must accept, and what they must refuse.
 
-import { Client, QdError, type Message } from "qd-client";
+import { Client, QdError, type Message, type Published, type Schedule } from "qd-client";
 
 const client = new Client("qd://localhost", { token: "secret", timeout_ms: 1000 });
 
@@ -37,6 +37,36 @@ acme.settings.weight satisfies number;
 (await client.call("tenants", { queue, order: "ready", max: 5 })).tenants[0].held_by === "hold";
 (await client.call("stats", { queue })).tenants_on_hold satisfies number;
 
+(await client.schedule(queue, "nightly", "", { cron: "@daily", tz: "Asia/Tokyo" }))[4] satisfies number;
+await client.schedule(queue, "poll", Buffer.from("x"), { every_ms: 1000, overlap: "skip", keep_ms: 5 });
+(await client.schedules(undefined, { prefix: "n", bodies: false }))[0].last_id satisfies number | null;
+(await client.trigger(queue, "poll")) satisfies number;
+(await client.pauseSchedule(queue, "poll", false)) satisfies number;
+(await client.unschedule(queue, "poll")) satisfies boolean;
+await client.call("schedules", { cursor: (await client.call("schedules")).cursor });
+await client.subscribe(queue, "orders.#", { when_full: "skip" });
+(await client.subscriptions(queue))[0].when_full satisfies "refuse" | "skip";
+(await client.publish("orders.paid", "x", { key: "k", must: false })).queues[queue] satisfies number[];
+(await client.publishMessages("orders.paid", [{ body: "x", key: "k" }])).skipped satisfies string[];
+await client.call("atomic", { ops: [["publish", { topic: message?.topic ?? "orders", bodies: ["x"] }]] });
+await client.call("put", { queue, body: "x", origin: { schedule: "poll", due_at_ms: 5 } });
+(await client.publishMany("orders.paid", ["x"])) satisfies Published;
+(await client.schedules()) satisfies Schedule[];
+(await client.call("stats")).schedule_late_ms satisfies number;
+message?.schedule satisfies string | undefined;
+
+// @ts-expect-error: neither cron nor every_ms
+await client.schedule(queue, "poll", "", { priority: 1 });
+// @ts-expect-error: both
+await client.schedule(queue, "poll", "", { cron: "@daily", every_ms: 1000 });
+// @ts-expect-error: a schedule's messages have no key
+await client.schedule(queue, "poll", "", { cron: "@daily", key: "k" });
+// @ts-expect-error: no such policy
+await client.subscribe(queue, "orders.#", { when_full: "drop" });
+// @ts-expect-error: a key needs a single body
+await client.publishMany("orders.paid", ["x"], { key: "k" });
+// @ts-expect-error: only a put has an origin
+await client.call("publish", { topic: "orders.paid", body: "x", origin: { topic: "other" } });
 // @ts-expect-error: for a message without a tenant, this would pause the whole queue
 await client.call("configure", { queue, tenant: message?.tenant, settings: { paused: true } });
 // @ts-expect-error: a queue has no weight
