@@ -58,6 +58,9 @@ _SECTIONS = {
         "export": ("transfer:export", "Write messages as JSON Lines."),
         "import": ("transfer:import_", "Add messages from JSON Lines."),
     },
+    "Schedules and topics": {
+        "schedule": ("schedules:schedule", "Put a message at set times: add, ls, rm, run, pause, resume."),
+    },
     "Storage": {
         "compact": ("status:compact", "Reclaim disk space now."),
         "backup": ("storage:backup", "Copy a running daemon's data."),
@@ -107,8 +110,9 @@ class _LazyGroup(click.Group):
             return None
         module, attribute = target.split(":")
         command: click.Command = getattr(importlib.import_module(f"qd.cli.{module}"), attribute)
-        if not any("-v" in parameter.opts for parameter in command.params):
-            _verbose_option(command)
+        for each in (command, *(command.commands.values() if isinstance(command, click.Group) else ())):
+            if not any("-v" in parameter.opts for parameter in each.params):
+                _verbose_option(each)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -30,6 +30,16 @@ def by_name(client: Client, op: str, after: str | None = None, **where: Any) -> 
         after = page[-1]["name"]
 
 
+def by_cursor(client: Client, op: str, **where: Any) -> Iterator[dict[str, Any]]:
+    """Every row of `schedules` or of `subscriptions`."""
+    most, cursor = names_in_one_reply(client), None
+    while True:
+        result = client.call(op, **given(**{"max": most, "cursor": cursor} | where))
+        yield from result[op]
+        if (cursor := result.get("cursor")) is None:
+            return
+
+
 class Pages:
     """Reads one queue in requests that stay within the daemon's limits."""
 
@@ -41,7 +51,8 @@ class Pages:
         """The most messages that one request asks for."""
 
     def counts(self) -> dict[str, int]:
-        return {"done": 0} | self._client.call("stats", queue=self._queue)  # An older daemon has none.
+        not_in_older_daemons = dict.fromkeys(("done", "schedules", "subscriptions"), 0)
+        return not_in_older_daemons | self._client.call("stats", queue=self._queue)
 
     def rows_in_one_reply(self, counts: dict[str, int]) -> int:
         """Where the messages are up to twice the queue's average size."""

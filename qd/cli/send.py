@@ -1,54 +1,21 @@
 """Commands that add messages."""
 
-import io
-import os
 from typing import Any, BinaryIO
 
 import click
 
-from qd.cli import messages, parameters, waiting
-from qd.cli.connection import connected, limits
+from qd.cli import content, messages, parameters, waiting
+from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.loading import load
 from qd.cli.output import json_option, note, print_json
-from qd.cli.parameters import COUNT, NUMBER, TENANT, given
-from qd.cli.units import DURATION
-from qd.settings.parameter_types import UserFile
+from qd.cli.parameters import COUNT, given
 from qd_client import Client
-
-_body_argument = click.argument("body", required=False)
-_file_option = click.option("-f", "--file", type=UserFile("rb"), help="Read this file in place of BODY.")
 
 
 @click.command(cls=waiting.WaitingCommand)
 @parameters.queue_argument
-@_body_argument
-@_file_option
-@click.option("--lines", is_flag=True, help="Make a message of each line that is not blank.")
-@parameters.header_option
-@parameters.delay_option
-@parameters.at_option
-@parameters.priority_option
-@click.option("--ttl", "ttl_ms", type=DURATION, help="Drop it if it is ready this long without a delivery.")
-@click.option("--group", help="Deliver one at a time, in order, within this group.")
-@click.option("--tenant", type=TENANT, help="Whose work it is. Tenants take turns.")
-@click.option("--key", help="Store nothing if another message holds this key.")
-@click.option(
-    "--dedup", "dedup_ms", type=DURATION, help="Hold the key this long after the put, even if done."
-)
-@click.option("--replace", is_flag=True, default=None, help="Take the place of the message that holds --key.")
-@click.option(
-    "--max-delay",
-    "max_delay_ms",
-    type=DURATION,
-    help="With --replace: due at most this long after the first.",
-)
-@click.option("--keep", "keep_ms", type=DURATION, help="Keep it readable this long after its end.")
-@click.option("--max-attempts", type=NUMBER, help="It dies at this many failures; 0 is never.")
-@click.option(
-    "--backoff", "backoff_ms", type=DURATION, help="The wait after its first failure, which doubles."
-)
-@click.option("--backoff-max", "backoff_max_ms", type=DURATION, help="The cap on that wait.")
+@content.put_options
 @waiting.wait_option
 @json_option
 @connected
@@ -75,15 +42,13 @@ def put(
             raise click.UsageError("--wait prints one result, so it cannot go with --lines.")
         if options.get("keep_ms") == 0:
             raise click.UsageError("--wait reads the kept message, so it cannot go with --keep 0.")
-        _put_and_wait(client, queue, _read_body(client, body, file), options, wait_ms, as_json)
+        _put_and_wait(client, queue, content.read_body(client, body, file), options, wait_ms, as_json)
         return
-    if not lines:
-        result = client.call("put", queue=queue, body=_read_body(client, body, file), **options)
-    elif "key" in options:
-        raise click.UsageError("--key names one message, so it cannot go with --lines; see 'qd import'.")
-    else:
-        source = _stream(body, file) or io.BytesIO(os.fsencode(body or ""))
+    if lines:
+        source = content.source_of_lines(body, file, options)
         result = {"ids": load(client, queue, source, lambda line: (line, options)).ids.tolist()}
+    else:
+        result = client.call("put", queue=queue, body=content.read_body(client, body, file), **options)
     _print_ids(result, as_json)
 
 
@@ -111,8 +76,7 @@ def _put_and_wait(
 @click.command()
 @parameters.queue_argument
 @click.argument("row", type=COUNT)
-@_body_argument
-@_file_option
+@content.body_options
 @parameters.header_option
 @json_option
 @connected
@@ -120,22 +84,8 @@ def insert(
     client: Client, queue: str, row: int, body: str | None, file: BinaryIO | None, as_json: bool, **rest: Any
 ) -> None:
     """Add a message so that it becomes ready row ROW of QUEUE, counted from 1, and print its id."""
-    content = _read_body(client, body, file)
-    _print_ids(client.call("insert", queue=queue, offset=row - 1, body=content, **given(**rest)), as_json)
-
-
-def _stream(body: str | None, file: BinaryIO | None) -> BinaryIO | None:
-    """Where to read from, or None if BODY is all there is."""
-    if body is not None and file is not None:
-        raise click.UsageError("Give BODY or --file, not both.")
-    return (file or parameters.standard_input()) if body in (None, "-") else None
-
-
-def _read_body(client: Client, body: str | None, file: BinaryIO | None) -> str | bytes:
-    stream = _stream(body, file)
-    if stream is None:
-        return parameters.body_from_argument(body or "")
-    return parameters.read_within(stream, limits(client).body, "a body")
+    read = content.read_body(client, body, file)
+    _print_ids(client.call("insert", queue=queue, offset=row - 1, body=read, **given(**rest)), as_json)
 
 
 def _print_ids(result: dict[str, Any], as_json: bool) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from fractions import Fraction
 
 from qd.settings.parameter_types import Parsed
@@ -20,11 +20,13 @@ def parse_duration(text: str) -> int:
     return round(sum(Fraction(number) * _MS[unit] for number, unit in _DURATION_TERM.findall(text)))
 
 
-def parse_time(text: str) -> int:
+def parse_time(text: str, zone: tzinfo | None = None) -> int:
+    """A time without an offset is in `zone`, or else local."""
     if text.isdecimal():
         return int(text)
     try:
-        return round(datetime.fromisoformat(text).timestamp() * 1000)
+        moment = datetime.fromisoformat(text)
+        return round(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * 1000)
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not a time such as 2031-05-04T09:00+02:00, or Unix ms") from None
 
@@ -39,8 +41,8 @@ def show_duration(ms: int, terms: int | None = None) -> str:
     return "".join(parts[:terms]) or "0"
 
 
-def show_time(at_ms: int) -> str:
-    return datetime.fromtimestamp(at_ms / 1000).astimezone().isoformat(timespec="seconds")
+def show_time(at_ms: int, zone: tzinfo | None = None) -> str:
+    return datetime.fromtimestamp(at_ms / 1000, UTC).astimezone(zone).isoformat(timespec="seconds")
 
 
 def show_field(name: str, value: object) -> tuple[str, str]:
