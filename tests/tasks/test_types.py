@@ -22,6 +22,10 @@ def resize(photo: uuid.UUID, width: int = 200) -> bytes:
 async def count(*, self: str, client: int = 0) -> int:
     return 0
 
+@worker.task("purge", cron="@daily", tz="Asia/Tokyo", overlap="skip", args={"days": 30})
+def purge(days: int) -> None:
+    pass
+
 async def good(client: Client) -> None:
     assert_type(resize(photo), bytes)
     assert_type(await count(self=""), int)
@@ -47,6 +51,9 @@ async def bad() -> None:
     resize.enqueue_many([count.prepare(self="")])  # list-item
     text: str = resize.enqueue(photo).result()  # assignment
     worker.task("other", max_attempts="5")  # arg-type
+    worker.task("other", every="5m")  # arg-type
+    worker.job("other", cron="@daily", missed="all")  # arg-type
+    purge.options(cron="@daily")  # call-arg
 """
 
 

@@ -2,7 +2,8 @@
 
 Behind them are three parts. `_dispatch` talks to the daemon and watches the clock, and runs no user code.
 A *host*, in `_host`, runs handlers. `_link` joins the two, be they threads of one process (`_local`) or a
-supervisor and its children (`_supervisor`). `_tasks` puts typed functions on top of both sides.
+supervisor and its children (`_supervisor`). `_tasks` puts typed functions on top of both sides, and
+`_schedules` registers the schedules that handlers declare.
 """
 
 from qd_client import ResultLost

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, overload
 
 from qd_client import AsyncClient, Client
@@ -42,6 +42,12 @@ class Job:
     log_id: str | None = None
     """The log in which `id` names this job."""
     tenant: str | None = None
+    schedule: str | None = None
+    """The name of the schedule that put it."""
+    topic: str | None = None
+    """The topic that it was published to."""
+    due_at: datetime | None = None
+    """When it fell due, in UTC. With a `schedule`, the time that it stands for, the same in every attempt."""
     _notice: Notice = field(default=Notice(), repr=False, compare=False)
 
     @property

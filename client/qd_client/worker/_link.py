@@ -61,6 +61,8 @@ class Manifest(NamedTuple):
     queues: list[str]
     handlers: list[tuple[str, str, str, float | None]]
     """Queue, type, version and time limit. Empty for a command."""
+    owners: list[Any]
+    """The fields of an `Owner` for each `Worker`, once the start-up hooks have run."""
 
 
 def _unpacker() -> msgpack.Unpacker:

@@ -4,20 +4,32 @@ import asyncio
 import inspect
 import json
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar, Unpack, cast
 
 from qd_client import Client
-from qd_client._requests import seconds
+from qd_client._requests import _unix_ms, content, refuse_unknown, seconds
 from qd_client.worker._dispatch.slots import Options
+from qd_client.worker._endings import enabled_logger
 from qd_client.worker._host.app import App, Middleware, Registration, Registry
 from qd_client.worker._host.hooks import hooks_around, hooks_on_this_loop
 from qd_client.worker._inline import drain, drain_on_this_loop
 from qd_client.worker._jobs import VERSION_HEADER, Job, job_headers
 from qd_client.worker._local import serve_here
-from qd_client.worker._tasks.task import Decorator, TaskOptions, define
+from qd_client.worker._schedules.declaration import PREFIX, Declaration, JobSchedule, declare, is_scheduled
+from qd_client.worker._schedules.ownership import module_name
+from qd_client.worker._tasks.clients import default_client
+from qd_client.worker._tasks.task import (
+    Decorator,
+    TaskDefinition,
+    TaskOptions,
+    TaskSchedule,
+    define,
+    scheduled_content,
+)
 
 _Function = TypeVar("_Function", bound=Callable[[Job], object])
 _Hook = TypeVar("_Hook", bound=Callable[[], object])
@@ -26,13 +38,21 @@ _Duration = float | timedelta | None
 
 
 class Worker:
-    """The handlers for the jobs of some queues, which take turns."""
+    """The handlers for the jobs of some queues, which take turns.
 
-    def __init__(self, *queues: str) -> None:
+    `name` tells its schedules from those of every other `Worker`, however its code and its queues change.
+    """
+
+    def __init__(self, *queues: str, name: str | None = None) -> None:
         if not queues or not all(isinstance(queue, str) and queue for queue in queues):
             raise ValueError('name the queues to serve, as in Worker("mail") or Worker("mail", "reports")')
+        if name is not None and not (isinstance(name, str) and name):
+            raise ValueError(f'a worker\'s name is a str such as "shop-mail", not {name!r}')
         self.queues = queues
-        self._registry = Registry()
+        module = sys._getframe(1).f_globals
+        self._registry: Registry = Registry(
+            name, module_name(module), queues, partial(_registries_in, module)
+        )
 
     def job(
         self,
@@ -41,35 +61,56 @@ class Worker:
         version: int = 1,
         decode: Callable[[bytes], Any] = json.loads,
         time_limit: _Duration = None,
+        **schedule: Unpack[JobSchedule],
     ) -> Callable[[_Function], _Function]:
-        """Register a function, plain or async, that takes a `Job`. `decode` makes `job.data` of the body."""
-        key = (type, job_headers(type, version)[VERSION_HEADER])
-        limit = _positive("time_limit", time_limit)
+        """Register a function, plain or async, that takes a `Job`. `decode` makes `job.data` of the body.
+
+        With `cron` or `every`, the daemon puts a job with `data` at each of those times.
+        """
+        headers = job_headers(type, version)
+        key, limit = (type, headers[VERSION_HEADER]), _positive("time_limit", time_limit)
+        refuse_unknown(schedule, JobSchedule, "handler's schedule")
+        queue = self._own_queue(schedule)
+
+        def scheduled_job() -> tuple[str, Mapping[str, Any]]:
+            body = cast(str, content("body", None, schedule.get("data")))
+            try:
+                decode(body.encode())  # Better no start than a dead letter at each time.
+            except Exception as error:
+                raise ValueError(f"{type!r} cannot decode the data= of its schedule: {error!r}") from error
+            return body, {**schedule, "headers": {**(schedule.get("headers") or {}), **headers}}
 
         def register(function: _Function) -> _Function:
             self._check_new(key, function)
+            if is_scheduled(schedule):
+                self._add_schedule(declare(type, queue, schedule, scheduled_job))
             self._registry.handlers[key] = Registration(function, decode, limit)
             return function
 
         return register
 
     def task(
-        self, type: str, *, version: int = 1, time_limit: _Duration = None, **defaults: Unpack[TaskOptions]
+        self, type: str, *, version: int = 1, time_limit: _Duration = None, **options: Unpack[TaskDefinition]
     ) -> Decorator:
         """Register a function, plain or async, whose arguments and result travel as validated JSON.
 
-        `defaults` apply to each `enqueue`: the options of `put`, `client`, and one of this worker's queues.
+        The options of `put`, `client`, and one of this worker's queues apply to each `enqueue`.
+        With `cron` or `every`, the daemon puts a job with `args` at each of those times.
         """
         headers = job_headers(type, version)
         key, limit = (type, headers[VERSION_HEADER]), _positive("time_limit", time_limit)
-        if defaults.setdefault("queue", self.queues[0]) not in self.queues:
-            raise ValueError(f"this worker does not serve {defaults['queue']!r}; name it in Worker(...)")
+        options["queue"] = self._own_queue(options)
+        schedule = {name: it for name, it in options.items() if name in TaskSchedule.__annotations__}
+        defaults = cast(TaskOptions, {name: it for name, it in options.items() if name not in schedule})
 
         def register(function: Callable[..., Any]) -> Any:
             self._check_new(key, function)
             caller = sys._getframe(1)
             local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
             task = define(function, headers, defaults, local_names)
+            if is_scheduled(schedule):
+                job = scheduled_content(task, options.get("args"))
+                self._add_schedule(declare(type, options["queue"], options, job))
             signature = task._signature
             self._registry.handlers[key] = Registration(
                 signature.handler(), signature.decode_arguments, limit, signature.encode_result
@@ -79,6 +120,24 @@ class Worker:
             return task
 
         return register
+
+    def _own_queue(self, options: Mapping[str, Any]) -> str:
+        queue: str = options.get("queue", self.queues[0])
+        if queue not in self.queues:
+            raise ValueError(f"this worker does not serve {queue!r}; name it in Worker(...)")
+        return queue
+
+    def _add_schedule(self, declaration: Declaration) -> None:
+        if (name := declaration.name) in self._registry.schedules:
+            raise ValueError(
+                f"the schedule {name!r} is declared already; "
+                "keep it on one version, or give the other a name with schedule="
+            )
+        if self._registry.is_served:
+            enabled_logger().warning(
+                "schedule %r is not registered: declare it at import or in a start-up hook", name
+            )
+        self._registry.schedules[name] = declaration
 
     def _check_new(self, key: tuple[str, str], function: object) -> None:
         type, version = key
@@ -153,6 +212,19 @@ class Worker:
         with self._app(client) as (app, client):
             return await drain_on_this_loop(app, client)
 
+    def enqueue_scheduled(
+        self, name: str, client: Client | None = None, *, due_at: datetime | None = None
+    ) -> int:
+        """For tests: put the job that a declared schedule would put at `due_at`, or now. Returns its id."""
+        schedules = self._registry.schedules
+        if not (declaration := schedules.get(PREFIX + name) or schedules.get(name)):
+            raise LookupError(
+                f"no schedule {name!r} is declared; there are: {', '.join(schedules) or 'none'}"
+            )
+        origin = {"schedule": declaration.name, "due_at_ms": _unix_ms("due_at", due_at or datetime.now(UTC))}
+        result = (client or default_client()).call("put", **declaration.message(), origin=origin)
+        return int(result["ids"][0])
+
     @contextmanager
     def _app(self, client: Client | None) -> Iterator[tuple[App, Client]]:
         if not self._registry.handlers:
@@ -163,6 +235,11 @@ class Worker:
             raise TypeError("a worker needs a Client, even for async handlers")
         with Client(name="qd-worker") if client is None else nullcontext(client) as connected:
             yield App([(self.queues, self._registry)], connected), connected
+
+
+def _registries_in(module: Mapping[str, Any]) -> list[Registry]:
+    # `isinstance` would wake lazy proxies, such as Django's settings.
+    return [it._registry for it in list(module.values()) if issubclass(type(it), Worker)]
 
 
 def _options(

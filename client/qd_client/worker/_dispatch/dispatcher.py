@@ -24,6 +24,7 @@ from qd_client.worker._dispatch.leases import Delivery, Leases, Watcher
 from qd_client.worker._dispatch.slots import Options, Slots
 from qd_client.worker._endings import LOGGER, Ending
 from qd_client.worker._link import Manifest
+from qd_client.worker._schedules.registrar import Registrar
 
 _log = logging.getLogger(LOGGER)
 _MOST_TAKES = 4  # In flight at once, so that a slot which frees up need not wait for an earlier take.
@@ -53,6 +54,7 @@ class Dispatcher:
         self.stopping, self._is_hurried = asyncio.Event(), False
         self._client, self._channel = client, client._pipeline()
         self.leases = Leases(self._channel, self.spawn, watcher, self.refill, client._settings.retry_for_s)
+        self.schedules = Registrar(self._channel, self.spawn, self.refill)
         self._loop = asyncio.get_running_loop()
         self._queues: deque[str] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -70,6 +72,8 @@ class Dispatcher:
         try:
             await asyncio.wait([self.spawn(keeper) for keeper in keepers])
             await self._await_settling()
+            if self.options.burst and not self._error and self._stopped_at == math.inf:
+                await self.schedules.finish()
         finally:
             for task in (tasks := list(self._tasks)):
                 task.cancel()
@@ -171,7 +175,8 @@ class Dispatcher:
 
     def refill(self) -> None:
         """Ask for as many messages as there are free slots, less what was asked for already."""
-        room = 0 if self.stopping.is_set() or not self.may_take() else sum([it.room for it in self.hosts])
+        is_held = self.stopping.is_set() or self.schedules.holds_takes or not self.may_take()
+        room = 0 if is_held else sum([it.room for it in self.hosts])
         asked = sum(self._takes.values())
         if room < asked and (self.stopping.is_set() or not self.options.burst):
             self._stop_waiting()

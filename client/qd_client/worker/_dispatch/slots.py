@@ -24,6 +24,7 @@ from qd_client.worker._link import (
     Manifest,
 )
 from qd_client.worker._results import NULL, Result, is_kept, lost
+from qd_client.worker._schedules.registrar import Registrar
 
 ASK_S = 0.5
 """How long a job has to stop by itself, once it is asked to."""
@@ -43,6 +44,7 @@ class Options:
 class Owner(Protocol):
     options: Options
     leases: Leases
+    schedules: Registrar
 
     def serve(self, manifest: Manifest) -> None: ...
 
@@ -194,6 +196,8 @@ class Slots(ABC):
 
     def on_ready(self, manifest: list[Any]) -> None:
         self.on_manifest(manifest)
+        if not self.is_retiring:  # Else its code may be older than another host's.
+            self._owner.schedules.declare(Manifest(*manifest))
 
     def on_manifest(self, manifest: list[Any]) -> None:
         self.manifest = Manifest(*manifest)

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
@@ -11,11 +12,14 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from qd_client import Client
+from qd_client._info import moment
 from qd_client._requests import Args
 from qd_client.worker._host.progress import Progress, Relay
 from qd_client.worker._jobs import TYPE_HEADER, Failed, GiveUp, Job, Notice, running_job, type_and_version
 from qd_client.worker._link import Manifest
 from qd_client.worker._results import Result, as_json, encoded, lost
+from qd_client.worker._schedules.declaration import Declaration
+from qd_client.worker._schedules.ownership import OWNER_HEADER, Owner
 
 Hook = Callable[[], object]
 _NOT_RETURNED = object()
@@ -38,10 +42,26 @@ class Middleware(NamedTuple):
 class Registry:
     """All that the decorators of one `Worker` have collected."""
 
+    name: str | None
+    module: str
+    queues: Sequence[str]
+    neighbours: Callable[[], Iterable["Registry"]]
     handlers: dict[tuple[str, str], Registration] = field(default_factory=dict)
+    schedules: dict[str, Declaration] = field(default_factory=dict)
     middleware: list[Middleware] = field(default_factory=list)
     startup: list[Hook] = field(default_factory=list)
     shutdown: list[Hook] = field(default_factory=list)
+    is_served: bool = False
+    """Whether it is between its start-up hooks and its shutdown hooks."""
+
+    def as_owner(self) -> Owner:
+        types = [type for type, _ in self.handlers]
+        beside = [(it.queue, it.name) for other in self.neighbours() for it in other.schedules.values()]
+        owner = Owner(self.name, self.module, list(self.queues), types, [], beside)
+        for declaration in self.schedules.values():
+            owner.requests.append(request := declaration.request())
+            request["headers"][OWNER_HEADER] = owner.header
+        return owner
 
 
 class Run(Notice, ABC):
@@ -187,6 +207,9 @@ class _Function(Handler):
             log_id=run.log_id,
             queue=run.queue,
             tenant=message.get("tenant"),
+            schedule=message.get("schedule"),
+            topic=message.get("topic"),
+            due_at=moment(message["due_at_ms"]) if "due_at_ms" in message else None,
             attempt=message["attempt"],
             headers=message["headers"],
             client=self._client,
@@ -208,7 +231,8 @@ class App(Program):
         self._served, self._client = served, client
         self._handlers: dict[tuple[str, str, str], Handler] = {}
         self._missing = _NoHandler()
-        self.manifest = Manifest(list(dict.fromkeys(name for queues, _ in served for name in queues)), [])
+        names = dict.fromkeys(name for queues, _ in served for name in queues)
+        self.manifest = Manifest(list(names), [], [])
         self._add_all()
 
     def startup(self) -> Iterator[Hook]:
@@ -218,8 +242,23 @@ class App(Program):
             called.add(pending[0])
             yield pending[0]
         self._add_all()
+        self._collect_schedules()
+        self._mark_served(True)
+
+    def _collect_schedules(self) -> None:
+        owners = [registry.as_owner() for _, registry in self._served]
+        names = Counter((it["queue"], it["name"]) for owner in owners for it in owner.requests)
+        for (queue, name), count in names.items():
+            if count > 1:
+                raise ValueError(f"two workers declare the schedule {name!r} on queue {queue!r}")
+        self.manifest.owners[:] = owners
+
+    def _mark_served(self, is_served: bool) -> None:
+        for _, registry in self._served:
+            registry.is_served = is_served
 
     def shutdown(self) -> Iterable[Hook]:
+        self._mark_served(False)
         return reversed(dict.fromkeys(hook for _, it in self._served for hook in it.shutdown))
 
     def _add_all(self) -> None:

@@ -14,6 +14,7 @@ from typing import cast
 
 import psutil
 
+from qd_client._log_lines import timestamp
 from qd_client._requests import Args
 from qd_client.worker._host.app import Handler, Hook, Program, Run
 from qd_client.worker._jobs import Failed, GiveUp
@@ -80,7 +81,7 @@ class Command(Program, Handler):
     encode = staticmethod(_whole_output)
 
     def __init__(self, queue: str, command: Sequence[str]) -> None:
-        self.manifest, self._command = Manifest([queue], []), command
+        self.manifest, self._command = Manifest([queue], [], []), command
         self._open_transports: set[asyncio.BaseTransport] = set()
 
     def shutdown(self) -> Iterable[Hook]:
@@ -94,11 +95,15 @@ class Command(Program, Handler):
 
 
 async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> None:
+    due_at_ms = run.message.get("due_at_ms")
     environment = os.environ | {
         "QD_JOB_ID": str(run.message["id"]),
         "QD_JOB_LOG_ID": run.log_id or "",
         "QD_JOB_QUEUE": run.queue,
         "QD_JOB_TENANT": run.message.get("tenant", ""),
+        "QD_JOB_SCHEDULE": run.message.get("schedule", ""),
+        "QD_JOB_TOPIC": run.message.get("topic", ""),
+        "QD_JOB_DUE_AT": "" if due_at_ms is None else timestamp(due_at_ms / 1000),
         "QD_JOB_ATTEMPT": str(run.message["attempt"]),
         "QD_JOB_HEADERS": json.dumps(run.message.get("headers", {}), ensure_ascii=False),
     }

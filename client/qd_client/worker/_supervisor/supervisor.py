@@ -57,7 +57,7 @@ class Supervisor:
         dispatcher = self._dispatcher
         if len(self._failing) == self._processes:
             return "no process can start"
-        if dispatcher is None or not self._has_served:
+        if dispatcher is None or not self._has_served or dispatcher.schedules.holds_takes:
             return "starting"
         if dispatcher.stopping.is_set():
             return "stopping"
@@ -75,6 +75,7 @@ class Supervisor:
         dispatcher.may_take = self._output.has_room
         dispatcher.spawn(self._wake_at_stop(dispatcher))
         if self._lifespan.reload:
+            dispatcher.schedules.is_strict = False  # The next change may mend it.
             dispatcher.spawn(self._reload_on_changes(dispatcher))
         with catching_stops(asyncio.get_running_loop(), dispatcher.on_signal):
             await dispatcher.run(*(self._keep(dispatcher, seat) for seat in range(self._processes)))

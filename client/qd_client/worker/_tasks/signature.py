@@ -79,6 +79,21 @@ class Signature:
             raise TypeError(f"task {self.type!r}: {error}") from None
         return self.resolve().arguments.encode(given, keep_unset=True)
 
+    def call_by_name(self, arguments: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call that a schedule makes, from its `args`."""
+        if not isinstance(arguments, Mapping):
+            raise TypeError(f"args= is a dict of the task's arguments by name, not {arguments!r}")
+        parameters, rest = self._signature.parameters.values(), dict(arguments)
+        if missing := [it.name for it in parameters if it.default is it.empty and it.name not in rest]:
+            example = ", ".join(f'"{name}": ...' for name in missing)
+            raise TypeError(
+                f"task {self.type!r} cannot be scheduled without its arguments; "
+                f"add args={{{example}}}, or give them defaults"
+            )
+        return tuple(
+            rest.pop(it.name, it.default) for it in parameters if it.kind is it.POSITIONAL_ONLY
+        ), rest
+
     def decode_arguments(self, body: bytes) -> Any:
         return self.resolve().arguments.decode(body)
 

@@ -12,6 +12,7 @@ from qd_client import _requests as requests
 from qd_client._messages import BaseAtomic
 from qd_client._requests import NO_JSON, Args, PutOptions
 from qd_client.worker._jobs import TYPE_HEADER
+from qd_client.worker._schedules.declaration import Content, Timing
 from qd_client.worker._tasks.clients import AnyClient, default_client, request, request_async
 from qd_client.worker._tasks.handle import Handle, HandleInGroup
 from qd_client.worker._tasks.signature import Signature
@@ -26,6 +27,14 @@ _ROUTING = ("queue", "client")
 class TaskOptions(PutOptions, total=False):
     queue: str
     client: Client | AsyncClient | Atomic | AsyncAtomic | None
+
+
+class TaskSchedule(Timing, total=False):
+    args: Mapping[str, Any] | None
+
+
+class TaskDefinition(TaskOptions, TaskSchedule, total=False):
+    pass
 
 
 def _merged(*layers: Mapping[str, Any]) -> Args:
@@ -183,6 +192,18 @@ class Decorator(Protocol):
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+def scheduled_content(task: _BaseTask[..., Any], arguments: Mapping[str, Any] | None) -> Content:
+    signature = task._signature
+    args, kwargs = signature.call_by_name({} if arguments is None else arguments)
+
+    def content() -> tuple[str, Args]:
+        return signature.encode_arguments(args, kwargs), task._all_options()
+
+    if signature.is_resolved:
+        content()  # A wrong argument fails where it was written.
+    return content
 
 
 def define(
