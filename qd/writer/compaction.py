@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterat
 from typing import Protocol
 
 from qd.engine.commands.core import Engine
-from qd.engine.state.queue import Found
+from qd.engine.state.placement import Found
 from qd.engine.state.snapshot import Pages
 from qd.engine.tables.pages import FrozenPage, live_bytes
 from qd.engine.tables.runs import MOVE_BYTES, Run

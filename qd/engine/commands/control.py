@@ -7,7 +7,7 @@ from qd.engine.commands import tenants
 from qd.engine.commands.consuming import fitting
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.order import ready_from
-from qd.engine.state.queue import Found
+from qd.engine.state.placement import Found
 from qd.engine.tables.runs import spans_of
 from qd.errors import NotYet, Refusal
 from qd.records.schema import DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, SHOWN_AS_READY, STATES

@@ -12,7 +12,8 @@ from qd.engine.commands.control import describe, locate
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.leases import Lease
 from qd.engine.state.order import ready_from
-from qd.engine.state.queue import Found, Queue
+from qd.engine.state.placement import Found
+from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable, bytes_of
 from qd.errors import Refusal
 from qd.records.parcel import as_text

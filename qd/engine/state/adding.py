@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from qd.engine.state.queue import Detached, Queue
+from qd.engine.state.placement import Detached
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, PLAIN, Run, Span, bytes_of, run_with_options
 from qd.records.schema import AFTER_LEASE, DEAD, DELAYED, DELIVERED, READY, SHOWN_AS_READY, StoredBodies

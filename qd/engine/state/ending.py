@@ -6,7 +6,8 @@ from typing import Any, Literal
 from qd.engine.state import keeping
 from qd.engine.state.adding import start_follow_up
 from qd.engine.state.limiting import note_deliveries
-from qd.engine.state.queue import Detached, Queue
+from qd.engine.state.placement import Detached
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.records.parcel import BYTES_PER_BODY

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from qd.engine.state.history import History
 from qd.engine.state.leases import RUNS_IN_ROW, Lease
 from qd.engine.state.once import ClientId
-from qd.engine.state.queue import Detached, Queue
+from qd.engine.state.placement import Detached
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.state.tenants import Tenants
 from qd.engine.tables.pages import UNCHANGED, Changes, FrozenPage, Image, Row, pack_usage

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from qd.engine.state.history import History
 from qd.engine.state.leases import Lease
 from qd.engine.state.once import Outcomes
-from qd.engine.state.queue import Found, Queue
+from qd.engine.state.placement import Found
+from qd.engine.state.queue import Queue
 from qd.engine.state.rates import RateClock
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
