@@ -9,7 +9,7 @@ from qd.records.position import offset_of
 from qd.records.schema import DONE
 from qd.tools.salvage import Salvage
 
-_MOST_SPANS = 20
+_MOST_SHOWN = 20
 _SENTENCES = {
     "lost_bodies": "Lost bodies, kept as dead letters",
     "lost_history": "Done, and lost in whole or in part",
@@ -18,6 +18,11 @@ _SENTENCES = {
     "lost_order": "May have overtaken another message of their group, so kept as dead letters",
     "lost_acks": "Leased when records were lost, so likely to come back",
     "in_doubt": "May run though a lost record finished, cancelled or postponed them",
+}
+_SENTENCES_OF_SCHEDULES = {
+    "lost_schedules": "Lost schedules",
+    "lost_schedule_bodies": "Lost bodies of schedules, which put dead letters until they are added again",
+    "paused_schedules": "Schedules that are paused, since their latest terms are lost",
 }
 
 
@@ -44,12 +49,19 @@ def findings(salvage: Salvage) -> dict[str, Any]:
         "queues": len(queues),
         "messages": sum(queue.count for queue in queues),
         "done": sum(queue.table_of(DONE).count for queue in queues),
+        "schedules": salvage.state.schedule_count,
+        "subscriptions": salvage.state.topics.count,
         "leased": salvage.voided,
         "damage": damage,
         "end_unknown": losses.end_unknown,
         "lost_records": losses.records,
         "lost_ids": _ranges(losses.ids),
         "orphan_acks": losses.orphan_acks,
+        "lost_schedules": losses.schedules,
+        "lost_nameless_schedules": losses.nameless_schedules,
+        "lost_schedule_bodies": losses.templates,
+        "paused_schedules": losses.paused_schedules,
+        "subscriptions_in_doubt": losses.subscribers,
     } | {
         key: {name: _ranges(spans) for name, spans in found.items()}
         for key, found in zip(_SENTENCES, by_queue, strict=True)
@@ -58,7 +70,9 @@ def findings(salvage: Salvage) -> dict[str, Any]:
 
 def contents(found: dict[str, Any]) -> str:
     done = f" and {found['done']:,} done" if found["done"] else ""
-    return f"{counted(found['messages'])}{done} in {counted(found['queues'], 'queue')}"
+    standing = [counted(found[f"{it}s"], it) for it in ("schedule", "subscription") if found[f"{it}s"]]
+    beside = f", with {' and '.join(standing)}" if standing else ""
+    return f"{counted(found['messages'])}{done} in {counted(found['queues'], 'queue')}{beside}"
 
 
 def sentences(found: dict[str, Any]) -> Iterator[str]:
@@ -66,19 +80,28 @@ def sentences(found: dict[str, Any]) -> Iterator[str]:
     if found["end_unknown"]:
         yield "No manifest says where the log ended, so its last frames may be missing."
     if found["lost_records"]:
-        yield "Records are lost, so changes to queues and their settings may be undone."
+        yield "Records are lost, so changes to queues, settings, schedules and subscriptions may be undone."
     if found["lost_ids"]:
         yield f"Lost, if they belonged to unfinished messages: {_ids(found['lost_ids'])}"
     for key, sentence in _SENTENCES.items():
         for name, ranges in found[key].items():
             yield f"{sentence}: queue {name}, {_ids(ranges)}"
+    for key, sentence in _SENTENCES_OF_SCHEDULES.items():
+        for name, names in found[key].items():
+            yield f"{sentence}: queue {name}, {_first(list(map(repr, names)), 'schedules')}"
+    if count := found["lost_nameless_schedules"]:
+        yield f"Lost, with no name left: {counted(count, 'schedule')}"
+    for name in found["subscriptions_in_doubt"]:
+        yield f"Subscriptions may be missing, or back after their removal: queue {name}"
     if count := found["orphan_acks"]:
         yield f"The messages of {counted(count, 'acked lease')} come back, unless they are lost."
 
 
 def _ids(ranges: list[list[int | None]]) -> str:
-    shown = [
-        str(first) if first == last else f"{first}..{last or ''}" for first, last in ranges[:_MOST_SPANS]
-    ]
-    more = f" and {len(ranges) - _MOST_SPANS:,} more ranges (--json has all)" if ranges[_MOST_SPANS:] else ""
-    return f"id{'' if shown == [str(ranges[0][0])] else 's'} {', '.join(shown)}{more}"
+    shown = [str(first) if first == last else f"{first}..{last or ''}" for first, last in ranges]
+    return f"id{'' if shown == [str(ranges[0][0])] else 's'} {_first(shown, 'ranges')}"
+
+
+def _first(items: list[str], what: str) -> str:
+    more = f" and {len(items) - _MOST_SHOWN:,} more {what} (--json has all)" if items[_MOST_SHOWN:] else ""
+    return ", ".join(items[:_MOST_SHOWN]) + more

@@ -12,8 +12,9 @@ from qd.engine.commands.core import Fetch, Result
 from qd.errors import NoRoom, NotYet, Refusal
 from qd.ops import arguments
 from qd.ops.express import Express
+from qd.ops.operation import Operation, effects
 from qd.ops.service import Call
-from qd.ops.table import Operation, effects, operations
+from qd.ops.table import operations
 from qd.records.schema import Outcome, decode
 from qd.settings.access import Token
 from qd.writer.session import Session
@@ -159,6 +160,7 @@ class Dispatcher:
             return operation.run(Call(writer, session, tag), **args)
         if operation.returns_bodies:
             writer.fetcher.check_room(session)
+        self._engine.may_name = session.may_monitor
         return operation.run(self._engine, **args)
 
     def _answer(self, session: Session, tag: int, outcome: Any) -> None:
@@ -209,14 +211,18 @@ class Dispatcher:
             self._answer(session, tag, result)  # Compacting again is harmless.
             return
         # In the same frame as its effect.
-        self._engine.keep_outcome((client, seq, floor), self._pack((error, result, op, args.get("queue"))))
+        self._engine.keep_outcome((client, seq, floor), self._pack((error, result, op, _subject(args))))
         self.writer.reply(session, (tag, error, result))
+
+
+def _subject(args: dict[str, Any]) -> Any:
+    return args.get("queue") or args.get("topic")
 
 
 def _first_outcome(stored: bytes, seq: int, op: str, args: dict[str, Any]) -> tuple[Any, Any]:
     first: Outcome = decode(Outcome, msgpack.unpackb(stored))
-    if first.op is not None and (first.op, first.queue) != (op, args.get("queue")):
+    if first.op is not None and (first.op, first.queue) != (op, _subject(args)):
         # The queue is not named, since this token may have no right to know of it.
-        what = f"`{first.op}`" + (" on another queue" if first.op == op else "")
+        what = f"`{first.op}`" + (" on another queue or topic" if first.op == op else "")
         raise arguments.bad(f"seq {seq} in `once` was already used for {what}; give each request its own")
     return first.error, first.result

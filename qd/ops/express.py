@@ -19,7 +19,7 @@ from qd.engine.commands.rotation import first_in_turn
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import ID_LIMIT
 from qd.ops.arguments import LONGEST_MS, NAME_BYTES
-from qd.ops.table import Operation
+from qd.ops.operation import Operation
 from qd.records.parcel import BYTES_PER_BODY, Body
 from qd.records.position import Ref
 from qd.writer.fetching import SMALL_BYTES

@@ -39,6 +39,24 @@ admin = _on_queue(Right.ADMIN)
 _monitor = _on_queue(Right.MONITOR)
 
 
+def _on_topic(right: Right) -> Rule:
+    def rule(token: Token, args: dict[str, Any], _: State) -> None:
+        if not token.may[right](topic := arguments.queue_name("topic", args.get("topic"))):
+            raise forbidden(token, right, f"topic {topic!r}")
+
+    return rule
+
+
+publish = _on_topic(Right.PRODUCE)
+_consume_topic = _on_topic(Right.CONSUME)
+
+
+def subscribe(token: Token, args: dict[str, Any], state: State) -> None:
+    """Otherwise a queue of one's own would be a way to read any topic."""
+    admin(token, args, state)
+    _consume_topic(token, args, state)
+
+
 def anyone(token: Token, args: dict[str, Any], state: State) -> None:
     """For an operation that shows no queue, or leaves out those that the token cannot see."""
 

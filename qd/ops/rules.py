@@ -10,11 +10,13 @@ import msgpack
 from qd.errors import Refusal
 from qd.ops import arguments as a
 from qd.ops.arguments import Check, bad
+from qd.records.schema import SCHEDULE, STANDS_FOR, TOPIC
 from qd.settings.config import Limits
 
 T = TypeVar("T")
 
 _WHEN = ("delay_ms", "at_ms")
+_FACTS_OF_ORIGIN = {"topic": TOPIC, "schedule": SCHEDULE, "due_at_ms": STANDS_FOR}
 
 
 def _one_time(args: dict[str, Any]) -> None:
@@ -47,6 +49,19 @@ def configure_rule(of_queue: Check, of_tenant: Check, args: dict[str, Any]) -> N
         args["settings"] = (of_tenant if "tenant" in args else of_queue)("settings", args["settings"])
 
 
+_origin_fields = a.fields(
+    {"topic": a.queue_name, "schedule": a.queue_name, "due_at_ms": a.moment}, "key in `origin`"
+)
+
+
+def origin(name: str, value: Any) -> dict[str, Any]:
+    """As the facts that are stored."""
+    given = _origin_fields(name, value)
+    if ("schedule" in given) != ("due_at_ms" in given):
+        raise bad(f"in `{name}`, `schedule` and `due_at_ms` go together")
+    return {_FACTS_OF_ORIGIN[key]: fact for key, fact in given.items()}
+
+
 def put_rule(limits: Limits, args: dict[str, Any]) -> None:
     _one_time(args)
     if "key" in args and "body" not in args:
@@ -63,7 +78,7 @@ def put_rule(limits: Limits, args: dict[str, Any]) -> None:
 
 def _merge_into_messages(limits: Limits, args: dict[str, Any]) -> None:
     """Give each of them the options from beside the list that it does not override."""
-    shared = {name: args.pop(name) for name in args.keys() - {"queue", "messages"}}
+    shared = {name: args.pop(name) for name in args.keys() - {"queue", "topic", "must", "messages"}}
     timeless = {name: value for name, value in shared.items() if name not in _WHEN}
 
     def merged(own: dict[str, Any]) -> dict[str, Any]:

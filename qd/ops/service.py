@@ -20,7 +20,7 @@ from qd.writer.session import Session, Terms
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
 
-FEATURES = ("history", "tenants")
+FEATURES = ("history", "tenants", "schedules", "topics")
 """The optional parts of the protocol that this daemon has."""
 
 _QUEUES_IN_SLICE = 256
@@ -89,7 +89,7 @@ def sees_all(session: Session) -> bool:
     return guard is None or (guard.token is not None and Right.MONITOR in guard.token.everywhere)
 
 
-def _visible(session: Session, names: Iterable[str]) -> Iterable[str]:
+def visible(session: Session, names: Iterable[str]) -> Iterable[str]:
     if sees_all(session):
         return names
     token = session.guard and session.guard.token
@@ -106,7 +106,7 @@ def stats(call: Call, queue: str | None = None) -> object:
     if queue is not None:
         settings = queues[queue].settings if queue in queues else Settings()
         return _queue_stats(writer, queue) | {"settings": settings._asdict()}
-    names = list(_visible(call.session, queues))
+    names = list(visible(call.session, queues))
     if len(names) > _QUEUES_IN_SLICE:
         return _stats_in_slices(call, names)
     return _add_up(writer, reading.no_stats(), names) | _daemon_stats(call, names)
@@ -133,14 +133,14 @@ def _daemon_stats(call: Call, names: list[str]) -> Result:
     if not sees_all(session):
         # The other figures would tell of queues that are not its business.
         lines = writer.waiters.lines
-        return figures | {"waiting": len(set().union(*[lines[name] for name in _visible(session, lines)]))}
+        return figures | {"waiting": len(set().union(*[lines[name] for name in visible(session, lines)]))}
     figures["waiting"], figures["connections"] = len(writer.waiters.all), len(session.peers)
     figures["disk_bytes"] = sum(writer.store.extents().values())
     return dataclasses.asdict(writer.totals) | figures
 
 
 def queues(call: Call, prefix: str = "", after: str = "", max: int = 1000) -> Result:
-    names = islice(_visible(call.session, reading.names(call.writer.engine, prefix, after)), max)
+    names = islice(visible(call.session, reading.names(call.writer.engine, prefix, after)), max)
     rows = [{"name": name} | _queue_stats(call.writer, name) for name in names]
     call.writer.charge(_WEIGHT_OF_QUEUE * len(rows))
     return {"queues": rows}

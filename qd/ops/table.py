@@ -1,18 +1,15 @@
 """Every operation: the right that it needs, its arguments, and the function that carries it out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
-from itertools import chain
-from typing import Any
 
-from qd.engine.commands import atomic, consuming, control, producing, reading
-from qd.engine.state.state import State
-from qd.errors import Refusal
+from qd.engine.commands import atomic, consuming, control, producing, reading, topics
+from qd.engine.commands.schedules import unschedule
 from qd.ops import arguments as a
-from qd.ops import backup, rights, rules, service
-from qd.ops.arguments import Check, bad
+from qd.ops import backup, listing, rights, rules, schedules, service
+from qd.ops.arguments import Check
+from qd.ops.operation import Operation, atomic_of
 from qd.records.schema import OVERRIDES, PURGED
-from qd.settings.access import Token
 from qd.settings.config import Limits
 from qd.writer.space import Effect
 
@@ -20,110 +17,6 @@ _WHICH = ("ids", "all")
 _TARGET = ("id", "key")
 _PROGRESS_BYTES = 1024
 _MOST_WEIGHT = 1000
-
-
-class Operation:
-    """A row of the table.
-
-    `run` takes the Engine and the arguments; with `by_service`, a Call and the arguments. Each of `needs`
-    is an argument, or a tuple of which exactly one must be given. Transports derive what they know of an
-    operation from these traits, and tests hold each client's own list to them:
-
-    once              it accepts `once`, which makes a resend safe
-    resendable        it may be sent again without `once`. For a `take` that spends an attempt
-    waits             it may wait for `wait_ms`
-    returns_bodies    its result may hold messages
-    needs_connection  it means nothing outside a lasting connection
-    effect            what it does to the room on a full disk
-    touches           it may be a step of `atomic`, and this says what it reads or changes
-    """
-
-    def __init__(
-        self,
-        run: Callable[..., Any],
-        right: rights.Rule,
-        effect: Effect,
-        checks: Mapping[str, Check],
-        needs: Sequence[str | tuple[str, ...]] = (),
-        rule: Callable[[dict[str, Any]], None] | None = None,
-        once: bool = False,
-        by_service: bool = False,
-        returns_bodies: bool = False,
-        resendable: bool = False,
-        needs_connection: bool = False,
-        touches: atomic.Touches | None = None,
-    ) -> None:
-        self.run, self.right, self.checks, self.once = run, right, checks, once
-        self.by_service, self.returns_bodies = by_service, returns_bodies
-        self.resendable, self.needs_connection = resendable, needs_connection
-        self.effect, self.touches = effect, touches
-        self.only_monitors = effect is Effect.READS and not returns_bodies
-        self.waits = "wait_ms" in checks
-        self._fields, self._rule = a.fields(checks, "argument"), rule
-        self._required = [need for need in needs if isinstance(need, str)]
-        self._choices = [need for need in needs if not isinstance(need, str)]
-
-    def check(self, args: Any) -> dict[str, Any]:
-        checked: dict[str, Any] = self._fields("args", args)
-        if checked.get("all") is False:
-            del checked["all"]
-        for name in self._required:
-            if name not in checked:
-                raise bad(f"the argument `{name}` is required")
-        for names in self._choices:
-            if len(given := [name for name in names if name in checked]) != 1:
-                one, other, *_ = given or names
-                raise bad(f"give either `{one}` or `{other}`" + (", not both" if given else ""))
-        # From here on, `all` is the absence of `ids`.
-        checked.pop("all", None)
-        if self._rule:
-            self._rule(checked)
-        return checked
-
-
-def _step(table: Mapping[str, Operation], is_step: Check, step: Any) -> tuple[Operation, dict[str, Any]]:
-    if type(step) is not list or len(step) != 2:
-        raise bad("each of `ops` must be a list of an op and its args")
-    return table[is_step("op", step[0])], a.mapping("args", step[1])
-
-
-def _right_to_each_step(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> rights.Rule:
-    def rule(token: Token, args: dict[str, Any], state: State) -> None:
-        def allow(step: Any) -> None:
-            operation, given = _step(table, is_step, step)
-            operation.right(token, given, state)
-
-        rules.each(allow, a.listing("ops", args.get("ops"), limits.messages))
-
-    return rule
-
-
-def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Check:
-    def check(name: str, value: Any) -> list[atomic.Step]:
-        messages = 0
-
-        def checked(step: Any) -> atomic.Step:
-            nonlocal messages
-            operation, given = _step(table, is_step, step)
-            args = operation.check(given)
-            named = args["bodies"].sizes if "bodies" in args else args.get("messages", args.get("ids", "1"))
-            if (messages := messages + len(named)) > limits.messages:
-                raise Refusal("too_large", f"`{name}` name over {limits.messages} messages; split them")
-            assert operation.touches
-            return atomic.Step(operation.run, args, operation.touches)
-
-        steps = rules.each(checked, a.listing(name, value, limits.messages))
-        rules.check_copies(limits, chain.from_iterable(step.args.get("messages", ()) for step in steps))
-        return steps
-
-    return check
-
-
-def effects(table: Mapping[str, Operation], op: str, args: dict[str, Any]) -> set[Effect]:
-    """Of a request whose arguments are not yet checked. `atomic` has those of its steps as well."""
-    steps = args["ops"] if op == "atomic" and type(args.get("ops")) is list else ()
-    names = {step[0] for step in steps if type(step) is list and step and type(step[0]) is str}
-    return {table[name].effect for name in {op, *names} & table.keys()}
 
 
 def operations(limits: Limits) -> dict[str, Operation]:
@@ -148,7 +41,8 @@ def operations(limits: Limits) -> dict[str, Operation]:
     priority = {"priority": a.integer(0, 255)}
     options = when | priority | labels | {"replace": a.flag, "max_delay_ms": a.duration}
     options |= {name: settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms", *OVERRIDES)}
-    contents = {"body": a.body, "bodies": a.bodies(limits), "messages": rules.messages(options, limits)}
+    put_options = options | {"origin": rules.origin}
+    contents = _contents(put_options, limits)
 
     table = {
         "hello": Operation(
@@ -165,7 +59,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             producing.put,
             rights.produce,
             Effect.STORES,
-            queue | contents | options,
+            queue | contents | put_options,
             ["queue", tuple(contents)],
             partial(rules.put_rule, limits),
             once=True,
@@ -369,13 +263,88 @@ def operations(limits: Limits) -> dict[str, Operation]:
             needs_connection=True,
         ),
     }
-    is_step = a.choice(*[name for name, operation in table.items() if operation.touches])
-    table["atomic"] = Operation(
-        atomic.atomic,
-        _right_to_each_step(table, is_step, limits),
-        Effect.DRAINS,
-        {"ops": _steps(table, is_step, limits)},
-        ["ops"],
-        once=True,
-    )
+    table |= _of_schedules(options, most) | _of_topics(options, most, limits)
+    table["atomic"] = atomic_of(table, limits)
     return table
+
+
+def _of_schedules(of_put: Mapping[str, Check], most: Check) -> dict[str, Operation]:
+    named: dict[str, Check] = {"queue": a.queue_name, "name": a.queue_name}
+    timing = {"cron": schedules.cron, "every_ms": a.integer(1000, a.LONGEST_MS, hint=" milliseconds")}
+    terms = {name: of_put[name] for name in ("headers", "priority", "group", "tenant", "ttl_ms", "keep_ms")}
+    terms |= {"body": a.body, "tz": schedules.zone, "start_at_ms": a.moment}
+    terms |= {"missed": a.choice("once", "skip"), "overlap": a.choice("allow", "skip")}
+    return {
+        "schedule": Operation(
+            schedules.schedule,
+            rights.admin,
+            Effect.STORES,
+            named | timing | terms,
+            [*named, "body", tuple(timing)],
+            once=True,
+            by_service=True,
+        ),
+        "unschedule": Operation(unschedule, rights.admin, Effect.CLEARS, named, [*named], once=True),
+        "trigger": Operation(
+            schedules.trigger, rights.admin, Effect.STORES, named, [*named], once=True, by_service=True
+        ),
+        "pause_schedule": Operation(
+            schedules.pause,
+            rights.admin,
+            Effect.DRAINS,
+            named | {"paused": a.flag},
+            [*named, "paused"],
+            once=True,
+            by_service=True,
+        ),
+        "schedules": Operation(
+            schedules.list_schedules,
+            rights.monitor,
+            Effect.READS,
+            {"queue": a.queue_name, "prefix": a.text, "bodies": a.flag, "cursor": a.text, "max": most},
+            by_service=True,
+            returns_bodies=True,
+            resendable=True,
+        ),
+    }
+
+
+def _of_topics(options: Mapping[str, Check], most: Check, limits: Limits) -> dict[str, Operation]:
+    named: dict[str, Check] = {"queue": a.queue_name, "topic": a.queue_name}
+    contents = _contents(options, limits)
+    return {
+        "subscribe": Operation(
+            topics.subscribe,
+            rights.subscribe,
+            Effect.STORES,
+            named | {"when_full": a.choice("refuse", "skip")},
+            [*named],
+            once=True,
+        ),
+        "unsubscribe": Operation(
+            topics.unsubscribe, rights.subscribe, Effect.CLEARS, named, [*named], once=True
+        ),
+        "subscriptions": Operation(
+            listing.subscriptions,
+            rights.monitor,
+            Effect.READS,
+            {"queue": a.queue_name, "cursor": a.text, "max": most},
+            by_service=True,
+            resendable=True,
+        ),
+        "publish": Operation(
+            topics.publish,
+            rights.publish,
+            Effect.STORES,
+            {"topic": a.queue_name, "must": a.flag, **contents, **options},
+            ["topic", tuple(contents)],
+            partial(rules.put_rule, limits),
+            once=True,
+            touches=atomic.its_queue_and_keys,
+            queues_of=topics.its_subscribers,
+        ),
+    }
+
+
+def _contents(options: Mapping[str, Check], limits: Limits) -> dict[str, Check]:
+    return {"body": a.body, "bodies": a.bodies(limits), "messages": rules.messages(options, limits)}

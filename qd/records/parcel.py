@@ -71,6 +71,10 @@ def contents_of(bodies: Sequence[Any]) -> Contents:
     return _new(Contents, (bodies, raw, sizes, checksums, kinds, sum(sizes)))
 
 
+def bytes_of_body(body: Body) -> int:
+    return len(body.encode() if isinstance(body, str) else body)
+
+
 def encode_head(position: int, label: bytes, contents: Contents) -> tuple[bytes, bytes]:
     """All that precedes the bodies: the checksum, and what it covers."""
     _, _, sizes, checksums, kinds, size = contents

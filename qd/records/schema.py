@@ -1,4 +1,5 @@
 """What is stored, told once. The engine, checkpoints, `qd log` and repair all read it from here.
+`qd.records.entries` goes on with the entries of a checkpoint, under the same rules.
 
 Stored data outlives this file, so it only ever grows:
 
@@ -25,7 +26,7 @@ Shape = type[Any]
 """A named tuple type. Its fields are what is stored, in order."""
 
 
-def _shape(*names: str, **added: Any) -> Shape:
+def shape_of(*names: str, **added: Any) -> Shape:
     return namedtuple("Stored", [*names, *added], defaults=added.values())
 
 
@@ -113,6 +114,9 @@ OUTCOME = "outcome"
 """Of a done message."""
 SERIES_AT = "series_at"
 """When the first was put of the undelivered messages that it has replaced, or it itself."""
+TOPIC, SCHEDULE = "topic", "schedule"
+STANDS_FOR = "stands_for"
+"""The time of its schedule. A retry changes `due_at`."""
 OVERRIDES = "max_attempts", "backoff_ms", "backoff_max_ms"
 """The settings of the queue that a put may give for its own messages."""
 RARE_FACTS: Mapping[str, Any] = {
@@ -121,6 +125,9 @@ RARE_FACTS: Mapping[str, Any] = {
     FAILURES: (),
     OUTCOME: "acked",
     SERIES_AT: 0,
+    TOPIC: None,
+    SCHEDULE: None,
+    STANDS_FOR: 0,
     **dict.fromkeys(OVERRIDES),
 }
 """Each with the value that its absence stands for."""
@@ -222,26 +229,26 @@ class Index(NamedTuple):
 
 INDEXES = {
     # Where each indexed run is, but for a single TENANTED message whose place is its id.
-    "moved": Index("locations", _shape("id", "n", "state", "place", "sub_place")),
-    "expiring": Index("expiring", _shape("expires_at", "id"), timed=True),
+    "moved": Index("locations", shape_of("id", "n", "state", "place", "sub_place")),
+    "expiring": Index("expiring", shape_of("expires_at", "id"), timed=True),
     # The blocked runs of each group.
-    "members": Index("group_members", _shape("group", "arrival", "id"), text="group"),
-    "heads": Index("group_heads", _shape("group", "id"), text="group"),
+    "members": Index("group_members", shape_of("group", "arrival", "id"), text="group"),
+    "heads": Index("group_heads", shape_of("group", "id"), text="group"),
     # `held_until` is 0 while the message lives, and after that the end of its `dedup_ms`.
-    "keys": Index("keys", _shape("key", "id", "held_until"), text="key"),
+    "keys": Index("keys", shape_of("key", "id", "held_until"), text="key"),
     # For a redrive, which gives each of these its key back.
-    "dead_keys": Index("dead_keys", _shape("key", "place", "id"), text="key"),
+    "dead_keys": Index("dead_keys", shape_of("key", "place", "id"), text="key"),
     "remembered": Index(
-        "key_deadlines", _shape("held_until", "key"), text="key", timed=True, outlives_messages=True
+        "key_deadlines", shape_of("held_until", "key"), text="key", timed=True, outlives_messages=True
     ),
     # Each stands for the holder of its key, while the row in `keys` names the leased message that it follows.
-    "follow_ups": Index("follow_ups", _shape("key", "id"), text="key"),
+    "follow_ups": Index("follow_ups", shape_of("key", "id"), text="key"),
 }
 HISTORY_INDEXES = {
-    "done_places": Index("places", _shape("id", "place", "n")),
-    "done_lapses": Index("lapses", _shape("lapses_at", "place")),
+    "done_places": Index("places", shape_of("id", "place", "n")),
+    "done_lapses": Index("lapses", shape_of("lapses_at", "place")),
     # The digest is the key's BLAKE2b of 5 bytes, big-endian.
-    "done_keys": Index("keys", _shape("digest", "id")),
+    "done_keys": Index("keys", shape_of("digest", "id")),
 }
 TENANT_INDEXES = {"lanes": TENANTED, "blocked_by_tenant": BLOCKED}
 """Each has a LaneRow for every run of one state that has a tenant."""
@@ -253,6 +260,45 @@ class LaneRow(NamedTuple):
     id: int
 
 
+SCHEDULES, SCHEDULE_TIMES, SUBSCRIPTIONS = "schedules", "schedule_times", "subscriptions"
+"""The tables of the next three rows."""
+
+
+class ScheduleRow(NamedTuple):
+    """What was not given, or has not happened, is 0 or empty."""
+
+    name: str
+    next_at_ms: int = 0
+    last_at_ms: int = 0
+    last_id: int = 0
+    skipped_total: int = 0
+    paused: bool = False
+    position: int = 0
+    length: int = 0
+    """Of its template, as is `position`: an attachment that holds msgpack of its body and its headers."""
+    size: int = 0
+    """Of the body."""
+    digest: bytes = b""
+    """The template's BLAKE2b of 16 bytes, which tells whether one that is sent again is the same."""
+    cron: str = ""
+    every_ms: int = 0
+    tz: str = ""
+    start_at_ms: int = 0
+    missed: str = ""
+    overlap: str = ""
+    options: Mapping[str, Any] = {}
+    """The further arguments of each put."""
+
+
+ScheduleTimeRow = shape_of("next_at_ms", "name")
+
+
+class SubscriptionRow(NamedTuple):
+    topic: str
+    when_full: str
+    skipped_total: int
+
+
 COUNTERS = {
     "size": "size",
     "prioritised": "has_used_priorities",
@@ -261,9 +307,12 @@ COUNTERS = {
     "done_total": "done_total",
     "expired_total": "expired_total",
     "dead_total": "dead_total",
+    "schedule_skipped_total": "schedule_skipped_total",
+    "publish_skipped_total": "publish_skipped_total",
 }
 """A queue's counters, and the name of each in memory. One that is 0 is not stored."""
 HISTORY_COUNTERS = {"done_place": "next_place", "result_bytes": "result_bytes"}
+SCHEDULE_COUNTERS = {"schedules": "count", "schedules_paused": "paused", "schedule_bytes": "size"}
 
 
 # Records.
@@ -286,7 +335,7 @@ class RecordKind(NamedTuple):
 
 
 def _kind(after_gap: AfterGap, *facts: str, **added: Any) -> RecordKind:
-    return RecordKind(_shape(*facts, **added), after_gap)
+    return RecordKind(shape_of(*facts, **added), after_gap)
 
 
 _APPLY, _IF_OPEN, _INTERPRET = AfterGap
@@ -322,7 +371,15 @@ RECORDS = {
     "end_holds": _kind(_APPLY, "queue", "entries"),
     "forget_tenants": _kind(_APPLY, "queue", "tenants"),
     "tick": _kind(_APPLY, "rate_ms", "at_ms"),
-    "delete": _kind(_APPLY, "queue"),
+    "schedule": _kind(_APPLY, "queue", "name", **ScheduleRow._field_defaults),
+    "unschedule": _kind(_INTERPRET, "queue", "name"),
+    "advance": _kind(_INTERPRET, "queue", "name", "next_at_ms", "skipped", "due_at_ms", "id"),
+    "pause_schedule": _kind(_APPLY, "queue", "name", "paused"),
+    "move_schedule": _kind(_APPLY, "queue", "name", "old_position", **ScheduleRow._field_defaults),
+    "subscribe": _kind(_APPLY, "queue", "topic", "when_full"),
+    "unsubscribe": _kind(_APPLY, "queue", "topic"),
+    "skip_copies": _kind(_APPLY, "queue", "topics", "count"),
+    "delete": _kind(_INTERPRET, "queue"),
     "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored", done=False),
     "move_attachment": _kind(_APPLY, "queue", "id", "old", "new"),
     "once": _kind(_APPLY, "client", "seq", "floor", "outcome"),
@@ -347,83 +404,3 @@ def _decode_record(kind: str, *stored: Any) -> Record:
         raise too_new(f"a record of the kind {kind!r}")
     facts = decode(RECORDS[kind].facts, stored)
     return kind, *(facts._replace(records=decode_records(facts.records)) if kind == "atomic" else facts)
-
-
-# Checkpoints. Each entry is a kind and its facts, as a record is.
-
-ENTRIES = {
-    "counters": _shape("next_id", "next_lease", rate_ms=0, rate_at_ms=0),
-    # The tables, tenants and leases that follow belong to it.
-    "queue": _shape("name", "settings", "counters", "redriving", spent=0, spent_at=0),
-    # Format 1 did not measure a table, so its pages are opened to do that.
-    "table": _shape("name", "count", "size", "detached", rows=None, variable_bytes=None),
-    # Of the table before.
-    "pages": _shape("pages"),
-    "tenants": _shape("tenants"),
-    "leases": _shape("leases"),
-    "callers": _shape("callers"),
-}
-DETACHED = "chore"
-"""The name of a table that a purge or a redrive has yet to work off."""
-
-
-def decode_entry(stored: Sequence[Any]) -> tuple[str, Any]:
-    """Its kind, and its facts by name."""
-    if (kind := stored[0]) not in ENTRIES:
-        raise too_new(f"a checkpoint entry of the kind {kind!r}")
-    return kind, decode(ENTRIES[kind], stored[1:])
-
-
-class DetachedRow(NamedTuple):
-    state: int
-    decides_order: bool
-    next_arrival: int
-    redriven_at: int
-
-
-class PageRow(NamedTuple):
-    first_key: tuple[Any, ...]
-    position: int
-    length: int
-    messages: int
-    usage: tuple[tuple[int, int], ...]
-    """The live bytes of its runs, by extent."""
-    changed_rows: int = 0
-    changes: bytes = b""
-    """Since the page was written. The first key, the messages and the usage already take them in."""
-
-
-class TenantRow(NamedTuple):
-    """As `qd.engine.state.turns` explains it. The one with no name is for the messages without a tenant."""
-
-    name: str
-    messages: int
-    ready: int
-    blocked: int
-    dead: int
-    rank: int | None
-    turns: Sequence[tuple[int, int, int | None]]
-    """Each is a priority and its turn."""
-    settings: Mapping[str, Any] | None
-    held_until: int
-    spent: float
-    spent_at: int
-
-
-class LeaseRow(NamedTuple):
-    """A lease with many runs takes several of these in a row."""
-
-    id: int
-    lease_ms: int
-    holder: str
-    transient: bool
-    runs: Sequence[Any]
-
-
-class CallerRow(NamedTuple):
-    """A client with many outcomes takes several of these in a row."""
-
-    client: bytes | str
-    floor: int
-    outcomes: Sequence[tuple[int, bytes]]
-    """Each seq, and msgpack of its Outcome."""

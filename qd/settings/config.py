@@ -15,6 +15,8 @@ class Limits:
     headers: int = 64 * KIB
     key: int = 255
     queues: int = 100_000
+    schedules: int = 100_000
+    subscriptions: int = 100_000
     waiting: int = 1_000
     connections: int = 10_000
 

@@ -155,6 +155,8 @@ _ROWS: dict[str, tuple[Any, str | None, str]] = {
     "max_headers": (_size(KIB, MIB), "SIZE", "Of one message. Default: 64KiB"),
     "max_key": (click.IntRange(64, 255), "N", "Bytes in a key or group. Default: 255"),
     "max_queues": (_up_to(1_000_000), "N", "Default: 100000"),
+    "max_schedules": (_up_to(1_000_000), "N", "Default: 100000"),
+    "max_subscriptions": (_up_to(1_000_000), "N", "Default: 100000"),
     "max_waiting": (_up_to(100_000), "N", "Waiting requests of one connection. Default: 1000"),
     "max_connections": (_up_to(1_000_000), "N", "Besides those of HTTP. Default: 10000"),
     "max_http_connections": (_up_to(1_000_000), "N", "Default: 1000"),

@@ -1,12 +1,18 @@
 """Reading what is left of a checkpoint, and finding checkpoints that no manifest points to."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
 
 import msgpack
 
-from qd.engine.state.snapshot import Entry, pages_of
+from qd.engine.state.snapshot import Entry, frozen_page, pages_of
+from qd.engine.tables.pages import FrozenPage
+from qd.records.entries import PageRow, decode_entry
 from qd.records.position import Checkpoint, Ref
+from qd.records.schema import Shape, decode
 from qd.tools.source import Flaw, Progress, Source
 from qd.writer.checkpoint import decode_pointer
 
@@ -22,6 +28,37 @@ class SavedQueue:
     @property
     def whole(self) -> bool:
         return self.has_all_entries and not any(None in pages for _, pages in self.entries)
+
+    def pages(self) -> Iterator[tuple[str, PageRow, FrozenPage | None]]:
+        """Each with the name of its table. None stands for a damaged one."""
+        label = ""
+        for entry, pages in self.entries:
+            kind, facts = decode_entry(entry)
+            label = facts.name if kind == "table" else label
+            for stored, data in zip(facts.pages if pages else (), pages, strict=True):
+                row = decode(PageRow, stored)
+                yield label, row, frozen_page(row, data) if data else None
+
+    def rows(self, table: str | None, shape: Shape) -> Iterator[Any]:
+        """Those that can be read."""
+        for label, _, page in self.pages():
+            if page and label == table:
+                yield from page.rows(shape)
+
+    def has_all_of(self, table: str | None) -> bool:
+        return self.has_all_entries and all(page for label, _, page in self.pages() if label == table)
+
+    def holes_in(self, table: str) -> Callable[[str], bool]:
+        """For a table that is sorted by a name: a test of whether that one may have been in what is lost."""
+        pages = [(row.first_key[0], page) for label, row, page in self.pages() if label == table]
+
+        def may_be_lost(name: str) -> bool:
+            number = bisect_right(pages, name, key=itemgetter(0))
+            if number == len(pages) and not self.has_all_entries:
+                return True
+            return number > 0 and pages[number - 1][1] is None
+
+        return may_be_lost
 
 
 class Saved:

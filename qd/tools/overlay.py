@@ -8,23 +8,21 @@ from operator import attrgetter
 
 from qd.engine.state import ending, leasing
 from qd.engine.state.queue import Queue
-from qd.engine.state.snapshot import Loader, frozen_page, leases_of, tenants_of
+from qd.engine.state.snapshot import Loader, leases_of, tenants_of
 from qd.engine.state.state import State
-from qd.engine.tables.pages import FrozenPage
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
+from qd.records.entries import DETACHED
 from qd.records.schema import (
     AFTER_LEASE,
     DEAD,
-    DETACHED,
     DONE,
     HISTORY_INDEXES,
     READY,
     SHOWN_AS_READY,
     STATE_OF_TABLE,
-    PageRow,
-    decode,
-    decode_entry,
+    STATES,
 )
+from qd.tools import standing
 from qd.tools.checkpoints import Saved, SavedQueue
 from qd.tools.replay import Replay, drop, finish_tidying
 from qd.tools.spans import merged, within, without
@@ -61,12 +59,14 @@ def overlay(replay: Replay, saved: Saved, parcels_whole: bool) -> None:
         replay.reach(state.next_id)
     for name in state.queues.keys() - saved.queues.keys() if saved.names_every_queue else ():
         ending.delete(state, name)
+        replay.named_schedules.pop(name, None)
     for name, queue in saved.queues.items():
         # Without the counters, places that the queue has in use could be given out again.
         if queue.whole and saved.counters:
             ending.delete(state, name)
             _load_queue(loader, queue)
             replay.adopted.pop(name, None)
+            replay.named_schedules.pop(name, None)
             replay.sound_queues.add(name)
         else:
             _rebuild(replay, name, queue)
@@ -87,6 +87,10 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     settled = known + listed
     replay.adopted[name] = without(replay.adopted[name], settled)
     replayed_done = list(state.changing(name).table_of(DONE).starting_at())
+    schedules, subscriptions = (
+        standing.schedules_of(state.queues[name]),
+        standing.subscriptions_of(state.queues[name]),
+    )
     if _has_every_live_run(saved):
         ending.delete(state, name)
         replay.sound_queues.add(name)
@@ -105,6 +109,7 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     Loader(state).load(saved.entries[0][0])
     queue = state.queues[name]
     _rebuild_tenants(state, queue, saved, replayed)
+    standing.rebuild(replay, queue, saved, schedules, subscriptions)
     for run in leased:
         _seat(queue, READY, run)
     for which in queue.tables:
@@ -132,9 +137,7 @@ def _rebuild_history(
     state: State, queue: Queue, saved: SavedQueue, replayed: list[Run], known: list[Span]
 ) -> list[Span]:
     """`known` are the runs that were read. Return those with which the replay has filled the holes."""
-    is_whole = saved.has_all_entries and all(
-        page for label, page in _pages_by_table(saved) if STATE_OF_TABLE.get(label) == DONE
-    )
+    is_whole = saved.has_all_of(STATES[DONE].table)
     unread = without([] if is_whole else [run.span for run in replayed], known)
     found = [run.carve(first, n)[0] for run in replayed for first, n in _parts_in(run, unread)]
     state.end_history(queue)
@@ -146,8 +149,7 @@ def _rebuild_history(
 
 def _listed_as_done(saved: SavedQueue) -> list[Span]:
     """By the index, which may name messages whose own page is damaged."""
-    pages = [page for label, page in _pages_by_table(saved) if page and label == _DONE_PLACES]
-    return [(row.id, row.n) for page in pages for row in page.rows(HISTORY_INDEXES[_DONE_PLACES].row)]
+    return [(row.id, row.n) for row in saved.rows(_DONE_PLACES, HISTORY_INDEXES[_DONE_PLACES].row)]
 
 
 def _parts_in(run: Run, spans: list[Span]) -> list[Span]:
@@ -156,25 +158,14 @@ def _parts_in(run: Run, spans: list[Span]) -> list[Span]:
     return within([run.span], spans[max(0, start - 1) : stop])
 
 
-def _pages_by_table(saved: SavedQueue) -> Iterator[tuple[str, FrozenPage | None]]:
-    label = ""
-    for entry, pages in saved.entries:
-        kind, facts = decode_entry(entry)
-        label = facts.name if kind == "table" else label
-        for row, data in zip(facts.pages if pages else (), pages, strict=True):
-            yield label, frozen_page(decode(PageRow, row), data) if data else None
-
-
 def _saved_runs(saved: SavedQueue, which: int) -> Iterator[Run]:
-    for label, page in _pages_by_table(saved):
-        if page and STATE_OF_TABLE.get(label) == which:
-            yield from page.rows(Run)
+    return saved.rows(STATES[which].table, Run)
 
 
 def _has_every_live_run(saved: SavedQueue) -> bool:
     return saved.has_all_entries and not any(
         label == DETACHED or (STATE_OF_TABLE.get(label, DONE) != DONE and not page)
-        for label, page in _pages_by_table(saved)
+        for label, _, page in saved.pages()
     )
 
 

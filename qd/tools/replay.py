@@ -10,7 +10,7 @@ from heapq import merge
 from typing import Any
 
 from qd.engine.commands.core import OPEN_JUMP
-from qd.engine.state import adding, ending, housekeeping, keeping, leasing, replacing
+from qd.engine.state import adding, ending, housekeeping, keeping, leasing, replacing, scheduling
 from qd.engine.state.apply import apply
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
@@ -111,6 +111,13 @@ class Replay:
         """Ids that a purge took here, and may have spared in the daemon."""
         self.lost_history: dict[str, list[Span]] = {}
         """Done messages that lay in a damaged page of the checkpoint."""
+        self.named_schedules: defaultdict[str, set[str]] = defaultdict(set)
+        """Known to exist, though their terms may be lost."""
+        self.nameless_schedules = 0
+        """Lost with a damaged page of the checkpoint."""
+        self.paused_schedules: defaultdict[str, set[str]] = defaultdict(set)
+        self.unsure_subscribers: set[str] = set()
+        """These two stand in for damaged pages, as older records had them."""
         self.delivered: defaultdict[str, list[Span]] = defaultdict(list)
         self.finished: list[Span] = []
         """These two tell what later records say of messages from before the last gap."""
@@ -141,7 +148,7 @@ class Replay:
     def apply(self, records: Iterable[Record]) -> None:
         state = self.state
         for record in records:
-            if self.exact and record[0] == "move" and record[3] == FROM_ANOTHER_LOG:
+            if self.exact and record[0] in ("move", "move_schedule") and record[3] == FROM_ANOTHER_LOG:
                 self.gap(hides_puts=False)
             if self.exact:
                 apply(state, record)
@@ -309,6 +316,20 @@ class Replay:
     def _bury(self, name: str, id_: int, error: str, popped: Any, at: int) -> None:
         is_gone = self.state.changing(name).find(id_) is None
         ending.bury(self.state, name, id_, error, popped if is_gone else None, at)
+
+    def _advance(self, name: str, schedule: str, *facts: Any) -> None:
+        self.named_schedules[name].add(schedule)
+        scheduling.advance(self.state, name, schedule, *facts)
+
+    def _unschedule(self, name: str, schedule: str) -> None:
+        self.named_schedules[name].discard(schedule)
+        self.paused_schedules[name].discard(schedule)
+        scheduling.unschedule(self.state, name, schedule)
+
+    def _delete(self, name: str) -> None:
+        self.named_schedules.pop(name, None)
+        self.paused_schedules.pop(name, None)
+        ending.delete(self.state, name)
 
     def _hand_back(self, lease: int, spans: Sequence[Span]) -> None:
         if lease in self._leased:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from qd.engine.state import housekeeping
+from qd.engine.state import housekeeping, scheduling
 from qd.engine.state.history import DoneTable
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Snapshot
@@ -13,8 +13,10 @@ from qd.records.batch import Batch
 from qd.records.frame import salt_of
 from qd.records.parcel import BYTES_PER_BODY, contents_of
 from qd.records.position import ORIGIN, Checkpoint, Ref
+from qd.records.schema import Record
 from qd.settings.config import Tuning
 from qd.store.base import Store
+from qd.tools import standing
 from qd.tools.replay import FROM_ANOTHER_LOG
 from qd.tools.salvage import Salvage
 from qd.tools.source import Advance, Progress
@@ -32,6 +34,7 @@ async def rewrite(salvage: Salvage, store: Store, log_id: bytes, progress: Progr
     with progress("Writing", salvage.body_bytes) as advance:
         for queue in state.queues.values():
             await _copy_queue(salvage, queue, log, advance)
+            await _copy_standing(salvage, queue, log)
     start = fresh_start(max(state.next_id, state.next_lease), time.time_ns() // 1_000_000)
     log.batch.records.append(("open", start, start))
     housekeeping.open_log(state, start, start)
@@ -58,6 +61,19 @@ async def _copy_queue(salvage: Salvage, queue: Queue, log: "_NewLog", advance: A
             history.runs.add(run)
             history.result_bytes += run.result_bytes
             advance(run.size)
+
+
+async def _copy_standing(salvage: Salvage, queue: Queue, log: "_NewLog") -> None:
+    """The records serve a later repair, as those of the runs do."""
+    for row in standing.schedules_of(queue):
+        await log.make_room(row.stored_bytes)
+        template = salvage.attachment_at(row.ref)
+        moved = row.moved_to(log.batch.add_attachment(template), is_damaged=template is None)
+        log.add_record(moved.record_of_move(queue.name, FROM_ANOTHER_LOG))
+        scheduling.schedule(salvage.state, queue.name, *moved)
+    for topic, when_full, _ in standing.subscriptions_of(queue):
+        await log.make_room(0)
+        log.add_record(("subscribe", queue.name, topic, when_full))
 
 
 async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog", done: bool) -> Run:
@@ -89,6 +105,10 @@ class _NewLog:
         self.batch = Batch(store.position_after(ORIGIN.position, 0))
         self.texts: dict[Ref, Ref] = {}
         """Where each error or progress was copied to, since several runs may share one."""
+
+    def add_record(self, record: Record) -> None:
+        self.batch.records.append(record)
+        self.batch.weight += _MARGIN
 
     async def spend(self, cost: int) -> None:
         """Nobody is kept waiting."""

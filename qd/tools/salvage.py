@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, filterfalse
 
-from qd.engine.state import ending
+from qd.engine.state import ending, scheduling
 from qd.engine.tables.runs import Run, Span
 from qd.records import parcel
 from qd.records.frame import Frame
@@ -16,7 +16,7 @@ from qd.records.parcel import Body
 from qd.records.position import NO_CHECKPOINT, Damage, Ref, extent_of, position_at
 from qd.records.schema import DEAD, DONE
 from qd.settings.config import KIB
-from qd.tools import overlay, quarantine
+from qd.tools import overlay, quarantine, standing
 from qd.tools.checkpoints import Saved, find_checkpoints
 from qd.tools.replay import Replay, drop, finish_tidying, runs_of, stored_runs_of, void_leases
 from qd.tools.source import Cost, Flaw, Progress, Source, parcels_in
@@ -24,6 +24,7 @@ from qd.tools.spans import merged, within, without
 from qd.tools.walk import Hole, walk
 
 ByQueue = dict[str, list[Span]]
+NamesByQueue = dict[str, list[str]]
 
 _SHARED_PARCEL_BYTES = 128 * KIB
 _CACHED_PARCELS = 256
@@ -49,6 +50,14 @@ class Losses:
     """Acks of leases whose take is lost."""
     doubted: ByQueue = field(default_factory=dict)
     """Every message that a lost record could have finished or rescheduled."""
+    schedules: NamesByQueue = field(default_factory=dict)
+    nameless_schedules: int = 0
+    templates: NamesByQueue = field(default_factory=dict)
+    """These schedules are kept, and put dead letters until they are sent again."""
+    paused_schedules: NamesByQueue = field(default_factory=dict)
+    """Their latest terms are lost, so the repair paused them."""
+    subscribers: list[str] = field(default_factory=list)
+    """Queues that may lack subscriptions, or have some back that were removed."""
     records: bool = False
     """Whether any part of the history is missing."""
     end_unknown: bool = False
@@ -76,8 +85,10 @@ class Salvage:
         self._replay.mend_groups()
         self._check_bodies()
         self._check_attachments()
+        self._check_templates()
         if not self._replay.exact:
             self._account(leased)
+            self._account_for_standing()
             self._quarantine()
         self.flaws.sort(key=lambda flaw: flaw.position)
 
@@ -233,6 +244,17 @@ class Salvage:
         self._add_flaws(flaws)
         self.losses.history = {name: merged(spans) for name, spans in lost.items()}
 
+    def _check_templates(self) -> None:
+        source, flaws = self._source, []
+        for name, queue in self.state.queues.items():
+            for row in standing.schedules_of(queue):
+                if not self._is_as_written(row.ref):
+                    self.losses.templates.setdefault(name, []).append(row.name)
+                    scheduling.schedule(self.state, name, *row.as_damaged())
+                    if not source.has_manifest or extent_of(row.position) in source.sizes:
+                        flaws.append(Flaw(*row.ref, "a schedule's body is damaged"))
+        self._add_flaws(flaws)
+
     def _is_as_written(self, ref: Ref) -> bool:
         """A body may have been lost long ago, and since been stored as lost."""
         try:
@@ -271,6 +293,17 @@ class Salvage:
             {name: within(it, [(0, replay.doubted_below)]) for name, it in in_doubt.items()}
         )
         losses.orphan_acks, losses.records = replay.orphan_acks, True
+
+    def _account_for_standing(self) -> None:
+        replay, losses = self._replay, self.losses
+        for name, queue in sorted(self.state.queues.items()):
+            kept = {row.name: row.paused for row in standing.schedules_of(queue)}
+            if lost := replay.named_schedules[name] - kept.keys():
+                losses.schedules[name] = sorted(lost)
+            if paused := sorted(filter(kept.get, replay.paused_schedules[name])):
+                losses.paused_schedules[name] = paused
+        losses.nameless_schedules = replay.nameless_schedules
+        losses.subscribers = sorted(replay.unsure_subscribers & self.state.queues.keys())
 
     def _quarantine(self) -> None:
         losses = self.losses

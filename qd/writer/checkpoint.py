@@ -8,7 +8,7 @@ import msgpack
 
 from qd.engine.state.snapshot import Entry, Item, Leases, Pages
 from qd.engine.tables.pages import live_bytes
-from qd.engine.tables.runs import Run, RunTable, usage_of
+from qd.engine.tables.runs import Run, usage_of
 from qd.records.batch import Batch
 from qd.records.parcel import BYTES_PER_BODY, PREFIX, Body, contents_of
 from qd.records.position import EXTENT_SHIFT, Checkpoint, Mark, Ref
@@ -54,7 +54,7 @@ class CheckpointWriter:
         """The bytes that this checkpoint refers to, by extent. No other extent before it is needed."""
         self.last_extent_with_bodies = 0
         self.holders: list[tuple[str, Pages | Sequence[Run]]] = []
-        """Each queue's runs, for compaction to look through."""
+        """Each queue's runs and schedules, for compaction to look through."""
 
     async def write(self, items: Iterable[Item], start: Mark) -> None:
         for item in items:
@@ -95,16 +95,16 @@ class CheckpointWriter:
 
     def _page_rows(self, pages: Pages) -> list[tuple[Any, ...]]:
         """The fields of each PageRow. A large backlog has tens of thousands, in every checkpoint."""
-        rows, usage, holds_runs = [], self.usage, issubclass(pages.kind, RunTable)
+        rows, usage, refers_to_parcels = [], self.usage, pages.kind.refers_to_parcels
         for first, image, changes in zip(pages.firsts, pages.images, pages.changes, strict=True):
             assert image.saved
             (position, length), (changed_rows, data, more_messages, _) = image.saved, changes
             usage[position >> EXTENT_SHIFT] += length
-            bodies = live_bytes(image, changes) if holds_runs else ()
+            bodies = live_bytes(image, changes) if refers_to_parcels else ()
             if bodies:
                 self._note_bodies(bodies)
             rows.append((first, position, length, image.count + more_messages, bodies, changed_rows, data))
-        if holds_runs:
+        if refers_to_parcels:
             self.holders.append((pages.queue, pages))
         return rows
 

@@ -9,6 +9,7 @@ from qd.engine.state.placement import Found
 from qd.engine.state.snapshot import Pages
 from qd.engine.tables.pages import FrozenPage, live_bytes
 from qd.engine.tables.runs import MOVE_BYTES, Run
+from qd.engine.tables.schedules import Schedule
 from qd.records.parcel import Parcel, attachment_in, contents_of
 from qd.records.position import Ref, extent_of
 from qd.records.schema import DONE
@@ -17,7 +18,7 @@ from qd.writer.cache import decode
 from qd.writer.pacing import Pacer
 from qd.writer.totals import Totals
 
-MOVES = "move", "move_attachment"
+MOVES = "move", "move_attachment", "move_schedule"
 """The records that it emits. No reply depends on them."""
 
 _READ_BYTES = 1 << 20
@@ -36,8 +37,9 @@ class CompactedLog(Protocol):
     totals: Totals
 
 
+Holder = Run | Schedule
 Holders = Iterable[tuple[str, Pages | Sequence[Run]]]
-"""Each queue's runs, from a checkpoint. Whatever is live in an extent before it is among them."""
+"""Each queue's runs and schedules, from a checkpoint. They hold all that is live in earlier extents."""
 
 
 def sparsest(live: Mapping[int, int], room: int) -> set[int]:
@@ -69,7 +71,7 @@ class Evacuation:
 
     async def run(self, holders: Holders, must_pause: Callable[[], bool] = lambda: False) -> bool:
         """Return whether it came to the end. If not, it has made progress, and another can go on."""
-        pending: defaultdict[Ref, list[tuple[str, Run]]] = defaultdict(list)
+        pending: defaultdict[Ref, list[tuple[str, Holder]]] = defaultdict(list)
         size = runs = 0
         async for name, run, ref in self._parcels_in(holders):
             if ref not in pending and (size >= _READ_BYTES or runs >= _READ_RUNS):
@@ -83,7 +85,7 @@ class Evacuation:
         await self._move(pending)
         return True
 
-    async def _parcels_in(self, holders: Holders) -> AsyncIterator[tuple[str, Run, Ref]]:
+    async def _parcels_in(self, holders: Holders) -> AsyncIterator[tuple[str, Holder, Ref]]:
         for name, holder in holders:
             for runs in self._by_page(holder) if isinstance(holder, Pages) else [holder]:
                 await self._pacer.spend(_COST_OF_PAGE if runs else _COST_OF_LOOK)
@@ -92,13 +94,13 @@ class Evacuation:
                         if extent_of(ref[0]) in self._extents:
                             yield name, run, ref
 
-    def _by_page(self, pages: Pages) -> Iterator[Sequence[Run]]:
+    def _by_page(self, pages: Pages) -> Iterator[Sequence[Holder]]:
         """None of a page that has nothing in these extents."""
         for page in map(FrozenPage, pages.images, pages.changes):
             is_affected = any(extent in self._extents for extent, _ in live_bytes(*page))
-            yield page.rows(Run) if is_affected else ()
+            yield page.rows(pages.kind.shape) if is_affected else ()
 
-    async def _move(self, pending: Mapping[Ref, list[tuple[str, Run]]]) -> None:
+    async def _move(self, pending: Mapping[Ref, list[tuple[str, Holder]]]) -> None:
         stored = await self._writer.store.read_many(list(pending))
         for (ref, runs), data in zip(pending.items(), stored, strict=True):
             # What the medium would not give may yet be read another day, so it stays.
@@ -107,7 +109,22 @@ class Evacuation:
             parcel = decode(ref[0], data)
             await self._pacer.spend(ref[1])
             for name, old in runs:
-                await self._move_what_is_left(name, old, ref, parcel)
+                if isinstance(old, Schedule):
+                    await self._move_schedule(name, old, parcel)
+                else:
+                    await self._move_what_is_left(name, old, ref, parcel)
+
+    async def _move_schedule(self, name: str, old: Schedule, parcel: Parcel) -> None:
+        engine = self._writer.engine
+        await self._pacer.make_room(_cost_of_move(name, old, old.ref))
+        queue = engine.state.queues.get(name)
+        if (row := queue.schedule(old.name) if queue else None) and row.ref == old.ref:
+            template = attachment_in(parcel)
+            moved = row.moved_to(engine.batch.add_attachment(template), is_damaged=template is None)
+            engine.emit_large(moved.record_of_move(name, old.position), _ROWS_OF_MOVE)
+            self._writer.totals.moved_bytes += old.length
+            self._has_moved = True
+        await self._pacer.spend(_COST_OF_RUN)
 
     async def _move_what_is_left(self, name: str, old: Run, ref: Ref, parcel: Parcel) -> None:
         """`old` may since have been split, and may be again during each wait for room."""
@@ -152,9 +169,9 @@ class Evacuation:
         engine.emit_large(("move_attachment", name, run.id, old, new), _ROWS_OF_MOVE)
 
 
-def _parcels_of(run: Run) -> list[Ref]:
-    return [(run.position, run.length), *run.attachments()]
+def _parcels_of(holder: Holder) -> list[Ref]:
+    return [(holder.position, holder.length), *(holder.attachments() if isinstance(holder, Run) else ())]
 
 
-def _cost_of_move(name: str, run: Run, ref: Ref) -> int:
-    return len(name) + (run.stored_bytes if ref[0] == run.position else ref[1] + MOVE_BYTES)
+def _cost_of_move(name: str, holder: Holder, ref: Ref) -> int:
+    return len(name) + (holder.stored_bytes if ref[0] == holder.position else ref[1] + MOVE_BYTES)

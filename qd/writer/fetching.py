@@ -140,7 +140,7 @@ class Fetcher:
     async def _read_with_attachments(self, fetch: Fetch, unread: list[Ref]) -> list[Parcel]:
         for start in range(0, len(unread), _PARCELS_IN_SLICE):
             refs = unread[start : start + _PARCELS_IN_SLICE]
-            fetch.attachments |= zip(refs, map(attachment_in, await self._read(refs)), strict=True)
+            fetch.attachments |= zip(refs, map(attachment_in, await self.read(refs)), strict=True)
         if fetch.narrow:
             fetch.narrow()
         return await self._read_in_slices(fetch)
@@ -173,7 +173,8 @@ class Fetcher:
         task.add_done_callback(self._answering.discard)
         task.add_done_callback(lambda _: reading.close())  # It may be cancelled before it begins.
 
-    async def _read(self, refs: list[Ref]) -> list[Parcel]:
+    async def read(self, refs: list[Ref]) -> list[Parcel]:
+        """Return, caught up, once the batch has room. The caller has pinned their extents."""
         found = [self._cache.get(position) for position, _ in refs]
         reads = self._cache.read(ref for ref, parcel in zip(refs, found, strict=True) if parcel is None)
         return await self._complete(refs, found, reads)
@@ -194,7 +195,7 @@ class Fetcher:
         excerpts = {}
         for runs in _slices(fetch.runs):
             await asyncio.sleep(0)
-            for run, parcel in zip(runs, await self._read(_parcels_of(runs)), strict=True):
+            for run, parcel in zip(runs, await self.read(_parcels_of(runs)), strict=True):
                 excerpts[run.id] = _Excerpt(
                     parcel.label, parcel.bodies[run.slot : run.slot + run.n], parcel.intact
                 )

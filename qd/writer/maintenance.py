@@ -70,7 +70,8 @@ class Maintenance:
             self._due.set()
 
     def _waste_hint(self) -> int:
-        live = sum(it.size + (it.history.size if it.history else 0) for it in self._state.queues.values())
+        parts = (part for it in self._state.queues.values() for part in (it, it.history, it.schedules))
+        live = sum(part.size for part in parts if part)
         return max(0, self._used_bytes() - self._tuning.extent_bytes - int(live / _SPARSE))
 
     def note_commit(self, length: int, record_bytes: int) -> None:

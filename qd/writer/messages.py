@@ -7,7 +7,9 @@ from qd.engine.commands.core import Headers, Result
 from qd.engine.tables.runs import Run
 from qd.records.parcel import Body, as_text
 from qd.records.position import Ref
-from qd.records.schema import OVERRIDES, PROGRESS, Text
+from qd.records.schema import OVERRIDES, PROGRESS, SCHEDULE, STANDS_FOR, TOPIC, Text
+
+_SHOWN_FACTS = *OVERRIDES, PROGRESS, TOPIC, SCHEDULE
 
 
 def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, delivered: bool = True) -> Result:
@@ -35,7 +37,10 @@ def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, deliv
             if run.ended_at:
                 message["ended_at_ms"] = run.ended_at
         if rare := run.rare:
-            message |= {name: rare[name] for name in (*OVERRIDES, PROGRESS) if name in rare}
+            message |= {name: rare[name] for name in _SHOWN_FACTS if name in rare}
+            # Only while it is delayed is its place a time.
+            if STANDS_FOR in rare and run.place != (run.due_at or None):
+                message["due_at_ms"] = rare[STANDS_FOR]
     return message
 
 

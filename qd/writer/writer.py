@@ -26,6 +26,7 @@ from qd.writer.compaction import MOVES
 from qd.writer.fetching import Fetcher
 from qd.writer.maintenance import Maintenance
 from qd.writer.recovery import Recovered, recover
+from qd.writer.scheduler import Scheduler
 from qd.writer.session import Reply, Session
 from qd.writer.space import Space
 from qd.writer.tasks import FailStop
@@ -88,6 +89,7 @@ class Writer(FailStop):
         "log_id",
         "maintenance",
         "on_commit",
+        "scheduler",
         "space",
         "store",
         "totals",
@@ -109,6 +111,7 @@ class Writer(FailStop):
         self.fetcher = Fetcher(self, self.cache, lambda taker: self.waiters.try_again(taker))
         self.waiters: Waiters = Waiters(self, self.fetcher)
         self.watchers = Watchers(self, self.fetcher)
+        self.scheduler = Scheduler(self)
         self._state, self._gathered, self._caught_up_at = found.state, self.engine.gathered, 0
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
@@ -179,6 +182,7 @@ class Writer(FailStop):
 
     def _room_changed(self) -> None:
         self.maintenance.note_change_of_room()
+        self.scheduler.room_changed.set()
         if not self.space.paused:
             self._held += self._held_for_pause
             self._held_for_pause.clear()
@@ -406,6 +410,8 @@ class Writer(FailStop):
         state = engine.state
         if self.space.paused:
             return
+        if state.queues_to_fire:
+            self.scheduler.start()
         at = NEVER
         if self.space.timers_may_run:
             at = min(state.deadlines.soonest, state.idle_alarms.soonest, state.outcomes.soonest)

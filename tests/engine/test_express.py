@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from qd.ops.table import Operation
+from qd.ops.operation import Operation
 from tests.golden.make import HOUR_MS, contents
 from tests.support.harness import Harness
 

@@ -74,8 +74,9 @@ for name, data in harness.disk.files.items():
 
 
 def test_each_kind_of_record_has_a_function_that_takes_its_facts():
-    taken = {kind: len(inspect.signature(function).parameters) - 1 for kind, function in APPLY.items()}
-    assert taken == {kind: len(it.facts._fields) for kind, it in RECORDS.items()}
+    assert APPLY.keys() == RECORDS.keys()
+    for kind, function in APPLY.items():
+        inspect.signature(function).bind("state", *RECORDS[kind].facts._fields)
 
 
 def test_repair_interprets_exactly_the_kinds_that_the_schema_leaves_to_it():

@@ -25,6 +25,8 @@ def contents(harness):
         for state in "ready", "delayed", "leased", "dead", "done":
             queue[state] = harness.call("peek", queue=row["name"], state=state, max=1000)["messages"]
         queue["tenants"] = harness.call("tenants", queue=row["name"])["tenants"]
+        for listing in "schedules", "subscriptions":
+            queue[listing] = harness.call(listing, queue=row["name"])[listing]
         queue["done"] = [
             harness.call("get", queue=row["name"], id=it["id"])["message"] for it in queue["done"]
         ]
@@ -77,6 +79,7 @@ def use_everything(harness, name):
             harness.call("put", queue=f"{name}-jobs", body="", delay_ms=hours * HOUR_MS, key=f"k{hours}")
     keep_and_replace(harness, f"{name}-kept")
     take_turns(harness, f"{name}-tenants")
+    schedule_and_publish(harness, f"{name}-standing")
     harness.call("put", queue=f"{name}-purged", body="gone")
     harness.call("purge", queue=f"{name}-purged", state="all")
     harness.call("delete", queue=f"{name}-purged")
@@ -128,6 +131,27 @@ def take_turns(harness, name):
     for tenant in None, "busy", "slow":
         call("put", bodies=["one", "two"], tenant=tenant)
     call("take", max=4, lease_ms=100 * HOUR_MS)
+
+
+def schedule_and_publish(harness, name):
+    def call(op, **args):
+        return harness.call(op, queue=name, **args)
+
+    call("configure", settings={"max_messages": 5})
+    terms = {"headers": {"kind": "report"}, "priority": 2, "group": "g", "tenant": "acme", "keep_ms": HOUR_MS}
+    call("schedule", name="nightly", cron="30 2 29 2 *", tz="Europe/Berlin", body="läuft", **terms)
+    call("schedule", name="fired", every_ms=1000 * HOUR_MS, start_at_ms=harness.wall_ms, body=b"\xff")
+    for schedule in "paused", "removed":
+        call("schedule", name=schedule, every_ms=1000 * HOUR_MS, body="", missed="skip", overlap="skip")
+    call("trigger", name="nightly")
+    call("pause_schedule", name="paused", paused=True)
+    call("unschedule", name="removed")
+    for pattern in f"{name}.*", "removed":
+        call("subscribe", topic=pattern, when_full="skip")
+    call("unsubscribe", topic="removed")
+    harness.call("subscribe", queue=f"{name}-all", topic=f"{name}.#")
+    for bodies in ["one", "two"], ["no", "room"]:
+        harness.call("publish", topic=f"{name}.paid", bodies=bodies)
 
 
 def make(folder):

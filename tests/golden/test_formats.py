@@ -63,9 +63,12 @@ def test_the_newest_golden_directory_has_every_kind_of_record():
     disk = disk_of(FORMAT_VERSION)
     found = manifest.read(disk)[0]
     frames = Segments(disk, found.log_id).chain(found.checkpoint.start, found.segments)
-    kinds = {record[0] for frame in frames for record in frame.records()}
+    records = [record for frame in frames for record in frame.records()]
+    kinds = {record[0] for record in records} | {
+        it[0] for record in records if record[0] == "atomic" for it in record[1]
+    }
     # A move is always followed by a checkpoint, and a burial needs damage.
-    assert RECORDS.keys() - kinds == {"move", "move_attachment", "bury"}
+    assert RECORDS.keys() - kinds == {"move", "move_attachment", "move_schedule", "bury"}
 
 
 def test_a_frame_is_laid_out_as_the_storage_page_says():

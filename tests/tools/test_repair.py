@@ -400,7 +400,7 @@ def test_the_report_in_words_says_the_same(qd, log, tmp_path, new):
     log.overwrite(position, bytes(length))
     assert qd("repair", log.save(tmp_path / "old"), new, code=6).stdout.splitlines() == [
         f"0000000001.log at offset {offset_of(position)}, {length} bytes: confirmed frames are damaged",
-        "Records are lost, so changes to queues and their settings may be undone.",
+        "Records are lost, so changes to queues, settings, schedules and subscriptions may be undone.",
         "Leased when records were lost, so likely to come back: queue jobs, id 1",
         "May run though a lost record finished, cancelled or postponed them: queue jobs, ids 1..2",
         f"Wrote 3 messages in 1 queue to {new}; 1 went back from leased to ready.",

@@ -5,8 +5,10 @@ what each operation declares that it touches. Only if all succeed do their recor
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
+
+import msgpack
 
 from qd.engine.commands.core import Engine, Result
 from qd.engine.state.leases import Lease
@@ -14,7 +16,9 @@ from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.table import Pool
 from qd.errors import NotYet, Refusal
+from qd.records.parcel import bytes_of_body
 from qd.records.schema import DONE
+from qd.settings.config import Limits
 
 
 class Touch(NamedTuple):
@@ -30,6 +34,8 @@ class Touch(NamedTuple):
 
 Touches = Callable[[dict[str, Any]], Iterable[Touch]]
 """What an operation reads or changes, from its checked arguments."""
+QueuesOf = Callable[[State, dict[str, Any]], Collection[str]]
+"""For an operation that does the same in several queues, and names none of them."""
 
 
 def its_lease(args: dict[str, Any]) -> Iterable[Touch]:
@@ -49,29 +55,76 @@ class Step(NamedTuple):
     run: Callable[..., Result]
     args: dict[str, Any]
     touches: Touches
+    queues_of: QueuesOf | None = None
+
+
+def messages_in(args: dict[str, Any]) -> int:
+    """How many an operation puts or names."""
+    return len(args["bodies"].sizes if "bodies" in args else args.get("messages", args.get("ids", "1")))
+
+
+def _bytes_in(args: dict[str, Any]) -> int:
+    """Of the bodies and headers that it puts."""
+    if "messages" in args:
+        return sum(map(_bytes_in, args["messages"]))
+    size: int = args["bodies"].size if "bodies" in args else bytes_of_body(args.get("body", b""))
+    return size + (len(msgpack.packb(headers)) if (headers := args.get("headers")) else 0)
+
+
+def check_load(limits: Limits, copied: Iterable[tuple[dict[str, Any], int]]) -> None:
+    """Arguments, each with its number of copies. A small request could otherwise write a great deal."""
+    messages = size = 0
+    for args, copies in copied:
+        messages, size = messages + copies * max(1, messages_in(args)), size + copies * _bytes_in(args)
+        for total, limit, what in (messages, limits.messages, "messages"), (size, limits.frame, "bytes"):
+            if total > limit:
+                why = f"with a copy for each subscriber, the request has over {limit} {what}"
+                raise Refusal("too_large", f"{why}; split it, or publish a reference")
 
 
 def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
-    touched = [touch for step in ops for touch in step.touches(step.args)]
+    state = engine.state
+    if any(step.queues_of for step in ops):
+        copied = ((it.args, len(it.queues_of(state, it.args)) if it.queues_of else 1) for it in ops)
+        check_load(engine.limits, copied)
+
+    def run(trial: Engine) -> Result:
+        results: list[Result] = []
+        try:
+            for step in ops:
+                results.append(step.run(trial, **step.args))
+        except Refusal as refusal:
+            refusal.error["index"] = len(results)
+            raise
+        return {"results": results}
+
+    return all_or_none(engine, [touch for step in ops for touch in _touches_of(state, step)], run)
+
+
+def _touches_of(state: State, step: Step) -> Iterable[Touch]:
+    if step.queues_of is None:
+        return step.touches(step.args)
+    return [
+        it for name in step.queues_of(state, step.args) for it in step.touches(step.args | {"queue": name})
+    ]
+
+
+def all_or_none(engine: Engine, touched: Sequence[Touch], run: Callable[[Engine], Result]) -> Result:
     # A lease that has just run out is ended for real, before anything is copied.
     for touch in touched:
         if touch.lease is not None:
             engine.live_lease(touch.lease)
     trial, batch = _Overlay(engine).covering(touched), engine.batch
     roll_back, start = batch.savepoint(), len(batch.records)
-    results: list[Result] = []
     try:
-        for step in ops:
-            results.append(step.run(trial, **step.args))
-    except (Refusal, NotYet) as stop:
+        result = run(trial)
+    except (Refusal, NotYet):
         roll_back()
-        if isinstance(stop, Refusal):
-            stop.error["index"] = len(results)
         raise
     if records := batch.records[start:]:
         del batch.records[start:]
         engine.emit("atomic", records)
-    return {"results": results}
+    return result
 
 
 class _Overlay:
@@ -79,6 +132,7 @@ class _Overlay:
         self._engine, self._real = engine, engine.state
         self._state = State(Pool(engine.state.pool.page_rows, engine.state.pool.capacity))
         self._state.now, self._state.next_id = self._real.now, self._real.next_id
+        self._state.topics = self._real.topics  # No step changes them.
 
     def covering(self, touched: Iterable[Touch]) -> Engine:
         engine, real, state = self._engine, self._real, self._state
@@ -94,7 +148,7 @@ class _Overlay:
         unseen = len(real.queues) - len(state.queues)
         limits = dataclasses.replace(engine.limits, queues=engine.limits.queues - unseen)
         trial = Engine(state, engine.batch, limits, engine.tuning, engine.room)
-        trial.wall = engine.wall
+        trial.wall, trial.may_name = engine.wall, engine.may_name
         return trial
 
     def _copy_queue(self, source: Queue) -> Queue:

@@ -72,8 +72,9 @@ def options_of(
     dedup_ms: int | None = None,
     backoff_ms: int | None = None,
     backoff_max_ms: int | None = None,
+    origin: Result | None = None,
 ) -> Result | None:
-    """Those of a put's record, from its arguments and the queue's settings."""
+    """Those of a put's record, from its arguments and the queue's settings. `origin` holds rare facts."""
     options: Result = {}
     if queue is not None and queue.configured:
         settings = queue.settings
@@ -91,6 +92,8 @@ def options_of(
     if max_attempts is not None or backoff_ms is not None or backoff_max_ms is not None:
         given = zip(OVERRIDES, (max_attempts, backoff_ms, backoff_max_ms), strict=True)
         options["rare"] = {name: value for name, value in given if value is not None}
+    if origin:
+        options["rare"] = options.get("rare", {}) | origin
     if group:
         options["group"] = group
     if tenant:
@@ -172,15 +175,20 @@ def _store(
     headers: Headers,
     options: Result | None,
 ) -> Result:
-    count = len(contents.sizes)
+    limit, first = make_room(engine, queue, contents, headers, options), engine.state.next_id
+    engine.store(name, contents, headers, options, limit)
+    return {"ids": list(range(first, first + len(contents.sizes)))}
+
+
+def make_room(
+    engine: Engine, queue: Queue | None, contents: Contents, headers: Headers, options: Result | None
+) -> int:
+    """In the queue and on disk, or else refuse. Return the size of the parcels to make."""
     if queue is None:
         engine.check_new_queue()
     elif queue.configured:
-        _check_capacity(queue, count, contents.size)
-    limit = _reserve(engine, contents, headers, by_turns=bool(options and "tenant" in options))
-    first = engine.state.next_id
-    engine.store(name, contents, headers, options, limit)
-    return {"ids": list(range(first, first + count))}
+        _check_capacity(queue, len(contents.sizes), contents.size)
+    return _reserve(engine, contents, headers, by_turns=bool(options and "tenant" in options))
 
 
 def _reserve(engine: Engine, contents: Contents, headers: Headers, by_turns: bool) -> int:
@@ -198,6 +206,12 @@ def _reserve(engine: Engine, contents: Contents, headers: Headers, by_turns: boo
 
 
 def _check_capacity(queue: Queue, count: int, size: int, replaced: Run | None = None) -> None:
+    if name := exceeded_limit(queue, count, size, replaced):
+        why = f"queue {queue.name!r} is at its {name} of {getattr(queue.settings, name)}"
+        raise Refusal("queue_full", f"{why}; drain it or raise that")
+
+
+def exceeded_limit(queue: Queue, count: int, size: int, replaced: Run | None = None) -> str | None:
     """A message has the room of the one that it replaces, even in a queue that is over its limits."""
     settings = queue.settings
     for name, limit, used, more in (
@@ -205,6 +219,5 @@ def _check_capacity(queue: Queue, count: int, size: int, replaced: Run | None = 
         ("max_bytes", settings.max_bytes, queue.size, size - (replaced.size if replaced else 0)),
     ):
         if 0 < limit < used + more and (more > 0 or not replaced):
-            raise Refusal(
-                "queue_full", f"queue {queue.name!r} is at its {name} of {limit}; drain it or raise that"
-            )
+            return name
+    return None

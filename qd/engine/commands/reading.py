@@ -43,6 +43,8 @@ _DEATHS_OF_KEY = 100
 _NO_QUEUE: Result = {
     **dict.fromkeys(("ready", "blocked", "delayed", "leased", "dead", "bytes", "oldest_ready_ms"), 0),
     **dict.fromkeys(("done", "done_bytes", "tenants", "tenants_paused", "tenants_on_hold", "stopped"), 0),
+    **dict.fromkeys(("schedules", "schedules_paused", "schedule_late_ms", "schedule_skipped_total"), 0),
+    **dict.fromkeys(("subscriptions", "publish_skipped_total"), 0),
     **dict.fromkeys(("put_total", "done_total", "expired_total", "dead_total"), 0),
 }
 
@@ -232,7 +234,7 @@ def stats_of(engine: Engine, name: str) -> Result:
     if queue is None:
         return _NO_QUEUE | {"paused": False}
     blocked, delayed, dead = (queue.tables[it] for it in (BLOCKED, DELAYED, DEAD))
-    ready, tenants = [queue.tables[it] for it in SHOWN_AS_READY], queue.tenants
+    ready, tenants, schedules = [queue.tables[it] for it in SHOWN_AS_READY], queue.tenants, queue.schedules
     oldest = min([_oldest(table, engine.wall) for table in ready])
     return {
         "ready": sum([table.count for table in ready]) + queue.redriving,
@@ -252,6 +254,12 @@ def stats_of(engine: Engine, name: str) -> Result:
         "tenants": len(tenants.by_name) if tenants else 0,
         "tenants_paused": tenants.paused if tenants else 0,
         "tenants_on_hold": tenants.on_hold if tenants else 0,
+        "schedules": schedules.count if schedules else 0,
+        "schedules_paused": schedules.paused if schedules else 0,
+        "schedule_late_ms": max(0, engine.wall - (schedules.earliest or engine.wall)) if schedules else 0,
+        "schedule_skipped_total": queue.schedule_skipped_total,
+        "subscriptions": queue.subscriptions.count if queue.subscriptions else 0,
+        "publish_skipped_total": queue.publish_skipped_total,
         "paused": queue.settings.paused,
     }
 
@@ -270,8 +278,8 @@ def _oldest(table: RunTable, oldest: int) -> int:
 
 
 def add_stats(total: Result, more: Result) -> Result:
-    oldest = max(total["oldest_ready_ms"], more["oldest_ready_ms"])
-    return {name: total[name] + more[name] for name in _NO_QUEUE} | {"oldest_ready_ms": oldest}
+    longest = {name: max(total[name], more[name]) for name in ("oldest_ready_ms", "schedule_late_ms")}
+    return {name: total[name] + more[name] for name in _NO_QUEUE} | longest
 
 
 def no_stats() -> Result:

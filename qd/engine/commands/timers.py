@@ -1,6 +1,7 @@
 """What happens by itself: leases run out, messages fall due or expire, holds end, detached tables are tidied.
 
-Each call does a bounded number of rows. What is left stays due, and the writer calls again.
+Each call does a bounded number of rows. What is left stays due, and the writer calls again. Schedules are
+only noticed here, since firing one needs a read.
 """
 
 from collections.abc import Iterator
@@ -49,6 +50,8 @@ def _wake_queue(engine: Engine, rows: int) -> int:
     if (name := state.wall_alarms.pop_due(engine.wall)) is None:
         return 0
     queue = state.queues[name]
+    if (schedules := queue.schedules) and (at := schedules.earliest) is not None and at <= engine.wall:
+        schedules.noticed_until, state.queues_to_fire[name] = engine.wall, None
     if queue.is_reordering:
         return 1  # Tidying sets the alarm again.
     done = _expire(engine, queue, rows) + _lapse(engine, queue, rows)
@@ -138,7 +141,7 @@ def _forget_idle(engine: Engine, _: int) -> int:
     queue = state.queues[name]
     if queue.configured:
         return 1
-    if queue.count or queue.history or queue.remembers_ended_messages or queue.detached or queue.has_tenants:
+    if queue.is_in_use:
         state.idle_alarms.set(name, state.now + IDLE_QUEUE_MS)
     elif queue.active_at + IDLE_QUEUE_MS > state.now:
         state.idle_alarms.set(name, queue.active_at + IDLE_QUEUE_MS)

@@ -2,7 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
-from qd.engine.state import adding, ending, housekeeping, keeping, leasing, limiting, replacing
+from qd.engine.state import (
+    adding,
+    ending,
+    housekeeping,
+    keeping,
+    leasing,
+    limiting,
+    replacing,
+    scheduling,
+    subscribing,
+)
 from qd.engine.state.state import State
 from qd.records.schema import Record
 
@@ -43,6 +53,14 @@ APPLY: dict[str, Callable[..., object]] = {
     "configure_tenant": limiting.configure_tenant,
     "end_holds": limiting.end_holds,
     "forget_tenants": limiting.forget_tenants,
+    "schedule": scheduling.schedule,
+    "unschedule": scheduling.unschedule,
+    "advance": scheduling.advance,
+    "pause_schedule": scheduling.pause_schedule,
+    "move_schedule": scheduling.move_schedule,
+    "subscribe": subscribing.subscribe,
+    "unsubscribe": subscribing.unsubscribe,
+    "skip_copies": subscribing.skip_copies,
     "open": housekeeping.open_log,
     "configure": housekeeping.configure,
     "tidy": housekeeping.tidy,

@@ -8,7 +8,9 @@ from qd.engine.state.adding import start_follow_up
 from qd.engine.state.limiting import note_deliveries
 from qd.engine.state.placement import Detached
 from qd.engine.state.queue import Queue
+from qd.engine.state.scheduling import drop_schedules
 from qd.engine.state.state import State
+from qd.engine.state.subscribing import drop_subscriptions
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
 from qd.records.parcel import BYTES_PER_BODY
 from qd.records.position import Ref
@@ -176,11 +178,13 @@ def delete(state: State, name: str) -> None:
     queue = state.changing(name)
     _report_any_end(state, name)
     _write_off_history(state, queue)
+    drop_schedules(state, queue)
+    drop_subscriptions(state, queue)
     state.freed_bytes += queue.size + queue.count * _MOST_OVERHEAD
     del state.queues[name]
     state.sorted_names = None
-    for schedule in state.queues_to_tidy, state.idle_alarms.times, state.wall_alarms.times:
-        schedule.pop(name, None)
+    for pending in state.queues_to_tidy, state.idle_alarms.times, state.wall_alarms.times:
+        pending.pop(name, None)
 
 
 def _report_any_end(state: State, name: str) -> None:

@@ -13,6 +13,7 @@ from qd.settings.config import Limits
 _FIXED_BYTES = 1024
 _QUEUE_BYTES = 210
 _SETTINGS_BYTES = 336
+_FURTHER_COUNTER_BYTES = 136
 _TABLE_BYTES = 64
 _PAGE_BYTES = 120
 # A page that is packed by column names the form of each.
@@ -61,6 +62,8 @@ def _of_queue(queue: Queue, page_rows: int) -> int:
     size = _QUEUE_BYTES + len(queue.name) + queue.configured * _SETTINGS_BYTES + queue.leased.footprint()
     if queue.tenants:
         size += _TABLE_BYTES + queue.tenants.footprint
+    if queue.schedules or queue.schedule_skipped_total or queue.publish_skipped_total:
+        size += _FURTHER_COUNTER_BYTES
     option_bytes = _OPTION_BYTES_IF_KEPT if queue.has_kept_messages else _OPTION_BYTES
     for _, table, detached in queue.stored_tables():
         if not (pages := len(table.pages)):

@@ -4,9 +4,9 @@ from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run
 from qd.records.position import Ref
-from qd.records.schema import DELIVERED, FAILURES, OUTCOME, PROGRESS
+from qd.records.schema import DELIVERED, FAILURES, OUTCOME, PROGRESS, SCHEDULE, STANDS_FOR, TOPIC
 
-_LASTING_FACTS = DELIVERED, FAILURES, PROGRESS
+_LASTING_FACTS = DELIVERED, FAILURES, PROGRESS, TOPIC, SCHEDULE, STANDS_FOR
 # What a smaller budget or a large result pushes out beyond this is left to the timers.
 _ROWS_AT_ONCE = 32
 

@@ -9,20 +9,23 @@ from typing import Any
 
 from qd.engine.state.placement import Detached, Placement
 from qd.engine.state.rates import Bucket, burst_of
+from qd.engine.state.schedules import Schedules
 from qd.engine.state.tenants import Tenants
+from qd.engine.state.topics import Subscriptions
 from qd.engine.tables.runs import ID_LIMIT, Run
+from qd.engine.tables.schedules import Schedule
 from qd.engine.tables.table import Pool, Table
+from qd.records.entries import DETACHED, DetachedRow
 from qd.records.schema import (
     AFTER_LEASE,
     BLOCKED,
     COUNTERS,
     DELAYED,
-    DETACHED,
     INDEXES,
     READY,
     STATES,
     TENANTED,
-    DetachedRow,
+    SubscriptionRow,
 )
 from qd.settings.config import Settings
 
@@ -50,7 +53,9 @@ class Queue(Placement):
         "is_plain",
         "name",
         "redriving",
+        "schedules",
         "settings",
+        "subscriptions",
     )
 
     size: int
@@ -60,6 +65,8 @@ class Queue(Placement):
     done_total: int
     expired_total: int
     dead_total: int
+    schedule_skipped_total: int
+    publish_skipped_total: int
 
     def __init__(self, name: str, pool: Pool) -> None:
         super().__init__(pool)
@@ -69,6 +76,9 @@ class Queue(Placement):
         self.is_plain = True
         """Whether no rule of the queue can stand in the way of a put or a take. A tenant's may."""
         self.bucket = Bucket()
+        self.schedules: Schedules | None = None
+        self.subscriptions: Subscriptions | None = None
+        """While it has any, as is the one before."""
         for attribute in COUNTERS.values():
             setattr(self, attribute, 0)
         self.detached: list[Detached] = []
@@ -87,6 +97,18 @@ class Queue(Placement):
             self.tenants = Tenants(self.ready.pool, self.settings)
             self.leased.on_change = self.tenants.count_leased
         return self.tenants
+
+    def schedule(self, name: str) -> Schedule | None:
+        return self.schedules.rows.find(name) if self.schedules else None
+
+    def subscription(self, topic: str) -> SubscriptionRow | None:
+        return self.subscriptions.find(topic) if self.subscriptions else None
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether anything but settings would be lost with it."""
+        has_messages = self.count or self.history or self.remembers_ended_messages or self.detached
+        return bool(has_messages or self.has_tenants or self.schedules or self.subscriptions)
 
     @property
     def has_tenants(self) -> bool:
@@ -151,6 +173,8 @@ class Queue(Placement):
             times.append(0 if self.bytes_over_budget else self.history.next_lapse)
         if self.tenants and (at := self.tenants.next_alarm) is not None:
             times.append(at)
+        if self.schedules and (at := self.schedules.next_alarm) is not None:
+            times.append(at)
         return min(times, default=None)
 
     def stored_tables(self) -> Iterator[tuple[str | None, Table[Any], DetachedRow | None]]:
@@ -161,7 +185,7 @@ class Queue(Placement):
             yield name, getattr(self, index.attribute), None
         for it in self.detached:
             yield DETACHED, it.runs, DetachedRow(it.state, it.decides_order, it.next_arrival, it.redriven_at)
-        for part in self.history, self.tenants:
+        for part in self.history, self.tenants, self.schedules, self.subscriptions:
             for label, table in part.stored_tables() if part else ():
                 yield label, table, None
 

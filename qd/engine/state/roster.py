@@ -8,7 +8,7 @@ from itertools import islice
 
 from qd.engine.state.turns import Tenant
 from qd.engine.tables.table import Pool
-from qd.records.schema import TenantRow
+from qd.records.entries import TenantRow
 
 
 class Roster:

@@ -13,11 +13,15 @@ from qd.engine.state.leases import RUNS_IN_ROW, Lease
 from qd.engine.state.once import ClientId
 from qd.engine.state.placement import Detached
 from qd.engine.state.queue import Queue
+from qd.engine.state.schedules import Schedules
 from qd.engine.state.state import State
+from qd.engine.state.subscribing import note_subscriptions
 from qd.engine.state.tenants import Tenants
+from qd.engine.state.topics import Subscriptions
 from qd.engine.tables.pages import UNCHANGED, Changes, FrozenPage, Image, Row, pack_usage
 from qd.engine.tables.runs import Run, RunTable
 from qd.engine.tables.table import Table
+from qd.records.entries import CallerRow, DetachedRow, LeaseRow, PageRow, TenantRow, decode_entry
 from qd.records.position import Ref
 from qd.records.schema import (
     COUNTERS,
@@ -26,15 +30,13 @@ from qd.records.schema import (
     HISTORY_COUNTERS,
     HISTORY_INDEXES,
     INDEXES,
+    SCHEDULE_COUNTERS,
+    SCHEDULE_TIMES,
+    SCHEDULES,
     STATE_OF_TABLE,
+    SUBSCRIPTIONS,
     TENANT_INDEXES,
-    CallerRow,
-    DetachedRow,
-    LeaseRow,
-    PageRow,
-    TenantRow,
     decode,
-    decode_entry,
     too_new,
 )
 from qd.settings.config import Settings
@@ -119,9 +121,8 @@ class Snapshot:
         if (queue := self._unfrozen.pop(name, None)) is None:
             return
         settings = queue.settings._asdict() if queue.configured else None
-        counters = _counters(queue, COUNTERS) | (
-            _counters(queue.history, HISTORY_COUNTERS) if queue.history else {}
-        )
+        counters = _counters(queue, COUNTERS) | _counters(queue.history, HISTORY_COUNTERS)
+        counters |= _counters(queue.schedules, SCHEDULE_COUNTERS)
         spent = (queue.bucket.spent, queue.bucket.spent_at) if queue.bucket.spent else ()
         items: list[Item] = [("queue", name, settings, counters, queue.redriving, *spent)]
         for label, table, detached in queue.stored_tables():
@@ -146,8 +147,8 @@ def _tenant_entries(tenants: Tenants | None) -> Iterable[Entry]:
     return (("tenants", rows) for rows in _in_entries(tenants.freeze(), lambda _: 1))
 
 
-def _counters(owner: Queue | History, names: Mapping[str, str]) -> dict[str, int]:
-    return {stored: value for stored, it in names.items() if (value := getattr(owner, it))}
+def _counters(owner: Queue | History | Schedules | None, names: Mapping[str, str]) -> dict[str, int]:
+    return {stored: value for stored, it in names.items() if (value := getattr(owner, it))} if owner else {}
 
 
 def _caller_rows(client: ClientId, floor: int, outcomes: Sequence[tuple[int, bytes]]) -> Iterator[CallerRow]:
@@ -221,14 +222,22 @@ class Loader:
                 setattr(queue, COUNTERS[counter], value)
             elif counter in HISTORY_COUNTERS:
                 setattr(self._history, HISTORY_COUNTERS[counter], value)
+            elif counter in SCHEDULE_COUNTERS:
+                setattr(self._schedules, SCHEDULE_COUNTERS[counter], value)
             else:
                 raise too_new(f"the counter {counter!r}")
+        self._state.schedule_count += queue.schedules.count if queue.schedules else 0
         queue.redriving = facts.redriving
         queue.bucket.load(facts.spent, facts.spent_at, self._state.rate_clock.logged)
 
     @property
     def _history(self) -> History:
         return self._state.history_of(self._queue)
+
+    @property
+    def _schedules(self) -> Schedules:
+        self._queue.schedules = self._queue.schedules or Schedules(self._state.pool)
+        return self._queue.schedules
 
     def _load_table(self, facts: Any) -> None:
         if facts.name in INDEXES:
@@ -237,6 +246,10 @@ class Loader:
             self._table = getattr(self._history, HISTORY_INDEXES[facts.name].attribute)
         elif facts.name in TENANT_INDEXES:
             self._table = self._queue.ensure_tenants().indexes[TENANT_INDEXES[facts.name]]
+        elif facts.name in (SCHEDULES, SCHEDULE_TIMES):
+            self._table = dict(self._schedules.stored_tables())[facts.name]
+        elif facts.name == SUBSCRIPTIONS:
+            self._table = self._queue.subscriptions = Subscriptions(self._state.pool)
         else:
             self._table = runs = self._run_table(facts)
             runs.count, runs.size = facts.count, facts.size
@@ -261,6 +274,8 @@ class Loader:
         table = self._table
         for row, data in zip(rows, pages, strict=True):
             table.load(row.first_key, page := frozen_page(row, data))
+            if isinstance(table, Subscriptions):
+                note_subscriptions(self._state, self._queue.name, table, page.rows(table.shape))
             if self._is_format_1:
                 # It had neither the measures of a table nor an index of dead keys.
                 table.measure(stored := page.rows(table.shape))

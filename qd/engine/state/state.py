@@ -8,6 +8,7 @@ from qd.engine.state.once import Outcomes
 from qd.engine.state.placement import Found
 from qd.engine.state.queue import Queue
 from qd.engine.state.rates import RateClock
+from qd.engine.state.topics import Topics
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.table import Pool
@@ -27,10 +28,16 @@ class State:
         self.rate_clock = RateClock()
         # The rest is derived, and differs from one process to the next.
         self.now = 0
+        self.topics = Topics()
+        self.schedule_count = 0
         self.deadlines = Deadlines()
         self.idle_alarms: Alarms[str] = Alarms()
         self.wall_alarms: Alarms[str] = Alarms()
         self.queues_to_tidy: dict[str, None] = {}
+        self.queues_to_fire: dict[str, None] = {}
+        """Those that may have a schedule which is due, and room for its message."""
+        self.too_full_to_fire: set[str] = set()
+        """Those that had no room, and have not changed since."""
         self.queues_to_measure: dict[str, None] = {}
         """Changed since their footprint was last taken."""
         self.sorted_names: list[str] | None = None
@@ -60,6 +67,9 @@ class State:
             self.sorted_names = None
         if name in self.watched:
             self.queues_to_serve[name] = None
+        if name in self.too_full_to_fire:
+            self.too_full_to_fire.remove(name)
+            self.queues_to_fire[name] = None
         return self.draining(name)
 
     def draining(self, name: str) -> Queue:

@@ -22,7 +22,8 @@ from qd.engine.state.turns import Tenant, after, begun, rank_in
 from qd.engine.tables.lanes import Lanes
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.engine.tables.table import Pool, Table, table_of
-from qd.records.schema import BLOCKED, DEAD, TENANT_INDEXES, TENANTED, TenantRow
+from qd.records.entries import TenantRow
+from qd.records.schema import BLOCKED, DEAD, TENANT_INDEXES, TENANTED
 from qd.settings.config import NO_OWN_SETTINGS, Settings, TenantSettings
 
 

@@ -13,7 +13,7 @@ import msgpack
 
 from qd.engine.state.rates import Bucket
 from qd.engine.tables.runs import ID_LIMIT, Run
-from qd.records.schema import TenantRow
+from qd.records.entries import TenantRow
 from qd.settings.config import NO_OWN_SETTINGS, TenantSettings
 
 Turn = tuple[int, int | None]

@@ -16,6 +16,8 @@ from qd.records.schema import (
     PROGRESS,
     PUT_OPTIONS,
     RARE_FACTS,
+    SCHEDULE,
+    TOPIC,
     Failure,
     RunRow,
     StoredBodies,
@@ -176,10 +178,14 @@ class Run(RunRow):
 
     @property
     def text_bytes(self) -> int:
-        """At least those of its error, its progress and its result."""
+        """At least those of its error, its progress, its result and its origin."""
         if not (self.error or self.rare):
             return self.result_bytes
-        return bytes_of(self.error) + bytes_of(self.fact(PROGRESS)) + self.result_bytes
+        return bytes_of(self.error) + bytes_of(self.fact(PROGRESS)) + self.result_bytes + self._origin_bytes
+
+    @property
+    def _origin_bytes(self) -> int:
+        return bytes_of(self.fact(TOPIC)) + bytes_of(self.fact(SCHEDULE))
 
     @property
     def failure_bytes(self) -> int:
@@ -217,7 +223,9 @@ class Run(RunRow):
             if self.sub_place:
                 size += 4 * _NUMBER_BYTES * len(self.sub_place)  # Also in `locations`, and in page keys.
         if self.rare:
-            size += _RARE_FACT_BYTES * len(self.rare) + _bytes_in_row(self.fact(PROGRESS))
+            size += (
+                _RARE_FACT_BYTES * len(self.rare) + _bytes_in_row(self.fact(PROGRESS)) + self._origin_bytes
+            )
             for failure in self.failures:
                 size += _FAILURE_BYTES + bytes_of(failure.holder) + _bytes_in_row(failure.error)
         return size
@@ -296,7 +304,7 @@ class RunTable(Table[Run]):
     """The messages of one state, in that state's order."""
 
     __slots__ = ("count", "size", "step")
-    shape, named_rows = Run, True
+    shape, named_rows, refers_to_parcels = Run, True, True
     deflates: ClassVar[bool] = False
 
     def __init__(self, pool: Pool, step: int = 1) -> None:

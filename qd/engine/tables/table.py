@@ -56,6 +56,8 @@ class Table(Generic[R]):
     named_rows: ClassVar[bool] = False
     """An index keeps plain tuples, which are quicker to make and which the collector stops following."""
     text_column: ClassVar[int | None] = None
+    refers_to_parcels: ClassVar[bool] = False
+    """If so, `pack` and `changed` keep account of the live bytes in each extent."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
