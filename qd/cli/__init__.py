@@ -60,6 +60,10 @@ _SECTIONS = {
     },
     "Schedules and topics": {
         "schedule": ("schedules:schedule", "Put a message at set times: add, ls, rm, run, pause, resume."),
+        "publish": ("topics:publish", "Add a message to each queue that subscribes to a topic."),
+        "subscribe": ("topics:subscribe", "Give a queue a copy of what is published to a topic."),
+        "unsubscribe": ("topics:unsubscribe", "End a subscription."),
+        "subscriptions": ("topics:subscriptions", "List the subscriptions."),
     },
     "Storage": {
         "compact": ("status:compact", "Reclaim disk space now."),

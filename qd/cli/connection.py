@@ -65,9 +65,9 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def limits(client: Client) -> Limits:
-    """What every request of a command must stay within. A newer daemon may name more than these."""
+    """What every request must stay within. Another version of the daemon may name more or fewer."""
     told = client.hello()["limits"]
-    return Limits(**{name: told[name] for name in Limits.__slots__})
+    return Limits(**{name: told[name] for name in Limits.__slots__ if name in told})
 
 
 class _LoggingClient(Client):

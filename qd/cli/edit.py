@@ -8,6 +8,7 @@ import click
 from qd.cli import messages, parameters
 from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
+from qd.cli.feeds import FEEDS, with_feeds
 from qd.cli.output import counted, json_option, note, progress, report, safe
 from qd.cli.parameters import NUMBER, ROWS, STATES, Rows, given, id_or_key
 from qd.cli.reading import Pages
@@ -173,19 +174,20 @@ def purge(client: Client, queue: str, state: str, force: bool, as_json: bool) ->
 @json_option
 @connected
 def delete(client: Client, queue: str, force: bool, as_json: bool) -> None:
-    """Remove QUEUE, its settings and all its messages."""
+    """Remove QUEUE with its settings, its schedules and subscriptions, and all its messages."""
     before = Pages(client, queue).counts()
-    _confirm(sum(before[state] for state in STATES), f"and the settings of {queue}", force)
+    feeds = {f"{feed}s": before[f"{feed}s"] for feed in FEEDS if before[f"{feed}s"]}
+    _confirm(sum(before[state] for state in STATES), f"and the settings of {queue}", force, **feeds)
     with progress("Deleting"):
         result = client.call("delete", queue=queue)
     history = f", and the history of {before['done']:,}" if before["done"] else ""
-    report(result, as_json, f"Deleted {queue} with {counted(result['count'])}{history}.")
+    report(result | feeds, as_json, f"Deleted {queue} with {with_feeds(result['count'], feeds)}{history}.")
 
 
-def _confirm(count: int, which: str, force: bool) -> None:
-    if force or count <= _MOST_DESTROYED_UNASKED:
+def _confirm(count: int, which: str, force: bool, **feeds: int) -> None:
+    if force or count + sum(feeds.values()) <= _MOST_DESTROYED_UNASKED:
         return
-    doomed = f"{counted(count)} {which}"
+    doomed = f"{with_feeds(count, feeds, last=', ')} {which}"
     if not sys.stdin.isatty():
         raise Failure(f"this would remove {doomed}; add --force to go ahead")
     if not click.confirm(safe(f"Remove {doomed}?"), err=True):

@@ -9,11 +9,7 @@ _EXAMPLE = '{"body": "hello"}'
 _FROM_ARRAY = "convert it with `jq -c '.[]'`"
 
 
-def parse_put(line: str, rerun: bool = False) -> tuple[str | bytes, dict[str, Any]] | None:
-    """The body and the other arguments of the `put` that a line stands for. The daemon judges those.
-
-    None for a done message, unless it is to be rerun.
-    """
+def parse_record(line: str) -> dict[str, Any]:
     if line.strip() == "{":
         raise ValueError("indented JSON, but each object must be on one line: convert it with `jq -c .`")
     if line.lstrip().startswith("["):
@@ -28,6 +24,14 @@ def parse_put(line: str, rerun: bool = False) -> tuple[str | bytes, dict[str, An
         raise ValueError("nested too deeply") from None
     if not isinstance(record, dict):
         raise ValueError(f"not a JSON object such as {_EXAMPLE}")
+    return record
+
+
+def put_of(record: dict[str, Any], rerun: bool = False) -> tuple[str | bytes, dict[str, Any]] | None:
+    """The body and the other arguments of the `put` that a line stands for. The daemon judges those.
+
+    None for a done message, unless it is to be rerun.
+    """
     if jsonform.is_message(record) and _is_done(record):
         if not rerun:
             return None

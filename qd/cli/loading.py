@@ -1,4 +1,4 @@
-"""Putting a file's lines, so that a bad line is named before anything is stored.
+"""Putting or publishing a file's lines, so that a bad line is named before anything is stored.
 
 The file is read to its end into batches, which wait in a temporary file. One batch is one `atomic`. Where
 there are several, the daemon first rehearses each, so that its rules need no copy here.
@@ -9,9 +9,10 @@ import itertools
 import os
 import tempfile
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import msgpack
 
@@ -19,12 +20,15 @@ from qd.cli.connection import limits
 from qd.cli.exits import Exit, Failure, explain
 from qd.cli.output import counted, progress
 from qd.settings.config import Limits
-from qd_client import Client, NotLeader, OutcomeUnknown, QdError, Unreachable
+from qd_client import Client, NotFound, NotLeader, OutcomeUnknown, QdError, TooLarge, Unreachable
 
 # A line's number, its body, and the other arguments of its put.
 Entry = tuple[int, str | bytes, dict[str, Any]]
-Parser = Callable[[str], tuple[str | bytes, dict[str, Any]] | None]
-"""It returns None for a line that is to be passed over."""
+Setup = Callable[[], None]
+"""What a line that is no message does. That comes before any message is stored, and is safe to repeat."""
+Parsed = tuple[str | bytes, dict[str, Any]] | Setup | None
+"""None for a line that is to be passed over."""
+Parser = Callable[[str], Parsed]
 
 # Small enough that the daemon's other clients barely wait for a batch.
 _BATCH_MESSAGES = 1000
@@ -37,9 +41,25 @@ _REQUEST_BYTES = 1024
 _PUT_BYTES = 64
 
 
+class Destination(NamedTuple):
+    name: str
+    is_topic: bool = False
+
+    def step(self, options: dict[str, Any], **content: Any) -> list[Any]:
+        op, argument = ("publish", "topic") if self.is_topic else ("put", "queue")
+        return [op, {**options, argument: self.name, **content}]
+
+
 @dataclass
 class Loaded:
     ids: "array[int]" = field(default_factory=lambda: array("Q"))
+    copies: "dict[str, array[int]]" = field(default_factory=dict)
+    """In place of `ids` where the lines are published: those of each queue."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many lines each full queue went without."""
+    setups: list[tuple[int, Setup]] = field(default_factory=list)
+    setting_up: bool = False
+    lines: int = 0
     duplicates: int = 0
     replaced: int = 0
     passed_over: int = 0
@@ -52,8 +72,23 @@ class Loaded:
                 f"Of {self.in_doubt}, all or none were stored; earlier lines were, and later ones were not."
             )
         if self.last_line:
-            return f"Stored {counted(len(self.ids) - self.duplicates)}; go on from line {self.last_line + 1}."
+            return f"Stored {counted(self.lines - self.duplicates)}; go on from line {self.last_line + 1}."
+        if self.setting_up:
+            return "No message was stored. Some schedules or subscriptions may be, and can be imported again."
         return "Nothing was stored."
+
+    def add(self, step: list[Any], result: dict[str, Any]) -> None:
+        op, arguments = step
+        count = len(arguments["bodies"]) if "bodies" in arguments else 1
+        self.lines += count
+        if op == "publish":
+            for queue, ids in result["queues"].items():
+                self.copies.setdefault(queue, array("Q")).extend(ids)
+            self.skipped.update(dict.fromkeys(result["skipped"], count))
+        else:
+            self.ids.extend(result["ids"])
+            self.duplicates += bool(result.get("duplicate"))
+            self.replaced += "replaced" in result
 
 
 class _Spool:
@@ -77,17 +112,19 @@ class _Spool:
                 advance(len(entries))
 
 
-def load(client: Client, queue: str, source: BinaryIO, parse: Parser) -> Loaded:
+def load(client: Client, to: Destination, source: BinaryIO, parse: Parser) -> Loaded:
     """However this fails, the error says what was stored."""
     allowed = limits(client)
     longest = (allowed.body + allowed.headers) * _LONGEST_JSON_ESCAPE + _ROOM_FOR_OPTIONS
     loaded = Loaded()
     try:
         with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
-            spool = _Spool(file, _batches(_packed_entries(source, parse, longest, loaded), queue, allowed))
-            if len(spool.sizes) > 1 and allowed.messages > 1:  # A rehearsal needs room for its veto.
-                spool.replay("Checking", lambda entries: _check(client, queue, entries))
-            spool.replay("Storing", lambda entries: _store(client, queue, entries, loaded))
+            spool = _Spool(file, _batches(_packed_entries(source, parse, longest, loaded), to.name, allowed))
+            in_steps = len(spool.sizes) > 1 or to.is_topic or loaded.setups
+            if in_steps and allowed.messages > 1:  # A rehearsal needs room for its veto.
+                spool.replay("Checking", _in_parts(to, lambda entries: _check(client, to, entries)))
+            _set_up(loaded)
+            spool.replay("Storing", _in_parts(to, lambda entries: _store(client, to, entries, loaded)))
     except (Exception, KeyboardInterrupt) as error:
         if failure := explain(error):
             raise Failure(
@@ -114,7 +151,9 @@ def _packed_entries(source: BinaryIO, parse: Parser, longest: int, loaded: Loade
                 )
             if not line.strip():
                 continue
-            if parsed := parse(line):
+            if callable(parsed := parse(line)):
+                loaded.setups.append((number, parsed))
+            elif parsed:
                 yield pack((number, *parsed))
             else:
                 loaded.passed_over += 1
@@ -124,11 +163,11 @@ def _packed_entries(source: BinaryIO, parse: Parser, longest: int, loaded: Loade
             raise Failure(f"line {number}: {error}") from None
 
 
-def _batches(entries: Iterable[bytes], queue: str, allowed: Limits) -> Iterator[list[bytes]]:
+def _batches(entries: Iterable[bytes], name: str, allowed: Limits) -> Iterator[list[bytes]]:
     """Each fits one request, even with a put for every line and with the veto."""
     most = min(_BATCH_MESSAGES, max(allowed.messages - 1, 1))
     room = min(_BATCH_BYTES, allowed.frame - _REQUEST_BYTES)
-    put_bytes = _PUT_BYTES + len(os.fsencode(queue))
+    put_bytes = _PUT_BYTES + len(os.fsencode(name))
     batch: list[bytes] = []
     size = 0
     for entry in entries:
@@ -141,7 +180,33 @@ def _batches(entries: Iterable[bytes], queue: str, allowed: Limits) -> Iterator[
         yield batch
 
 
-def _puts(queue: str, entries: list[Entry]) -> list[Any]:
+def _set_up(loaded: Loaded) -> None:
+    for number, setup in loaded.setups:
+        loaded.setting_up = True
+        try:
+            setup()
+        except (OutcomeUnknown, Unreachable, NotLeader):
+            raise
+        except QdError as error:
+            raise Failure(f"line {number}: {error.message}") from None
+
+
+def _in_parts(to: Destination, handle: Callable[[list[Entry]], None]) -> Callable[[list[Entry]], None]:
+    """Every copy of a published line counts towards the limits, and only the daemon knows their number."""
+
+    def handle_what_fits(entries: list[Entry]) -> None:
+        most = len(entries)
+        while part := entries[:most]:
+            try:
+                handle(part)
+                entries = entries[most:]
+            except TooLarge:  # For a single line, that is a Failure which names it.
+                most = len(part) // 2
+
+    return handle_what_fits if to.is_topic else handle
+
+
+def _puts(to: Destination, entries: list[Entry]) -> list[Any]:
     """Neighbours with the same options share one put, which the daemon stores far more cheaply."""
     puts: list[Any] = []
     # By repr, because 1 == True and the daemon accepts only one of them.
@@ -149,20 +214,23 @@ def _puts(queue: str, entries: list[Entry]) -> list[Any]:
         run = list(neighbours)
         options = run[0][2]
         if "key" in options:
-            puts += (_put(queue, entry) for entry in run)
+            puts += (_put(to, entry) for entry in run)
         else:
-            puts.append(["put", {**options, "queue": queue, "bodies": [body for _, body, _ in run]}])
+            puts.append(to.step(options, bodies=[body for _, body, _ in run]))
     return puts
 
 
-def _put(queue: str, entry: Entry) -> list[Any]:
+def _put(to: Destination, entry: Entry) -> list[Any]:
     _, body, options = entry
-    return ["put", {**options, "queue": queue, "body": body}]
+    return to.step(options, body=body)
 
 
-def _rehearse(client: Client, puts: list[Any]) -> QdError | None:
-    """What the daemon has against these puts. The veto, a last step that must fail, keeps them unstored."""
-    veto = ["cancel", {"queue": puts[0][1]["queue"], "key": os.urandom(16).hex(), "must": True}]
+def _rehearse(client: Client, to: Destination, puts: list[Any]) -> QdError | None:
+    """What the daemon has against these puts. The veto, a last step that must fail, keeps them unstored.
+
+    The right to publish to a topic is also that to cancel in a queue of its name, which need not exist.
+    """
+    veto = ["cancel", {"queue": to.name, "key": os.urandom(16).hex(), "must": True}]
     try:
         client.call("atomic", ops=[*puts, veto])
     except (OutcomeUnknown, Unreachable, NotLeader) as error:
@@ -173,32 +241,33 @@ def _rehearse(client: Client, puts: list[Any]) -> QdError | None:
     return None
 
 
-def _check(client: Client, queue: str, entries: list[Entry]) -> None:
-    if _rehearse(client, _puts(queue, entries)):
-        _name_refused_line(client, queue, entries)
+def _check(client: Client, to: Destination, entries: list[Entry]) -> None:
+    if error := _rehearse(client, to, _puts(to, entries)):
+        _name_refused_line(client, to, entries, error)
 
 
-def _name_refused_line(client: Client, queue: str, entries: list[Entry]) -> None:
+def _name_refused_line(client: Client, to: Destination, entries: list[Entry], refusal: QdError) -> None:
     """Fail with the first line that the daemon refuses, if it still refuses one."""
-    if error := _rehearse(client, [_put(queue, entry) for entry in entries]):
-        raise Failure(f"line {entries[error.index or 0][0]}: {error.message}")
+    too_many_copies = to.is_topic and isinstance(refusal, TooLarge) and len(entries) > 1
+    if too_many_copies or isinstance(refusal, NotFound):  # No line is at fault.
+        raise refusal
+    error = refusal if len(entries) == 1 else _rehearse(client, to, [_put(to, entry) for entry in entries])
+    if error:
+        raise Failure(f"line {entries[error.index or 0][0]}: {error.message}") from None
 
 
-def _store(client: Client, queue: str, entries: list[Entry], loaded: Loaded) -> None:
+def _store(client: Client, to: Destination, entries: list[Entry], loaded: Loaded) -> None:
+    puts = _puts(to, entries)
     try:
-        results = client.call("atomic", ops=_puts(queue, entries))["results"]
+        results = client.call("atomic", ops=puts)["results"]
     except (OutcomeUnknown, KeyboardInterrupt):
         loaded.in_doubt = f"lines {entries[0][0]} to {entries[-1][0]}"
         raise
     except (Unreachable, NotLeader):
         raise
     except QdError as error:
-        if len(entries) == 1:
-            raise Failure(f"line {entries[0][0]}: {error.message}") from None
-        _name_refused_line(client, queue, entries)
+        _name_refused_line(client, to, entries, error)
         raise
     loaded.last_line = entries[-1][0]
-    for result in results:
-        loaded.ids.extend(result["ids"])
-        loaded.duplicates += bool(result.get("duplicate"))
-        loaded.replaced += "replaced" in result
+    for put, result in zip(puts, results, strict=True):
+        loaded.add(put, result)

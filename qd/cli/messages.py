@@ -82,7 +82,7 @@ def print_overview(messages: Iterable[Message]) -> int:
 def _cells(message: Message, now_ms: int) -> dict[str, str]:
     plain = (
         *("row", "id", "state", "outcome", "attempt", "priority"),
-        *("tenant", "group", "key", "holder", "damaged"),
+        *("schedule", "topic", "tenant", "group", "key", "holder", "damaged"),
     )
     wait_ms = message.get("due_at_ms", 0) - now_ms
     return {name: str(message.get(name) or "") for name in plain} | {

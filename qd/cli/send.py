@@ -7,7 +7,7 @@ import click
 from qd.cli import content, messages, parameters, waiting
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
-from qd.cli.loading import load
+from qd.cli.loading import Destination, load
 from qd.cli.output import json_option, note, print_json
 from qd.cli.parameters import COUNT, given
 from qd_client import Client
@@ -46,7 +46,7 @@ def put(
         return
     if lines:
         source = content.source_of_lines(body, file, options)
-        result = {"ids": load(client, queue, source, lambda line: (line, options)).ids.tolist()}
+        result = {"ids": load(client, Destination(queue), source, lambda line: (line, options)).ids.tolist()}
     else:
         result = client.call("put", queue=queue, body=content.read_body(client, body, file), **options)
     _print_ids(result, as_json)

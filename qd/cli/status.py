@@ -14,6 +14,11 @@ from qd.settings.sizes import show_size
 from qd_client import Client
 
 _COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "done", "waiting")
+_SHOWN_WHERE_USED = (
+    ("tenants", "tenants_paused", "tenants_on_hold", "stopped"),
+    ("schedules", "schedules_paused", "schedule_late_ms", "schedule_skipped_total"),
+    ("subscriptions", "publish_skipped_total"),
+)
 
 
 @click.command()
@@ -57,8 +62,9 @@ def stats(client: Client, queue: str | None, as_json: bool) -> None:
         settings = result.pop("settings", {})  # `qd config` shows them for people.
         if result.get("done") == 0 and not settings.get("keep_ms"):
             del result["done"], result["done_bytes"]
-        if result.get("tenants") == 0:
-            del result["tenants"], result["tenants_paused"], result["tenants_on_hold"], result["stopped"]
+        for names in _SHOWN_WHERE_USED:
+            if not any(map(result.get, names)):
+                result = {name: value for name, value in result.items() if name not in names}
         print_fields(dict(show_field(name, value) for name, value in result.items()))
 
 

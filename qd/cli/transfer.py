@@ -1,10 +1,9 @@
-"""Commands that carry messages to and from JSON Lines."""
+"""Commands that carry a queue's messages, schedules and subscriptions to and from JSON Lines."""
 
 import itertools
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial
 from typing import BinaryIO
 
 import click
@@ -12,8 +11,10 @@ import msgpack
 
 from qd.cli import jsonl, messages, parameters
 from qd.cli.connection import connected
+from qd.cli.exits import Failure
 from qd.cli.export_order import export_order
-from qd.cli.loading import load
+from qd.cli.feeds import FEEDS, Importer, print_feeds, with_feeds
+from qd.cli.loading import Destination, Parsed, load
 from qd.cli.messages import Message
 from qd.cli.output import counted, json_option, note, progress, report
 from qd.cli.parameters import QUEUED_STATES, STATES
@@ -35,18 +36,27 @@ _WAITING_MEMORY_BYTES = 16 << 20
     multiple=True,
     help="[default: all but dead and done]",
 )
+@click.option("--schedules", is_flag=True, help="Its schedules too.")
+@click.option("--subscriptions", is_flag=True, help="Its subscriptions too.")
 @connected
-def export(client: Client, queue: str, states: tuple[str, ...]) -> None:
+def export(client: Client, queue: str, states: tuple[str, ...], **wanted: bool) -> None:
     """Print the messages of QUEUE as JSON Lines, which 'qd import' reads. The queue keeps them.
 
     QUEUE may be in use: every message that is there from start to end is printed, once.
     """
     pages = Pages(client, queue)
+    counts = pages.counts()
+    for feed in FEEDS:
+        if (count := counts[f"{feed}s"]) and not wanted[f"{feed}s"]:
+            note(f"Left out {counted(count, feed)}; --{feed}s exports those.")
     with progress("Reading", prints=True):
+        damaged = print_feeds(client, queue, [it for it in FEEDS if wanted[f"{it}s"] and counts[f"{it}s"]])
         exported = _exported(pages, set(states or _UNFINISHED))
         messages.print_records(messages.intact(_with_rows(_with_follow_ups_marked(exported))))
     if not states and (dead := pages.counts()["dead"]):
         note(f"Left out {counted(dead, 'dead message')}; --state dead exports those.")
+    if damaged:
+        raise Failure(f"left out {counted(len(damaged), 'schedule')} damaged on disk, the first {damaged[0]}")
 
 
 def _exported(pages: Pages, states: set[str]) -> Iterator[Message]:
@@ -135,15 +145,22 @@ def _with_rows(exported: Iterable[Message]) -> Iterator[Message]:
 def import_(client: Client, queue: str, file: BinaryIO | None, rerun: bool, as_json: bool) -> None:
     """Add to QUEUE a message for each line of FILE, or of standard input.
 
-    A line comes from 'qd export', or holds the arguments of a put: {"body": "hello", "delay_ms": 5000}.
+    A line comes from 'qd export', or holds the arguments of a put: {"body": "hello", "delay_ms": 5000}. An
+    exported schedule or subscription is added to QUEUE too, in place of one of the same name.
     """
-    loaded = load(client, queue, file or parameters.standard_input(), partial(jsonl.parse_put, rerun=rerun))
+    feeds = Importer(client, queue)
+
+    def parse(line: str) -> Parsed:
+        record = jsonl.parse_record(line)
+        return feeds.setup_of(record) or jsonl.put_of(record, rerun)
+
+    loaded = load(client, Destination(queue), file or parameters.standard_input(), parse)
     count = len(loaded.ids) - loaded.duplicates
     skipped = f", and skipped {loaded.duplicates:,} whose key was held" if loaded.duplicates else ""
     result = {"count": count, "duplicates": loaded.duplicates}
-    rare = {"replaced": loaded.replaced, "done": loaded.passed_over}
+    rare = {"replaced": loaded.replaced, "done": loaded.passed_over} | feeds.counts
     result |= {name: number for name, number in rare.items() if number}
-    report(result, as_json, f"Imported {counted(count)}{skipped}.")
+    report(result, as_json, f"Imported {with_feeds(count, feeds.counts)}{skipped}.")
     if loaded.replaced:
         note(f"Replaced {counted(loaded.replaced)} that held a line's key.")
     if loaded.passed_over:

@@ -14,7 +14,7 @@ from typing import Any
 
 PUT_OPTIONS = (
     *("headers", "priority", "tenant", "group", "key", "replace", "max_delay_ms", "delay_ms", "at_ms"),
-    *("ttl_ms", "dedup_ms", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms"),
+    *("ttl_ms", "dedup_ms", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "origin"),
 )
 """The arguments of `put` beside its queue and bodies. A message's other fields only tell of its past."""
 
@@ -90,7 +90,16 @@ def put_options(message: dict[str, Any]) -> dict[str, Any]:
 
     A misspelt option that was added by hand stays among them, so that the daemon refuses it by name.
     """
-    return {name: value for name, value in message.items() if _is_meant_as_option(name)}
+    return _origin(message) | {name: value for name, value in message.items() if _is_meant_as_option(name)}
+
+
+def _origin(message: dict[str, Any]) -> dict[str, Any]:
+    if message.get("schedule") is not None:
+        # While it is delayed, `due_at_ms` is when that ends. The closest that is left is when it fired.
+        stands_for = "due_at_ms" in message and message.get("state") != "delayed"
+        due_at_ms = message["due_at_ms" if stands_for else "put_at_ms"]
+        return {"origin": {"schedule": message["schedule"], "due_at_ms": due_at_ms}}
+    return {} if message.get("topic") is None else {"origin": {"topic": message["topic"]}}
 
 
 @lru_cache(maxsize=256)

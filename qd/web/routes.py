@@ -16,9 +16,10 @@ from qd_client._lost_results import is_lost
 
 _EXAMPLE = '{"payload": "hello"}'
 _KEEP_BYTES = "surrogateescape"
-_PUT_OPTIONS = [name for name in PUT_OPTIONS if name != "headers"]
+_PUT_OPTIONS = [name for name in PUT_OPTIONS if name not in ("headers", "origin")]
 _TEXTS = ("name", "message", "key", "group", "tenant")
-"""The query parameters that are text. `replace` is a flag, and the rest are numbers."""
+_FLAGS = ("replace", "must")
+"""The query parameters that are neither text nor flags are numbers."""
 _MOST_DIGITS = 18
 
 
@@ -28,8 +29,20 @@ async def operation(request: web.Request, caller: Caller) -> Result:
 
 
 async def enqueue(request: web.Request, caller: Caller) -> web.Response:
-    args = _query(request, _PUT_OPTIONS) | {"queue": _queue_in_path(request)}
+    args = _query(request, _PUT_OPTIONS) | {"queue": _name_in_path(request)}
     return _stored(await caller.call("put", args | {"body": _payload(await caller.read())}))
+
+
+async def publish(request: web.Request, caller: Caller) -> Result:
+    args = _query(request, [*_PUT_OPTIONS, "must"]) | {"topic": _name_in_path(request)}
+    return await caller.call("publish", args | {"body": _payload(await caller.read())})
+
+
+async def trigger(request: web.Request, caller: Caller) -> web.Response:
+    """The body is ignored, since whatever calls a webhook sends one of its own."""
+    args = _query(request, ["name"]) | {"queue": _name_in_path(request)}
+    await caller.read()
+    return _stored(await caller.call("trigger", args))
 
 
 def _payload(body: bytes) -> str:
@@ -46,12 +59,12 @@ def _payload(body: bytes) -> str:
 
 async def dequeue(request: web.Request, caller: Caller) -> web.Response:
     browsers.check_deliberate(request)
-    return await _pop(caller, _queue_in_path(request), _query(request, ["wait_ms"]))
+    return await _pop(caller, _name_in_path(request), _query(request, ["wait_ms"]))
 
 
 async def length(request: web.Request, caller: Caller) -> web.Response:
     _query(request, ())
-    return web.Response(text=str((await caller.call("stats", {"queue": _queue_in_path(request)}))["ready"]))
+    return web.Response(text=str((await caller.call("stats", {"queue": _name_in_path(request)}))["ready"]))
 
 
 async def by_query(request: web.Request, caller: Caller) -> web.Response:
@@ -74,7 +87,7 @@ async def by_query(request: web.Request, caller: Caller) -> web.Response:
 
 async def message(request: web.Request, caller: Caller) -> Result:
     args = _query(request, ["id", "key", "wait_ms"])
-    return await caller.call("get", args | {"queue": _queue_in_path(request)})
+    return await caller.call("get", args | {"queue": _name_in_path(request)})
 
 
 async def result(request: web.Request, caller: Caller) -> web.Response:
@@ -136,7 +149,7 @@ def _text_or_bytes(content: bytes) -> str | bytes:
         return content
 
 
-def _queue_in_path(request: web.Request) -> str:
+def _name_in_path(request: web.Request) -> str:
     # From the raw path, so that bytes which are not UTF-8 are refused and not replaced.
     return unquote(request.rel_url.raw_path.split("/", 2)[2], errors=_KEEP_BYTES)
 
@@ -160,9 +173,9 @@ def _query(request: web.Request, known: Collection[str]) -> dict[str, Any]:
 def _typed(name: str, text: str) -> str | bool | int:
     if name in _TEXTS:
         return text
-    if name == "replace":
+    if name in _FLAGS:
         if text not in ("true", "false"):
-            raise bad(f"`replace` must be true or false, not {quoted(text)}")
+            raise bad(f"`{name}` must be true or false, not {quoted(text)}")
         return text == "true"
     if not text.isdecimal() or len(text) > _MOST_DIGITS:
         kind = "a number of milliseconds" if name.endswith("_ms") else "a whole number"

@@ -89,6 +89,8 @@ class WebServer:
             [
                 web.post("/v1/{op}", self._guarded(routes.operation)),
                 web.post("/enqueue/{queue:.*}", self._guarded(routes.enqueue)),
+                web.post("/publish/{topic:.*}", self._guarded(routes.publish)),
+                web.post("/trigger/{queue:.*}", self._guarded(routes.trigger)),
                 web.get("/dequeue/{queue:.*}", self._guarded(routes.dequeue), allow_head=False),
                 web.get("/length/{queue:.*}", self._guarded(routes.length)),
                 web.get("/message/{queue:.*}", self._guarded(routes.message)),
@@ -164,8 +166,8 @@ class WebServer:
             return response
         except web.HTTPNotFound:
             known = (
-                "POST /v1/OP, /enqueue/QUEUE, /ack/LEASE and /progress/LEASE, "
-                "and GET /dequeue/QUEUE, /length/QUEUE, /message/QUEUE and /result/QUEUE"
+                "POST /v1/OP, /enqueue/QUEUE, /publish/TOPIC, /trigger/QUEUE, /ack/LEASE "
+                "and /progress/LEASE, and GET /dequeue/QUEUE, /length/QUEUE, /message/QUEUE and /result/QUEUE"
             )
             return _refused(Refusal("not_found", f"no such route; those for queues are {known}"))
 

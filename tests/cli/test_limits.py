@@ -100,3 +100,36 @@ def test_a_backup_larger_than_a_frame_is_whole(qd, queue, tmp_path):
     qd("backup", tmp_path / "backup")
     qd("restore", tmp_path / "backup", "--data", tmp_path / "restored")
     assert len(Qd(None)("cat", queue, "--data", tmp_path / "restored").stdout.split()) == 10
+
+
+@pytest.fixture
+def subscribers(new_queue, most):
+    """Of the topic that is named as the first of them."""
+    queues = [new_queue() for _ in range(min(most, 5))]
+    for queue in queues:
+        queue.call("subscribe", topic=queues[0])
+    return queues
+
+
+def test_lines_are_published_though_their_copies_outgrow_the_limits(qd, subscribers, bodies):
+    bodies = [*bodies, *["x" * 8 * KIB] * 4]
+    [result] = qd.json("publish", subscribers[0], "--lines", input="\n".join(bodies))
+    for queue in subscribers:
+        found = [(it["id"], it["body"]) for it in qd.json("cat", queue)]
+        assert found == list(zip(result["queues"][queue], bodies, strict=True))
+
+
+def test_a_line_whose_copies_outgrow_a_frame_is_named_before_any_is_published(qd, subscribers, most):
+    too_long = "x" * (FRAME // len(subscribers) + 1)
+    error = qd("publish", subscribers[0], "--lines", input=f"a\nb\nc\n{too_long}\ne", code=1).stderr
+    assert error.startswith("qd: line 4: ")
+    assert subscribers[0].call("stats")["ready"] == (3 if most == 1 else 0)
+
+
+def test_schedules_and_subscriptions_are_listed_in_replies_within_the_limits(qd, queue):
+    names = [f"{queue} {number:02}" for number in range(12)]
+    for name in names:
+        queue.call("schedule", name=name, cron="@yearly", body="x" * 16 * KIB)
+        queue.call("subscribe", topic=name)
+    assert [it["name"] for it in qd.json("schedule", "ls", queue)] == names
+    assert [it["topic"] for it in qd.json("subscriptions", queue)] == names

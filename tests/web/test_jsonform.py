@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from qd.cli.jsonl import parse_put
+from qd.cli.jsonl import put_of
 from qd.ops import jsonform
 from qd.ops.table import operations
 from qd.settings.config import Limits
@@ -44,12 +44,12 @@ def test_import_accepts_a_message_with_fields_that_it_does_not_know():
         "result": b"\xff",
         "failures": [{"attempt": 1}],
     }
-    line = json.dumps(jsonform.to_record(MESSAGE | unknown | {"group": "g", "due_at_ms": 1, "lease_ms": 5}))
-    assert parse_put(line) == ("x", {"group": "g"})
+    record = jsonform.to_record(MESSAGE | unknown | {"group": "g", "due_at_ms": 1, "lease_ms": 5})
+    assert put_of(record) == ("x", {"group": "g"})
 
 
 @pytest.mark.parametrize(
     "typo", ["dealy_ms", "delay", "delayMs", "prio", "Priority", "header", "ttl", "keep", "max_atempts"]
 )
 def test_a_misspelt_option_on_an_exported_line_is_left_for_the_daemon_to_refuse(typo):
-    assert parse_put(json.dumps(MESSAGE | {typo: 1})) == ("x", {typo: 1})
+    assert put_of(MESSAGE | {typo: 1}) == ("x", {typo: 1})
