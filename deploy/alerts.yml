@@ -76,3 +76,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.queue }} has dead letters"
+
+      - alert: QdScheduleLate
+        expr: qd_schedule_late_seconds > 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A schedule of {{ $labels.queue }} is over a minute late"
+
+      - alert: QdPublishSkipped
+        expr: increase(qd_publish_skipped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} was full, and went without published messages"

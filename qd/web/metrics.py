@@ -5,6 +5,7 @@ import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from heapq import heappush, heappushpop
 from itertools import accumulate
 from pathlib import Path
@@ -31,6 +32,8 @@ _QUEUES_IN_READ = 500
 MOST_QUEUES = 2000
 _OLD_MS = 60_000
 _FULL = 100
+_LATE_MS = 10_000
+_PLACES, _PLACES_OF_RARER_TROUBLE = MOST_QUEUES // 4, MOST_QUEUES // 20
 
 
 class _Series(NamedTuple):
@@ -39,15 +42,20 @@ class _Series(NamedTuple):
     help: str
     key: str
     divisor: int = 1
+    only_with: str | None = None
+    """A count that is 0 for a queue which does not use the feature, and so gets no series."""
 
     def of(self, rows: Iterable[Result]) -> Metric:
         metric = self.family(self.name, self.help, labels=["queue"])
         for row in rows:
-            metric.add_metric([row["name"]], row[self.key] / self.divisor)
+            if self.only_with is None or row[self.only_with]:
+                metric.add_metric([row["name"]], row[self.key] / self.divisor)
         return metric
 
 
 _Gauge, _Counter = GaugeMetricFamily, CounterMetricFamily
+_OfSchedules = partial(_Series, only_with="schedules")
+_OfSubscriptions = partial(_Series, only_with="subscriptions")
 _OF_EACH_QUEUE = (
     _Series(_Gauge, "qd_blocked_messages", "Ready, but behind another of their group.", "blocked"),
     _Series(_Gauge, "qd_queue_bytes", "Bodies in all states but done.", "bytes"),
@@ -63,6 +71,12 @@ _OF_EACH_QUEUE = (
     _Series(_Counter, "qd_done", "Messages acked or popped.", "done_total"),
     _Series(_Counter, "qd_expired", "Messages dropped at their time to live.", "expired_total"),
     _Series(_Counter, "qd_dead", "Messages that died.", "dead_total"),
+    _OfSchedules(_Gauge, "qd_schedules", "Schedules.", "schedules"),
+    _OfSchedules(_Gauge, "qd_schedules_paused", "Schedules that are paused.", "schedules_paused"),
+    _OfSchedules(_Gauge, "qd_schedule_late_seconds", "Longest due without firing.", "schedule_late_ms", 1000),
+    _OfSchedules(_Counter, "qd_schedule_skipped", "Times that did not fire.", "schedule_skipped_total"),
+    _OfSubscriptions(_Gauge, "qd_subscriptions", "Subscriptions to topics.", "subscriptions"),
+    _OfSubscriptions(_Counter, "qd_publish_skipped", "Copies missed while full.", "publish_skipped_total"),
 )
 
 
@@ -83,20 +97,22 @@ class _Shortlist:
 
     def __init__(self) -> None:
         self.offered = 0
-        self._oldest, self._deadest, self._fullest, self._busiest = self._heaps = [
-            list[tuple[int, int, Result]]() for _ in range(4)
-        ]
+        self._heaps = [list[tuple[int, int, Result]]() for _ in range(6)]
+        self._oldest, self._deadest, self._fullest, self._latest, self._skipping, self._busiest = self._heaps
 
     def offer(self, row: Result) -> None:
         """Rows come in the order of their names."""
         self.offered += 1
-        places = MOST_QUEUES // len(self._heaps)
         if row["oldest_ready_ms"] >= _OLD_MS and not row["paused"]:
-            self._rank(self._oldest, places, row["oldest_ready_ms"], row)
+            self._rank(self._oldest, _PLACES, row["oldest_ready_ms"], row)
         if row["dead"]:
-            self._rank(self._deadest, places, row["dead"].bit_length(), row)
+            self._rank(self._deadest, _PLACES, row["dead"].bit_length(), row)
         if (held := row["ready"] + row["delayed"] + row["leased"]) >= _FULL:
-            self._rank(self._fullest, places, held.bit_length(), row)
+            self._rank(self._fullest, _PLACES, held.bit_length(), row)
+        if row["schedule_late_ms"] >= _LATE_MS:
+            self._rank(self._latest, _PLACES_OF_RARER_TROUBLE, row["schedule_late_ms"], row)
+        if row["subscriptions"] and (skipped := row["publish_skipped_total"]):
+            self._rank(self._skipping, _PLACES_OF_RARER_TROUBLE, skipped.bit_length(), row)
         self._rank(self._busiest, MOST_QUEUES, row["put_total"].bit_length(), row)
 
     def _rank(self, heap: list[tuple[int, int, Result]], places: int, score: int, row: Result) -> None:

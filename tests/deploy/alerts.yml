@@ -160,3 +160,31 @@ tests:
           - exp_labels: {severity: warning, queue: mail, state: dead}
             exp_annotations: {summary: mail has dead letters}
       - {alertname: QdDeadLetters, eval_time: 6m}
+
+  - name: a schedule is late until it fires, and a moment's delay is none
+    interval: 1m
+    input_series:
+      - {series: 'qd_schedule_late_seconds{queue="full"}', values: 0+60x5 0}
+      - {series: 'qd_schedule_late_seconds{queue="busy"}', values: 0.2x6}
+    alert_rule_test:
+      - {alertname: QdScheduleLate, eval_time: 2m}
+      - alertname: QdScheduleLate
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: full}
+            exp_annotations: {summary: A schedule of full is over a minute late}
+      - {alertname: QdScheduleLate, eval_time: 6m}
+
+  - name: one skipped message fires for a while, and those of long ago do not
+    interval: 1m
+    input_series:
+      - {series: 'qd_publish_skipped_total{queue="audit"}', values: 0x4 1x20}
+      - {series: 'qd_publish_skipped_total{queue="recovered"}', values: 500x25}
+    alert_rule_test:
+      - {alertname: QdPublishSkipped, eval_time: 4m}
+      - alertname: QdPublishSkipped
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: audit}
+            exp_annotations: {summary: "audit was full, and went without published messages"}
+      - {alertname: QdPublishSkipped, eval_time: 21m}

@@ -33,6 +33,8 @@ def test_each_alert_has_a_case_that_fires_and_advice_on_the_page():
 def test_rules_name_only_metrics_and_labels_that_a_daemon_has(machine):
     with Daemon(machine.folder / "data", *WITH_HTTP) as daemon:
         http_of(daemon).call("put", queue="mail", body="hello")
+        http_of(daemon).call("schedule", queue="mail", name="digest", cron="@daily", body="")
+        http_of(daemon).call("subscribe", queue="mail", topic="#")
         scraped = http_of(daemon).get("/metrics").body.decode()
     samples = [sample for family in text_string_to_metric_families(scraped) for sample in family.samples]
     for rule in RULES:

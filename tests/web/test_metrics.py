@@ -1,5 +1,6 @@
 import random
 import re
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -50,6 +51,27 @@ def test_done_messages_and_their_bytes_are_counted_apart(http):
     assert f"Each queue has {sum(key[1:2] == ('q',) for key in found)} series" in page
 
 
+def test_only_a_queue_with_schedules_or_subscriptions_has_their_series(http):
+    for queue in "plain", "timed", "subscribed":
+        http.call("configure", queue=queue, settings={"max_messages": 1})
+        http.call("put", queue=queue, body="fills it")
+    an_hour_ago = round(time.time() * 1000) - 3_600_000
+    http.call("schedule", queue="timed", name="late", every_ms=86_400_000, start_at_ms=an_hour_ago, body="")
+    http.call("schedule", queue="timed", name="paused", cron="@yearly", body="")
+    http.call("pause_schedule", queue="timed", name="paused", paused=True)
+    http.call("subscribe", queue="subscribed", topic="t", when_full="skip")
+    http.call("publish", topic="t", bodies=["a", "b"])
+    found = {key: value for key, value in scrape(http).items() if re.search("sched|subscr|publish", key[0])}
+    assert 3599 < found.pop(("qd_schedule_late_seconds", "timed")) < 3900
+    assert found == {
+        ("qd_schedules", "timed"): 2,
+        ("qd_schedules_paused", "timed"): 1,
+        ("qd_schedule_skipped_total", "timed"): 0,
+        ("qd_subscriptions", "subscribed"): 1,
+        ("qd_publish_skipped_total", "subscribed"): 2,
+    }
+
+
 def test_figures_of_the_daemon(served, http):
     before = scrape(http)
     with Wire(served.port) as wire:
@@ -94,6 +116,7 @@ def shortlisted(kinds):
     """Of `MOST_QUEUES` queues of each kind."""
     shortlist = _Shortlist()
     plain = dict.fromkeys(("ready", "delayed", "leased", "dead", "oldest_ready_ms", "put_total", "paused"), 0)
+    plain |= dict.fromkeys(("schedule_late_ms", "subscriptions", "publish_skipped_total"), 0)
     for kind, counts in kinds.items():
         for number in range(MOST_QUEUES):
             shortlist.offer(plain | {"name": f"{kind} {number:05}"} | counts(number))
@@ -107,11 +130,13 @@ def test_one_kind_of_trouble_does_not_crowd_out_another():
             "dead": lambda _: {"dead": 1},
             "full": lambda _: {"delayed": 10**6},
             "halted": lambda _: {"oldest_ready_ms": 10**9, "paused": True},
+            "late": lambda _: {"schedule_late_ms": 60_000},
             "old": lambda _: {"oldest_ready_ms": 900_000},
+            "skipping": lambda _: {"subscriptions": 1, "publish_skipped_total": 1},
         }
     )
     kinds = Counter(name.split()[0] for name in names)
-    assert kinds == dict.fromkeys(("busy", "dead", "full", "old"), MOST_QUEUES // 4)
+    assert kinds == {"dead": 500, "full": 500, "old": 500, "late": 100, "skipping": 100, "busy": 300}
 
 
 def test_small_changes_do_not_change_the_choice():
