@@ -58,6 +58,8 @@ function details(queue, message) {
     error && [h("h3", {}, "Error"), h("pre", { class: "error" }, visible(error))],
     facts([
       ["Queue", text(queue)],
+      ["Schedule", text(message.schedule)],
+      ["Topic", text(message.topic)],
       ["Tenant", text(message.tenant)],
       ["Outcome", message.outcome],
       ["Progress", text(message.progress)],

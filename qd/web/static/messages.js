@@ -13,6 +13,8 @@ const time = (atMs) =>
   h("td", {}, atMs && h("time", { title: moment(atMs), "data-at": atMs }, relative(atMs)));
 const CELLS = {
   Tenant: ({ tenant }) => (tenant ? line(tenant, "tenant") : h("td", { class: "tenant" })),
+  From: ({ schedule, topic }) =>
+    line(schedule ? `schedule ${schedule}` : topic && `topic ${topic}`, "origin"),
   State: (message) => h("td", {}, message.state),
   Body: ({ preview }) =>
     h("td", { class: `clipped ${preview.text ? "code" : "muted"}` }, preview.text ?? preview.remark),
@@ -27,12 +29,12 @@ const CELLS = {
   "Lease ends": (message) => time(message.deadline_at_ms),
 };
 const COLUMNS = {
-  ready: ["Tenant", "Body", "Attempts", "Put"],
-  delayed: ["Tenant", "Body", "Error", "Attempts", "Due"],
-  leased: ["Tenant", "Body", "Holder", "Progress", "Attempts", "Lease ends"],
-  dead: ["Tenant", "Body", "Error", "Attempts", "Put"],
-  done: ["Tenant", "Body", "Outcome", "Attempts", "Ended"],
-  any: ["Tenant", "Body", "State", "Attempts", "Put"],
+  ready: ["Tenant", "From", "Body", "Attempts", "Put"],
+  delayed: ["Tenant", "From", "Body", "Error", "Attempts", "Due"],
+  leased: ["Tenant", "From", "Body", "Holder", "Progress", "Attempts", "Lease ends"],
+  dead: ["Tenant", "From", "Body", "Error", "Attempts", "Put"],
+  done: ["Tenant", "From", "Body", "Outcome", "Attempts", "Ended"],
+  any: ["Tenant", "From", "Body", "State", "Attempts", "Put"],
 };
 
 export class Messages {

@@ -1,9 +1,10 @@
-// The page of one queue: its charts, tenants, messages and settings.
+// The page of one queue: its charts, tenants, schedules, subscriptions, messages and settings.
 
 import { setPaused } from "./actions.js";
 import { SHORTEST_REST_MS } from "./activity.js";
 import { charts } from "./charts.js";
 import { button, facts, h, replace, setText } from "./dom.js";
+import { Feed, SCHEDULES, SUBSCRIPTIONS } from "./feeds.js";
 import { count, counted, duration, figure, size, visible } from "./format.js";
 import { showMessage } from "./message.js";
 import { Messages } from "./messages.js";
@@ -26,6 +27,7 @@ export class QueuePage {
     Object.assign(this, { activity, name, title: visible(name) });
     this.charts = charts();
     this.tenants = new Tenants(name);
+    this.feeds = [SCHEDULES, SUBSCRIPTIONS].map((kind) => new Feed(name, kind));
     this.messages = new Messages(name, (action) => this.#after(action));
     this.paused = h("span", { class: "badge", hidden: true }, "paused");
     this.about = h("p", { class: "muted spacer" });
@@ -41,6 +43,7 @@ export class QueuePage {
       { class: "stack", hidden: true },
       this.charts.node,
       this.tenants.node,
+      this.feeds.map((feed) => feed.node),
       this.messages.node,
       h("details", { class: "card" }, h("summary", {}, "Settings"), this.settings),
     );
@@ -87,7 +90,7 @@ export class QueuePage {
     }
     this.charts.draw(queue);
     this.messages.setCounts(counts);
-    await this.tenants.read(counts);
+    await Promise.all([this.tenants, ...this.feeds].map((part) => part.read(counts)));
   }
 
   async #after(action) {
