@@ -273,6 +273,7 @@ def _of_schedules(of_put: Mapping[str, Check], most: Check) -> dict[str, Operati
     timing = {"cron": schedules.cron, "every_ms": a.integer(1000, a.LONGEST_MS, hint=" milliseconds")}
     terms = {name: of_put[name] for name in ("headers", "priority", "group", "tenant", "ttl_ms", "keep_ms")}
     terms |= {"body": a.body, "tz": schedules.zone, "start_at_ms": a.moment}
+    terms["origin"] = a.fields({"next_at_ms": a.moment, "paused": a.flag}, "key in `origin`")
     terms |= {"missed": a.choice("once", "skip"), "overlap": a.choice("allow", "skip")}
     return {
         "schedule": Operation(

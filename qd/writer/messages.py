@@ -7,7 +7,7 @@ from qd.engine.commands.core import Headers, Result
 from qd.engine.tables.runs import Run
 from qd.records.parcel import Body, as_text
 from qd.records.position import Ref
-from qd.records.schema import OVERRIDES, PROGRESS, SCHEDULE, STANDS_FOR, TOPIC, Text
+from qd.records.schema import AFTER_LEASE, OVERRIDES, PROGRESS, SCHEDULE, STANDS_FOR, TOPIC, Text
 
 _SHOWN_FACTS = *OVERRIDES, PROGRESS, TOPIC, SCHEDULE
 
@@ -38,9 +38,9 @@ def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, deliv
                 message["ended_at_ms"] = run.ended_at
         if rare := run.rare:
             message |= {name: rare[name] for name in _SHOWN_FACTS if name in rare}
-            # Only while it is delayed is its place a time.
-            if STANDS_FOR in rare and run.place != (run.due_at or None):
-                message["due_at_ms"] = rare[STANDS_FOR]
+            if STANDS_FOR in rare:
+                is_delayed = run.place == AFTER_LEASE or 0 < run.place == run.due_at
+                message["scheduled_at_ms" if is_delayed else "due_at_ms"] = rare[STANDS_FOR]
     return message
 
 

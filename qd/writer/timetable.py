@@ -33,6 +33,7 @@ NICKNAMES = {
 }
 MOST_COUNTED = 1000
 _SECOND = timedelta(seconds=1)
+_LONGEST_SEARCH = 50 * 366 * 86_400
 _REMEMBERED = 8192
 
 
@@ -135,15 +136,19 @@ def _fixed_times(expression: str, zone: ZoneInfo, reading: datetime, at: int) ->
 def _wildcard_times(expression: str, zone: ZoneInfo, reading: datetime, at: int) -> Iterator[int]:
     readings, (first, second) = CronSim(expression, reading), _times_of(zone, reading)
     goes_back_at = _shift_between(zone, first, second) if first == at < second else NEVER
-    while reading_then := next(readings, None):
+
+    def readings_from(shift: int) -> CronSim:
+        return CronSim(expression, _reading(zone, shift) - _SECOND)
+
+    # An expression may have readings for ever, and all of them in gaps.
+    while (reading_then := next(readings, None)) and first < at + _LONGEST_SEARCH:
         first, second = _times_of(zone, reading_then)
-        if first > second:
-            continue
         time = first if first > at else second
         if time >= goes_back_at:
             # Readings that have passed come again before this one does.
-            readings = CronSim(expression, _reading(zone, goes_back_at) - _SECOND)
-            at, goes_back_at = goes_back_at - 1, NEVER
+            readings, at, goes_back_at = readings_from(goes_back_at), goes_back_at - 1, NEVER
+        elif first > second:
+            readings = readings_from(_shift_between(zone, second, first))
         elif time > at:
             yield (at := time)
             if time < second and goes_back_at == NEVER:

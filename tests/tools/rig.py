@@ -13,7 +13,8 @@ from tests.support.memory_disk import MemoryDisk
 
 QUIET = dataclasses.replace(TINY, checkpoint_bytes=1 << 30, checkpoint_record_bytes=1 << 30)
 STATES = ("ready", "delayed", "leased", "dead")
-NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_acks": 0} | {
+NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_acks": 0}
+NO_LOSS |= {"lost_nameless_schedules": 0, "subscriptions_in_doubt": []} | {
     key: {}
     for key in (
         "lost_bodies",
@@ -23,6 +24,9 @@ NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_
         "lost_order",
         "lost_acks",
         "in_doubt",
+        "lost_schedules",
+        "lost_schedule_bodies",
+        "paused_schedules",
     )
 }
 
@@ -95,6 +99,10 @@ def messages(call):
         row["name"]: {it: call("peek", queue=row["name"], state=it, max=10_000)["messages"] for it in STATES}
         for row in call("queues")["queues"]
     }
+
+
+def standing(call):
+    return {it: call(it, max=1000)[it] for it in ("schedules", "subscriptions")}
 
 
 def messages_in(folder):

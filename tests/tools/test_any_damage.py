@@ -19,7 +19,7 @@ from qd.tools.salvage import Salvage
 from tests.support.harness import TINY
 from tests.support.memory_disk import MemoryDisk
 from tests.support.wire import Refused
-from tests.tools.rig import QUIET, Log, messages, no_progress, with_leases_released
+from tests.tools.rig import QUIET, Log, messages, no_progress, standing, with_leases_released
 
 DAY_MS = 86_400_000
 DAMAGES_OF_A_HISTORY = 8
@@ -27,9 +27,12 @@ DAMAGES_OF_A_HISTORY = 8
 
 def live_a_while(log, rng):
     leases, ids, tenants = [], [1], rng.choice([[None], [None, "t", "u", "v"]])
+    share_of_standing = rng.choice([0, 0.3])
     for step in range(rng.choice([40, 100, 200])):
         queue, roll = rng.choice("aab"), rng.random()
         with suppress(Refused):
+            if rng.random() < share_of_standing:
+                schedule_or_publish(log, rng, queue, f"{step}")
             if roll < 0.35:
                 delayed = {"delay_ms": rng.choice([20, DAY_MS])}
                 options = rng.choice([{}, {}, {}, delayed, {"priority": 3}, {"group": "g"}])
@@ -73,6 +76,21 @@ def edit(log, rng, queue, id_):
             ("configure", {"queue": queue, "settings": {"max_attempts": rng.choice([1, 25])}}),
             ("configure", {"queue": queue, "tenant": "t", "settings": {"weight": 2, "concurrency": 3}}),
             ("delete", {"queue": "b"}),
+        ]
+    )
+    log.call(op, **args)
+
+
+def schedule_or_publish(log, rng, queue, body):
+    named, topic = {"queue": queue, "name": rng.choice("stuvwxyz")}, {"topic": rng.choice("stuvwx#")}
+    op, args = rng.choice(
+        [("schedule", named | {"body": body.ljust(200), "every_ms": rng.choice([15_000, 9 * DAY_MS])})] * 4
+        + [("subscribe", topic | {"queue": queue})] * 3
+        + [("publish", topic | {"body": body}), ("unsubscribe", topic | {"queue": queue})]
+        + [
+            ("unschedule", named),
+            ("trigger", named),
+            ("pause_schedule", named | {"paused": rng.random() < 0.5}),
         ]
     )
     log.call(op, **args)
@@ -129,7 +147,15 @@ def repaired(disk):
 
     new, salvage = MemoryDisk(), Salvage(Directory(disk, no_progress), no_progress)
     asyncio.run(run())
-    return new, findings(salvage)
+    return new, findings(salvage), salvage.state.next_id
+
+
+def without_new(seen, first_new_id):
+    """A time whose firing was lost fires again."""
+    return {
+        queue: {state: [it for it in listed if it["id"] < first_new_id] for state, listed in states.items()}
+        for queue, states in seen.items()
+    }
 
 
 def by_id(seen):
@@ -158,6 +184,16 @@ def check(truth, kept, report):
         assert names(report["in_doubt"].get(queue, []), id_), (queue, id_)
 
 
+def check_standing(truth, kept, report):
+    if not any(sentences(report | {"end_unknown": False})):
+        assert kept == truth
+    kept = {(it["queue"], it["name"]): it for it in kept["schedules"]}
+    for (queue, name), it in kept.items():
+        assert ("damaged" in it) == (name in report["lost_schedule_bodies"].get(queue, ()))
+        assert it["paused"] or name not in report["paused_schedules"].get(queue, ())
+    assert report["lost_records"] or kept.keys() == {(it["queue"], it["name"]) for it in truth["schedules"]}
+
+
 def check_nothing_is_early(truth, kept, report):
     """A message that can still be delivered has its options, and its time unless the report doubts that."""
     true = by_id(truth)
@@ -173,6 +209,8 @@ def check_nothing_is_early(truth, kept, report):
 
 def drain(log):
     log.advance(2 * DAY_MS)
+    counts = log.call("stats")
+    assert all(counts[name] == len(listed) for name, listed in standing(log.call).items())
     for row in log.call("queues")["queues"]:
         queue, waiting = row["name"], log.call("peek", queue=row["name"], max=10_000)["messages"]
         for message in waiting[::5]:
@@ -201,18 +239,20 @@ def test_a_repair_accounts_for_every_difference(seed):
         )
         log.start()
         truth, wall_ms = with_leases_released(log), log.wall_ms
+        true_standing = standing(log.call)
     for attempt in range(DAMAGES_OF_A_HISTORY):
         disk = MemoryDisk()
         disk.files = {name: bytearray(data) for name, data in files.items()}
         kinds = {damage(disk.files, rng, checkpoint) for _ in range(attempt and rng.choice([1, 1, 2]))}
-        new, report = repaired(disk)
+        new, report, first_new_id = repaired(disk)
         assert not Salvage(Directory(new, no_progress), no_progress).flaws
         with closing(Log(new, QUIET)) as log:
             log.step_wall(wall_ms - log.wall_ms)
             # Only a manifest knows how far the log went.
             assert report["end_unknown"] == ("manifests" in kinds)
             if not ("manifests" in kinds and kinds & {"cut", "zero", "lose", "flip"}):
-                check(truth, messages(log.call), report)
+                check(truth, without_new(messages(log.call), first_new_id), report)
+                check_standing(true_standing, standing(log.call), report)
             drain(log)
 
 

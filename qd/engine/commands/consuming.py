@@ -25,7 +25,7 @@ NO_ROOM_FOR_ERROR = "(not kept: disk full)"
 _REPLY_BYTES = 1024
 _MESSAGE_BYTES = 128
 _OPTION_BYTES = 72
-_STORY_BYTES = 192
+_STORY_BYTES = 224
 # What the parcels of one take may hold beside its own bodies.
 _MOST_UNWANTED_BYTES = 32 << 20
 _FEW_RUNS = 128

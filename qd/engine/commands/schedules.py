@@ -33,6 +33,7 @@ def schedule(
     missed: str = "once",
     overlap: str = "allow",
     headers: Headers = None,
+    origin: Result | None = None,
     **options: Any,
 ) -> Result:
     size, limit = bytes_of_body(body), min(_BODY_BYTES, engine.limits.body)
@@ -55,7 +56,9 @@ def schedule(
     timetable = timetable_of(row)
     assert timetable
     if not (old and old.start_at_ms == start_at_ms and timetable_of(old) == timetable):
-        row = row._replace(next_at_ms=_first_time(row, timetable, engine.wall), paused=False)
+        origin = origin or {}
+        first = _first_time(row, timetable, engine.wall, origin.get("next_at_ms"))
+        row = row._replace(next_at_ms=first, paused=origin.get("paused", False))
     if row != old:
         if old is None:
             _check_another(engine, target)
@@ -76,11 +79,13 @@ def _check_another(engine: Engine, queue: Queue | None) -> None:
         engine.check_new_queue()
 
 
-def _first_time(row: Schedule, timetable: Timetable, now: int) -> int:
+def _first_time(row: Schedule, timetable: Timetable, now: int, carried_over: int | None) -> int:
     time = timetable.first(row.start_at_ms, now)
     if time == NEVER:
         raise Refusal("bad_request", f"`cron` never fires: {row.cron!r} has no time in the next 50 years")
-    if time <= now:
+    if carried_over:
+        time = carried_over
+    elif time <= now:
         time, _ = timetable.passed(time, now)
         time = timetable.after(time, now) if is_too_late(row, time, now) else time
     return timetable.after(time, row.last_at_ms) if time <= row.last_at_ms else time
