@@ -13,6 +13,10 @@ def moment(unix_ms: int) -> datetime:
     return datetime.fromtimestamp(unix_ms / 1000, UTC)
 
 
+def optional_moment(unix_ms: int | None) -> datetime | None:
+    return None if unix_ms is None else moment(unix_ms)
+
+
 class Failure(NamedTuple):
     """An attempt that ended in a nack, or in its lease running out."""
 
@@ -149,8 +153,7 @@ class MessageInfo:
         return self._optional_moment("ended_at_ms")
 
     def _optional_moment(self, name: str) -> datetime | None:
-        unix_ms = self._fields.get(name)
-        return None if unix_ms is None else moment(unix_ms)
+        return optional_moment(self._fields.get(name))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id} of {self.queue!r}, attempt {self.attempt}>"

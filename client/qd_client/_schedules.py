@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from . import _requests as requests
-from ._info import moment
+from ._info import moment, optional_moment
 from ._listings import list_all, list_all_async
 from ._requests import NO_JSON, Args, Body, Duration, Moment, to_wire
 
@@ -73,10 +73,10 @@ class Schedules:
         """Fire a schedule now, even a paused one, and return the message's id. Its next time stays."""
         return int(self._request("trigger", {"queue": queue, "name": name})["ids"][0])
 
-    def pause_schedule(self, queue: str, name: str, paused: bool = True) -> datetime:
+    def pause_schedule(self, queue: str, name: str, paused: bool = True) -> datetime | None:
         """Stop a schedule or, with False, resume it. Returns its next time. Those in a pause are skipped."""
         result = self._request("pause_schedule", {"queue": queue, "name": name, "paused": paused})
-        return moment(result["next_at_ms"])
+        return optional_moment(result["next_at_ms"])
 
     def schedules(
         self, queue: str | None = None, *, prefix: str | None = None, bodies: bool = True
@@ -114,10 +114,10 @@ class AsyncSchedules:
         """Fire a schedule now, even a paused one, and return the message's id. Its next time stays."""
         return int((await self._request("trigger", {"queue": queue, "name": name}))["ids"][0])
 
-    async def pause_schedule(self, queue: str, name: str, paused: bool = True) -> datetime:
+    async def pause_schedule(self, queue: str, name: str, paused: bool = True) -> datetime | None:
         """Stop a schedule or, with False, resume it. Returns its next time. Those in a pause are skipped."""
         result = await self._request("pause_schedule", {"queue": queue, "name": name, "paused": paused})
-        return moment(result["next_at_ms"])
+        return optional_moment(result["next_at_ms"])
 
     async def schedules(
         self, queue: str | None = None, *, prefix: str | None = None, bodies: bool = True

@@ -47,7 +47,7 @@ export class Client {
   /** Fire a schedule now, even a paused one, and resolve to the message's id. Its next time stays. */
   trigger(queue: string, name: string): Promise<number>;
   /** Stop a schedule or, with `false`, resume it, and resolve to its next time. Those in a pause are skipped. */
-  pauseSchedule(queue: string, name: string, paused?: boolean): Promise<number>;
+  pauseSchedule(queue: string, name: string, paused?: boolean): Promise<number | null>;
   /** All of them, however many pages that takes. */
   schedules(queue?: string, options?: SchedulesOptions): Promise<Schedule[]>;
   /** Lease a message, if one is there within `wait_ms`. */
@@ -361,10 +361,10 @@ export interface Operations {
   queues(args: { prefix?: string; after?: string; max?: number }): { queues: (Stats & { name: string })[] };
   /** By name, a page may be short: pass the last name as `after` until one is empty. */
   tenants(args: Queue & { max?: number } & TenantOrder): { tenants: Tenant[] };
-  schedule(args: Named & ScheduleTerms & { body: Body }): { next_at_ms: number; upcoming: number[] };
+  schedule(args: Named & ScheduleTerms & { body: Body }): { next_at_ms: number | null; upcoming: number[] };
   unschedule(args: Named): Removed;
   trigger(args: Named): { ids: number[] };
-  pause_schedule(args: Named & { paused: boolean }): { next_at_ms: number };
+  pause_schedule(args: Named & { paused: boolean }): { next_at_ms: number | null };
   schedules(args: Paged & SchedulesOptions): { schedules: Schedule[]; cursor: Cursor };
   publish(args: Topic & PublishOptions & Contents): Published;
   subscribe(args: Queue & Topic & SubscribeOptions): {};

@@ -36,7 +36,8 @@ export interface Schedule extends ScheduleOptions {
   missed: NonNullable<ScheduleOptions["missed"]>;
   overlap: NonNullable<ScheduleOptions["overlap"]>;
   paused: boolean;
-  next_at_ms: number;
+  /** Null if it has no further time. */
+  next_at_ms: number | null;
   /** The `due_at_ms` and the id of its last message. */
   last_at_ms: number | null;
   last_id: number | null;

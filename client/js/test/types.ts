@@ -41,7 +41,7 @@ acme.settings.weight satisfies number;
 await client.schedule(queue, "poll", Buffer.from("x"), { every_ms: 1000, overlap: "skip", keep_ms: 5 });
 (await client.schedules(undefined, { prefix: "n", bodies: false }))[0].last_id satisfies number | null;
 (await client.trigger(queue, "poll")) satisfies number;
-(await client.pauseSchedule(queue, "poll", false)) satisfies number;
+(await client.pauseSchedule(queue, "poll", false)) satisfies number | null;
 (await client.unschedule(queue, "poll")) satisfies boolean;
 await client.call("schedules", { cursor: (await client.call("schedules")).cursor });
 await client.subscribe(queue, "orders.#", { when_full: "skip" });
