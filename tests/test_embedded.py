@@ -71,6 +71,17 @@ def test_tenants_keep_their_settings_holds_and_spent_rates_but_not_their_slots(t
         assert [(it.tenant, it.body, it.attempt) for it in queues.take_many("hooks", 9)] == [("busy", "1", 2)]
 
 
+def test_schedules_and_subscriptions_last_into_the_next_run(tmp_path):
+    with qd.open(tmp_path) as queues:
+        queues.subscribe("audit", "orders.#")
+        first, *_ = queues.schedule("jobs", "tick", "x", every=1)
+    with qd.open(tmp_path) as queues:
+        sent = queues.publish("orders.paid", "x")
+        assert sent.queues == {"audit": [queues.pop("audit").id]}
+        fired = queues.pop("jobs", wait=20)
+        assert (fired.schedule, fired.due_at.microsecond) == ("tick", first.microsecond)
+
+
 def test_a_directory_has_one_user_at_a_time(tmp_path):
     with qd.open(tmp_path), pytest.raises(qd.Fatal, match="in use by another qd"):
         qd.open(tmp_path)

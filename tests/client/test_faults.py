@@ -6,6 +6,7 @@ import time
 import pytest
 
 from qd_client import Client, OutcomeUnknown, Unreachable, _retry
+from tests.languages.peer import Peer, sparse_pages
 from tests.support.environment import eventually
 from tests.support.proxy import Proxy
 
@@ -40,6 +41,12 @@ def test_a_pop_whose_reply_is_dropped_is_not_repeated(connect, proxy, client, qu
     with pytest.raises(OutcomeUnknown):
         connect(proxy.url).pop(queue)
     assert client.length(queue) == 1
+
+
+def test_listings_go_on_through_short_and_empty_pages(connect):
+    with Peer(sparse_pages) as peer:
+        client = connect(f"qd://{peer.address}")
+        assert client.schedules() == client.subscriptions() == [1, 2, 3]
 
 
 def test_a_connection_lost_while_idle_puts_nothing_in_doubt(connect, proxy, queue):

@@ -71,6 +71,18 @@ def test_a_refused_result_leaves_the_message_alive_for_a_plain_ack(daemon, clien
     assert (done.outcome, done.attempt, done.result) == ("acked", 1, None)
 
 
+def test_a_refused_publish_leaves_the_message_of_its_block_to_be_settled(daemon, client):
+    client.subscribe("audit", "#", when_full="skip")
+    client.put("q", "x")
+    message = client.take("q")
+    daemon.fill()
+    with pytest.raises(DiskFull), client.atomic() as group:
+        group.ack(message)
+        group.publish("orders", "x")
+    message.ack()
+    assert (client.length("audit"), client.stats("q")["done_total"]) == (0, 1)
+
+
 def test_a_with_block_acks_a_message_whose_result_was_refused(daemon, client):
     job = client.put("q", "x", keep=60)
     with client.take("q") as message:

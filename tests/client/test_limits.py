@@ -32,6 +32,24 @@ def test_consumers_and_scans_ask_for_no_more_than_the_daemon_allows(limited, con
     assert client.pop_many(queue, 6000)[0].body == "b"
 
 
+def test_listings_are_whole_whatever_one_reply_holds(limited, connect, queue):
+    client = connect(limited.url)
+    for name in "abcde":
+        client.schedule(queue, name, name * 16_000, cron="@yearly")
+        client.subscribe(queue, queue + name)
+    assert [it["body"] for it in client.schedules(queue)] == [name * 16_000 for name in "abcde"]
+    assert [it["topic"] for it in client.subscriptions(queue)] == [queue + name for name in "abcde"]
+
+
+def test_a_publish_whose_copies_pass_a_limit_is_refused_whole(limited, connect, queue):
+    client, names = connect(limited.url), [f"{queue}-{n}" for n in range(6)]
+    for name in names:
+        client.subscribe(name, queue)
+    with pytest.raises(TooLarge):
+        client.publish(queue, "x" * 12_000)
+    assert [client.length(name) for name in names] == [0] * 6
+
+
 def test_a_worker_runs_more_jobs_at_a_time_than_one_take_returns(limited, queue):
     worker, seen = Worker(queue), []
     worker.job("note")(lambda job: seen.append((job.log_id, job.id)))

@@ -88,3 +88,12 @@ def closed_port():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def sparse_pages(op, args):
+    """A script whose listings are [1, 2, 3], in pages that are empty or short before the last."""
+    if op == "hello":
+        return {}
+    pages = {None: ([], "a"), "a": ([1], "b"), "b": ([], "c"), "c": ([2, 3], None)}
+    items, cursor = pages[args.get("cursor")]
+    return {op: items, "cursor": cursor}

@@ -14,9 +14,9 @@ VECTORS = json.loads(
     FILE.read_bytes(), object_hook=lambda it: bytes.fromhex(it["$bin"]) if "$bin" in it else it
 )
 CONVERSATION = VECTORS["conversation"]
-ISSUED = {"id": "id", "ids": "id", "replaced": "id", "lease": "lease"}
-TIMES = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "hold_ends_at_ms", "oldest_ready_ms"}
-FREE = TIMES | {"server", "message", "reclaimed_bytes"}
+ISSUED = {"id": "id", "ids": "id", "replaced": "id", "last_id": "id", "lease": "lease"}
+TIMES = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "last_at_ms", "hold_ends_at_ms"}
+FREE = TIMES | {"oldest_ready_ms", "server", "message", "reclaimed_bytes"}
 
 
 def test_the_python_codec_matches_every_frame():
@@ -73,7 +73,8 @@ def check_reply(actual, expected, issued, key=None):
     assert type(actual) is type(expected), (key, actual)
     if isinstance(expected, dict):
         for name, item in expected.items():
-            check_reply(actual[name], item, issued, name)
+            of_publish = key == "queues" and isinstance(item, list)
+            check_reply(actual[name], item, issued, "ids" if of_publish else name)
     elif isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
             check_reply(*pair, issued, key)
