@@ -1,4 +1,7 @@
 import re
+import shlex
+from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -31,3 +34,16 @@ def test_the_progress_bar_fills_and_shows_the_result_or_a_failure(qd_daemon, qd_
         assert page.evaluate("bar.value") == 1
         expect(button).to_be_enabled()
     assert faults == []
+
+
+def test_the_nightly_job_is_registered_and_closes_the_day_before_its_time(qd_daemon, qd_client, processes):
+    code, commands = [it for it in examples("guide.md") if "close-day" in it]
+    (processes.directory / "billing.py").write_text(code)
+    for line in commands.splitlines():
+        assert processes.start(*shlex.split(line), QD_URL=qd_daemon.url).wait(60) == 0
+
+    (schedule,) = qd_client.schedules("billing")
+    assert (schedule["cron"], schedule["tz"]) == ("30 2 * * *", "Europe/Berlin")
+    job = qd_client.get("billing", schedule["last_id"])
+    yesterday = job.due_at.astimezone(ZoneInfo("Europe/Berlin")).date() - timedelta(days=1)
+    assert job.result == f'"closed {yesterday}"'

@@ -19,17 +19,17 @@ from qd_client.worker._host.hooks import hooks_around, hooks_on_this_loop
 from qd_client.worker._inline import drain, drain_on_this_loop
 from qd_client.worker._jobs import VERSION_HEADER, Job, job_headers
 from qd_client.worker._local import serve_here
-from qd_client.worker._schedules.declaration import PREFIX, Declaration, JobSchedule, declare, is_scheduled
+from qd_client.worker._schedules.declaration import (
+    PREFIX,
+    TIMING,
+    Declaration,
+    JobSchedule,
+    declare,
+    is_scheduled,
+)
 from qd_client.worker._schedules.ownership import module_name
 from qd_client.worker._tasks.clients import default_client
-from qd_client.worker._tasks.task import (
-    Decorator,
-    TaskDefinition,
-    TaskOptions,
-    TaskSchedule,
-    define,
-    scheduled_content,
-)
+from qd_client.worker._tasks.task import Decorator, TaskDefinition, TaskOptions, define, scheduled_content
 
 _Function = TypeVar("_Function", bound=Callable[[Job], object])
 _Hook = TypeVar("_Hook", bound=Callable[[], object])
@@ -100,7 +100,7 @@ class Worker:
         headers = job_headers(type, version)
         key, limit = (type, headers[VERSION_HEADER]), _positive("time_limit", time_limit)
         options["queue"] = self._own_queue(options)
-        schedule = {name: it for name, it in options.items() if name in TaskSchedule.__annotations__}
+        schedule = {name: it for name, it in options.items() if name in TIMING or name == "args"}
         defaults = cast(TaskOptions, {name: it for name, it in options.items() if name not in schedule})
 
         def register(function: Callable[..., Any]) -> Any:

@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, cast
 
-from qd_client._requests import NO_JSON, Args, Duration, Moment
+from qd_client._requests import NO_JSON, Args, PutOptions
 from qd_client._schedules import ScheduleOptions, schedule_args
-
-if TYPE_CHECKING:
-    from zoneinfo import ZoneInfo
 
 PREFIX = "worker:"
 """Sets these names apart from those that people choose, and lets the daemon list them alone."""
@@ -16,26 +13,17 @@ _OF_ITS_MESSAGE = ("queue", "body", "headers", "priority", "group", "tenant", "t
 _RETRY_OPTIONS = ("max_attempts", "backoff", "backoff_max")
 
 
-class Timing(TypedDict, total=False):
-    cron: str | None
-    every: Duration | None
-    tz: "str | ZoneInfo | None"
-    start_at: Moment | None
-    missed: Literal["once", "skip"] | None
-    overlap: Literal["allow", "skip"] | None
+class NamedSchedule(ScheduleOptions, total=False):
     schedule: str | None
 
 
-class JobSchedule(Timing, total=False):
+class JobSchedule(NamedSchedule, total=False):
     data: Any
     queue: str
-    headers: Mapping[str, str] | None
-    priority: int | None
-    group: str | None
-    tenant: str | None
-    ttl: Duration | None
-    keep: Duration | None
 
+
+TIMING = NamedSchedule.__optional_keys__ - PutOptions.__optional_keys__
+"""The options that are the schedule's own, and not its job's."""
 
 Content = Callable[[], tuple[str, Mapping[str, Any]]]
 """Returns a job's body and its put options. It may need names that the application defines later."""
@@ -81,7 +69,7 @@ def declare(type: str, queue: str, options: Mapping[str, Any], content: Content)
     name = type if options.get("schedule") is None else options["schedule"]
     if not isinstance(name, str) or not name:
         raise ValueError(f'schedule= is a name such as "nightly", not {name!r}')
-    timing = {option: value for option, value in options.items() if option in Timing.__annotations__}
+    timing = {option: value for option, value in options.items() if option in TIMING}
     declaration = Declaration(PREFIX + name, queue, timing, content)
     declaration._request("", options)  # A mistake fails where it was written.
     return declaration

@@ -12,7 +12,7 @@ from qd_client import _requests as requests
 from qd_client._messages import BaseAtomic
 from qd_client._requests import NO_JSON, Args, PutOptions
 from qd_client.worker._jobs import TYPE_HEADER
-from qd_client.worker._schedules.declaration import Content, Timing
+from qd_client.worker._schedules.declaration import Content, NamedSchedule
 from qd_client.worker._tasks.clients import AnyClient, default_client, request, request_async
 from qd_client.worker._tasks.handle import Handle, HandleInGroup
 from qd_client.worker._tasks.signature import Signature
@@ -29,12 +29,8 @@ class TaskOptions(PutOptions, total=False):
     client: Client | AsyncClient | Atomic | AsyncAtomic | None
 
 
-class TaskSchedule(Timing, total=False):
+class TaskDefinition(TaskOptions, NamedSchedule, total=False):
     args: Mapping[str, Any] | None
-
-
-class TaskDefinition(TaskOptions, TaskSchedule, total=False):
-    pass
 
 
 def _merged(*layers: Mapping[str, Any]) -> Args:
