@@ -9,7 +9,7 @@ import click
 from bench.harness import Bench, peers_option, with_bench
 from bench.offered import RATES, run_latency, run_ramp
 from bench.postgres import run_postgres
-from bench.scale import BACKLOGS, FULL_SIZE, HISTORY, SIZES, STALLS, TENANTS, run_scale
+from bench.scale import BACKLOGS, FULL_SIZE, HISTORY, SCHEDULES, SIZES, STALLS, TENANTS, TOPICS, run_scale
 from bench.servers import Qd, Server
 from bench.throughput import run_compare, run_http, run_slow_sync
 from bench.workers.race import PUBLISHED, run_workers
@@ -51,6 +51,8 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "keeping": lambda it: run_scale(it.bench, ["keeping"], FULL_SIZE, it.rounds(3)),
     "tenants": lambda it: run_scale(it.bench, list(TENANTS), FULL_SIZE, 1),
     "tenant-jobs": lambda it: run_scale(it.bench, ["tenant-jobs"], FULL_SIZE, it.rounds(3)),
+    "schedules": lambda it: run_scale(it.bench, list(SCHEDULES), FULL_SIZE, it.rounds(3)),
+    "topics": lambda it: run_scale(it.bench, list(TOPICS), FULL_SIZE, it.rounds(3)),
 }
 
 

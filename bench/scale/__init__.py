@@ -7,7 +7,19 @@ import click
 
 from bench.harness import Bench, rounds_option, with_bench
 from bench.report import Table
-from bench.scale import backlogs, breadth, crowds, depth, extremes, history, stalls, turns, upkeep
+from bench.scale import (
+    backlogs,
+    breadth,
+    crowds,
+    depth,
+    extremes,
+    history,
+    schedules,
+    stalls,
+    topics,
+    turns,
+    upkeep,
+)
 from bench.scale.rig import Finding, Rig, row_of
 from bench.servers import Qd
 
@@ -48,8 +60,13 @@ TENANTS: dict[str, Scenario] = {
     "tenant-takes": crowds.takes,
     "tenant-memory": crowds.memory,
 }
+SCHEDULES: dict[str, Scenario] = {
+    "schedules": schedules.in_one_queue,
+    "schedules-spread": schedules.in_many_queues,
+}
+TOPICS: dict[str, Scenario] = {"topics": topics.publishing}
 JOBS: dict[str, Scenario] = {"keeping": history.keeping, "tenant-jobs": turns.traffic}
-SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | JOBS
+SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | SCHEDULES | TOPICS | JOBS
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:

@@ -24,6 +24,10 @@ def noise(serial: int, digits: int) -> str:
     return shake_128(serial.to_bytes(8)).hexdigest(digits // 2)
 
 
+def headers_of(serial: int) -> dict[str, str]:
+    return {"job-type": "send-mail", "traceparent": f"00-{serial:032x}-{1:016x}-01"}
+
+
 def random_key(serial: int) -> Fields:
     it = noise(serial, 32)
     return {"key": f"{it[:8]}-{it[8:12]}-{it[12:16]}-{it[16:20]}-{it[20:]}"}
@@ -87,8 +91,7 @@ class Application:
 
     def _fields(self, body: bytes) -> Fields:
         serial = serial_of(body)
-        headers = {"job-type": "send-mail", "traceparent": f"00-{serial:032x}-{1:016x}-01"}
-        return {"headers": headers} | self._labels(serial)
+        return {"headers": headers_of(serial)} | self._labels(serial)
 
     def _put_args(self, body: bytes) -> Fields:
         args = {"queue": self.queue, "body": body} | self._fields(body)

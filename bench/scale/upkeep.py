@@ -75,17 +75,20 @@ def churn(rig: Rig) -> Iterator[Finding]:
     )
 
 
+def at_rest(rig: Rig) -> Iterator[Finding]:
+    seconds = max(rig.scaled(_IDLE_S * 1000) / 1000, 0.2)
+    time.sleep(_SETTLE_S)
+    cpu_s, written = rig.cpu_s(), rig.process.io_counters().write_bytes
+    time.sleep(seconds)
+    cpu_s, written = rig.cpu_s() - cpu_s, rig.process.io_counters().write_bytes - written
+    yield Finding(f"CPU in {seconds:g} s at rest", 100 * cpu_s / seconds, "% of a core", at_most=1)
+    yield Finding("written meanwhile", written, "bytes", at_most=0)
+
+
 def idle(rig: Rig) -> Iterator[Finding]:
     """With a backlog, a delayed message, an open lease and a connected client."""
     rig.fill("backlog", rig.million)
-    seconds = max(rig.scaled(_IDLE_S * 1000) / 1000, 0.2)
     with rig.daemon.client() as client:
         client.call("put", queue="later", body=b"", delay_ms=_HOUR_MS)
         client.call("take", queue="backlog", lease_ms=_HOUR_MS)
-        time.sleep(_SETTLE_S)
-        cpu_s, written = sum(rig.process.cpu_times()[:2]), rig.process.io_counters().write_bytes
-        time.sleep(seconds)
-        cpu_s = sum(rig.process.cpu_times()[:2]) - cpu_s
-        written = rig.process.io_counters().write_bytes - written
-    yield Finding(f"CPU in {seconds:g} s at rest", 100 * cpu_s / seconds, "% of a core", at_most=1)
-    yield Finding("written meanwhile", written, "bytes", at_most=0)
+        yield from at_rest(rig)

@@ -15,6 +15,8 @@ from bench.scale import SCENARIOS
 from bench.scale.application import Application, random_key
 from bench.scale.crowds import Crowd
 from bench.scale.rig import Finding, Rig, row_of
+from bench.scale.schedules import Timetable
+from bench.scale.topics import Audience
 from bench.servers import Qd
 from bench.throughput import Race, compare
 from bench.workers.race import Backlog, System, drain
@@ -163,6 +165,41 @@ def test_a_crowd_that_is_not_at_its_limit_fails_its_check(generator, tmp_path):
         crowd.configure(crowd.names[:1], settings={"concurrency": 2})
         with pytest.raises(WrongAnswer, match="by what holds them"):
             crowd.verify("concurrency", 10)
+
+
+@pytest.fixture
+def rig(daemon, generator):
+    """With no queue."""
+    rig = Rig(daemon, generator, 10_000)
+    for row in rig.call("queues")["queues"]:
+        rig.call("delete", queue=row["name"])
+    return rig
+
+
+@pytest.mark.parametrize(
+    ("serials", "late_ms", "verdict"),
+    [([0], 0, "1 lost"), ([0, 1, 1], 0, "1 doubled"), ([0, 1], 1, "2 altered")],
+)
+def test_firings_that_are_not_one_for_each_schedule_fail_their_check(rig, serials, late_ms, verdict):
+    table = Timetable(rig, 20, queues=1)
+    for serial in serials:
+        args = table.schedule_args(10 * serial)
+        origin = {"schedule": args["name"], "due_at_ms": table.noon_s * 1000 + late_ms}
+        rig.call("put", queue=args["queue"], body=args["body"], headers=args["headers"], origin=origin)
+    with pytest.raises(WrongAnswer, match=verdict):
+        table.verify()
+
+
+@pytest.mark.parametrize("fault", ["does not hold just", "messages in other queues"])
+def test_copy_that_is_lost_or_goes_astray_fails_its_check(rig, fault):
+    audience = Audience(rig, 2)
+    if "other" in fault:
+        audience.rig.call("subscribe", queue="eavesdropper", topic="#")
+    audience.send(12)
+    if "other" not in fault:
+        audience.rig.call("pop", queue=audience.queues[-1][-1])
+    with pytest.raises(WrongAnswer, match=fault):
+        audience.verify()
 
 
 def test_no_server_or_data_outlives_a_benchmark_that_is_stopped(tmp_path):
