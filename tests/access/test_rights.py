@@ -15,8 +15,10 @@ PRODUCERS, CONSUMERS, ADMINS = {"produce", "admin"}, {"consume", "admin"}, {"adm
 ANY_RIGHT = {"produce", "consume", "results", "admin", "monitor"}
 ANY_TOKEN, ADMIN_OF_ALL = "any token", "admin of all"
 QUEUE, ID, LEASE = {"queue": ...}, {"queue": ..., "id": ...}, {"lease": ..., "all": True}
+SCHEDULE = QUEUE | {"name": "tick"}
 
-# Who may, and arguments that succeed; `...` stands for the queue, a lease on it, or a message in it.
+# Who may, and arguments that succeed. `...` stands for the queue, a lease on it, a message in it, or a
+# topic of the same name, to which it has subscribed.
 CASES = {
     "hello": (ANY_TOKEN, {"version": 1}),
     "ping": (ANY_TOKEN, {}),
@@ -43,10 +45,19 @@ CASES = {
     "redrive": (ADMINS, QUEUE | {"all": True}),
     "configure": (ADMINS, QUEUE | {"settings": {"paused": True}}),
     "delete": (ADMINS, QUEUE),
+    "schedule": (ADMINS, QUEUE | {"name": "new", "body": "x", "cron": "@yearly"}),
+    "unschedule": (ADMINS, SCHEDULE),
+    "trigger": (ADMINS, SCHEDULE),
+    "pause_schedule": (ADMINS, SCHEDULE | {"paused": True}),
+    "schedules": (ANY_RIGHT, QUEUE),
+    "subscribe": (ADMINS, QUEUE | {"topic": "mine.topic"}),
+    "unsubscribe": (ADMINS, QUEUE | {"topic": ...}),
+    "subscriptions": (ANY_RIGHT, QUEUE),
+    "publish": (PRODUCERS, {"topic": ..., "body": "x"}),
     "compact": (ADMIN_OF_ALL, {}),
     "backup": (ADMIN_OF_ALL, {}),
 }
-IN_ATOMIC = ("put", "ack", "nack", "release", "cancel")
+IN_ATOMIC = ("put", "publish", "ack", "nack", "release", "cancel")
 NOT_OVER_HTTP = ("abort", "backup")
 
 
@@ -68,8 +79,11 @@ def expected(who, token, queue):
 def prepare(root, queue, leased=False):
     root.send("delete", queue=queue)
     put = root.send("put", queue=queue, bodies=["leased", "ready"])
+    root.send("schedule", queue=queue, name="tick", body="", every_ms=HOUR)
+    root.send("subscribe", queue=queue, topic=queue)
     return {
         "queue": queue,
+        "topic": queue,
         "lease": root.call("take", queue=queue)["lease"],
         "id": root.result(put)["ids"][0 if leased else 1],
     }

@@ -17,6 +17,7 @@ from qd_client import Client
 from tests.postgres.fault_run import OUTAGES, TAKEOVERS, FaultRun
 from tests.postgres.history import Ack, Delivery, Ending, History, Put
 from tests.postgres.rig import TAKEOVER_MS, Member, Pair, Replicated
+from tests.protocol.broadcast import Broadcast
 from tests.protocol.helpers import HOUR, Queue, hold_by_every_limit, whose
 from tests.support.environment import eventually
 from tests.support.postgres import PASSWORD, new_log_name
@@ -94,6 +95,24 @@ def test_limits_and_turns_of_tenants_hold_through_a_takeover(pair, checkpoint):
             queue.link = wire
         check_limits()
         assert (fair.served(7), full.served()) == ("aa_baaa", "")
+
+
+def test_takeovers_leave_each_time_fired_once_and_each_publish_whole_or_absent(pair):
+    """The first leader lives on without its database, so for a while both hold the schedules."""
+    first, second = pair.roles()
+    with Wire(first.port) as wire:
+        broadcast = Broadcast(wire)
+        broadcast.run_until(wire, first.cut_off)
+        eventually(second.leads)
+    first.reconnect()
+    eventually(lambda: first.follows(second))
+    with Wire(second.port) as wire:
+        broadcast.check(wire)
+        wire.call("compact")
+        broadcast.run_until(wire, second.kill)
+    eventually(first.leads)
+    with Wire(first.port) as wire:
+        broadcast.check(wire)
 
 
 def test_an_outage_holds_replies_and_leases_and_then_all_goes_on(cluster):

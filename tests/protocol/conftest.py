@@ -8,7 +8,7 @@ import pytest
 from qd.testing import Daemon
 from tests.support.wire import Wire
 
-pytest.register_assert_rewrite("tests.protocol.helpers")
+pytest.register_assert_rewrite("tests.protocol.helpers", "tests.protocol.broadcast")
 
 from tests.protocol.helpers import Queue  # noqa: E402 - must follow the registration
 

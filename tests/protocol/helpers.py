@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import pytest
 
@@ -11,11 +12,32 @@ from tests.support.wire import Refused
 MIB = 1 << 20
 MINUTE = 60_000
 HOUR = 3_600_000
+DAY = 24 * HOUR
 STATES = ("ready", "delayed", "leased", "dead")
 
 
 def now_ms():
     return time.time_ns() // 1_000_000
+
+
+def moment(text):
+    """The Unix milliseconds of an ISO time, which is in UTC unless it has an offset."""
+    parsed = datetime.fromisoformat(text)
+    return round((parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp() * 1000)
+
+
+def pages(link, op, **args):
+    """Each page of `schedules` or `subscriptions`."""
+    while True:
+        page = link.call(op, **args)
+        yield page[op]
+        if page["cursor"] is None:
+            return
+        args["cursor"] = page["cursor"]
+
+
+def listed(link, op, **args):
+    return [row for page in pages(link, op, **args) for row in page]
 
 
 def bodies(result):
@@ -116,8 +138,8 @@ class Queue:
         return found
 
     def exists(self):
-        listed = self.link.call("queues", prefix=self.name)["queues"]
-        return self.name in [entry["name"] for entry in listed]
+        rows = self.link.call("queues", prefix=self.name)["queues"]
+        return self.name in [row["name"] for row in rows]
 
     def flood(self, **counts):
         """So many messages for each tenant in turn, with the bodies a0, a1, ... `_` is no tenant."""
@@ -137,6 +159,41 @@ class Queue:
 
     def hold(self, taken, delay_ms):
         return self.settle("release", taken, delay_ms=delay_ms, hold_tenant=True)
+
+    def plan(self, name="tick", body="b", **terms):
+        """Send a schedule, by default for each minute from now, and return its next time."""
+        timing = {} if "cron" in terms else {"every_ms": MINUTE}
+        return self.schedule(name=name, body=body, **timing | terms)["next_at_ms"]
+
+    def planned(self, name="tick"):
+        [row] = [row for row in listed(self.link, "schedules", queue=self.name) if row["name"] == name]
+        return row
+
+    def fired(self, field="due_at_ms"):
+        """Pop all that is ready, and return one field of each."""
+        return [message.get(field) for message in self.pop(max=10_000)["messages"]]
+
+    def skips(self):
+        """The `skipped_total` of each subscription, by its pattern."""
+        rows = listed(self.link, "subscriptions", queue=self.name)
+        return {row["topic"]: row["skipped_total"] for row in rows}
+
+
+def subscribed(link, topic, *names, **terms):
+    queues = [Queue(link, name) for name in names]
+    for queue in queues:
+        queue.subscribe(topic=topic, **terms)
+    return queues
+
+
+def set_clock(harness, at_ms):
+    harness.step_wall(at_ms - harness.wall_ms)
+
+
+def be_down_for(harness, ms):
+    harness.crash()
+    harness.wall_ms += ms
+    harness.start()
 
 
 def hold_by_every_limit(queue):

@@ -23,6 +23,11 @@ WRONG = {
     "label": [*NOT_TEXT, ""],
     "queue": [*NOT_TEXT, "", "a\nb", "a\x00b", "a\x7fb", "a\x85b", "x" * 256, "é" * 128],
     "state": [*NOT_TEXT, "", "READY", "gone"],
+    "interval": [*NOT_A_NUMBER, 0, 999, 101 * YEAR],
+    "cron": [*NOT_TEXT, "", " "],
+    "zone": [*NOT_TEXT, "", "Mars/Olympus", "Europe", "Europe/", "+02:00", "zone.tab", "a\x00b", "x" * 5000],
+    "choice": [*NOT_TEXT, "", "SKIP", "all"],
+    "cursor": [1, True, "made up", {"a": 1}, [1, 2], ["a"]],
     "order": [*NOT_TEXT, "", "leased"],
     "body": [1, 1.5, True, ["a"], {"a": "b"}],
     "bodies": ["abc", b"abc", 1, {"a": "b"}, ["a", 1], ["a", None], [["a"]]],
@@ -43,6 +48,10 @@ WAIT = {"max": "count", "wait_ms": "duration"}
 PUT = {"body": "body", "headers": "headers", "priority": "priority", "group": "label", "key": "label"}
 PUT |= {"tenant": "queue"}
 PUT_TIMES = {"delay_ms": "duration", "at_ms": "time", "ttl_ms": "duration", "dedup_ms": "duration"}
+NAMED = {**QUEUE, "name": "tick"}
+TERMS = {"name": "queue", "start_at_ms": "time", "missed": "choice", "overlap": "choice", "tz": "zone"}
+TERMS |= {"ttl_ms": "duration", "keep_ms": "duration", **{it: PUT[it] for it in PUT.keys() - {"key"}}}
+TOPIC = {"topic": "guarded"}
 
 # An operation, the least arguments that it needs, and the kinds of those to spoil.
 REQUESTS = [
@@ -86,6 +95,23 @@ REQUESTS = [
     ("stats", {}, {"queue": "queue"}),
     ("queues", {}, {"prefix": "text", "after": "text", "max": "count"}),
     ("compact", {}, {}),
+    ("put", {**QUEUE, "body": "b"}, {"origin": "map"}),
+    ("schedule", {**NAMED, "body": "b", "cron": "@yearly"}, {"cron": "cron", **TERMS, **ONCE}),
+    (
+        "schedule",
+        {**NAMED, "body": "b", "every_ms": HOUR},
+        {"every_ms": "interval", "tz": "zone", "origin": "map"},
+    ),
+    ("unschedule", NAMED, {"name": "queue", **ONCE}),
+    ("trigger", NAMED, {"name": "queue", **ONCE}),
+    ("pause_schedule", {**NAMED, "paused": True}, {"name": "queue", "paused": "flag", **ONCE}),
+    ("schedules", {}, {"queue": "queue", "prefix": "text", "bodies": "flag", "max": "count"}),
+    ("schedules", {}, {"cursor": "cursor"}),
+    ("subscribe", QUEUE | TOPIC, {"topic": "queue", "when_full": "choice", **ONCE}),
+    ("unsubscribe", QUEUE | TOPIC, {"topic": "queue", **ONCE}),
+    ("subscriptions", {}, {"queue": "queue", "cursor": "cursor", "max": "count"}),
+    ("publish", {**TOPIC, "body": "b"}, {"topic": "queue", "must": "flag", **PUT, **PUT_TIMES, **ONCE}),
+    ("publish", {**TOPIC, "bodies": ["b"]}, {"bodies": "bodies"}),
 ]
 SETTINGS = {
     "lease_ms": "lease length",
@@ -104,6 +130,8 @@ def guarded(qd_daemon):
     with Wire(qd_daemon.port) as link:
         queue = Queue(link, QUEUE["queue"])
         queue.one_in_each_state()
+        queue.plan(every_ms=YEAR)
+        queue.subscribe(**TOPIC)
         yield queue
 
 
@@ -118,9 +146,13 @@ def refuses(wire, guarded):
         assert error and error["code"] == "bad_request", (op, args, error)
         assert all(cause in error["message"] for cause in causes), (op, args, error)
 
-    before = guarded.contents(), guarded.configure(), guarded.tenants()
+    def state():
+        reads = guarded.contents, guarded.configure, guarded.tenants, guarded.schedules, guarded.subscriptions
+        return [read() for read in reads]
+
+    before = state()
     yield check
-    assert (guarded.contents(), guarded.configure(), guarded.tenants()) == before
+    assert state() == before
 
 
 @each_request
@@ -195,6 +227,24 @@ def test_wrong_setting_of_a_tenant_is_named_and_its_neighbours_are_not_applied(r
         ("take", {**QUEUE, "tenant": "a"}, ["tenant"]),
         ("purge", {**QUEUE, "state": "all", "tenant": "a"}, ["tenant"]),
         ("scan", {**QUEUE, "match": {"tenant": 1}}, ["tenant"]),
+        ("schedule", {**NAMED, "body": "b", "cron": "@daily", "every_ms": HOUR}, ["cron", "every_ms"]),
+        ("schedule", {**NAMED, "body": "b", "every_ms": HOUR, "key": "k"}, ["key"]),
+        ("schedule", {**NAMED, "body": "b", "every_ms": HOUR, "delay_ms": 1}, ["delay_ms"]),
+        ("schedule", {**NAMED, "body": "b", "every_ms": HOUR, "missed": "allow"}, ["missed"]),
+        ("schedule", {**NAMED, "body": "b", "every_ms": HOUR, "overlap": "once"}, ["overlap"]),
+        ("schedules", {"once": ["c", 1, 1]}, ["once"]),
+        ("subscriptions", {"once": ["c", 1, 1]}, ["once"]),
+        ("publish", {**TOPIC, **QUEUE, "body": "b"}, ["queue"]),
+        ("publish", {**TOPIC, "body": "b", "origin": {"topic": "t"}}, ["origin"]),
+        ("publish", {**TOPIC, "messages": [{"body": "b", "origin": {"topic": "t"}}]}, ["origin"]),
+        ("publish", {**TOPIC, "body": "b", "bodies": ["b"]}, ["body", "bodies"]),
+        ("publish", {**TOPIC, "bodies": ["b"], "key": "k"}, ["key", "body"]),
+        ("publish", {**TOPIC, "body": "b", "delay_ms": 1, "at_ms": 2 * 10**12}, ["delay_ms", "at_ms"]),
+        ("publish", {"topic": "unheard", "must": False, "body": "b", "replace": True}, ["replace", "key"]),
+        ("put", {**QUEUE, **TOPIC, "body": "b"}, ["topic"]),
+        ("atomic", {"ops": [["trigger", NAMED]]}, ["op"]),
+        ("atomic", {"ops": [["subscribe", QUEUE | TOPIC]]}, ["op"]),
+        ("atomic", {"ops": [["publish", {**TOPIC, "body": "b", "once": ["c", 1, 1]}]]}, ["once"]),
         ("atomic", {"ops": [[1, {}]]}, ["op"]),
         ("atomic", {"ops": [["put", 1]]}, ["args"]),
         ("hello", {"version": "1"}, ["version"]),

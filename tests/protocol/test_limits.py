@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from qd.settings.config import Limits
-from tests.protocol.helpers import HOUR, MIB, Queue, bodies, ids, refused
+from tests.protocol.helpers import HOUR, MIB, Queue, bodies, ids, refused, subscribed
 from tests.support.environment import require
 from tests.support.harness import Harness
 from tests.support.wire import Wire, frame
@@ -134,7 +134,8 @@ def test_hello_states_the_default_limits(wire):
     limits = wire.call("hello", version=1)["limits"]
     assert 0 < limits.pop("connections") <= 10_000
     sizes = {"body": 16 * MIB, "frame": 32 * MIB, "headers": 65_536, "key": 255}
-    assert limits == {**sizes, "messages": 10_000, "queues": 100_000, "waiting": 1000}
+    counts = dict.fromkeys(["queues", "schedules", "subscriptions"], 100_000)
+    assert limits == {**sizes, **counts, "messages": 10_000, "waiting": 1000}
 
 
 def test_queue_past_the_limit_is_refused():
@@ -206,3 +207,25 @@ def test_limit_on_all_waiting_requests_hits_the_connection_that_uses_it_up(own_d
         assert modest.result(waiting)["messages"][0]["body"] == "served"
         modest.call("put", queue="q7", body="also served")
         assert greedy.result(tags[0])["messages"][0]["body"] == "also served"
+
+
+def test_widest_and_largest_publishes_are_whole_after_a_crash(own_daemon):
+    names, body = [f"{number:05}".ljust(255, "q") for number in range(10_000)], bytes(range(256)) * 13
+    wide = {"topic": "wide", "body": body, "once": ["client", 1, 1]}
+    with Wire(own_daemon.port) as link:
+        for start in range(0, len(names), 1000):
+            tags = [link.send("subscribe", queue=name, topic="wide") for name in names[start : start + 1000]]
+            assert [link.result(tag) for tag in tags] == [{}] * 1000
+        with refused("too_large"):
+            link.call("publish", topic="wide", body=bytes(32 * MIB // 10_000 + 1))
+        result = link.call("publish", **wide)
+        pair = subscribed(link, "#", "left", "right")
+        with refused("too_large", "10"):
+            link.call("publish", topic="wide", body="")
+        link.call("publish", topic="large", body=bytes(16 * MIB))
+    own_daemon.restart()
+    with Wire(own_daemon.port) as link:
+        assert link.call("publish", **wide) == result and sorted(result["queues"]) == names
+        assert link.call("stats")["ready"] == 10_002
+        assert [Queue(link, name).fired("body") for name in names[::999]] == [[body]] * 11
+        assert [Queue(link, it.name).fired("body") for it in pair] == [[bytes(16 * MIB)]] * 2

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.protocol.helpers import Queue
+from tests.protocol.helpers import HOUR, Queue
 from tests.support.wire import Wire
 
 PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
@@ -28,7 +28,11 @@ def test_example_client_puts_takes_and_acks(own_daemon):
 
 def test_every_limit_setting_and_count_is_described(wire, queue):
     in_force = queue.set_tenant("a", weight=2)
+    queue.plan(every_ms=HOUR, headers={"a": "b"}, priority=1, group="g", tenant="t", ttl_ms=1, keep_ms=1)
+    queue.subscribe(topic=queue.name)
     for title, names in {
+        "Schedules": queue.planned(),
+        "Topics": queue.subscriptions()["subscriptions"][0],
         "Limits of a tenant": in_force | queue.tenants()["tenants"][0],
         "Limits": wire.call("hello", version=1)["limits"],
         "Queue settings": queue.set(),

@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 
 from qd.testing import Daemon
+from tests.protocol.broadcast import Broadcast
 from tests.protocol.helpers import HOUR, Queue, bodies, hold_by_every_limit, ids, refused
 from tests.support.environment import eventually
 from tests.support.wire import Wire
@@ -23,6 +24,22 @@ def messages_in_every_state(queue):
     before = queue.contents(), queue.stats()["bytes"]
     yield
     assert (queue.contents(), queue.stats()["bytes"]) == before
+
+
+def schedules_and_subscriptions(queue):
+    for name in "paused", "triggered", "removed":
+        queue.plan(name, body=name, every_ms=HOUR, headers={"a": "b"}, overlap="skip")
+        queue.subscribe(topic=f"{queue.name}.{name}", when_full="skip")
+    queue.pause_schedule(name="paused", paused=True)
+    queue.trigger(name="triggered")
+    queue.unschedule(name="removed")
+    queue.unsubscribe(topic=f"{queue.name}.removed")
+    queue.set(max_messages=2)
+    for _ in range(2):
+        queue.link.call("publish", topic=f"{queue.name}.paused", body="b")
+    before = queue.schedules(), queue.subscriptions(), queue.contents()
+    yield
+    assert (queue.schedules(), queue.subscriptions(), queue.contents()) == before
 
 
 def finished_messages(queue):
@@ -175,6 +192,7 @@ def ids_and_leases_are_not_issued_again(queue):
 
 SCENARIOS = [
     messages_in_every_state,
+    schedules_and_subscriptions,
     finished_messages,
     edited_order,
     partly_settled_lease,
@@ -296,3 +314,15 @@ def test_repeated_kills_under_load_lose_nothing_revive_nothing_and_keep_order(ow
         assert in_order == sorted(set(in_order))
         assert left == right
         assert load.pairs <= set(left)
+
+
+def test_kills_leave_each_time_fired_once_and_each_publish_whole_or_absent(own_daemon):
+    with Wire(own_daemon.port) as link:
+        broadcast = Broadcast(link)
+        broadcast.run_until(link, own_daemon.restart)
+    with Wire(own_daemon.port) as link:
+        broadcast.check(link)
+        link.call("compact")
+        broadcast.run_until(link, own_daemon.restart)
+    with Wire(own_daemon.port) as link:
+        broadcast.check(link)
