@@ -10,6 +10,14 @@ def refuse(code, **more):
     raise Refused({"code": code, "message": "as the model expects", **more})
 
 
+def page(name, entries, most, reply):
+    """The first of a listing. One that has a cursor may be short."""
+    is_last = reply and reply["cursor"] is None
+    shown = len(entries) if is_last or not reply else len(reply[name])
+    assert not reply or len(reply[name]) <= most, f"over {most} {name}"
+    return {name: entries[:shown]}
+
+
 def outcome(call, /, *args, **named):
     """A result, or an error less its wording."""
     try:

@@ -23,6 +23,9 @@ class Message:
     group: str | None = None
     key: str | None = None
     tenant: str | None = None
+    topic: str | None = None
+    schedule: str | None = None
+    stands_for: int | None = None  # the time of its schedule
     max_attempts: int | None = None
     backoff_ms: int | None = None
     backoff_max_ms: int | None = None
@@ -49,8 +52,10 @@ class Message:
 
     def shown(self):
         fields = {"id": self.id, "body": self.body, "attempt": self.attempt, "put_at_ms": self.put_at_ms}
-        fields |= self._given("group", "key", "tenant", "error", "progress")
-        unless_empty = {"headers": self.headers, "priority": self.priority, "due_at_ms": self.due}
+        fields |= self._given("group", "key", "tenant", "topic", "schedule", "error", "progress")
+        due = self.stands_for if self.schedule and self.state != "delayed" else self.due
+        unless_empty = {"headers": self.headers, "priority": self.priority, "due_at_ms": due}
+        unless_empty["scheduled_at_ms"] = self.state == "delayed" and self.stands_for
         fields |= {name: value for name, value in unless_empty.items() if value}
         if self.state != "done":
             fields |= self._given(*_OVERRIDES)

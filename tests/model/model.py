@@ -3,6 +3,7 @@
     model = Model(wall_ms, caller)                        # the name of the connection that sends requests
     model.check(daemon.call, "put", queue="q", body="b")  # runs it on both and compares the outcomes
     model.advance(ms), model.step_wall(ms), model.restart()
+    model.learn_firings(daemon.call)                      # once the daemon has fired all that is due
     verify(model, daemon.call)                            # from verify.py: compares the whole state
 
 Requests must be well formed and fit one frame. Only a `get` may wait, from `begin_wait` to `end_wait`. What
@@ -15,16 +16,25 @@ import pickle
 from dataclasses import dataclass, field
 
 from tests.model.agreement import agree, outcome, refuse, same
-from tests.model.operations import Operations
+from tests.model.publishing import Publishing
+from tests.model.scheduling import Scheduling
 
 ALL = 10_000
+
+
+def read_all(call, op, /, max=ALL, **args):
+    """Every page of `schedules` or `subscriptions`."""
+    pages = [call(op, max=max, **args)]
+    while (cursor := pages[-1]["cursor"]) is not None:
+        pages.append(call(op, max=max, cursor=cursor, **args))
+    return [entry for page in pages for entry in page[op]]
 
 
 @dataclass
 class Client:
     floor: int = 0
     outcomes: dict = field(default_factory=dict)
-    requests: dict = field(default_factory=dict)  # the op and the queue of each seq
+    requests: dict = field(default_factory=dict)  # the op, and the queue or topic, of each seq
 
 
 @dataclass
@@ -35,7 +45,7 @@ class Wait:
     may_have_lapsed: bool = False  # for the budget, in the very step that ended it
 
 
-class Model(Operations):
+class Model(Scheduling, Publishing):
     def __init__(self, wall_ms, caller=None):
         super().__init__(wall_ms, caller)
         self.clients = {}
@@ -71,7 +81,8 @@ class Model(Operations):
         client = self.clients.setdefault(name, Client())
         if seq < client.floor:
             refuse("outcome_unknown")
-        if client.requests.setdefault(seq, (op, args.get("queue"))) != (op, args.get("queue")):
+        request = op, args.get("queue", args.get("topic"))
+        if client.requests.setdefault(seq, request) != request:
             refuse("bad_request")
         if seq not in client.outcomes:
             client.outcomes[seq] = outcome(self.apply, op, args, reply)
@@ -97,6 +108,16 @@ class Model(Operations):
             if queue.history.unordered:
                 seen = call("peek", queue=name, state="done", offset=0, max=ALL)["messages"]
                 queue.history.adopt_order([it["id"] for it in seen[::-1]], queue.settings["max_bytes"])
+
+    def learn_firings(self, call):
+        """Fire all that can. Between queues the order is the daemon's, which its ids tell."""
+        if not self.next_to_fire():
+            return
+        listed = read_all(call, "schedules", bodies=False)
+        last_ids = {(it["queue"], it["name"]): it["last_id"] or 0 for it in listed}
+        while firsts := self.next_to_fire():
+            queue, name = min(firsts.items(), key=last_ids.get)
+            self.apply("fire", {"queue": queue, "name": name}, {"ids": [last_ids[queue, name]]})
 
     # A `get` that waits
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from tests.model.agreement import refuse, same
 from tests.model.allowance import Bounds
 from tests.model.message import Message
-from tests.model.queue import STATES, Queue
+from tests.model.queue import Queue
 from tests.support.wire import Refused
 
 UNSEEN = 2**53  # from here up, numbers stand in for the ids and leases of a lost reply
 _TIMES = {"delay_ms", "at_ms"}
-_COUNTS = *STATES, "blocked", "bytes", "done_bytes", "tenants_paused", "tenants_on_hold"
+_COUNTS = tuple(Queue().stats())
 
 
 @dataclass
@@ -87,6 +87,8 @@ class Operations:
     def op_put(self, reply, queue, messages=None, replace=False, **options):
         if messages is not None:
             return self._put_each(reply, messages, {"queue": queue, "replace": replace, **options})
+        origin = options.pop("origin", {})
+        options |= {"stands_for" if name == "due_at_ms" else name: value for name, value in origin.items()}
         return (self._debounce if replace else self._put)(reply, queue, **options)
 
     def _put(self, reply, queue, body=None, bodies=None, delay_ms=0, at_ms=None, **fields):
@@ -319,7 +321,8 @@ class Operations:
         each, counts = [it.stats() for it in queues], [it.tenants.count() for it in queues]
         tenants = Bounds(sum(it.least for it in counts), sum(it.most for it in counts))
         sums = {name: sum(stats[name] for stats in each) for name in _COUNTS}
-        return sums | {"tenants": tenants.adopt(reply and reply["tenants"])}
+        late = max([it.late_ms(self.wall) for queue in queues for it in queue.schedules.values()], default=0)
+        return sums | {"tenants": tenants.adopt(reply and reply["tenants"]), "schedule_late_ms": late}
 
     def op_hello(self, reply, version, name=None):
         if version != 1:

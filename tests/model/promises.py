@@ -14,7 +14,7 @@ class Broken(AssertionError):
     pass
 
 
-def _require(is_kept, complaint):
+def require(is_kept, complaint):
     if not is_kept:
         raise Broken(complaint)
 
@@ -33,7 +33,7 @@ class Promises:
         queue, tenants = self._queue, self._queue.tenants
         self._check_limits(None, queue.settings, queue.allowance.rate, batch, takes_slots)
         for name in dict.fromkeys(it.tenant for it in batch if it.tenant is not None):
-            _require(not tenants[name].hold_ends_at_ms, f"a delivery to {name}, which is on hold")
+            require(not tenants[name].hold_ends_at_ms, f"a delivery to {name}, which is on hold")
             own = [it for it in batch if it.tenant == name]
             self._check_limits(name, tenants.in_force(name), tenants.rate_of(name), own, takes_slots)
         if tenants.named:
@@ -41,18 +41,18 @@ class Promises:
 
     def _check_limits(self, name, settings, rate, batch, takes_slots):
         who = name or "the queue"
-        _require(not settings["paused"], f"a delivery to {who}, which is paused")
+        require(not settings["paused"], f"a delivery to {who}, which is paused")
         if most := settings["concurrency"]:
             leased = sum(name in (None, it.tenant) for it in self._queue.listed("leased"))
             needed = leased + (len(batch) if takes_slots else 1)
-            _require(needed <= most, f"{who} uses {needed} slots, of {most}")
+            require(needed <= most, f"{who} uses {needed} slots, of {most}")
         if rate.per_s:
             _, times = self._ledgers.setdefault(name, (rate, []))
             times += [self._now_ms] * len(batch)
             for count, since in enumerate(reversed(times), 1):
                 ms = self._now_ms - since
                 allowed = rate.burst + rate.per_s * ms / 1000 + ROUNDING
-                _require(count <= allowed, f"{who} had {count} deliveries in {ms} ms, at {rate}")
+                require(count <= allowed, f"{who} had {count} deliveries in {ms} ms, at {rate}")
             del times[:-_LONGEST_WINDOW]
 
     def _check_fairness(self, batch, takes_slots):
@@ -60,18 +60,18 @@ class Promises:
         rooms = {name: tenants.room(name, takes_slots).least for name in lines}
         for message in batch:
             name, priority = message.tenant, message.priority
-            _require(message in lines.get(name, ())[:1], f"{message.id} is not the next message of {name}")
+            require(message in lines.get(name, ())[:1], f"{message.id} is not the next message of {name}")
             waiting = [
                 line[0] for other, line in lines.items() if line and rooms[other] > 0 and other != name
             ]
             before, self._overtaken[priority] = self._overtaken.get(priority, {}), {}
             for other in waiting:
-                _require(other.priority <= priority, f"{message.id} went before the more urgent {other.id}")
+                require(other.priority <= priority, f"{message.id} went before the more urgent {other.id}")
                 if other.priority == priority:
                     wait = other.tenant
                     counts = self._overtaken[priority][wait] = before.get(wait, Counter()) + Counter([name])
                     complaint = f"{name} had {counts[name]} deliveries while {other.tenant} waited"
-                    _require(counts[name] <= tenants.in_force(name)["weight"], complaint)
+                    require(counts[name] <= tenants.in_force(name)["weight"], complaint)
             del lines[name][0]
             rooms[name] -= 1
 

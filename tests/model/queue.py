@@ -38,6 +38,8 @@ class Queue:
         self.messages = []  # by arrival in ready or in dead; a leased message keeps its place
         self.history = History()
         self.remembered = []  # finished messages that still hold their keys
+        self.schedules, self.subscriptions = {}, {}  # by name, and by pattern
+        self.schedule_skipped_total = self.publish_skipped_total = 0
         self.turns = 0
         self._timeline = 0
         self.allowance, self.tenants, self.promises = Allowance(), Tenants(self), Promises(self)
@@ -85,7 +87,8 @@ class Queue:
         return 0 < self._setting(message, "max_attempts") <= message.attempt
 
     def is_idle(self):
-        return not (self.configured or self.everything() or self.remembered or self.tenants.certain())
+        holds = self.everything() or self.remembered or self.schedules or self.subscriptions
+        return not (self.configured or holds or self.tenants.certain())
 
     def has_room(self, bodies, replaced=None):
         """A message has the room of the one that it replaces, even in a queue that is over its limits."""
@@ -107,6 +110,11 @@ class Queue:
             "bytes": size(message.body for message in self.messages),
             "done_bytes": self.history.bytes(),
             **self.tenants.stats(),
+            "schedules": len(self.schedules),
+            "schedules_paused": sum(schedule.paused for schedule in self.schedules.values()),
+            "subscriptions": len(self.subscriptions),
+            "schedule_skipped_total": self.schedule_skipped_total,
+            "publish_skipped_total": self.publish_skipped_total,
         }
 
     def stopped(self):

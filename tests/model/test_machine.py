@@ -22,7 +22,7 @@ from tests.model.model import Model
 from tests.model.operations import UNSEEN
 from tests.model.queue import STATES, Queue
 from tests.model.verify import verify
-from tests.support.harness import Harness
+from tests.support.harness import TINY, Harness
 
 RESEND_WITHIN_MS = 14 * 60_000
 LONGER_THAN_ANY_STEP_MS = 10**9
@@ -34,9 +34,11 @@ def on_queue(queue, drafts):
 
 
 class Machine(RuleBasedStateMachine):
+    tuning = TINY
+
     def __init__(self):
         super().__init__()
-        self.daemon = Harness()
+        self.daemon = Harness(tuning=self.tuning)
         self.model = Model(self.daemon.wall_ms, self.daemon.caller.name)
         self.sent_once = []
 
@@ -65,7 +67,7 @@ class Machine(RuleBasedStateMachine):
                 case "messages", _:
                     args["messages"] = [self.request(op, entry)[1] for entry in value]
                 case "when", (kind, ms):
-                    args[kind] = self.model.wall + ms if kind == "at_ms" else ms
+                    args[kind] = self.model.wall + ms if kind.endswith("at_ms") else ms
                 case "target", str():
                     args["key"] = value
                 case "target", _:
@@ -321,6 +323,7 @@ class Machine(RuleBasedStateMachine):
         self.daemon.advance(ms, with_wall)
         self.model.advance(ms, with_wall)
         self.model.learn_order_of_ends(self.daemon.call)
+        self.model.learn_firings(self.daemon.call)
         if not with_wall:
             self.step_wall(ms)
 
@@ -337,6 +340,7 @@ class Machine(RuleBasedStateMachine):
         self.daemon.step_wall(ms)
         self.model.step_wall(ms)
         self.model.learn_order_of_ends(self.daemon.call)
+        self.model.learn_firings(self.daemon.call)
 
     @rule()
     def restart(self):

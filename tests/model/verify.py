@@ -1,7 +1,7 @@
 """Compares a daemon's whole state with a model's, through public operations that change nothing."""
 
 from tests.model.agreement import agree, same
-from tests.model.model import ALL
+from tests.model.model import ALL, read_all
 from tests.model.operations import UNSEEN
 from tests.model.queue import STATES
 
@@ -33,7 +33,10 @@ def verify(model, call):
                 model.check(call, "put", queue=name, key=key, body="a duplicate")
         for target in worth_getting(queue):
             model.check(call, "get", queue=name, **target)
-    model.check(call, "stats")
+    counts = model.check(call, "stats")
+    for op in "schedules", "subscriptions":
+        if counts[op]:
+            same(read_all(call, op), model.apply(op, {})[op], op)
 
 
 def keys_of(queue):
@@ -58,8 +61,10 @@ def _learn_ids(model, call, name):
             if message.id >= UNSEEN:
                 real[message.id] = message.id = seen["id"]
     model.last_id = max([model.last_id, *real.values()])
+    for schedule in queue.schedules.values():
+        schedule.last_id = real.get(schedule.last_id, schedule.last_id)
     for client in model.clients.values():
         for first in client.outcomes.values():
             for result in first.get("results", [first]):
-                if "ids" in result:
-                    result["ids"] = [real.get(number, number) for number in result["ids"]]
+                for ids in result.get("ids", []), *result.get("queues", {}).values():
+                    ids[:] = [real.get(number, number) for number in ids]
