@@ -3,7 +3,6 @@
 A line is a row of their listing in JSON, or the arguments that make one.
 """
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from qd.cli.connection import limits
 from qd.cli.loading import Setup
 from qd.cli.output import counted, print_json
+from qd.cli.parameters import given
 from qd.cli.reading import by_cursor
 from qd.errors import Refusal
 from qd.ops import jsonform
@@ -24,8 +24,6 @@ FEEDS = ("schedule", "subscription")
 """In the plural, each is the name of its listing and of its count."""
 
 _NO_ARGUMENTS = ("queue", "paused", "next_at_ms", "last_at_ms", "last_id", "skipped_total")
-# So that a schedule is paused before its first time comes.
-_TIME_TO_PAUSE_MS = 60_000
 
 
 def with_feeds(messages: int, feeds: Mapping[str, int], last: str = " and ") -> str:
@@ -61,7 +59,7 @@ class Importer:
         arguments = {name: value for name, value in fields.items() if name not in _NO_ARGUMENTS}
         if "when_full" in fields:
             self.counts["subscriptions"] += 1
-            return partial(self._send, "subscribe", self._checked("subscribe", arguments))
+            return self._checked("subscribe", arguments)
         self.counts["schedules"] += 1
         return self._setup_of_schedule(fields, arguments)
 
@@ -78,33 +76,27 @@ class Importer:
             raise ValueError('a schedule needs a "body", which is listed only for a token that may consume')
         if not isinstance(paused := fields.get("paused", False), bool):
             raise ValueError('"paused" must be true or false')
-        # An interval would start anew, or from its old start fire a time again that has fired.
-        if fields.get("every_ms") and fields.get("next_at_ms") and (fields.get("start_at_ms") or not paused):
-            arguments["start_at_ms"] = fields["next_at_ms"]
-        return partial(self._schedule, self._checked("schedule", arguments), paused)
+        origin = given(next_at_ms=fields.get("next_at_ms"), paused=paused)
+        schedule = self._checked("schedule", {"origin": origin} | arguments)
 
-    def _checked(self, op: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        def setup() -> None:
+            schedule()
+            if paused:  # `origin` does not apply where the queue has this timing already.
+                self._client.call("pause_schedule", queue=self._queue, name=arguments["name"], paused=True)
+
+        return setup
+
+    def _checked(self, op: str, arguments: dict[str, Any]) -> Setup:
         """By the daemon's own rules, but here: these operations cannot be rehearsed in an `atomic`."""
         arguments = arguments | {"queue": self._queue}
         try:
             self._operations[op].check(dict(arguments))
         except Refusal as refusal:
             raise ValueError(refusal.error["message"]) from None
-        return arguments
+        return partial(self._client.call, op, **arguments)
 
     @cached_property
     def _operations(self) -> "dict[str, Operation]":
         from qd.ops.table import operations  # It is slow to import.
 
         return operations(limits(self._client))
-
-    def _schedule(self, arguments: dict[str, Any], paused: bool) -> None:
-        if paused and (every_ms := arguments.get("every_ms")) and (start := arguments.get("start_at_ms")):
-            too_early_ms = max(round(time.time() * 1000) + _TIME_TO_PAUSE_MS - start, 0)
-            arguments["start_at_ms"] += too_early_ms + -too_early_ms % every_ms
-        self._send("schedule", arguments)
-        if paused:
-            self._send("pause_schedule", {"queue": self._queue, "name": arguments["name"], "paused": True})
-
-    def _send(self, op: str, arguments: dict[str, Any]) -> None:
-        self._client.call(op, **arguments)

@@ -24,7 +24,7 @@ from qd_client import Client, NotFound, NotLeader, OutcomeUnknown, QdError, TooL
 
 # A line's number, its body, and the other arguments of its put.
 Entry = tuple[int, str | bytes, dict[str, Any]]
-Setup = Callable[[], None]
+Setup = Callable[[], object]
 """What a line that is no message does. That comes before any message is stored, and is safe to repeat."""
 Parsed = tuple[str | bytes, dict[str, Any]] | Setup | None
 """None for a line that is to be passed over."""
@@ -248,9 +248,10 @@ def _check(client: Client, to: Destination, entries: list[Entry]) -> None:
 
 def _name_refused_line(client: Client, to: Destination, entries: list[Entry], refusal: QdError) -> None:
     """Fail with the first line that the daemon refuses, if it still refuses one."""
-    too_many_copies = to.is_topic and isinstance(refusal, TooLarge) and len(entries) > 1
-    if too_many_copies or isinstance(refusal, NotFound):  # No line is at fault.
-        raise refusal
+    if isinstance(refusal, NotFound):
+        raise Failure(f"no queue subscribes to the topic {to.name!r}", Exit.NOTHING) from None
+    if to.is_topic and isinstance(refusal, TooLarge) and len(entries) > 1:
+        raise refusal  # Fewer lines may fit.
     error = refusal if len(entries) == 1 else _rehearse(client, to, [_put(to, entry) for entry in entries])
     if error:
         raise Failure(f"line {entries[error.index or 0][0]}: {error.message}") from None

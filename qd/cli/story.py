@@ -8,7 +8,7 @@ from qd.cli.units import show_field, show_time
 
 # The fields that are not named here, such as the options of its put, come before these.
 _COURSE = (
-    *("put_at_ms", "due_at_ms", "failures", "error"),
+    *("scheduled_at_ms", "put_at_ms", "due_at_ms", "failures", "error"),
     *("attempt", "taken_at_ms", "holder", "deadline_at_ms", "progress"),
     *("ended_at_ms", "outcome", "lapses_at_ms", "result_lost", "result", "body"),
 )

@@ -95,9 +95,7 @@ def put_options(message: dict[str, Any]) -> dict[str, Any]:
 
 def _origin(message: dict[str, Any]) -> dict[str, Any]:
     if message.get("schedule") is not None:
-        # While it is delayed, `due_at_ms` is when that ends. The closest that is left is when it fired.
-        stands_for = "due_at_ms" in message and message.get("state") != "delayed"
-        due_at_ms = message["due_at_ms" if stands_for else "put_at_ms"]
+        due_at_ms = message.get("scheduled_at_ms", message.get("due_at_ms"))
         return {"origin": {"schedule": message["schedule"], "due_at_ms": due_at_ms}}
     return {} if message.get("topic") is None else {"origin": {"topic": message["topic"]}}
 

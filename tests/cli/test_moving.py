@@ -31,16 +31,15 @@ def test_a_copy_keeps_its_topic_or_its_schedule_and_the_time_it_stands_for(qd, q
 
 
 def test_a_copy_of_one_that_backs_off_waits_as_long_and_does_not_stand_for_its_retry(qd, queue, new_queue):
-    queue.call("schedule", **SCHEDULE)
-    queue.call("trigger", name="n")
-    [fired] = queue.messages()
+    an_hour_ago = round(time.time() * 1000) - HOUR_MS
+    queue.call("schedule", name="n", body="", every_ms=24 * HOUR_MS, start_at_ms=an_hour_ago)
     queue.settle_next("nack", delay_ms=HOUR_MS)
     copy = new_queue()
     qd("import", copy, input=qd("export", queue).stdout)
     [delayed] = copy.messages("delayed")
     assert delayed["due_at_ms"] == queue.messages("delayed")[0]["due_at_ms"]
     copy.call("reschedule", id=delayed["id"], delay_ms=0)
-    assert [(it["schedule"], it["due_at_ms"]) for it in copy.messages()] == [("n", fired["due_at_ms"])]
+    assert [(it["schedule"], it["due_at_ms"]) for it in copy.messages()] == [("n", an_hour_ago)]
 
 
 def test_an_export_says_what_it_leaves_behind(qd, queue):
@@ -87,6 +86,19 @@ def test_an_interval_keeps_its_rhythm_and_fires_no_time_again(qd, queue, new_que
     assert qd.json("import", copy, input=lines(record)) == [{"count": 0, "duplicates": 0, "schedules": 1}]
     [listed] = copy.call("schedules")["schedules"]
     assert (listed["next_at_ms"], listed["paused"], listed["last_id"]) == (start + 3 * HOUR_MS, paused, None)
+    assert listed["start_at_ms"] == start
+
+
+def test_a_program_that_declares_an_imported_interval_leaves_its_next_time(qd, queue):
+    terms, soon = {"name": "n", "body": "", "every_ms": 24 * HOUR_MS}, round(time.time() * 1000) + HOUR_MS
+    qd("import", queue, input=lines(terms | {"next_at_ms": soon}))
+    assert queue.call("schedule", **terms)["next_at_ms"] == soon
+
+
+def test_a_pause_is_carried_to_a_schedule_that_is_already_declared(qd, queue):
+    queue.call("schedule", **SCHEDULE)
+    qd("import", queue, input=lines(SCHEDULE | {"paused": True}))
+    assert queue.call("stats")["schedules_paused"] == 1
 
 
 @pytest.mark.parametrize(

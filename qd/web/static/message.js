@@ -59,6 +59,7 @@ function details(queue, message) {
     facts([
       ["Queue", text(queue)],
       ["Schedule", text(message.schedule)],
+      ["Scheduled for", when(message.scheduled_at_ms)],
       ["Topic", text(message.topic)],
       ["Tenant", text(message.tenant)],
       ["Outcome", message.outcome],

@@ -9,12 +9,13 @@ import { FIELDS, Search } from "./search.js";
 const CELL_CHARACTERS = 200;
 
 const line = (text, kind = "") => h("td", { class: `clipped ${kind}` }, visible(text ?? "", CELL_CHARACTERS));
+const optional = (text, kind) => (text ? line(text, kind) : h("td", { class: kind }));
 const time = (atMs) =>
   h("td", {}, atMs && h("time", { title: moment(atMs), "data-at": atMs }, relative(atMs)));
 const CELLS = {
-  Tenant: ({ tenant }) => (tenant ? line(tenant, "tenant") : h("td", { class: "tenant" })),
+  Tenant: ({ tenant }) => optional(tenant, "tenant"),
   From: ({ schedule, topic }) =>
-    line(schedule ? `schedule ${schedule}` : topic && `topic ${topic}`, "origin"),
+    optional(schedule ? `schedule ${schedule}` : topic && `topic ${topic}`, "origin"),
   State: (message) => h("td", {}, message.state),
   Body: ({ preview }) =>
     h("td", { class: `clipped ${preview.text ? "code" : "muted"}` }, preview.text ?? preview.remark),
