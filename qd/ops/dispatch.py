@@ -10,7 +10,7 @@ import msgpack
 from qd.engine.commands import timers
 from qd.engine.commands.core import Fetch, Result
 from qd.errors import NoRoom, NotYet, Refusal
-from qd.ops import arguments
+from qd.ops import arguments, rights
 from qd.ops.express import Express
 from qd.ops.operation import Operation, effects
 from qd.ops.service import Call
@@ -70,7 +70,7 @@ class Dispatcher:
                 self._answer(session, tag, self._run(session, tag, operation, operation.check(args)))
         except Refusal as refusal:
             weight = _WEIGHT_OF_MALFORMED if refusal.error["code"] in _MALFORMED else 0
-            self.writer.reply(session, (tag, refusal.error, None), weight)
+            self._reply(session, tag, refusal.error, None, weight)
         except NoRoom as lack:
             session.budget.wait(session, session, lack.size, partial(self.caught_up, session))
             return False
@@ -160,12 +160,17 @@ class Dispatcher:
             return operation.run(Call(writer, session, tag), **args)
         if operation.returns_bodies:
             writer.fetcher.check_room(session)
-        self._engine.may_name = session.may_monitor
         return operation.run(self._engine, **args)
+
+    def _reply(self, session: Session, tag: int, error: Any, result: Any, weight: int = 0) -> None:
+        if guard := session.guard:
+            error = error and rights.error_as_seen_by(guard.token, error)
+            result = result and rights.result_as_seen_by(guard.token, result)
+        self.writer.reply(session, (tag, error, result), weight)
 
     def _answer(self, session: Session, tag: int, outcome: Any) -> None:
         if type(outcome) is dict:
-            self.writer.reply(session, (tag, None, outcome))
+            self._reply(session, tag, None, outcome)
         elif type(outcome) is Fetch:
             self.writer.fetcher.answer(session, tag, outcome)
         elif outcome is not None:
@@ -198,7 +203,7 @@ class Dispatcher:
         if (first := outcomes.recall(client, seq, floor)) is not None:
             self.writer.catch_up()
             outcomes.hear(client, self._state.now)
-            self.writer.reply(session, (tag, *_first_outcome(first, seq, op, args)))
+            self._reply(session, tag, *_first_outcome(first, seq, op, args))
             return
         checked, error, result = operation.check(args), None, None
         try:
@@ -212,7 +217,7 @@ class Dispatcher:
             return
         # In the same frame as its effect.
         self._engine.keep_outcome((client, seq, floor), self._pack((error, result, op, _subject(args))))
-        self.writer.reply(session, (tag, error, result))
+        self._reply(session, tag, error, result)
 
 
 def _subject(args: dict[str, Any]) -> Any:

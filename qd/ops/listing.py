@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from qd.engine.commands import reading, topics
 from qd.engine.commands.core import Result
 from qd.engine.state.queue import Queue
 from qd.engine.tables.pages import Row
+from qd.ops.arguments import bad, text
 from qd.ops.service import Call, visible
 
 R = TypeVar("R", bound=Row)
@@ -19,6 +20,12 @@ _MOST_QUEUES = 5000
 _MOST_BYTES = 1 << 20
 _WEIGHT_OF_ROW = 1024
 _FIELD_BYTES = 64
+
+
+def cursor(name: str, value: Any) -> str:
+    if _BETWEEN not in text(name, value):
+        raise bad(f"`{name}` must be that of the page before, unchanged")
+    return value  # type: ignore[no-any-return]
 
 
 def page(
@@ -37,7 +44,7 @@ def page(
     room = min(_MOST_BYTES, engine.limits.frame // 2)
     for looked_at, name in enumerate(visible(call.session, names)):
         if looked_at == _MOST_QUEUES:
-            return rows, name
+            return rows, name + _BETWEEN
         source = engine.state.queues.get(name)
         for row in rows_after(source, last_name if name == last_queue else "") if source else ():
             room -= len(name.encode()) + bytes_of(name, row)

@@ -7,6 +7,7 @@ allowed: what it cannot make sense of, it refuses.
 from collections.abc import Callable
 from typing import Any
 
+from qd.engine.commands.core import Result
 from qd.engine.state.state import State
 from qd.errors import Refusal
 from qd.ops import arguments
@@ -79,3 +80,25 @@ def consume_lease(token: Token, args: dict[str, Any], state: State) -> None:
     if id_ >= state.next_lease:
         # A waiter on any queue could be given this number between now and the operation.
         raise Refusal("lease_lost", f"lease {id_} was never given out")
+
+
+# Unlike a rule, these come last. A resend may bring another token, so its outcome is stored whole.
+
+
+def error_as_seen_by(token: Token | None, error: Result) -> Result:
+    """Only the refusal of a `publish` names a queue that its request does not."""
+    if "queue" not in error or (token and token.may[Right.MONITOR](error["queue"])):
+        return error
+    rest = {name: value for name, value in error.items() if name != "queue"}
+    return rest | {"message": "a queue that subscribes to this topic is full"}
+
+
+def result_as_seen_by(token: Token | None, result: Result) -> Result:
+    """So it is with the result of a `publish`, which may be a step of an `atomic`."""
+    if "results" in result:
+        return {"results": [result_as_seen_by(token, it) for it in result["results"]]}
+    if "skipped" not in result:
+        return result
+    sees = token.may[Right.MONITOR] if token else lambda _: False
+    queues = {name: ids for name, ids in result["queues"].items() if sees(name)}
+    return {"queues": queues, "skipped": list(filter(sees, result["skipped"]))}

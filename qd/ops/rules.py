@@ -57,8 +57,8 @@ _origin_fields = a.fields(
 def origin(name: str, value: Any) -> dict[str, Any]:
     """As the facts that are stored."""
     given = _origin_fields(name, value)
-    if ("schedule" in given) != ("due_at_ms" in given):
-        raise bad(f"in `{name}`, `schedule` and `due_at_ms` go together")
+    if given.keys() not in (set(), {"topic"}, {"schedule", "due_at_ms"}):
+        raise bad(f"`{name}` must hold either `topic`, or `schedule` and `due_at_ms`")
     return {_FACTS_OF_ORIGIN[key]: fact for key, fact in given.items()}
 
 

@@ -86,9 +86,6 @@ class Session:
         guard = self.guard
         return guard is None or (guard.token is not None and bool(guard.token.may[right](queue)))
 
-    def may_monitor(self, queue: str) -> bool:
-        return self.may(Right.MONITOR, queue)
-
     def check_another_wait(self, tag: int, limit: int) -> None:
         if tag in self.waiting or tag in self.watching:
             raise Refusal("bad_request", f"tag {tag} belongs to a request that still waits; use another")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from importlib import resources
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -52,6 +52,9 @@ class Interval(NamedTuple):
     def after(self, known: int, at: int) -> int:
         return self.passed(known, at)[0] + self.every_ms
 
+    def all_after(self, known: int, at: int) -> Iterator[int]:
+        return count(self.after(known, at), self.every_ms)
+
     def passed(self, known: int, now: int) -> tuple[int, int]:
         steps = (now - known) // self.every_ms
         return known + steps * self.every_ms, steps + 1
@@ -65,14 +68,17 @@ class Cron(NamedTuple):
         return self.after(0, max(start_at - 1, now))
 
     def after(self, known: int, at: int) -> int:
-        time = None if at >= NEVER else _next(self, at // 1000)
+        time = _next(self, at // 1000)
         return NEVER if time is None else time * 1000
+
+    def all_after(self, known: int, at: int) -> Iterator[int]:
+        return (time * 1000 for time in _times_after(self, at // 1000))
 
     def passed(self, known: int, now: int) -> tuple[int, int]:
         if self.after(known, known) > now:
             return known, 1
-        last, count = _passed(self, known // 1000, now // 1000)
-        return last * 1000, count
+        last, counted = _passed(self, known // 1000, now // 1000)
+        return last * 1000, counted
 
 
 def timetable_of(row: Schedule) -> Interval | Cron | None:

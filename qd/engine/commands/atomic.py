@@ -148,7 +148,7 @@ class _Overlay:
         unseen = len(real.queues) - len(state.queues)
         limits = dataclasses.replace(engine.limits, queues=engine.limits.queues - unseen)
         trial = Engine(state, engine.batch, limits, engine.tuning, engine.room)
-        trial.wall, trial.may_name = engine.wall, engine.may_name
+        trial.wall = engine.wall
         return trial
 
     def _copy_queue(self, source: Queue) -> Queue:

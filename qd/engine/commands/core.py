@@ -75,8 +75,6 @@ class Engine:
         self.gathered = Gathered()
         self.reply_room = limits.frame
         """The bytes of messages that the request in hand may return without waiting."""
-        self.may_name: Callable[[str], bool] = lambda _: True
-        """Whether its result may name a queue that its arguments do not."""
 
     @property
     def rate_time(self) -> int:

@@ -27,6 +27,9 @@ class Timetable(Protocol):
     def after(self, known: int, at: int) -> int:
         """The first that is later than `at`. `known` is one of the times, and no later than `at`."""
 
+    def all_after(self, known: int, at: int) -> Iterator[int]:
+        """That one and the rest."""
+
     def passed(self, known: int, now: int) -> tuple[int, int]:
         """The last of the times from `known` up to `now`, and how many they are."""
 

@@ -1,6 +1,6 @@
 """Operations that add messages."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -192,7 +192,25 @@ def make_room(
 
 
 def _reserve(engine: Engine, contents: Contents, headers: Headers, by_turns: bool) -> int:
-    """Return the size of the parcels to make.
+    """Return the size of the parcels to make."""
+    size, limit = _layout(engine, contents, headers, by_turns)
+    engine.require_room(size)
+    return limit
+
+
+def has_room_in_each(engine: Engine, queues: Collection[Queue], args: Result) -> bool:
+    """Whether a put with these arguments is sure to be refused by none of them, or else by the first."""
+    if "messages" in args or args.get("replace"):
+        return False
+    contents = args["bodies"] if "bodies" in args else contents_of([args["body"]])
+    if any(exceeded_limit(queue, len(contents.sizes), contents.size) for queue in queues if queue.configured):
+        return False
+    size, _ = _layout(engine, contents, args.get("headers"), by_turns="tenant" in args)
+    return engine.room.reserve(len(queues) * size, 0)
+
+
+def _layout(engine: Engine, contents: Contents, headers: Headers, by_turns: bool) -> tuple[int, int]:
+    """The most that the parcels of a put take together, and the size to make each.
 
     Those of many tenants are each read for one message at a time, and so must fit the cache together.
     """
@@ -201,8 +219,7 @@ def _reserve(engine: Engine, contents: Contents, headers: Headers, by_turns: boo
     label = PARCEL_OVERHEAD + (sum([4 * len(k + v) + 6 for k, v in headers.items()]) if headers else 0)
     if by_turns:
         limit = min(limit, max(limit // 8, 2 * label))
-    engine.require_room(stored + min(count, 1 + 2 * stored // limit) * label)
-    return limit
+    return stored + min(count, 1 + 2 * stored // limit) * label, limit
 
 
 def _check_capacity(queue: Queue, count: int, size: int, replaced: Run | None = None) -> None:

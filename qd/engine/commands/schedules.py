@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
-from itertools import accumulate, takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from qd.engine.commands.core import Engine, Headers, Result
@@ -98,12 +98,9 @@ def _next_time(row: Schedule, timetable: Timetable | None, now: int) -> int:
 
 
 def _upcoming(row: Schedule, timetable: Timetable, now: int) -> list[int]:
-    times = accumulate(
-        range(_UPCOMING - 1),
-        lambda time, _: timetable.after(time, max(time, now)),
-        initial=_next_time(row, timetable, now),
-    )
-    return list(takewhile(NEVER.__ne__, times))
+    if (first := _next_time(row, timetable, now)) == NEVER:
+        return []
+    return [first, *islice(timetable.all_after(first, max(first, now)), _UPCOMING - 1)]
 
 
 def unschedule(engine: Engine, queue: str, name: str) -> Result:

@@ -50,8 +50,14 @@ def publish(engine: Engine, topic: str, must: bool = True, **put: Any) -> Result
     atomic.check_load(engine.limits, [(put, len(subscribers))])
     origin = {"origin": {TOPIC: topic}}
     put = {"messages": [it | origin for it in put["messages"]]} if "messages" in put else put | origin
-    if len(subscribers) <= 1:
-        return _put_copies(engine, subscribers, put)
+    queues = [engine.state.queues[name] for name in subscribers]
+    # Planning against an overlay more than doubles the work, and is needed only if a later copy may fail.
+    if len(queues) <= 1 or producing.has_room_in_each(engine, queues, put):
+        records = engine.batch.records
+        start, result = len(records), _put_copies(engine, subscribers, put)
+        if len(records) > start + 1:
+            records[start:] = [("atomic", records[start:])]
+        return result
     touched = [touch for name in subscribers for touch in atomic.its_queue_and_keys(put | {"queue": name})]
     return atomic.all_or_none(engine, touched, lambda trial: _put_copies(trial, subscribers, put))
 
@@ -65,15 +71,11 @@ def _put_copies(engine: Engine, subscribers: Subscribers, put: dict[str, Any]) -
             if refusal.error["code"] != "queue_full":
                 raise
             if "refuse" in patterns.values():
-                if not engine.may_name(name):
-                    refusal.error["message"] = "a queue that subscribes to this topic is full"
+                refusal.error["queue"] = name
                 raise
             engine.require_room(0)
             engine.emit("skip_copies", name, sorted(patterns), atomic.messages_in(put))
             skipped.append(name)
         else:
             queues[name] = ids
-    return {
-        "queues": {name: ids for name, ids in queues.items() if engine.may_name(name)},
-        "skipped": list(filter(engine.may_name, skipped)),
-    }
+    return {"queues": queues, "skipped": skipped}

@@ -99,7 +99,7 @@ class Queue(Placement):
         return self.tenants
 
     def schedule(self, name: str) -> Schedule | None:
-        return self.schedules.rows.find(name) if self.schedules else None
+        return self.schedules.find(name) if self.schedules else None
 
     def subscription(self, topic: str) -> SubscriptionRow | None:
         return self.subscriptions.find(topic) if self.subscriptions else None

@@ -11,7 +11,7 @@ _Times = table_of(ScheduleTimeRow, "name")
 
 
 class Schedules:
-    __slots__ = ("count", "noticed_until", "paused", "rows", "size", "times")
+    __slots__ = ("_due", "count", "noticed_until", "paused", "rows", "size", "times")
 
     def __init__(self, pool: Pool) -> None:
         self.rows = ScheduleTable(pool)
@@ -20,6 +20,11 @@ class Schedules:
         self.count = self.paused = self.size = 0
         self.noticed_until = 0
         """Times up to this one are known to be due, and need no alarm. Not in the log."""
+        self._due: dict[str, Schedule] = {}
+        """Those that `due` has just given. They are looked up again as they fire, in pages that are closed."""
+
+    def find(self, name: str) -> Schedule | None:
+        return self._due.get(name) or self.rows.find(name)
 
     def stored_tables(self) -> Iterator[tuple[str, Table[Any]]]:
         yield SCHEDULES, self.rows
@@ -38,11 +43,13 @@ class Schedules:
 
     def due(self, wall: int) -> Iterator[Schedule]:
         """By time and name. Nothing may change meanwhile."""
+        self._due = {}
         for at, name in self.times.starting_at():
             if at > wall:
                 return
             row = self.rows.find(name)
             assert row
+            self._due[name] = row
             yield row
 
     def add(self, row: Schedule) -> None:
@@ -52,6 +59,7 @@ class Schedules:
             self.times.add((row.next_at_ms, row.name))
 
     def remove(self, row: Schedule) -> None:
+        self._due.pop(row.name, None)
         self.rows.discard(row)
         self._count(row, -1)
         if not row.paused:

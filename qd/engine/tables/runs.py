@@ -185,7 +185,8 @@ class Run(RunRow):
 
     @property
     def _origin_bytes(self) -> int:
-        return bytes_of(self.fact(TOPIC)) + bytes_of(self.fact(SCHEDULE))
+        origin = self.rare and (self.rare.get(TOPIC) or self.rare.get(SCHEDULE))
+        return len(origin.encode()) if origin else 0
 
     @property
     def failure_bytes(self) -> int:
