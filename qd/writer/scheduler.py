@@ -90,12 +90,13 @@ class Scheduler:
             return
         templates = await self.read([row for _, row in due])
         self._check_room()
-        rows = self._rows
+        rows, changed = self._rows, set()
         for (name, was), template in zip(due, templates, strict=True):
             queue = self._state.queues.get(name)
             row = queue.schedule(was.name) if queue else None
-            # Whatever has changed during the read is left to the next slice.
-            if row == was and row.next_at_ms <= engine.wall and (timetable := timetable_of(row)):
+            if row != was or name in changed:
+                changed.add(name)  # It is left to the next slice, and so is what comes after it.
+            elif row.next_at_ms <= engine.wall and (timetable := timetable_of(row)):
                 if template is None and row.digest:
                     where = writer.store.describe(row.position)
                     log.error("the body of schedule %r of queue %r is damaged, in %s", row.name, name, where)

@@ -18,6 +18,8 @@ _DIGEST_BYTES = 16
 _UPCOMING = 5
 # Its own row and that of its time, each with long names.
 _ROWS_OF_CHANGE = 4
+_WEIGHT_OF_LOOK_UP = 4096
+_WEIGHT_OF_CRON_TIME = 4096
 
 
 def schedule(
@@ -40,6 +42,7 @@ def schedule(
     if size > limit:
         why = f"a schedule's body of {size} bytes is over the limit of {limit}; send a reference"
         raise Refusal("too_large", why)
+    engine.batch.weight += _WEIGHT_OF_LOOK_UP + bool(cron) * _UPCOMING * _WEIGHT_OF_CRON_TIME
     target, template = engine.state.queues.get(queue), pack_template((body, headers))
     old = target.schedule(name) if target else None
     row = (old or Schedule(name))._replace(
@@ -104,6 +107,7 @@ def _upcoming(row: Schedule, timetable: Timetable, now: int) -> list[int]:
 
 
 def unschedule(engine: Engine, queue: str, name: str) -> Result:
+    engine.batch.weight += _WEIGHT_OF_LOOK_UP
     target = engine.state.queues.get(queue)
     if removed := bool(target and target.schedule(name)):
         engine.emit("unschedule", queue, name)
@@ -111,6 +115,7 @@ def unschedule(engine: Engine, queue: str, name: str) -> Result:
 
 
 def look_up(engine: Engine, queue: str, name: str) -> Schedule:
+    engine.batch.weight += _WEIGHT_OF_LOOK_UP
     target = engine.state.queues.get(queue)
     if target is None or (row := target.schedule(name)) is None:
         raise Refusal("not_found", f"queue {queue!r} has no schedule {name!r}")
@@ -129,6 +134,7 @@ def pause(engine: Engine, queue: str, row: Schedule, timetable: Timetable | None
         if timetable and not paused and row.next_at_ms <= wall:
             time, count = timetable.passed(row.next_at_ms, wall)
             engine.emit("advance", queue, row.name, timetable.after(time, time), count, 0, 0)
+            engine.batch.weight += bool(row.cron) * count * _WEIGHT_OF_CRON_TIME
         engine.emit_large(("pause_schedule", queue, row.name, paused), _ROWS_OF_CHANGE)
     return {"next_at_ms": _shown(_next_time(look_up(engine, queue, row.name), timetable, wall))}
 

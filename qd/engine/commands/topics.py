@@ -12,6 +12,7 @@ from qd.errors import Refusal
 from qd.records.schema import TOPIC, SubscriptionRow
 
 _ROWS_OF_SUBSCRIPTION = 2
+_WEIGHT_OF_COPY = 2048
 
 
 def subscribe(engine: Engine, queue: str, topic: str, when_full: str = "refuse") -> Result:
@@ -48,6 +49,7 @@ def publish(engine: Engine, topic: str, must: bool = True, **put: Any) -> Result
     if must and not subscribers:
         raise Refusal("not_found", f"no queue subscribes to the topic {topic!r}, so nothing was stored")
     atomic.check_load(engine.limits, [(put, len(subscribers))])
+    engine.batch.weight += _WEIGHT_OF_COPY * len(subscribers) * len(put.get("messages", "1"))
     origin = {"origin": {TOPIC: topic}}
     put = {"messages": [it | origin for it in put["messages"]]} if "messages" in put else put | origin
     queues = [engine.state.queues[name] for name in subscribers]

@@ -21,7 +21,7 @@ class Schedules:
         self.noticed_until = 0
         """Times up to this one are known to be due, and need no alarm. Not in the log."""
         self._due: dict[str, Schedule] = {}
-        """Those that `due` has just given. They are looked up again as they fire, in pages that are closed."""
+        """Those that `due` has just given, since they are looked up again as they fire."""
 
     def find(self, name: str) -> Schedule | None:
         return self._due.get(name) or self.rows.find(name)
