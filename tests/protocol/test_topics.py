@@ -334,12 +334,14 @@ def test_every_copy_counts_towards_the_limits_skipped_or_not():
         queues = subscribed(link, "t", *"abcd", when_full="skip")
         queues[0].set(max_bytes=1)
         eight, large = {"topic": "t", "bodies": ["xx"] * 2}, {"topic": "t", "body": bytes(MIB // 8 + 1)}
+        headers = {"h": "x" * 60_000}
         for op, args in [
             ("publish", {"topic": "t", "bodies": ["xx"] * 4}),
             ("publish", {"topic": "t", "messages": [{"body": "xx"}] * 4}),
             ("publish", {"topic": "t", "body": bytes(MIB // 4 + 1)}),
             ("publish", {"topic": "t", "body": "é" * (MIB // 8 + 1)}),
-            ("publish", {"topic": "t", "bodies": [bytes(30_000)] * 3, "headers": {"h": "x" * 60_000}}),
+            ("publish", {"topic": "t", "messages": [{"body": bytes(30_000)}] * 3, "headers": headers}),
+            ("publish", {"topic": "t", "bodies": [bytes(70_000)] * 3, "headers": headers}),
             ("atomic", {"ops": [["publish", eight]] * 2}),
             ("atomic", {"ops": [["publish", eight], ["put", {"queue": "b", "bodies": [""] * 5}]]}),
             ("atomic", {"ops": [["publish", large]] * 2}),
