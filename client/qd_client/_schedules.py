@@ -26,6 +26,9 @@ class ScheduleOptions(TypedDict, total=False):
     tenant: str | None
     ttl: Duration | None
     keep: Duration | None
+    max_attempts: int | None
+    backoff: Duration | None
+    backoff_max: Duration | None
 
 
 def _zone_name(tz: object) -> str | None:

@@ -39,6 +39,11 @@ message_options = _together(
         "--ttl", "ttl_ms", type=DURATION, help="Drop it if it is ready this long without a delivery."
     ),
     click.option("--keep", "keep_ms", type=DURATION, help="Keep it readable this long after its end."),
+    click.option("--max-attempts", type=NUMBER, help="It dies at this many failures; 0 is never."),
+    click.option(
+        "--backoff", "backoff_ms", type=DURATION, help="The wait after its first failure, which doubles."
+    ),
+    click.option("--backoff-max", "backoff_max_ms", type=DURATION, help="The cap on that wait."),
 )
 put_options = _together(
     body_options,
@@ -59,11 +64,6 @@ put_options = _together(
         type=DURATION,
         help="With --replace: due at most this long after the first.",
     ),
-    click.option("--max-attempts", type=NUMBER, help="It dies at this many failures; 0 is never."),
-    click.option(
-        "--backoff", "backoff_ms", type=DURATION, help="The wait after its first failure, which doubles."
-    ),
-    click.option("--backoff-max", "backoff_max_ms", type=DURATION, help="The cap on that wait."),
 )
 
 

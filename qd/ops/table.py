@@ -272,6 +272,7 @@ def _of_schedules(of_put: Mapping[str, Check], most: Check) -> dict[str, Operati
     named: dict[str, Check] = {"queue": a.queue_name, "name": a.queue_name}
     timing = {"cron": schedules.cron, "every_ms": a.integer(1000, a.LONGEST_MS, hint=" milliseconds")}
     terms = {name: of_put[name] for name in ("headers", "priority", "group", "tenant", "ttl_ms", "keep_ms")}
+    terms |= {name: of_put[name] for name in OVERRIDES}
     terms |= {"body": a.body, "tz": schedules.zone, "start_at_ms": a.moment}
     terms["origin"] = a.fields({"next_at_ms": a.moment, "paused": a.flag}, "key in `origin`")
     terms |= {"missed": a.choice("once", "skip"), "overlap": a.choice("allow", "skip")}

@@ -29,7 +29,6 @@ def test_a_scheduled_task_gets_its_arguments_and_its_options_and_keeps_its_resul
         ({"args": {"days": "many"}}, "days: Input should be a valid integer"),
         ({"args": {"days": 1, "dasy": 1}}, "unexpected keyword argument 'dasy'"),
         ({"args": [1]}, "args= is a dict"),
-        ({"args": {"days": 1}, "max_attempts": 1}, "cannot have max_attempts=; set it for the queue"),
     ],
 )
 def test_a_task_that_its_schedule_could_not_honour_fails_where_it_is_declared(worker, options, words):
@@ -38,6 +37,16 @@ def test_a_task_that_its_schedule_could_not_honour_fails_where_it_is_declared(wo
     with pytest.raises((TypeError, ValueError), match=words):
         worker.task("purge", cron="@daily", **options)(purge)
     assert worker.task("purge")(purge)
+
+
+def test_a_scheduled_job_is_retried_by_the_terms_of_its_task(qd_client, worker):
+    @worker.task("flaky", every=DAY, max_attempts=2, backoff=0.001, backoff_max=0.002)
+    def flaky() -> None: ...
+
+    worker.run(qd_client, burst=True)
+    id = qd_client.trigger("jobs", "worker:flaky")
+    message = qd_client.call("get", queue="jobs", id=id)["message"]
+    assert (message["max_attempts"], message["backoff_ms"], message["backoff_max_ms"]) == (2, 1, 2)
 
 
 def test_arguments_without_a_timing_are_refused(worker):

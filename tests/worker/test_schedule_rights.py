@@ -70,6 +70,7 @@ def test_the_command_that_it_prints_lets_the_same_worker_start(daemon, root, pro
 
 def test_the_command_carries_every_option_of_every_schedule(daemon, root, consumer):
     job = {"priority": 2, "group": "-g", "tenant": "a b", "ttl": 90.5, "keep": 0, "data": -1}
+    job |= {"max_attempts": 0, "backoff": 1.5, "backoff_max": 60}
     timing = {"every": 7 * DAY, "start_at": datetime(2090, 1, 1, tzinfo=UTC), "missed": "skip"}
     code = {
         "first": job | timing | {"overlap": "skip", "headers": {"note": "a=b\n'c' \\ é", "empty": ""}},

@@ -7,7 +7,15 @@ export type ScheduleTerms = ScheduleOptions &
 
 export interface ScheduleOptions extends Pick<
   PutOptions,
-  "headers" | "priority" | "group" | "tenant" | "ttl_ms" | "keep_ms"
+  | "headers"
+  | "priority"
+  | "group"
+  | "tenant"
+  | "ttl_ms"
+  | "keep_ms"
+  | "max_attempts"
+  | "backoff_ms"
+  | "backoff_max_ms"
 > {
   /** The first time of an interval. A `cron` has no time before it. */
   start_at_ms?: number;

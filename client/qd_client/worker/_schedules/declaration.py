@@ -9,8 +9,10 @@ from qd_client._schedules import ScheduleOptions, schedule_args
 
 PREFIX = "worker:"
 """Sets these names apart from those that people choose, and lets the daemon list them alone."""
-_OF_ITS_MESSAGE = ("queue", "body", "headers", "priority", "group", "tenant", "ttl_ms", "keep_ms")
-_RETRY_OPTIONS = ("max_attempts", "backoff", "backoff_max")
+JOB_TERMS = (
+    *("body", "headers", "priority", "group", "tenant", "ttl_ms", "keep_ms"),
+    *("max_attempts", "backoff_ms", "backoff_max_ms"),
+)
 
 
 class NamedSchedule(ScheduleOptions, total=False):
@@ -41,7 +43,7 @@ class Declaration(NamedTuple):
 
     def message(self) -> Args:
         """The arguments of a `put` of its job."""
-        return {term: value for term, value in self.request().items() if term in _OF_ITS_MESSAGE}
+        return {term: value for term, value in self.request().items() if term in ("queue", *JOB_TERMS)}
 
     def _request(self, body: str, options: Mapping[str, Any]) -> Args:
         terms = {**options, **self.timing}
@@ -60,12 +62,6 @@ def is_scheduled(options: Mapping[str, Any]) -> bool:
 
 def declare(type: str, queue: str, options: Mapping[str, Any], content: Content) -> Declaration:
     """The name has neither the version nor the function's name, so that a deploy finds the same schedule."""
-    for option in _RETRY_OPTIONS:
-        if options.get(option) is not None:
-            raise TypeError(
-                f"the jobs of a schedule are retried by their queue's settings, so {type!r} cannot have "
-                f"{option}=; set it for the queue with `qd config`, or for an enqueue with .options()"
-            )
     name = type if options.get("schedule") is None else options["schedule"]
     if not isinstance(name, str) or not name:
         raise ValueError(f'schedule= is a name such as "nightly", not {name!r}')

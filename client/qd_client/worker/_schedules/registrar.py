@@ -18,14 +18,14 @@ from qd_client._requests import Args
 from qd_client.worker._endings import LOGGER
 from qd_client.worker._link import Manifest
 from qd_client.worker._schedules.commands import add_command, command
-from qd_client.worker._schedules.declaration import PREFIX
+from qd_client.worker._schedules.declaration import JOB_TERMS, PREFIX
 from qd_client.worker._schedules.ownership import OWNER_HEADER, Owner
 
 _log = logging.getLogger(LOGGER)
 _LOOK_S = 0.5  # At the connection's log id, which costs no request.
 _LONGEST_PAUSE_S = 5.0
 _DEFAULTS = {"tz": "UTC", "missed": "once", "overlap": "allow", "priority": 0}
-_TERMS = ("cron", "every_ms", "start_at_ms", "body", "group", "tenant", "ttl_ms", "keep_ms", *_DEFAULTS)
+_TERMS = ("cron", "every_ms", "start_at_ms", *JOB_TERMS, *_DEFAULTS)
 
 _Key = tuple[str, str]
 
@@ -49,6 +49,10 @@ def _owner_of(schedule: Args) -> str | None:
     return headers.get(OWNER_HEADER)
 
 
+def _is_paused(stored: Args | None) -> bool:
+    return bool(stored and stored["paused"])
+
+
 class Registrar:
     def __init__(
         self,
@@ -66,8 +70,6 @@ class Registrar:
         self._is_due = self._is_running = False
         self._turn, self._news = asyncio.Lock(), asyncio.Event()
         self._log_id: str | None = None
-        self._paused: set[_Key] = set()
-        """Those that are being replaced, and must be paused again if that resumes them."""
         self._warned: set[_Key] = set()
         """Those of which the log has said that they are not declared, or have to wait."""
 
@@ -184,29 +186,22 @@ class Registrar:
                 refusals.append(type(error)(f"cannot register {_label(request)}: {error.message}"))
             else:
                 self._warned.discard(_key(request))
-        return [*refusals, self._ask_operator(forbidden)] if forbidden else refusals
+        return [*refusals, self._ask_operator(forbidden, stored)] if forbidden else refusals
 
     async def _register(self, request: Args, stored: Args | None) -> None:
-        key = _key(request)
         if stored is None or _terms(stored) != _terms(request):
-            self._paused.discard(key)
-            if stored and stored["paused"]:
-                self._paused.add(key)
-            await self._request("schedule", request)
+            # A new timing would otherwise end an operator's pause.
+            await self._request("schedule", request | {"origin": {"paused": _is_paused(stored)}})
             _log.info("%s %s", "updated" if stored else "registered", _label(request))
         elif _owner_of(stored) != _owner_of(request):
             with suppress(Forbidden):  # It fires as it should, which is worth no operator's time.
                 await self._request("schedule", request)
-        if key in self._paused:
-            await self._request("pause_schedule", {"queue": key[0], "name": key[1], "paused": True})
-            self._paused.remove(key)
 
-    def _ask_operator(self, requests: list[Args]) -> Forbidden:
+    def _ask_operator(self, requests: list[Args], stored: dict[_Key, Args]) -> Forbidden:
         commands = []
         for request in requests:
             commands.append(add_command(request))
-            if _key(request) in self._paused:
-                self._paused.remove(_key(request))
+            if _is_paused(stored.get(_key(request))):
                 commands.append(command("pause", request))
         return Forbidden(
             f"this token lacks the admin right to register {' and '.join(map(_label, requests))}; "
