@@ -35,7 +35,8 @@ class Crashes(Simulation):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.medium, self._in_doubt, self._fills_disk = Medium(), [], self.rng.random() < 0.3
+        self.medium, self._in_doubt = Medium(), []
+        self._fills_disk = self.rng.random() < (0.6 if self.with_schedules else 0.3)
         self._roomy = PLENTY
         """The disk's capacity while nothing else fills it."""
         if self._fills_disk:
@@ -52,7 +53,9 @@ class Crashes(Simulation):
         lit_by, steps = self.rng.choice(_FUSES)
         return Fuse(self.rng.randrange(steps), lit_by, spoils_sync=self.rng.random() < 0.15)
 
-    _first_fuse = _choose_fuse
+    def _first_fuse(self):
+        """Schedules need some lives that last, for time to pass in them."""
+        return Fuse() if self.with_schedules and self.rng.random() < 0.2 else self._choose_fuse()
 
     def _live(self, fuse, serve):
         with closing(Loop(self.time)) as loop:
@@ -64,6 +67,7 @@ class Crashes(Simulation):
                 ending = "clean stops"
             except Crash:
                 ending = "crashes"
+                self._upsets.add("a crash")
                 self.counts.update([f"crashes at: {fuse.blown_in}", f"crashes in: {process.phase}"])
             except (Fatal, OSError):
                 if not fuse.failed_syncs:
@@ -113,7 +117,7 @@ class Crashes(Simulation):
             return epoch
 
         store.acquire = acquire_and_settle_doubts
-        process.start(store, self.tuning)
+        process.start(store, self.tuning, fires=False)
         self.oracle.disk_may_be_full = self.medium.capacity < PLENTY
         self._compare(process)
 
@@ -131,10 +135,12 @@ class Crashes(Simulation):
                 self._fill_or_free_disk(process)
             self._burst(process)
         if rng.random() < 0.15:
+            self._hold_firing(process)
             process.run_until_idle()
             for _ in range(_FLIPS):
                 effect = check_rot(rng, self.disk, self.tuning, self.time, self.oracle.model)
                 self.counts[f"flipped bits: {effect}"] += 1
+            process.writer.scheduler.release()
         self._end_badly(process)
 
     def _end_badly(self, process):

@@ -8,9 +8,11 @@ from tests.model.queue import STATES
 from tests.model.verify import verify, worth_getting
 from tests.simulation.process import EARLY_LAPSE, Request, result_of
 
+_WAYS_OUT = "ack", "pop", "release", "extend", "purge", "delete", "compact", "unschedule", "unsubscribe"
+
 
 def _is_way_out(op, args):
-    return "result" not in args and op in ("ack", "pop", "release", "extend", "purge", "delete", "compact")
+    return "result" not in args and op in _WAYS_OUT
 
 
 class Oracle:

@@ -9,7 +9,6 @@ from qd.settings.config import KIB
 from tests.simulation.crashes import Crashes
 from tests.simulation.faults import Fuse
 from tests.simulation.process import Request
-from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
 
 _MOST_MESSAGES = 700
@@ -73,10 +72,6 @@ class Backlog(Workload):
         return reports + [settle(lease) for lease in self._leases]
 
 
-class BacklogOfTenants(Tenancy, Backlog):
-    pass
-
-
 class Pressure(Crashes):
     crashes_per_seed = 12
     client_name = "c" * 250  # Each take stores it, so records can outgrow what is left of a segment.
@@ -86,8 +81,7 @@ class Pressure(Crashes):
         self.tuning = dataclasses.replace(
             self.tuning, extent_bytes=64 * KIB, parcel_bytes=4 * KIB, page_rows=8, batch_weight=8 * KIB
         )
-        backlog = BacklogOfTenants if self.with_tenants else Backlog
-        self.workload = backlog(self.rng, self.oracle.model, self.with_history)
+        self.workload = self._workload(Backlog)
         self._fills_disk = False
         self._roomy = self.medium.capacity = (
             _MANIFESTS_KIB + self.rng.randint(3, 9) * 64 + self.rng.choice([0, 32])
@@ -101,6 +95,10 @@ class Pressure(Crashes):
         for number in range(_ROUNDS):
             if number == lit_in:
                 fuse.become(chosen)
+            if self.with_schedules and number % 5 == 0:
+                # The first come while the disk has room for them.
+                self._burst(process)
+                self._pass_time(process, 1000)
             if not process.writer.space.full or self.rng.random() < 0.1:
                 self._burst(process, workload.flood())
             if process.writer.space.full or self.rng.random() < 0.2:

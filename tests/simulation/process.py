@@ -13,6 +13,7 @@ from qd.settings.config import Limits
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
 from tests.simulation.faults import Crash
+from tests.simulation.firings import FIRE, WatchedScheduler
 from tests.support.wire import Refused
 
 _MOST_TURNS = 200_000
@@ -65,6 +66,10 @@ class Connection(Session):
 class _WatchedWriter(Writer):
     """Without slots, so that a method can be wrapped."""
 
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.scheduler = WatchedScheduler(self)
+
 
 class Process:
     def __init__(self, loop, time, fuse):
@@ -76,8 +81,10 @@ class Process:
         self._inspector = Connection(self, "inspector")
         self._waiting, self._handed_over = {}, []
 
-    def start(self, store, tuning):
+    def start(self, store, tuning, fires=True):
         self.wait_for(self.starting(store, tuning))
+        if fires:
+            self.writer.scheduler.release()
 
     async def starting(self, store, tuning):
         time = self._time
@@ -88,11 +95,15 @@ class Process:
         self._watch_checkpoints(self.writer)
         self._watch_waiters(self.writer.waiters)
         self._watch_history(self.writer.engine)
+        self._watch_firings(self.writer)
 
     def _watch_frames(self, writer):
         seal = writer._seal
 
         def watched():
+            self.counts["schedule bodies moved"] += sum(
+                it[0] == "move_schedule" for it in writer.batch.records
+            )
             frames, replay_bytes = seal()
             self.saw_full_disk |= writer.space.full
             if len(frames) > 1:
@@ -154,6 +165,16 @@ class Process:
 
         engine.emit_large = watched
 
+    def _watch_firings(self, writer):
+        def note(args, result):
+            self.accepted.append(
+                Request(FIRE, args, frame=writer.batch.position, unsent_reply=[None, result])
+            )
+            self.counts["firings overtaken by a request or the clock"] += args["in_any_order"]
+            self.counts["firings once a full disk had room"] += self.saw_full_disk
+
+        writer.scheduler.watch(note)
+
     def _note_served(self, taker):
         request = self._waiting.pop((taker.session, taker.tag))
         request.frame = self.writer.batch.position
@@ -161,6 +182,7 @@ class Process:
 
     def _note_effect(self, connection, tag, request):
         self.accepted.append(request)
+        self.writer.scheduler.is_overtaken = True
         formed = [it for it in self.writer._replies.get(connection, ()) if it[0] == tag]
         request.unsent_reply = formed[0][1:] if formed else None
         if request.op in ("take", "pop") and not formed:

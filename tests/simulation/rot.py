@@ -3,11 +3,13 @@
 import re
 from contextlib import closing
 
+import msgpack
+
 from qd.errors import Fatal
 from qd.records.parcel import as_text
 from qd.store.files import FileStore
 from tests.model.agreement import comparable, same
-from tests.model.model import ALL
+from tests.model.model import ALL, read_all
 from tests.model.queue import STATES
 from tests.simulation.disk import Medium, SimulatedDisk
 from tests.simulation.faults import Fuse, Pace
@@ -28,7 +30,8 @@ def check_rot(rng, disk, tuning, time, model):
     with closing(Loop(time)) as loop:
         process = Process(loop, time, fuse)
         try:
-            process.start(FileStore(SimulatedDisk(medium, loop, rng, fuse, Pace()), tuning), tuning)
+            store = FileStore(SimulatedDisk(medium, loop, rng, fuse, Pace()), tuning)
+            process.start(store, tuning, fires=False)
         except Fatal as refusal:
             assert re.search(rf"{name} at offset \d+", str(refusal)), f"{name} at {at} is flipped: {refusal}"
             assert medium.contents() == contents, "a refused start changed the files"
@@ -36,6 +39,7 @@ def check_rot(rng, disk, tuning, time, model):
         if rng.random() < 0.5:
             process.call("compact")
         losses = {loss for queue in model.queues for loss in _compare(process, queue, model)}
+        losses |= set(_compare_schedules(process, model))
     return min(losses, default="harmless")
 
 
@@ -45,6 +49,9 @@ def _choose_byte(rng, disk, model):
     messages = [message for queue in model.queues.values() for message in queue.everything()]
     # Bodies far outnumber the rest, so the kind of part is chosen first.
     kinds = [[getattr(it, name) for it in messages] for name in ("body", "result", "progress", "error")]
+    # As a schedule stores it, or one of its messages would be found in its place.
+    terms = [it.terms for queue in model.queues.values() for it in queue.schedules.values()]
+    kinds.append([msgpack.packb([it["body"], None])[:-1] for it in terms])
     parts = [part for part in rng.choice([kind for kind in kinds if any(kind)] or [[]]) if part]
     parts = [part.encode() if isinstance(part, str) else part for part in parts]
     while True:
@@ -79,6 +86,15 @@ def _compare(process, name, model):
             if wanted.keep_ms:
                 message = process.call("get", queue=name, id=number)["message"]
             yield from _compare_parts(comparable(message), model.inspected(wanted) | wanted.story())
+
+
+def _compare_schedules(process, model):
+    if expected := model.apply("schedules", {})["schedules"]:
+        for shown, whole in zip(read_all(process.call, "schedules"), expected, strict=True):
+            if shown.pop("damaged", False):
+                shown.update({name: whole[name] for name in ("body", "headers") if name in whole})
+                yield "damaged schedules"
+            same(shown, whole, "a schedule after rot")
 
 
 def _compare_parts(message, wanted):

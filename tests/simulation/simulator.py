@@ -9,6 +9,8 @@ from collections import Counter
 from zlib import crc32
 
 from qd.settings.config import KIB, MIB, Tuning
+from tests.simulation.fanout import Fanout
+from tests.simulation.firings import FIRE
 from tests.simulation.loop import Time
 from tests.simulation.oracle import Oracle
 from tests.simulation.process import Connection
@@ -23,6 +25,11 @@ def uses_history(seed):
 def uses_tenants(seed):
     """By tens, since the last digit chooses the kind of simulation."""
     return seed // 10 % 4 == 3
+
+
+def uses_schedules(seed):
+    """And topics."""
+    return seed // 10 % 5 == 4
 
 
 def _tuning(rng):
@@ -40,6 +47,10 @@ def _tuning(rng):
         checkpoint_record_bytes=rng.choice([1, 2]) * KIB,
         garbage_bytes=rng.choice([4, 32]) * KIB,
     )
+
+
+def _firings(requests):
+    return [request for request in requests if request.op == FIRE]
 
 
 def _traits(message):
@@ -64,6 +75,15 @@ def _traits_of_tenants(queue):
         yield from ("turns under way" for turn in tenant.turns.values() if turn.used)
 
 
+def _traits_of_schedules(queue, wall):
+    yield from ("subscriptions that skipped" for it in queue.subscriptions.values() if it["skipped_total"])
+    for schedule in queue.schedules.values():
+        if schedule.paused:
+            yield "paused schedules"
+        elif schedule.is_due(wall):
+            yield "due schedules" + ("" if queue.has_room([schedule.terms["body"]]) else " of full queues")
+
+
 class Simulation:
     client_name = "client"
 
@@ -72,18 +92,25 @@ class Simulation:
         self.time, self.tuning = Time(), _tuning(rng)
         self.oracle = Oracle(self.time)
         self.with_history, self.with_tenants = uses_history(seed), uses_tenants(seed)
-        self.workload = (Tenancy if self.with_tenants else Workload)(
-            rng, self.oracle.model, self.with_history
-        )
-        self.counts = Counter()
+        self.with_schedules = uses_schedules(seed)
+        self.workload = self._workload(Workload)
+        self.counts, self._upsets = Counter(), set()
+        """The latter has what has befallen the daemon since a message was last fired."""
         self.digest = 0
         """Of each request's place in the log, and of where each recovery found the log's end."""
+
+    def _workload(self, base):
+        layers = [Tenancy] * self.with_tenants + [Fanout] * self.with_schedules
+        return type("Mixed", (*layers, base), {})(self.rng, self.oracle.model, self.with_history)
 
     def _settle_doubts(self, requests, end):
         """Recovery has decided that the log ends at `end`. Return the requests that this loses."""
         self._note(requests)
         self.digest = crc32(repr(end).encode(), self.digest)
         lost = self.oracle.follow_survivors(requests, end.position)
+        self.counts.update(
+            f"firings in doubt: {'lost' if it in lost else 'kept'}" for it in _firings(requests)
+        )
         self.counts["unanswered requests: lost"] += len(lost)
         self.counts["unanswered requests: kept"] += sum(not it.reply for it in requests) - len(lost)
         return lost
@@ -91,6 +118,7 @@ class Simulation:
     def _compare(self, process):
         self.oracle.follow_restart(process.writer.engine.state.lease)
         process.finish_timers()
+        self._audit(process)
         self.oracle.verify(process)
         self.counts["whole states compared"] += 1
         for queue in self.oracle.model.queues.values():
@@ -98,6 +126,39 @@ class Simulation:
                 f"recovered: {it}" for message in queue.everything() for it in _traits(message)
             )
             self.counts.update(f"recovered: {it}" for it in _traits_of_tenants(queue))
+            self.counts.update(f"recovered: {it}" for it in _traits_of_schedules(queue, self.time.wall_ms))
+        self._resume_firing(process)
+
+    def _audit(self, process):
+        if self.with_schedules:
+            self.counts.update(self.workload.audit.check(process.call))
+
+    def _hold_firing(self, process):
+        """Bring the model up to the daemon, and keep it there until `_resume_firing`."""
+        process.writer.scheduler.hold()
+        if _firings(process.accepted):
+            process.call("ping")  # Until they are durable, a crash may undo them.
+        answered, process.accepted = process.accepted, []
+        self._note(answered)
+        self.oracle.follow(answered)
+        for firing in _firings(answered):
+            self._note_firing(**firing.unsent_reply[1])
+
+    def _resume_firing(self, process):
+        """Half the time, what is due fires among the next requests."""
+        writer = process.writer
+        writer.scheduler.release()
+        if self.with_schedules and self.rng.random() < 0.5:
+            process.finish_timers()
+            process.run_until(lambda: not writer.engine.state.queues_to_fire or writer.space.full)
+            is_excused = writer.space.full and self.oracle.disk_may_be_full
+            writer.scheduler.hold()
+            self._audit(process)
+            self._hold_firing(process)
+            left = self.oracle.model.next_to_fire()
+            assert is_excused or not left, f"{left} are due and have room, yet do not fire"
+            self.counts["schedules held up by a full disk"] += len(left)
+            writer.scheduler.release()
 
     def _reconnect(self, process):
         self._connections = [
@@ -108,6 +169,8 @@ class Simulation:
             self._burst(process, resends)
 
     def _burst(self, process, requests=None):
+        if self.with_schedules and requests is None and self.rng.random() < 0.3:
+            self._pass_time(process, 1000)
         requests = list(self.workload.burst()) if requests is None else requests
         turn, gaps = 1, self.rng.choice([(0,), (0, 0, 1), (0, 1, 4)])
         for request in requests:
@@ -116,13 +179,12 @@ class Simulation:
         process.run_until(lambda: all(request.reply or process.is_waiting(request) for request in requests))
         process.dismiss_waiters()
         process.run_until(lambda: all(request.reply for request in requests))
-        answered, process.accepted = process.accepted, []
-        self._note(answered)
-        self.oracle.follow(answered)
+        self._hold_firing(process)
+        process.writer.scheduler.release()
 
     def _note(self, requests):
         for request in requests:
-            self.counts["requests"] += 1
+            self.counts["firings" if request.op == FIRE else "requests"] += 1
             if request.reply and (error := request.reply[0]):
                 self.counts[f"refused by a full disk: {request.op}"] += error["code"] == "disk_full"
             elif request.reply and request.op == "get" and "wait_ms" in request.args:
@@ -132,24 +194,41 @@ class Simulation:
                 self.counts["batches of several tenants"] += len(owners) > 1
             self.digest = crc32(f"{request.op} {request.frame} {not request.reply}".encode(), self.digest)
 
+    def _note_firing(self, ids):
+        if ids:
+            self.counts.update(f"firings after: {upset}" for upset in self._upsets)
+            self._upsets.clear()
+        else:
+            self.counts["firings that skipped"] += 1
+
     def _move_clocks(self, process):
         rng = self.rng
         if rng.random() < 0.7:
-            self._pass_time(process, rng.choice([1, 10, 20, 100, 1000, 30_000]))
+            times = (100, 1000, 1000, 2500, 70_000) if self.with_schedules else (1, 10, 20, 100, 1000, 30_000)
+            self._pass_time(process, rng.choice(times))
             return
+        self._hold_firing(process)
         # Whatever has fallen due is logged first: a step back and a crash would rightly undo it.
         process.finish_timers()
         process.call("ping")
-        self.time.wall_ms += rng.choice([100, -100, 3_600_000, -3_600_000])
+        # Schedules are silent for as long as the clock is behind, so their steps back are mostly short.
+        short = [1500, -1500, -2500, -70_000, 130_000] * self.with_schedules
+        self.time.wall_ms += (step := rng.choice([100, -100, 3_600_000, -3_600_000, *short]))
         self.counts["clock steps"] += 1
+        if step > 0:
+            self._upsets.add("a step forward")
+        elif self.with_schedules and self.workload.audit.has_seen_time_after(self.time.wall_ms):
+            self._upsets.add("a step back over a time that had fired")
         self._pass_time(process, 0)
 
     def _pass_time(self, process, ms):
+        self._hold_firing(process)
         if ms and self.oracle.model.would_race(ms):
             self._step(process, ms, 0)
             self._step(process, 0, ms)
         else:
             self._step(process, ms, ms)
+        self._resume_firing(process)
 
     def _step(self, process, monotonic_ms, wall_ms):
         self.time.wall_ms += wall_ms

@@ -11,6 +11,7 @@ from qd.store.postgres.database import StartOver
 from qd.store.postgres.store import PostgresStore
 from tests.model.agreement import same
 from tests.simulation.faults import Crash, Fuse
+from tests.simulation.firings import FIRE
 from tests.simulation.loop import Loop, Time
 from tests.simulation.process import Connection, Process, Request
 from tests.simulation.simulator import Simulation
@@ -99,7 +100,14 @@ class Takeovers(Simulation):
                     self._move_clocks(leader)
                 self._burst(leader)
             mishap = rng.choice([self._kill, self._freeze, self._freeze, self._cut_off, self._stop])
-            self._mishap = rng.randint(1, 25), mishap, leader  # In so many turns.
+            turns = rng.randint(1, 25)
+            if self.with_schedules and rng.random() < 0.7:
+                # So that it meets the leader between reading what is due and firing it.
+                self._hold_firing(leader)
+                self._step(leader, 0, 1000)
+                leader.writer.scheduler.release()
+                turns = rng.randint(0, 3)
+            self._mishap = turns, mishap, leader
             while True:
                 self._burst(leader)
         except Crash:
@@ -131,9 +139,18 @@ class Takeovers(Simulation):
             old.lost, old.accepted = self._settle_doubts(old.accepted, end), []
             old.oracle_then = copy.deepcopy(self.oracle) if old.lost else None
             old.frozen = old.cut_off = False
+            if self.with_schedules:
+                self._tempt_to_fire(old)
             stale = Connection(old, "stale")
             for request in self.rng.sample([Request("stats", {}), Request("pop", {"queue": "a"})], 2):
                 old.loop.after(self.rng.randint(1, 3), stale.request, request)
+
+    def _tempt_to_fire(self, deposed):
+        """Times fall due that both the old leader and the new one take to be theirs."""
+        self.time.wall_ms += self.rng.choice([0, 1000, 2500, 70_000])
+        self._upsets.add("a takeover")
+        if deposed.writer:
+            deposed.writer.scheduler.release()
 
     def _run_until(self, condition):
         for _ in range(_MOST_TURNS):
@@ -180,6 +197,7 @@ class Takeovers(Simulation):
         """A deposed leader may still answer what it had settled before: what was kept, and mere reads."""
         if daemon is self.leader:
             return
+        self.counts["firings by deposed leaders"] += sum(it.op == FIRE for it in daemon.accepted)
         answered = [request.op for request in daemon.accepted if request.reply]
         assert not answered, f"a deposed leader answered {answered}"
         if any(request.reply for request in daemon.lost):

@@ -51,7 +51,7 @@ class Tenancy(Workload):
 
     def _perhaps_once(self, op, args):
         for inner, its_args in args.get("ops", [(op, args)]):
-            if inner == "put":
+            if inner in ("put", "publish", "schedule"):
                 for options in its_args, *its_args.get("messages", ()):
                     if owner := self._pick(*self._owners):
                         options["tenant"] = owner

@@ -18,6 +18,7 @@ from qd.records.batch import Batch
 from qd.records.frame import Frame, decode_header
 from qd.records.position import ORIGIN, Damage
 from tests.model.model import Model
+from tests.simulation.fanout import Fanout
 from tests.simulation.process import Connection, Request
 from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
@@ -89,9 +90,16 @@ class Fuzzer(Connection):
             assert problem.error["code"] in ("bad_frame", "bad_request", "too_large")
             return None
         self.unanswered[tag] = request = Request(op, args)
-        while not self._process.dispatcher.submit(self, tag, op, args):
+        self._held.append((tag, op, args))
+        self.resume()
+        if self._held:
             self._process.run_until_idle()
+        assert not self._held, f"{op} is held for good"
         return request
+
+    def resume(self):
+        if self._held and self._process.dispatcher.submit(self, *self._held[0]):
+            self._held.clear()
 
 
 def durable_counts(rig):
@@ -101,11 +109,11 @@ def durable_counts(rig):
     return [[row.get(name) for name in names] for row in queues + tenants]
 
 
-@pytest.mark.parametrize("kind", [Workload, Tenancy])
+@pytest.mark.parametrize("kind", [Workload, Tenancy, Fanout])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_mangled_request_gets_one_reply_and_leaves_a_log_that_replays(seed, kind):
     rng, rig = random.Random(seed), Rig().start()
-    model, fuzzer, sent = Model(0), Fuzzer(rig.process, "fuzzer"), []
+    model, fuzzer, sent = Model(rig.time.wall_ms), Fuzzer(rig.process, "fuzzer"), []
     workload = kind(rng, model)
     operations = rig.process.dispatcher.operations
     names = sorted({"once", *[name for operation in operations.values() for name in operation.checks]})

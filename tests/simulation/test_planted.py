@@ -1,5 +1,8 @@
 """A check that cannot fail proves nothing. Each bug here is patched in, and must be caught."""
 
+import re
+from functools import cache
+
 import pytest
 
 from qd.engine.commands import consuming, rotation
@@ -21,7 +24,7 @@ from tests.simulation.crashes import Crashes
 from tests.simulation.disk import SimulatedDisk
 from tests.simulation.pressure import Pressure
 from tests.simulation.seeds import Failure, kind_of, simulate
-from tests.simulation.simulator import uses_history, uses_tenants
+from tests.simulation.simulator import uses_history, uses_schedules, uses_tenants
 from tests.simulation.takeovers import Takeovers
 from tests.support.memory_database import Contents
 
@@ -115,13 +118,17 @@ def errors_of_earlier_failures_taken_for_garbage(patch):
     patch.setattr(Run, "attachments", lambda run, of_failures=False: attachments(run, of_failures))
 
 
-def follow_ups_left_out_of_checkpoints(patch):
+def table_left_out_of_checkpoints(patch, name):
     stored_tables = Queue.stored_tables
 
     def all_others(queue):
-        return (it for it in stored_tables(queue) if it[1] is not queue.follow_ups)
+        return (it for it in stored_tables(queue) if it[1] is not getattr(queue, name))
 
     patch.setattr(Queue, "stored_tables", all_others)
+
+
+def follow_ups_left_out_of_checkpoints(patch):
+    table_left_out_of_checkpoints(patch, "follow_ups")
 
 
 def results_outside_the_budget(patch):
@@ -311,18 +318,31 @@ def test_planted_bug_in_errors_is_caught_where_workers_fail_at_length():
     check_caught(errors_kept_on_a_full_disk, [it for it in seeds if Pressure(it).workload.is_full_of_errors])
 
 
-def seeds_of(kind, with_tenants=False):
-    return [seed for seed in range(2000) if kind_of(seed) is kind and uses_tenants(seed) == with_tenants]
+def seeds_of(kind, with_tenants=False, with_schedules=False):
+    wanted = kind, with_tenants, with_schedules
+    return [
+        seed for seed in range(2500) if (kind_of(seed), uses_tenants(seed), uses_schedules(seed)) == wanted
+    ]
 
 
-def check_caught(plant, seeds):
+@cache
+def check_passes_unplanted(seed):
+    simulate(seed)
+
+
+def check_caught(plant, seeds, complaint=""):
+    """A seed that fails with another complaint is passed over."""
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
         with pytest.raises(Failure) as failure:
             for seed in seeds[:MOST_SEEDS]:
-                simulate(seed)
+                try:
+                    simulate(seed)
+                except Failure as any_failure:
+                    if re.search(complaint, str(any_failure)):
+                        raise
     print(failure.value)
     assert str(failure.value).endswith(f"--seed {seed}")
     # A patch that no longer fits the code fails in other ways, and proves nothing.
     assert not isinstance(failure.value.__cause__, AttributeError | TypeError | NameError)
-    simulate(seed)
+    check_passes_unplanted(seed)

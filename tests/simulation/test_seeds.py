@@ -38,11 +38,37 @@ MUST_HAPPEN = [
     *[f"statements in doubt: {fate}" for fate in ("lost", "unanswered", "unreplicated", "delayed")],
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],
 ]
+UPSETS = "a crash", "a takeover", "a step forward", "a step back over a time that had fired"
+MUST_HAPPEN_TO_SCHEDULES = [
+    *[f"firings after: {upset}" for upset in UPSETS],
+    *[
+        "firings in doubt: kept",
+        "firings in doubt: lost",
+        "firings by deposed leaders",
+        "firings that skipped",
+    ],
+    *["firings overtaken by a request or the clock", "audited times", "schedule bodies moved"],
+    *[
+        "schedules held up by a full disk",
+        "firings once a full disk had room",
+        "flipped bits: damaged schedules",
+    ],
+    *[f"refused by a full disk: {op}" for op in ("schedule", "publish")],
+    *[f"recovered: {it}" for it in ("due schedules", "due schedules of full queues", "paused schedules")],
+    "recovered: subscriptions that skipped",
+    *[f"audited publishes: {it}" for it in ("confirmed and whole", "refused and absent")],
+    *[f"audited publishes: unanswered and {fate}" for fate in ("whole", "absent")],
+]
 
 
 def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
     counts = sum([simulate(seed).counts for seed in range(40)], Counter())
     assert [name for name in MUST_HAPPEN if not counts[name]] == []
+
+
+def test_each_time_fires_once_and_each_publish_is_whole_or_absent_through_every_kind_of_fault():
+    counts = sum([simulate(seed).counts for seed in range(40, 50)], Counter())
+    assert [name for name in MUST_HAPPEN_TO_SCHEDULES if not counts[name]] == []
 
 
 def test_a_first_start_that_meets_a_failed_sync_and_then_a_power_cut_still_makes_a_log():

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from qd.records.position import extent_of
 from qd.store.files import FileStore
+from tests.model.model import read_all
 from tests.simulation.disk import Medium, SimulatedDisk
 from tests.simulation.faults import Fuse, Pace
 from tests.simulation.loop import Loop
@@ -58,6 +59,9 @@ def _empty(process, name, way, most):
     if way == "delete":
         process.call("delete", queue=name)
         return
+    if process.writer.engine.state.queues[name].schedules:
+        for schedule in read_all(process.call, "schedules", queue=name):
+            process.call("unschedule", queue=name, name=schedule["name"])
     if way != "purge":
         _lift_limits(process, name)
         while (found := process.call("take" if way == "ack" else "pop", queue=name, max=most))["messages"]:

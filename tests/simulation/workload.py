@@ -46,6 +46,7 @@ _STORY_WEIGHTS = _HISTORY_WEIGHTS | {"plain_take": 14, "failing_nack": 8, "keyed
 _STORY_WEIGHTS |= dict.fromkeys(("cancel", "redrive", "reschedule"), 1)
 _TAKE_ONCE = {"put", "ack", "nack", "release", "extend", "atomic", "cancel", "reschedule", "insert"}
 _TAKE_ONCE |= {"purge", "redrive", "configure", "delete", "progress"}
+_TAKE_ONCE |= {"schedule", "unschedule", "trigger", "pause_schedule", "subscribe", "unsubscribe", "publish"}
 _TIMES = (10, 20, 100, 1000)
 _LEASE_TIMES = (10, 20, 100, 5000)
 _KEEP_TIMES = (0, 20, 1000, 60_000, 10**7, 10**9)
@@ -61,6 +62,9 @@ _SETTINGS = {
 
 
 class Workload:
+    _left_alone = ()
+    """Queues that are never thinned out."""
+
     def __init__(self, rng, model, with_history=True):
         """Without history, and the other options that came with it, most jobs go the express way."""
         self._rng, self._model, self._with_history = rng, model, with_history
@@ -95,11 +99,14 @@ class Workload:
         kinds = self._kinds()
         yield from self._upkeep()
         for kind in kinds:
-            if kind != "resend":
-                yield self._perhaps_once(kind.rpartition("_")[2], getattr(self, f"_{kind}")())
-            elif self._sent_once:
-                again = rng.choice(self._sent_once)
-                yield Request(again.op, again.args)
+            yield from self._requests(kind)
+
+    def _requests(self, kind):
+        if kind != "resend":
+            yield self._perhaps_once(kind.rpartition("_")[2], getattr(self, f"_{kind}")())
+        elif self._sent_once:
+            again = self._rng.choice(self._sent_once)
+            yield Request(again.op, again.args)
 
     def _upkeep(self):
         for name in self._keeping:
@@ -109,7 +116,7 @@ class Workload:
                 )
                 yield Request("configure", {"queue": name, "settings": settings})
         for name, queue in self._model.queues.items():
-            if len(queue.messages) > self._crowd:
+            if len(queue.messages) > self._crowd and name not in self._left_alone:
                 yield self._thin_out(name, queue)
             if len(queue.history.messages) > self._crowd:
                 yield Request("purge", {"queue": name, "state": "done"})
