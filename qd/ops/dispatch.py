@@ -27,6 +27,7 @@ _WEIGHT_OF_DEFERRED = 64 << 10
 _MOST_DEFERRED = 64
 # A malformed request may have been slow to decode, and a flood of them must take turns with the rest.
 _WEIGHT_OF_MALFORMED = 256 << 10
+_MAY_PUBLISH = ("publish", "atomic")
 _MALFORMED = ("bad_request", "too_large", "unknown_op")
 
 
@@ -67,10 +68,10 @@ class Dispatcher:
                 self._run_once(session, tag, op, args)
             else:
                 operation = self._operation(op)
-                self._answer(session, tag, self._run(session, tag, operation, operation.check(args)))
+                self._answer(session, tag, op, self._run(session, tag, operation, operation.check(args)))
         except Refusal as refusal:
             weight = _WEIGHT_OF_MALFORMED if refusal.error["code"] in _MALFORMED else 0
-            self._reply(session, tag, refusal.error, None, weight)
+            self._reply(session, tag, op, refusal.error, None, weight)
         except NoRoom as lack:
             session.budget.wait(session, session, lack.size, partial(self.caught_up, session))
             return False
@@ -162,15 +163,15 @@ class Dispatcher:
             writer.fetcher.check_room(session)
         return operation.run(self._engine, **args)
 
-    def _reply(self, session: Session, tag: int, error: Any, result: Any, weight: int = 0) -> None:
-        if guard := session.guard:
+    def _reply(self, session: Session, tag: int, op: str, error: Any, result: Any, weight: int = 0) -> None:
+        if (guard := session.guard) and op in _MAY_PUBLISH:
             error = error and rights.error_as_seen_by(guard.token, error)
             result = result and rights.result_as_seen_by(guard.token, result)
         self.writer.reply(session, (tag, error, result), weight)
 
-    def _answer(self, session: Session, tag: int, outcome: Any) -> None:
+    def _answer(self, session: Session, tag: int, op: str, outcome: Any) -> None:
         if type(outcome) is dict:
-            self._reply(session, tag, None, outcome)
+            self._reply(session, tag, op, None, outcome)
         elif type(outcome) is Fetch:
             self.writer.fetcher.answer(session, tag, outcome)
         elif outcome is not None:
@@ -194,7 +195,7 @@ class Dispatcher:
         args = args.copy()
         del args["once"]
         if given is None:
-            self._answer(session, tag, self._run(session, tag, operation, operation.check(args)))
+            self._answer(session, tag, op, self._run(session, tag, operation, operation.check(args)))
             return
         if not operation.once:
             raise arguments.bad(f"`{op}` takes no `once`: only what changes state and returns no bodies does")
@@ -203,7 +204,7 @@ class Dispatcher:
         if (first := outcomes.recall(client, seq, floor)) is not None:
             self.writer.catch_up()
             outcomes.hear(client, self._state.now)
-            self._reply(session, tag, *_first_outcome(first, seq, op, args))
+            self._reply(session, tag, op, *_first_outcome(first, seq, op, args))
             return
         checked, error, result = operation.check(args), None, None
         try:
@@ -213,11 +214,11 @@ class Dispatcher:
             if error["code"] == "disk_full" and not self._space.may_grow:
                 raise  # There is no room even to remember that.
         if error is None and type(result) is not dict:
-            self._answer(session, tag, result)  # Compacting again is harmless.
+            self._answer(session, tag, op, result)  # Compacting again is harmless.
             return
         # In the same frame as its effect.
         self._engine.keep_outcome((client, seq, floor), self._pack((error, result, op, _subject(args))))
-        self._reply(session, tag, error, result)
+        self._reply(session, tag, op, error, result)
 
 
 def _subject(args: dict[str, Any]) -> Any:

@@ -56,6 +56,10 @@ def subscribe(token: Token, args: dict[str, Any], state: State) -> None:
     """Otherwise a queue of one's own would be a way to read any topic."""
     admin(token, args, state)
     _consume_topic(token, args, state)
+    # A `#` may stand for no word, and its dots must not pass for those that the token's pattern asks for.
+    first, *rest = args["topic"].split(".")
+    words = [first, *(word for word in rest[:-1] if word != "#"), *rest[-1:]]
+    _consume_topic(token, {"topic": "#" if set(words) == {"#"} else ".".join(words)}, state)
 
 
 def anyone(token: Token, args: dict[str, Any], state: State) -> None:
@@ -94,7 +98,7 @@ def error_as_seen_by(token: Token | None, error: Result) -> Result:
 
 
 def result_as_seen_by(token: Token | None, result: Result) -> Result:
-    """So it is with the result of a `publish`, which may be a step of an `atomic`."""
+    """Of a `publish`, or of an `atomic` and its steps."""
     if "results" in result:
         return {"results": [result_as_seen_by(token, it) for it in result["results"]]}
     if "skipped" not in result:

@@ -45,6 +45,8 @@ def zone(name: str, value: Any) -> str:
 
 
 def schedule(call: Call, **args: Any) -> Result:
+    if damaged := call.writer.scheduler.damaged:
+        schedules.distrust(call.writer.engine, args["queue"], args["name"], damaged)
     return schedules.schedule(call.writer.engine, timetable_of, **args)
 
 

@@ -6,14 +6,14 @@ from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-from qd.engine.commands import firing
+from qd.engine.commands import firing, schedules
 from qd.engine.commands.core import Engine
 from qd.engine.tables.schedules import Schedule, Template, unpack_template
 from qd.errors import NotYet, Refusal
 from qd.records.parcel import attachment_in
 from qd.records.position import extent_of
 from qd.store.base import Store
-from qd.writer.cache import Cache
+from qd.writer.cache import Cache, decode
 from qd.writer.fetching import Fetcher
 from qd.writer.rescue import LOOK_AGAIN_S
 from qd.writer.space import Effect, Space
@@ -51,9 +51,13 @@ class Scheduler:
         self._bytes = _SLICES * writer.engine.tuning.slice_bytes
         self._is_running = False
         self.room_changed = asyncio.Event()
+        self.damaged: set[int] = set()
+        """Templates that a read has failed for. This and the next three go by position."""
+        self._unreadable: set[int] = set()
+        """Those that the medium would not give just now. Their times stay due."""
         self._being_read: set[int] = set()
         self._at_hand: dict[int, Template | None] = {}
-        """For requests that were held until these were read. By position, as is the one before."""
+        """For requests that were held until these were read."""
 
     def start(self) -> None:
         """It runs for as long as there are queues to fire."""
@@ -85,25 +89,30 @@ class Scheduler:
         writer, engine = self._writer, self._engine
         await writer.room_in_batch()
         self._check_room()
-        if not (due := firing.choose(engine, self._rows, self._bytes, timetable_of)):
+        if not (due := firing.choose(engine, self._rows, self._bytes, self._timetable_if_readable)):
             await asyncio.sleep(0)
             return
         templates = await self.read([row for _, row in due])
         self._check_room()
-        rows, changed = self._rows, set()
+        changed: set[str] = set()
+        counted: dict[tuple[firing.Timetable, int], int] = {}
         for (name, was), template in zip(due, templates, strict=True):
             queue = self._state.queues.get(name)
             row = queue.schedule(was.name) if queue else None
             if row != was or name in changed:
                 changed.add(name)  # It is left to the next slice, and so is what comes after it.
-            elif row.next_at_ms <= engine.wall and (timetable := timetable_of(row)):
-                if template is None and row.digest:
-                    where = writer.store.describe(row.position)
-                    log.error("the body of schedule %r of queue %r is damaged, in %s", row.name, name, where)
+            elif row.next_at_ms <= engine.wall and (timetable := self._timetable_if_readable(row)):
                 count = firing.fire(engine, name, row, timetable, template)
-                if row.cron and (rows := rows - count // _TIMES_COUNTED_FOR_ROW) < 0:
-                    break
+                if template is None:
+                    schedules.distrust(engine, name, row.name, self.damaged)
+                if row.cron and count > 1:
+                    counted[timetable, row.next_at_ms] = count  # Its like are not counted again.
+                    if sum(counted.values()) > self._rows * _TIMES_COUNTED_FOR_ROW:
+                        break
         await writer.give_way()
+
+    def _timetable_if_readable(self, row: Schedule) -> firing.Timetable | None:
+        return None if row.position in self._unreadable else timetable_of(row)
 
     def _check_room(self) -> None:
         """As for a put."""
@@ -118,15 +127,44 @@ class Scheduler:
         """Return, caught up, once the batch has room. None stands for a damaged one."""
         unpin = self._writer.cache.pin([extent_of(row.position) for row in rows])
         parcels = await self._writer.fetcher.read([row.ref for row in rows])
+        templates = [unpack_template(attachment_in(parcel)) for parcel in parcels]
+        if None in templates:
+            templates = [it or await self._read_again(row) for row, it in zip(rows, templates, strict=True)]
+            await self._writer.room_in_batch()
         unpin()
-        return [unpack_template(attachment_in(parcel)) for parcel in parcels]
+        return templates
+
+    async def _read_again(self, row: Schedule) -> Template | None:
+        """From the store itself, which tells a failed read from damage."""
+        store = self._writer.store
+        (data,) = await store.read_many([row.ref])
+        if template := unpack_template(attachment_in(decode(row.position, data))):
+            return template
+        if row.position not in self.damaged:
+            self.damaged.add(row.position)
+            what = "cannot be read" if data is None else "is damaged"
+            log.error("the body of schedule %r %s, in %s", row.name, what, store.describe(row.position))
+        if data is None:
+            if not self._unreadable:
+                self._writer.spawn(self._try_unreadable_again())
+            self._unreadable.add(row.position)
+        return None
+
+    async def _try_unreadable_again(self) -> None:
+        await asyncio.sleep(LOOK_AGAIN_S)
+        self._unreadable.clear()
+        self._state.queues_to_fire |= dict.fromkeys(sorted(self._state.too_full_to_fire))
+        self._state.too_full_to_fire.clear()
+        self._writer.wake()
 
     def template_of(self, row: Schedule) -> Template | None:
         """For a request, which must take effect in its order and so is held until the template is read."""
+        if row.position in self._unreadable:
+            raise Refusal("busy", f"the body of schedule {row.name!r} cannot be read just now; try again")
         if row.position in self._at_hand:
             return self._at_hand[row.position]
-        if parcel := self._writer.cache.get(row.position):
-            return unpack_template(attachment_in(parcel))
+        if template := unpack_template(attachment_in(self._writer.cache.get(row.position))):
+            return template
         if row.position not in self._being_read:
             self._being_read.add(row.position)
             self._writer.spawn(self._read_for_request(row))

@@ -82,10 +82,15 @@ class Cron(NamedTuple):
 
 
 def timetable_of(row: Schedule) -> Interval | Cron | None:
-    """None if its zone is newer than this machine's data. Equal ones have the same times."""
+    """None if this machine lacks its zone, or cannot read it. Equal ones have the same times."""
     if row.every_ms:
         return Interval(row.every_ms)
-    return Cron(_one_spelling(row.cron), row.tz) if _is_known(row.tz) else None
+    try:
+        _zone(row.tz)
+    except Exception as error:  # A damaged file raises all kinds.
+        _report(row.tz, repr(error))
+        return None
+    return Cron(_one_spelling(row.cron), row.tz)
 
 
 def check_syntax(expression: str) -> None:
@@ -99,10 +104,14 @@ def _one_spelling(expression: str) -> str:
 
 
 @cache
-def _is_known(tz: str) -> bool:
-    if tz not in zone_names():
-        log.error("schedules in the zone %r cannot fire; upgrade the package tzdata, and restart", tz)
-    return tz in zone_names()
+def _zone(tz: str) -> ZoneInfo:
+    """Its own cache holds only eight."""
+    return ZoneInfo(tz)
+
+
+@cache
+def _report(tz: str, why: str) -> None:
+    log.error("schedules in the zone %r cannot fire: %s; upgrade or reinstall tzdata, and restart", tz, why)
 
 
 @lru_cache(_REMEMBERED)
@@ -123,7 +132,7 @@ def _passed(cron: Cron, known: int, now: int) -> tuple[int, int]:
 
 
 def _times_after(cron: Cron, at: int) -> Iterator[int]:
-    zone = ZoneInfo(cron.tz)
+    zone = _zone(cron.tz)
     *_, minute, hour, _, _, _ = cron.expression.split()
     reading = _reading(zone, at)
     if minute.startswith("*") or hour.startswith("*"):
@@ -132,9 +141,12 @@ def _times_after(cron: Cron, at: int) -> Iterator[int]:
 
 
 def _fixed_times(expression: str, zone: ZoneInfo, reading: datetime, at: int) -> Iterator[int]:
-    for reading_then in CronSim(expression, reading):
-        first, second = _times_of(zone, reading_then)
-        time = first if first <= second else _shift_between(zone, second, first)
+    readings = CronSim(expression, reading)
+    while reading_then := next(readings, None):
+        time, second = _times_of(zone, reading_then)
+        if time > second:
+            time = _shift_between(zone, second, time)
+            readings = CronSim(expression, _reading(zone, time))  # Past the rest of the gap.
         if time > at:
             yield (at := time)
 

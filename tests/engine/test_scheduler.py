@@ -2,10 +2,11 @@
 
 import dataclasses
 from contextlib import closing
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from qd.writer import timetable
+from qd.writer import scheduler, timetable
 from tests.protocol.helpers import HOUR, Queue, bodies, refused
 from tests.support.harness import TINY, Harness
 
@@ -114,15 +115,85 @@ def test_a_time_that_waits_for_room_while_the_clock_goes_back_waits_for_the_cloc
 def test_a_zone_that_this_machine_lacks_is_late_and_stops_nothing_else(harness, queue, monkeypatch, caplog):
     queue.schedule(name="a", body="", cron="@hourly", tz="America/Nuuk")
     add(queue, "b")
-    monkeypatch.setattr(timetable, "zone_names", frozenset)
-    monkeypatch.setattr(timetable, "_is_known", timetable._is_known.__wrapped__)
+    monkeypatch.setattr(timetable, "_zone", lambda _: ZoneInfo("America/Too_New"))
     harness.advance(2 * HOUR)
     assert [it["schedule"] for it in queue.pop(max=9)["messages"]] == ["b"]
     assert queue.stats()["schedule_late_ms"] >= HOUR and "'America/Nuuk' cannot fire" in caplog.text
     assert len(queue.schedules()["schedules"]) == 2
+    with refused("bad_request"):
+        queue.schedule(name="c", body="", cron="@hourly", tz="America/Nuuk")
     monkeypatch.undo()
     harness.restart()
     assert [it["schedule"] for it in queue.pop(max=9)["messages"]] == ["a"]
+
+
+def test_a_time_whose_template_the_disk_will_not_give_stays_due_until_it_does(harness, queue, monkeypatch):
+    due = add(queue, "it")["next_at_ms"]
+    harness.restart()
+    failures, read_many = [None] * 5, harness.writer.store.read_many
+
+    async def failing_at_first(refs):
+        return [failures.pop()] if failures else await read_many(refs)
+
+    monkeypatch.setattr(harness.writer.store, "read_many", failing_at_first)
+    monkeypatch.setattr(scheduler, "LOOK_AGAIN_S", 0)
+    harness.advance(HOUR)
+    assert not failures
+    assert [(it["body"], it["due_at_ms"]) for it in queue.pop(max=9)["messages"]] == [("body", due)]
+
+
+def test_a_trigger_after_the_clock_went_back_lets_no_new_timing_repeat_a_time(harness, queue):
+    due = queue.schedule(name="it", body="", cron="0 * * * *")["next_at_ms"]
+    harness.advance(due - harness.wall_ms)
+    harness.step_wall(-HOUR // 6)
+    queue.trigger(name="it")
+    assert queue.schedule(name="it", body="", cron="0 */1 * * *")["next_at_ms"] == due + HOUR
+
+
+def test_schedules_that_missed_the_same_times_catch_up_in_whole_slices(harness, queue):
+    for number in range(96):
+        queue.schedule(name=f"{number}", body="", cron="* * * * *")
+    commits = harness.writer.totals.commits
+    harness.advance(4 * HOUR)
+    assert queue.stats()["ready"] == 96 and harness.writer.totals.commits - commits < 24
+
+
+@pytest.mark.parametrize("nothing", [{"messages": []}, {"bodies": []}])
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_an_atomic_may_publish_nothing(harness, names, nothing):
+    for name in names:
+        harness.call("subscribe", queue=name, topic="it")
+    (result,) = harness.call("atomic", ops=[["publish", {"topic": "it", **nothing}]])["results"]
+    assert result == {"queues": {name: [] for name in names}, "skipped": []}
+
+
+@pytest.mark.parametrize(
+    ("op", "args"),
+    [
+        ("atomic", {"ops": [["publish", {"topic": "wide", "body": "too large for the last"}]]}),
+        ("publish", {"topic": "wide", "body": ""}),
+        ("publish", {"topic": ".".join("a" * 128), "body": "", "must": False}),
+        ("schedule", {"queue": "jobs", "name": "it", "body": "", "cron": "* 0-59 2 8-14 3 */7"}),
+    ],
+)
+def test_a_pipeline_of_small_requests_that_are_much_work_takes_turns(harness, op, args):
+    for number in range(100):
+        harness.call("subscribe", queue=f"{number:02}", topic="wide")
+    harness.call("subscribe", queue="00", topic="#." * 127 + "z")
+    harness.call("configure", queue="99", settings={"max_bytes": 1})
+    for _ in range(120):
+        harness.send(op, **args)
+        if harness.writer.batch_is_full:
+            return
+    pytest.fail("they all ran in one step")
+
+
+def test_an_atomic_whose_topics_would_take_minutes_to_match_is_refused(harness):
+    harness.call("subscribe", queue="jobs", topic="#." * 127 + "z")
+    with refused("too_large"):
+        harness.call(
+            "atomic", ops=[["publish", {"topic": ".".join("a" * 128), "body": "", "must": False}]] * 10_000
+        )
 
 
 def test_a_publish_that_is_refused_at_its_last_queue_leaves_no_parcel_behind():

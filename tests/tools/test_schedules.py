@@ -100,6 +100,18 @@ def test_a_damaged_template_gives_dead_letters_until_it_is_sent_again(qd, log, t
         assert bodies(queue.take()) == ["to be damaged"]
 
 
+def test_a_template_that_a_listing_shows_as_damaged_is_mended_before_it_fires(log):
+    queue, terms = Queue(log, "jobs"), {"name": "it", "every_ms": HOUR, "body": "to be damaged"}
+    queue.schedule(**terms)
+    log.checkpoint()
+    log.flip_text(b"to be damaged")
+    log.restart()
+    assert queue.schedules()["schedules"][0]["damaged"]
+    queue.schedule(**terms)
+    log.advance(HOUR)
+    assert bodies(queue.take()) == ["to be damaged"]
+
+
 def with_a_damaged_page(qd, log, tmp_path, table):
     (pages,) = [
         it.pages for name, it, _ in log.writer.engine.state.queues["jobs"].stored_tables() if name == table

@@ -5,7 +5,7 @@ what each operation declares that it touches. Only if all succeed do their recor
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -14,11 +14,16 @@ from qd.engine.commands.core import Engine, Result
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
+from qd.engine.state.topics import Match
 from qd.engine.tables.table import Pool
 from qd.errors import NotYet, Refusal
 from qd.records.parcel import bytes_of_body
 from qd.records.schema import DONE
-from qd.settings.config import Limits
+
+# Of matching topics. Ten thousand ordinary ones take under a third as many.
+_MOST_STEPS = 1 << 19
+_WEIGHT_OF_STEP = 16
+_WEIGHT_OF_VAIN_TOUCH = 1024
 
 
 class Touch(NamedTuple):
@@ -34,7 +39,7 @@ class Touch(NamedTuple):
 
 Touches = Callable[[dict[str, Any]], Iterable[Touch]]
 """What an operation reads or changes, from its checked arguments."""
-QueuesOf = Callable[[State, dict[str, Any]], Collection[str]]
+QueuesOf = Callable[[State, dict[str, Any]], Match]
 """For an operation that does the same in several queues, and names none of them."""
 
 
@@ -71,22 +76,39 @@ def _bytes_in(args: dict[str, Any]) -> int:
     return size + (len(msgpack.packb(headers)) if (headers := args.get("headers")) else 0)
 
 
-def check_load(limits: Limits, copied: Iterable[tuple[dict[str, Any], int]]) -> None:
-    """Arguments, each with its number of copies. A small request could otherwise write a great deal."""
-    messages = size = 0
-    for args, copies in copied:
-        messages, size = messages + copies * max(1, messages_in(args)), size + copies * _bytes_in(args)
-        for total, limit, what in (messages, limits.messages, "messages"), (size, limits.frame, "bytes"):
+class Load:
+    """What a request comes to once its copies are counted. A small one could otherwise cost a great deal."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._messages = self._bytes = self._steps = 0
+
+    def add(self, args: dict[str, Any], match: Match | None = None) -> None:
+        copies, steps = (len(match.queues), match.steps) if match else (1, 0)
+        self._messages += copies * max(1, messages_in(args))
+        self._bytes += copies * _bytes_in(args)
+        self._steps += steps
+        self._engine.batch.weight += steps * _WEIGHT_OF_STEP
+        limits = self._engine.limits
+        for total, limit, what in (
+            (self._messages, limits.messages, "messages"),
+            (self._bytes, limits.frame, "bytes"),
+        ):
             if total > limit:
                 why = f"with a copy for each subscriber, the request has over {limit} {what}"
                 raise Refusal("too_large", f"{why}; split it, or publish a reference")
+        if self._steps - steps > _MOST_STEPS:
+            raise Refusal("too_large", "the request's topics take too long to match; split it")
 
 
 def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
-    state = engine.state
-    if any(step.queues_of for step in ops):
-        copied = ((it.args, len(it.queues_of(state, it.args)) if it.queues_of else 1) for it in ops)
-        check_load(engine.limits, copied)
+    load = Load(engine) if any(step.queues_of for step in ops) else None
+    touched: list[Touch] = []
+    for step in ops:
+        match = step.queues_of(engine.state, step.args) if step.queues_of else None
+        if load:
+            load.add(step.args, match)
+        touched += in_each(match.queues, step.touches, step.args) if match else step.touches(step.args)
 
     def run(trial: Engine) -> Result:
         results: list[Result] = []
@@ -98,15 +120,11 @@ def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
             raise
         return {"results": results}
 
-    return all_or_none(engine, [touch for step in ops for touch in _touches_of(state, step)], run)
+    return all_or_none(engine, touched, run)
 
 
-def _touches_of(state: State, step: Step) -> Iterable[Touch]:
-    if step.queues_of is None:
-        return step.touches(step.args)
-    return [
-        it for name in step.queues_of(state, step.args) for it in step.touches(step.args | {"queue": name})
-    ]
+def in_each(queues: Iterable[str], touches: Touches, args: dict[str, Any]) -> list[Touch]:
+    return [it for name in queues for it in (Touch(queue=name), *touches(args | {"queue": name}))]
 
 
 def all_or_none(engine: Engine, touched: Sequence[Touch], run: Callable[[Engine], Result]) -> Result:
@@ -118,8 +136,10 @@ def all_or_none(engine: Engine, touched: Sequence[Touch], run: Callable[[Engine]
     roll_back, start = batch.savepoint(), len(batch.records)
     try:
         result = run(trial)
-    except (Refusal, NotYet):
+    except (Refusal, NotYet) as stop:
         roll_back()
+        if isinstance(stop, Refusal):
+            batch.weight += _WEIGHT_OF_VAIN_TOUCH * len(touched)
         raise
     if records := batch.records[start:]:
         del batch.records[start:]

@@ -39,7 +39,7 @@ def is_too_late(row: Schedule, time: int, now: int) -> bool:
 
 
 def choose(
-    engine: Engine, rows: int, size: int, has_times: Callable[[Schedule], object]
+    engine: Engine, rows: int, size: int, can_fire: Callable[[Schedule], object]
 ) -> list[tuple[str, Schedule]]:
     """Up to so many due schedules that have room, with about so many bytes of templates. Queues take turns.
 
@@ -50,7 +50,7 @@ def choose(
     for name in list(islice(state.queues_to_fire, rows)):
         queue, before = state.queues[name], len(chosen)
         del state.queues_to_fire[name]
-        for row in _due_with_room(queue, engine.wall, has_times):
+        for row in _due_with_room(queue, engine.wall, can_fire):
             chosen.append((name, row))
             if (size := size - row.length) <= 0 or len(chosen) == rows:
                 state.queues_to_fire[name] = None
@@ -62,14 +62,14 @@ def choose(
     return chosen
 
 
-def _due_with_room(queue: Queue, wall: int, has_times: Callable[[Schedule], object]) -> Iterator[Schedule]:
+def _due_with_room(queue: Queue, wall: int, can_fire: Callable[[Schedule], object]) -> Iterator[Schedule]:
     assert queue.schedules
     passed_over, most = 0, queue.settings.max_messages
     room = max(0, most - queue.count) if most else queue.schedules.count
     for row in queue.schedules.due(wall):
         if not room or passed_over == _MOST_PASSED_OVER:
             return
-        if has_times(row) and not producing.exceeded_limit(queue, 1, row.size):
+        if can_fire(row) and not producing.exceeded_limit(queue, 1, row.size):
             room -= 1
             yield row
         else:
@@ -136,6 +136,4 @@ def put_for(
         ("advance", name, row.name, next_at, skipped, time, id_),
     ]
     engine.emit_large(("atomic", records), _ROWS_OF_FIRING)
-    if template is None and row.digest and (now_is := queue.schedule(row.name)):
-        engine.emit("schedule", name, *now_is.as_damaged())
     return id_

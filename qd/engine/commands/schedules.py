@@ -1,6 +1,6 @@
 """Operations on schedules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from hashlib import blake2b
 from itertools import islice, takewhile
 from typing import Any
@@ -20,6 +20,8 @@ _UPCOMING = 5
 _ROWS_OF_CHANGE = 4
 _WEIGHT_OF_LOOK_UP = 4096
 _WEIGHT_OF_CRON_TIME = 4096
+# A rare time is searched for day by day.
+_MS_SEARCHED_FOR_WEIGHT = 86_400_000 // 32
 
 
 def schedule(
@@ -56,8 +58,8 @@ def schedule(
         overlap=overlap,
         options=options,
     )
-    timetable = timetable_of(row)
-    assert timetable
+    if (timetable := timetable_of(row)) is None:
+        raise Refusal("bad_request", f"the daemon cannot read its data of the zone {tz!r}; see its log")
     if not (old and old.start_at_ms == start_at_ms and timetable_of(old) == timetable):
         origin = origin or {}
         first = _first_time(row, timetable, engine.wall, origin.get("next_at_ms"))
@@ -71,6 +73,8 @@ def schedule(
             row = row._replace(position=position, length=length)
         engine.emit_large(("schedule", queue, *row), _ROWS_OF_CHANGE)
     upcoming = _upcoming(row, timetable, engine.wall)
+    if cron and upcoming:
+        engine.batch.weight += (upcoming[-1] - upcoming[0]) // _MS_SEARCHED_FOR_WEIGHT
     return {"next_at_ms": upcoming[0] if upcoming else None, "upcoming": upcoming}
 
 
@@ -86,7 +90,7 @@ def _first_time(row: Schedule, timetable: Timetable, now: int, carried_over: int
     time = timetable.first(row.start_at_ms, now)
     if time == NEVER:
         raise Refusal("bad_request", f"`cron` never fires: {row.cron!r} has no time in the next 50 years")
-    if carried_over:
+    if carried_over and carried_over >= row.start_at_ms:
         time = carried_over
     elif time <= now:
         time, _ = timetable.passed(time, now)
@@ -106,6 +110,13 @@ def _upcoming(row: Schedule, timetable: Timetable, now: int) -> list[int]:
     return [first, *islice(timetable.all_after(first, max(first, now)), _UPCOMING - 1)]
 
 
+def distrust(engine: Engine, queue: str, name: str, damaged: Container[int]) -> None:
+    """If its template lies at one of these positions, one that is sent again is stored anew."""
+    target = engine.state.queues.get(queue)
+    if (row := target and target.schedule(name)) and row.digest and row.position in damaged:
+        engine.emit("schedule", queue, *row.as_damaged())
+
+
 def unschedule(engine: Engine, queue: str, name: str) -> Result:
     engine.batch.weight += _WEIGHT_OF_LOOK_UP
     target = engine.state.queues.get(queue)
@@ -115,7 +126,6 @@ def unschedule(engine: Engine, queue: str, name: str) -> Result:
 
 
 def look_up(engine: Engine, queue: str, name: str) -> Schedule:
-    engine.batch.weight += _WEIGHT_OF_LOOK_UP
     target = engine.state.queues.get(queue)
     if target is None or (row := target.schedule(name)) is None:
         raise Refusal("not_found", f"queue {queue!r} has no schedule {name!r}")
@@ -123,6 +133,7 @@ def look_up(engine: Engine, queue: str, name: str) -> Schedule:
 
 
 def trigger(engine: Engine, queue: str, row: Schedule, template: Template | None) -> Result:
+    engine.batch.weight += _WEIGHT_OF_LOOK_UP
     return {
         "ids": [put_for(engine, engine.state.queues[queue], row, template, engine.wall, row.next_at_ms, 0)]
     }
@@ -130,6 +141,7 @@ def trigger(engine: Engine, queue: str, row: Schedule, template: Template | None
 
 def pause(engine: Engine, queue: str, row: Schedule, timetable: Timetable | None, paused: bool) -> Result:
     wall = engine.wall
+    engine.batch.weight += _WEIGHT_OF_LOOK_UP
     if paused != row.paused:
         if timetable and not paused and row.next_at_ms <= wall:
             time, count = timetable.passed(row.next_at_ms, wall)

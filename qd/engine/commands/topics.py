@@ -7,7 +7,7 @@ from qd.engine.commands import atomic, producing
 from qd.engine.commands.core import Engine, Result
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
-from qd.engine.state.topics import Subscribers
+from qd.engine.state.topics import Match, Subscribers
 from qd.errors import Refusal
 from qd.records.schema import TOPIC, SubscriptionRow
 
@@ -40,16 +40,17 @@ def subscriptions_of(queue: Queue, after: str) -> Iterator[SubscriptionRow]:
     return (row for row in rows if row.topic != after)
 
 
-def its_subscribers(state: State, args: dict[str, Any]) -> Subscribers:
+def its_subscribers(state: State, args: dict[str, Any]) -> Match:
     return state.topics.match(args["topic"])
 
 
 def publish(engine: Engine, topic: str, must: bool = True, **put: Any) -> Result:
-    subscribers = engine.state.topics.match(topic)
+    subscribers, _ = match = engine.state.topics.match(topic)
+    atomic.Load(engine).add(put, match)
     if must and not subscribers:
         raise Refusal("not_found", f"no queue subscribes to the topic {topic!r}, so nothing was stored")
-    atomic.check_load(engine.limits, [(put, len(subscribers))])
-    engine.batch.weight += _WEIGHT_OF_COPY * len(subscribers) * len(put.get("messages", "1"))
+    puts = len(put["messages"]) if "messages" in put else 1
+    engine.batch.weight += _WEIGHT_OF_COPY * len(subscribers) * max(1, puts)
     origin = {"origin": {TOPIC: topic}}
     put = {"messages": [it | origin for it in put["messages"]]} if "messages" in put else put | origin
     queues = [engine.state.queues[name] for name in subscribers]
@@ -60,7 +61,7 @@ def publish(engine: Engine, topic: str, must: bool = True, **put: Any) -> Result
         if len(records) > start + 1:
             records[start:] = [("atomic", records[start:])]
         return result
-    touched = [touch for name in subscribers for touch in atomic.its_queue_and_keys(put | {"queue": name})]
+    touched = atomic.in_each(subscribers, atomic.its_queue_and_keys, put)
     return atomic.all_or_none(engine, touched, lambda trial: _put_copies(trial, subscribers, put))
 
 

@@ -31,7 +31,8 @@ def advance(
     queue = state.changing(name)
     queue.schedule_skipped_total += skipped
     if old := queue.schedule(schedule_name):
-        last = (due_at, id_) if id_ else (old.last_at_ms, old.last_id)
+        # A new timing begins after the latest time, which a trigger must not lower if the clock went back.
+        last = max(due_at, old.last_at_ms), id_ or old.last_id
         _swap(state, queue, old, old.advanced(next_at, *last, old.skipped_total + skipped))
 
 

@@ -5,7 +5,7 @@ nothing for the subscriptions that lie along others.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from qd.engine.tables.table import Pool, Table
 from qd.records.schema import SUBSCRIPTIONS, SubscriptionRow
@@ -14,6 +14,12 @@ _ONE_WORD, _ANY_WORDS = "*", "#"
 
 Subscribers = dict[str, dict[str, str]]
 """For each queue, the `when_full` of each of its patterns that matches."""
+
+
+class Match(NamedTuple):
+    queues: Subscribers
+    steps: int
+    """The work that it took: a step for each branch that each word reached."""
 
 
 class Subscriptions(Table[SubscriptionRow]):
@@ -66,16 +72,17 @@ class Topics:
             del path[-1]
             del path[-1].branches[words.pop()]
 
-    def match(self, topic: str) -> Subscribers:
-        reached = _with_empty_matches([self._root])
+    def match(self, topic: str) -> Match:
+        reached, steps = _with_empty_matches([self._root]), 0
         for word in topic.split("."):
+            steps += len(reached)
             further = [it.branches.get(key) for it in reached for key in (word, _ONE_WORD)]
             reached = _with_empty_matches([*filter(None, further), *(it for it in reached if it.repeats)])
         subscribers: Subscribers = {}
         for branch in reached:
             for queue, when_full in branch.queues.items():
                 subscribers.setdefault(queue, {})[branch.pattern] = when_full
-        return subscribers
+        return Match(subscribers, steps)
 
 
 def _with_empty_matches(branches: Iterable[_Branch]) -> dict[_Branch, None]:
