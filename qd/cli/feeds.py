@@ -52,12 +52,13 @@ class Importer:
 
     def setup_of(self, record: dict[str, Any]) -> Setup | None:
         """None if the line is a message. Raises ValueError."""
-        if jsonform.is_message(record) or record.keys().isdisjoint(("cron", "every_ms", "when_full")):
+        is_subscription = "when_full" in record or ("topic" in record and record.keys() <= {"queue", "topic"})
+        if jsonform.is_message(record) or not (is_subscription or "cron" in record or "every_ms" in record):
             return None
         self._check_source(record.get("queue"))
         fields = jsonform.from_record(record)
         arguments = {name: value for name, value in fields.items() if name not in _NO_ARGUMENTS}
-        if "when_full" in fields:
+        if is_subscription:
             self.counts["subscriptions"] += 1
             return self._checked("subscribe", arguments)
         self.counts["schedules"] += 1
@@ -73,7 +74,9 @@ class Importer:
         if fields.get("damaged"):
             raise ValueError("this schedule's body was damaged on disk")
         if "body" not in fields:
-            raise ValueError('a schedule needs a "body", which is listed only for a token that may consume')
+            raise ValueError(
+                'a schedule needs a "body", which may be ""; a listing has it if its token may consume'
+            )
         if not isinstance(paused := fields.get("paused", False), bool):
             raise ValueError('"paused" must be true or false')
         origin = given(next_at_ms=fields.get("next_at_ms"), paused=paused)

@@ -14,10 +14,11 @@ from qd.cli.reading import by_cursor
 from qd.cli.timing import CRON, ZONE, Schedule, show_day_and_time, show_timing, zone_of
 from qd.cli.units import DURATION, parse_time, show_duration, show_time
 from qd.settings.parameter_types import within_64_bits
-from qd_client import Client
+from qd_client import Client, NotFound
 
 # Firing takes a moment, and this machine's clock is not the daemon's.
 _LATE_MS = 2000
+_DECLARED = "worker:"
 
 _name_argument = click.argument("name")
 
@@ -45,6 +46,7 @@ def schedule() -> None:
     type=click.Choice(["allow", "skip"]),
     help="Whether to fire while its last message is unfinished.  [default: allow]",
 )
+@click.option("--paused", is_flag=True, help="Let it fire at no time until 'qd schedule resume'.")
 @content.message_options
 @json_option
 @connected
@@ -55,6 +57,7 @@ def add(
     body: str | None,
     file: BinaryIO | None,
     start_at: str | None,
+    paused: bool,
     as_json: bool,
     **rest: Any,
 ) -> None:
@@ -71,12 +74,16 @@ def add(
     terms = given(**rest)
     if ("cron" in terms) == ("every_ms" in terms):
         raise click.UsageError("Say when it fires, with either --cron or --every.")
+    if terms.get("every_ms", 1000) < 1000:
+        raise click.BadParameter("it must be at least 1s", param_hint="--every")
     if start_at is not None:
         terms["start_at_ms"] = _parse_start(start_at, terms)
     bodiless = body is None and file is None
     terms["body"] = "" if bodiless else content.read_body(client, body, file)
     before = _look_up(client, queue, name)
-    result = client.call("schedule", queue=queue, name=name, **terms)
+    result = client.call("schedule", queue=queue, name=name, origin={"paused": paused}, **terms)
+    if paused:  # `origin` does not apply where it has this timing already.
+        client.call("pause_schedule", queue=queue, name=name, paused=True)
     if as_json:
         print_json(result)
     else:
@@ -84,10 +91,16 @@ def add(
         empty = ", with an empty body" if bodiless else ""
         print(safe(f"{done}{empty}. Its next times, in {terms.get('tz', 'UTC')}:"))
         for at_ms in result["upcoming"]:
-            print(f"  {show_day_and_time(at_ms, zone_of(terms))}")
-    if before and before["paused"] and (after := _look_up(client, queue, name)):
-        still = "It is still paused, and fires at none of them until 'qd schedule resume'."
-        note(still if after["paused"] else "It was paused. With its new timing, it no longer is.")
+            has_passed = not paused and at_ms < time.time() * 1000 - _LATE_MS
+            print(f"  {show_day_and_time(at_ms, zone_of(terms))}{' (past, so it is due now)' * has_passed}")
+    if before and name.startswith(_DECLARED) and "headers" not in terms:
+        note("A worker declared it, and its jobs now lack their headers. That worker's next start mends it.")
+    if (paused or (before and before["paused"])) and (after := _look_up(client, queue, name)):
+        if after["paused"]:
+            state = "paused" if paused else "still paused"
+            note(f"It is {state}, and fires at none of them until 'qd schedule resume'.")
+        else:
+            note("It was paused. With its new timing, it no longer is.")
 
 
 def _parse_start(text: str, terms: Schedule) -> int:
@@ -101,6 +114,19 @@ def _look_up(client: Client, queue: str, name: str) -> Schedule | None:
     """A name sorts before all others that begin with it."""
     first = next(by_cursor(client, "schedules", queue=queue, prefix=name, bodies=False, max=1), None)
     return first if first and first["name"] == name else None
+
+
+def _missing(client: Client, queue: str, name: str) -> Failure:
+    is_declared = _look_up(client, queue, _DECLARED + name)
+    hint = f"did you mean {_DECLARED}{name}?" if is_declared else "'qd schedule ls' lists them"
+    return Failure(f"{queue} has no schedule {name}; {hint}", Exit.NOTHING)
+
+
+def _call(client: Client, op: str, queue: str, name: str, **args: Any) -> dict[str, Any]:
+    try:
+        return client.call(op, queue=queue, name=name, **args)
+    except NotFound:
+        raise _missing(client, queue, name) from None
 
 
 @schedule.command(short_help="List the schedules, and show which are late or paused.")
@@ -150,7 +176,7 @@ def rm(client: Client, queue: str, name: str, as_json: bool) -> None:
     if result["removed"] or as_json:
         report(result, as_json, f"Removed schedule {name} of {queue}.")
     if not result["removed"]:
-        raise Failure(f"{queue} has no schedule {name}", Exit.NOTHING)
+        raise _missing(client, queue, name)
 
 
 @schedule.command(short_help="Fire a schedule now.")
@@ -160,7 +186,7 @@ def rm(client: Client, queue: str, name: str, as_json: bool) -> None:
 @connected
 def run(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Fire the schedule NAME of QUEUE now, even if paused, and print the message's id. Its times stay."""
-    result = client.call("trigger", queue=queue, name=name)
+    result = _call(client, "trigger", queue, name)
     report(result, as_json, str(result["ids"][0]))
 
 
@@ -171,7 +197,7 @@ def run(client: Client, queue: str, name: str, as_json: bool) -> None:
 @connected
 def pause(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Stop the schedule NAME of QUEUE from firing. The times that pass meanwhile are skipped."""
-    result = client.call("pause_schedule", queue=queue, name=name, paused=True)
+    result = _call(client, "pause_schedule", queue, name, paused=True)
     report(result, as_json, f"Paused schedule {name} of {queue}.")
 
 
@@ -183,7 +209,7 @@ def pause(client: Client, queue: str, name: str, as_json: bool) -> None:
 def resume(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Let the schedule NAME of QUEUE fire again, from its next time on."""
     zone = zone_of(_look_up(client, queue, name) or {})
-    result = client.call("pause_schedule", queue=queue, name=name, paused=False)
+    result = _call(client, "pause_schedule", queue, name, paused=False)
     next_time = (
         f" Its next time is {show_day_and_time(at_ms, zone)}." if (at_ms := result["next_at_ms"]) else ""
     )

@@ -101,8 +101,15 @@ def subscribe(client: Client, queue: str, pattern: str, when_full: str, as_json:
       qd subscribe billing 'orders.*'
       qd subscribe audit '#' --when-full skip
     """
+    before = next(
+        (it for it in by_cursor(client, "subscriptions", queue=queue) if it["topic"] >= pattern), {}
+    )
     result = client.call("subscribe", queue=queue, topic=pattern, when_full=when_full)
     report(result, as_json, f"Subscribed {queue} to {pattern}.")
+    if before.get("topic") == pattern and before["when_full"] != when_full:
+        note(f"Its --when-full was {before['when_full']}, and is now {when_full}.")
+    if not set(_WILDCARDS).isdisjoint(queue.split(".")):
+        note(f"{queue} is the name of the queue here. QUEUE comes first, and then PATTERN.")
     if any(it in word and word != it for word in pattern.split(".") for it in _WILDCARDS):
         note("Within a longer word, * and # match only themselves. A wildcard stands alone: 'orders.*'.")
     elif os.path.lexists(pattern):

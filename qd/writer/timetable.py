@@ -15,7 +15,7 @@ from itertools import count, islice, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
+from cronsim import CronSim, CronSimError
 
 from qd.engine.tables.alarms import NEVER
 from qd.engine.tables.schedules import Schedule
@@ -95,7 +95,9 @@ def timetable_of(row: Schedule) -> Interval | Cron | None:
 
 def check_syntax(expression: str) -> None:
     """Raises CronSimError."""
-    CronSim(_one_spelling(expression), datetime.min)
+    if (fields := _one_spelling(expression)).startswith("@"):
+        raise CronSimError("unknown nickname")
+    CronSim(fields, datetime.min)
 
 
 def _one_spelling(expression: str) -> str:

@@ -17,7 +17,7 @@ TOPIC = {"topic": "mine.event"}
 def more_tokens(guarded):
     for name, rights in {
         "publisher": {Right.PRODUCE: ["mine.event"]},
-        "listener": {Right.ADMIN: ["inbox"], Right.CONSUME: ["orders.*", "news.eu"]},
+        "listener": {Right.ADMIN: ["inbox"], Right.CONSUME: ["orders.*", "news.eu", "logs.*.*"]},
         "sender": {Right.ADMIN: ["inbox"], Right.PRODUCE: ["orders.*"], Right.MONITOR: ["*"]},
         "auditor": {Right.MONITOR: ["*"], Right.CONSUME: ["mine.*"]},
     }.items():
@@ -43,8 +43,8 @@ def once(request):
 
 @pytest.mark.parametrize("op", ["subscribe", "unsubscribe"])
 def test_subscribing_also_needs_consume_on_the_pattern(connect, root, op):
-    allowed = ["orders.paid", "orders.*", "orders.#", "orders.#.eu", "news.eu"]
-    patterns = [*allowed, "#", "*.paid", "#.orders.paid", "orders", "news.*", "news.eu.#"]
+    allowed = ["orders.paid", "orders.*", "orders.#", "orders.#.eu", "news.eu", "logs.*.*"]
+    patterns = [*allowed, "#", "*.paid", "#.orders.paid", "orders", "news.*", "news.eu.#", "logs.#.#"]
     inbox = Queue(root, "inbox")
     for pattern in patterns * (op == "unsubscribe"):
         inbox.subscribe(topic=pattern)

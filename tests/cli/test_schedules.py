@@ -61,7 +61,7 @@ def test_without_a_body_standard_input_is_left_alone(qd, queue):
         (["--cron", "61 * * * *"], 1, "cron"),
         (["--cron", "0 0 30 2 *"], 1, "cron"),
         (["--every", "5"], 2, "give a unit"),
-        (["--every", "500ms"], 1, "every_ms"),
+        (["--every", "500ms"], 2, "at least 1s"),
         ([*YEARLY, "--tz", "new york"], 2, "did you mean America/New_York?"),
         ([*YEARLY, "--tz", "Europe/Berln"], 2, "did you mean Europe/Berlin?"),
         ([*YEARLY, "--tz", "+02:00"], 2, "IANA name"),
@@ -83,6 +83,21 @@ def test_adding_again_says_what_became_of_the_pause(qd, queue):
     assert same.stdout.startswith("Replaced")
     assert "still paused" in same.stderr
     assert "no longer" in qd("schedule", "add", queue, "nightly", "--every=1h").stderr
+
+
+def test_an_interval_that_started_long_ago_fires_when_added_unless_it_is_paused_or_only_changed(qd, queue):
+    began = time.strftime("--start-at=%Y-%m-%dT%H:%MZ", time.gmtime(time.time() - 36 * 3600))
+    qd("schedule", "add", queue, "paused", "--every=1d", began, "--paused")
+    qd("schedule", "add", queue, "changed", *YEARLY)
+    qd("schedule", "add", queue, "changed", "--every=1d", began)
+    assert "due now" in qd("schedule", "add", queue, "new", "--every=1d", began).stdout
+    eventually(lambda: any(it["last_id"] for it in listed(queue)))
+    assert [it["name"] for it in listed(queue) if it["last_id"]] == ["new"]
+
+
+def test_the_name_of_a_declared_schedule_is_suggested(qd, queue):
+    qd("schedule", "add", queue, "worker:report", *YEARLY)
+    assert "did you mean worker:report?" in qd("schedule", "run", queue, "report", code=4).stderr
 
 
 def test_ls_shows_late_paused_and_skipped(qd, queue):

@@ -8,6 +8,7 @@ DEFAULT_TERMS = {"tz": "UTC", "missed": "once", "overlap": "allow"}
 _TIMING = "cron", "tz", "every_ms", "start_at_ms"
 _OF_A_PUT = "body", "headers", "priority", "group", "tenant", "ttl_ms", "keep_ms"
 _MOST_COUNTED_IN_A_GAP = 1000
+TOO_LATE_MS = 60_000
 
 
 def _timing(terms):
@@ -25,15 +26,18 @@ class Schedule:
     skipped_total: int = 0
 
     def set_terms(self, terms, wall, next_at_ms=None, paused=False):
+        existed = bool(self.terms)
         is_new, self.terms = _timing(terms) != _timing(self.terms), terms
         if not is_new:
             return
         start = terms.get("start_at_ms")
-        if next_at_ms:
+        if next_at_ms and next_at_ms >= (start or 0):
             self.next_at_ms = next_at_ms
         elif every := terms.get("every_ms"):
             self.next_at_ms = start or wall + every
             self.next_at_ms = max(self.next_at_ms, self._first_after(wall) - every)
+            if (existed or terms["missed"] == "skip") and wall - self.next_at_ms > TOO_LATE_MS:
+                self.next_at_ms += every
         else:
             self.next_at_ms = self._first_after(max(wall, (start or 0) - 1))
         self.paused, self.next_at_ms = paused, self._next_after(self.last_at_ms or 0)

@@ -3,9 +3,7 @@
 from tests.model.agreement import page, refuse
 from tests.model.operations import Operations
 from tests.model.queue import Queue
-from tests.model.schedule import DEFAULT_TERMS, Schedule
-
-_TOO_LATE_MS = 60_000
+from tests.model.schedule import DEFAULT_TERMS, TOO_LATE_MS, Schedule
 
 
 class Scheduling(Operations):
@@ -43,7 +41,7 @@ class Scheduling(Operations):
     def _put_for(self, reply, queue, name, time):
         schedule = self._schedule(queue, name)
         result = self._put(reply, queue, schedule=name, stands_for=time, **schedule.message())
-        schedule.last_at_ms, (schedule.last_id,) = time, result["ids"]
+        schedule.last_at_ms, (schedule.last_id,) = max(time, schedule.last_at_ms or 0), result["ids"]
         return result
 
     def _skip(self, queue, schedule, count):
@@ -66,7 +64,7 @@ class Scheduling(Operations):
         schedule = self._schedule(queue, name)
         *earlier, latest = schedule.pass_times(self.wall)
         last = schedule.last_id and self.queues[queue].find(id=schedule.last_id)
-        is_late = schedule.terms["missed"] == "skip" and self.wall - latest > _TOO_LATE_MS
+        is_late = schedule.terms["missed"] == "skip" and self.wall - latest > TOO_LATE_MS
         overlaps = schedule.terms["overlap"] == "skip" and last and last.state not in ("dead", "done")
         if is_late or overlaps:
             self._skip(queue, schedule, len(earlier) + 1)

@@ -92,6 +92,8 @@ def test_a_new_timing_needs_the_operator_whose_command_keeps_the_pause(daemon, r
     root.pause_schedule("mine.jobs", "worker:report")
     with pytest.raises(Forbidden) as refusal:
         deploy(consumer, "mine.jobs", report={"every": DAY})
+    assert f"the daemon has cron {YEARLY!r} in place of None" in refusal.value.message
+    assert "&&" not in refusal.value.message  # Between two commands it could fire.
     as_operator(daemon, refusal.value.message)
     deploy(consumer, "mine.jobs", report={"every": DAY})
     assert root.schedules()[0]["paused"]

@@ -62,7 +62,9 @@ def schedule(
         raise Refusal("bad_request", f"the daemon cannot read its data of the zone {tz!r}; see its log")
     if not (old and old.start_at_ms == start_at_ms and timetable_of(old) == timetable):
         origin = origin or {}
-        first = _first_time(row, timetable, engine.wall, origin.get("next_at_ms"))
+        # Under its old timing it has missed nothing, so a change does not make it fire.
+        terms = row._replace(missed="skip") if old else row
+        first = _first_time(terms, timetable, engine.wall, origin.get("next_at_ms"))
         row = row._replace(next_at_ms=first, paused=origin.get("paused", False))
     if row != old:
         if old is None:

@@ -169,7 +169,7 @@ class Dispatcher:
         with suppress(QdError):
             for name in queues:
                 listed = (await self._channel.request("queues", {"prefix": name, "max": 1}))["queues"]
-                if not listed or listed[0]["name"] != name:
+                if (not listed or listed[0]["name"] != name) and not self.schedules.creates(name):
                     hint = "; a name is not a pattern" if "*" in name else ""
                     _log.warning("there is no queue %r yet%s", name, hint)
 

@@ -14,8 +14,8 @@ def command(verb: str, schedule: Args) -> str:
     return _line(verb, [schedule["queue"], schedule["name"]], [])
 
 
-def add_command(request: Args) -> str:
-    flags = []
+def add_command(request: Args, paused: bool) -> str:
+    flags = ["--paused"] if paused else []
     for term, value in request.items():
         flag = "--" + term.removesuffix("_ms").replace("_", "-")
         if term == "headers":

@@ -26,7 +26,7 @@ class Owner(NamedTuple):
         facts = {"name": self.name} if self.name else {"module": self.module, "queues": sorted(self.queues)}
         return json.dumps(facts, separators=(",", ":"))
 
-    def once_declared(self, stored: Args) -> bool:
+    def claims(self, stored: Args) -> bool:
         """Without a name, two facts of three must hold: a deploy changes one, and strangers share one."""
         headers = stored.get("headers", {})
         match _parsed(headers.get(OWNER_HEADER, "")):

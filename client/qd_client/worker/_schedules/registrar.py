@@ -44,6 +44,18 @@ def _terms(schedule: Args) -> Args:
     return {term: schedule.get(term, _DEFAULTS.get(term)) for term in _TERMS} | {"headers": headers}
 
 
+def _differences(request: Args, stored: Args | None) -> str:
+    if stored is None:
+        return ""
+    ours, theirs = _terms(request), _terms(stored)
+    told = [
+        f"other {term}" if term in ("body", "headers") else f"{term} {theirs[term]!r} in place of {value!r}"
+        for term, value in ours.items()
+        if value != theirs[term]
+    ]
+    return f" (the daemon has {', '.join(told)})"
+
+
 def _owner_of(schedule: Args) -> str | None:
     headers: dict[str, str] = schedule.get("headers", {})
     return headers.get(OWNER_HEADER)
@@ -88,6 +100,9 @@ class Registrar:
         if not self._is_running:
             self._is_running, self.holds_takes = True, bool(self._wanted)
             self._spawn(self._run())
+
+    def creates(self, queue: str) -> bool:
+        return any(request["queue"] == queue for request in self._wanted)
 
     async def finish(self) -> None:
         """A burst's last try, since it may have freed the disk, or have ended before the first."""
@@ -158,7 +173,7 @@ class Registrar:
         declared = {_key(it) for owner in owners for it in owner.requests}
         declared |= {(queue, name) for owner in owners for queue, name in owner.of_neighbours}
         for key in sorted(stored.keys() - declared - self._warned):
-            if any(owner.once_declared(stored[key]) for owner in owners):
+            if any(owner.claims(stored[key]) for owner in owners):
                 self._warned.add(key)
                 _log.warning(
                     "%s %s, but this code does not declare it; unless a newer version does, run: %s",
@@ -192,18 +207,19 @@ class Registrar:
         if stored is None or _terms(stored) != _terms(request):
             # A new timing would otherwise end an operator's pause.
             await self._request("schedule", request | {"origin": {"paused": _is_paused(stored)}})
+            if stored and not any(owner.claims(stored) for owner in self._owners):
+                _log.warning(
+                    "%s was another's, and is replaced; if both are meant, use schedule=", _label(request)
+                )
             _log.info("%s %s", "updated" if stored else "registered", _label(request))
         elif _owner_of(stored) != _owner_of(request):
             with suppress(Forbidden):  # It fires as it should, which is worth no operator's time.
                 await self._request("schedule", request)
 
     def _ask_operator(self, requests: list[Args], stored: dict[_Key, Args]) -> Forbidden:
-        commands = []
-        for request in requests:
-            commands.append(add_command(request))
-            if _is_paused(stored.get(_key(request))):
-                commands.append(command("pause", request))
+        commands = [add_command(it, _is_paused(stored.get(_key(it)))) for it in requests]
+        labels = [_label(it) + _differences(it, stored.get(_key(it))) for it in requests]
         return Forbidden(
-            f"this token lacks the admin right to register {' and '.join(map(_label, requests))}; "
+            f"this token lacks the admin right to register {' and '.join(labels)}; "
             f"with a token that has it, run: {' && '.join(commands)}"
         )
