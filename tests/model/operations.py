@@ -73,7 +73,7 @@ class Operations:
 
     def _add(self, reply, name, bodies, replaced=None, **fields):
         queue = self._read(name)
-        if not queue.has_room(bodies, replaced):
+        if bodies and not queue.has_room(bodies, replaced):
             refuse("queue_full")
         self.queues[name] = queue
         fields = {name: queue.settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms")} | fields

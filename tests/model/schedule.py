@@ -7,6 +7,7 @@ from tests.model import cron
 DEFAULT_TERMS = {"tz": "UTC", "missed": "once", "overlap": "allow"}
 _TIMING = "cron", "tz", "every_ms", "start_at_ms"
 _OF_A_PUT = "body", "headers", "priority", "group", "tenant", "ttl_ms", "keep_ms"
+_OF_A_PUT += "max_attempts", "backoff_ms", "backoff_max_ms"
 _MOST_COUNTED_IN_A_GAP = 1000
 TOO_LATE_MS = 60_000
 

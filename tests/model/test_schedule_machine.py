@@ -38,6 +38,8 @@ terms = d.options(
     tenant=d.tenants,
     ttl_ms=d.times,
     keep_ms=d.keeps,
+    max_attempts=d.one_of(0, 1),
+    backoff_ms=d.one_of(0, 32),
 )
 starts = d.maybe(st.tuples(st.just("start_at_ms"), d.one_of(-200_000, -2500, 0, 20, 60_000)))
 schedules = d.draft(

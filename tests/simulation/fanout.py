@@ -34,6 +34,7 @@ _TERMS = {
     "priority": (0, 1, 255),
     "group": ("g1", "g2"),
     "ttl_ms": (0, 100, 1000),
+    "max_attempts": (0, 1, 2),
 }
 
 
@@ -124,6 +125,8 @@ class Fanout(Workload):
         shapes = [self._plain_put, self._put, self._put, self._job_put]
         args = self._pick(*shapes, *[self._debounce_put, self._list_put] * self._with_history)()
         del args["queue"]
+        if self._rng.random() < 0.05:
+            args = {self._pick("bodies", "messages"): []}
         return args | {"topic": self._pick(*_TOPICS)} | self._some(0.3, must=(True, False, False))
 
     def _publishing_atomic(self):

@@ -38,6 +38,8 @@ MUST_HAPPEN = [
     *[f"statements in doubt: {fate}" for fate in ("lost", "unanswered", "unreplicated", "delayed")],
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],
 ]
+# Five of crashes, the last with tenants; one of pressure; two of takeovers.
+SEEDS_WITH_SCHEDULES = 40, 41, 42, 43, 190, 48, 49, 99
 UPSETS = "a crash", "a takeover", "a step forward", "a step back over a time that had fired"
 MUST_HAPPEN_TO_SCHEDULES = [
     *[f"firings after: {upset}" for upset in UPSETS],
@@ -67,7 +69,7 @@ def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
 
 
 def test_each_time_fires_once_and_each_publish_is_whole_or_absent_through_every_kind_of_fault():
-    counts = sum([simulate(seed).counts for seed in range(40, 50)], Counter())
+    counts = sum([simulate(seed).counts for seed in SEEDS_WITH_SCHEDULES], Counter())
     assert [name for name in MUST_HAPPEN_TO_SCHEDULES if not counts[name]] == []
 
 

@@ -55,13 +55,20 @@ def _lift_limits(process, name):
             process.call("configure", queue=name, tenant=tenant["name"], reset=True)
 
 
+def _end_inflow(process, name):
+    """Schedules would fill it again, and subscriptions keep it from being forgotten."""
+    queue = process.writer.engine.state.queues[name]
+    for schedule in read_all(process.call, "schedules", queue=name) if queue.schedules else ():
+        process.call("unschedule", queue=name, name=schedule["name"])
+    for subscription in read_all(process.call, "subscriptions", queue=name) if queue.subscriptions else ():
+        process.call("unsubscribe", queue=name, topic=subscription["topic"])
+
+
 def _empty(process, name, way, most):
     if way == "delete":
         process.call("delete", queue=name)
         return
-    if process.writer.engine.state.queues[name].schedules:
-        for schedule in read_all(process.call, "schedules", queue=name):
-            process.call("unschedule", queue=name, name=schedule["name"])
+    _end_inflow(process, name)
     if way != "purge":
         _lift_limits(process, name)
         while (found := process.call("take" if way == "ack" else "pop", queue=name, max=most))["messages"]:
