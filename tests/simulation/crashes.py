@@ -41,7 +41,9 @@ class Crashes(Simulation):
         """The disk's capacity while nothing else fills it."""
         if self._fills_disk:
             # The room kept for draining counts on a segment being several times a page or a frame.
-            self.tuning = dataclasses.replace(self.tuning, extent_bytes=self.rng.choice([16, 32]) * KIB)
+            # With the audit's there are six queues, which even empty take over half of the smaller one.
+            sizes = [32] if self.with_schedules else [16, 32]
+            self.tuning = dataclasses.replace(self.tuning, extent_bytes=self.rng.choice(sizes) * KIB)
 
     def run(self):
         while self.counts["crashes"] < self.crashes_per_seed:
