@@ -172,7 +172,8 @@ class Scheduler:
 
     async def _read_for_request(self, row: Schedule) -> None:
         (self._at_hand[row.position],) = await self.read([row])
-        await self._writer.committed()  # Held requests come again right after a commit.
+        for _ in range(2):
+            await self._writer.committed()  # Held requests come again between these.
         del self._at_hand[row.position]
         self._being_read.remove(row.position)
         self._writer.wake()  # One that has not had its turn must ask anew.

@@ -74,6 +74,7 @@ class Writer(FailStop):
         "_timer",
         "_timer_at",
         "_timer_rows",
+        "_waiting_for_room",
         "_wakeup",
         "_wall_ns",
         "_wanted",
@@ -127,6 +128,8 @@ class Writer(FailStop):
         self._started_ns = self._monotonic_ns()
         self._replies: defaultdict[Session, list[Reply]] = defaultdict(list)
         self._held: deque[Session] = deque()
+        self._waiting_for_room = False
+        """Whether a task found the open batch full."""
         self._held_for_pause: list[Session] = []
         self._commit_waiters: list[asyncio.Future[None]] = []
         self._boundary_calls: list[Callable[[], None]] = []
@@ -255,6 +258,7 @@ class Writer(FailStop):
     async def room_in_batch(self) -> None:
         """Return, caught up, once the batch is not full."""
         while self.batch_is_full:
+            self._waiting_for_room = True
             await self.next_commit()
         self.catch_up()
 
@@ -319,6 +323,10 @@ class Writer(FailStop):
                 self._watch(self)
             await self._commit()
             self._timer_rows = self.tuning.slice_rows * self.slices
+            if self._waiting_for_room:
+                # Tasks go first, or a pipeline that fills each batch would keep them waiting for ever.
+                self._waiting_for_room = False
+                await asyncio.sleep(0)
             if self._held:
                 self._resume_held()
             self._arm_timer()

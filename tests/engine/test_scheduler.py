@@ -188,6 +188,17 @@ def test_a_pipeline_of_small_requests_that_are_much_work_takes_turns(harness, op
     pytest.fail("they all ran in one step")
 
 
+def test_a_pipeline_that_fills_every_batch_holds_up_neither_firings_nor_checkpoints():
+    with closing(Harness(tuning=dataclasses.replace(TINY, batch_weight=8 << 10))) as harness:
+        queue = Queue(harness, "jobs")
+        add(queue, "it")
+        harness.wall_ms += HOUR
+        for number in range(300):
+            harness.send("schedule", queue="flood", name=f"{number}", body="", cron="@yearly")
+        at_the_end = harness.result(harness.send("stats"))
+        assert at_the_end["ready"] == 1 and at_the_end["checkpoints"] > 1
+
+
 def test_an_atomic_whose_topics_would_take_minutes_to_match_is_refused(harness):
     harness.call("subscribe", queue="jobs", topic="#." * 127 + "z")
     with refused("too_large"):
