@@ -71,8 +71,10 @@ def overlay(replay: Replay, saved: Saved, parcels_whole: bool) -> None:
         else:
             _rebuild(replay, name, queue)
     finish_tidying(state)
-    if parcels_whole or (saved.names_every_queue and replay.sound_queues >= saved.queues.keys()):
+    if saved.names_every_queue and replay.sound_queues >= saved.queues.keys():
         replay.vanished, replay.purged = [], []
+    elif parcels_whole:
+        replay.vanished = []  # A purge may still have taken one that the replay knew only by its parcel.
 
 
 def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:

@@ -227,7 +227,8 @@ def drain(log):
         assert all(it["settings"] for it in log.call("tenants", queue=queue)["tenants"])
 
 
-@pytest.mark.parametrize("seed", range(16))
+# In 305, a purge meets a message whose state is lost, and the checkpoint cannot set that right.
+@pytest.mark.parametrize("seed", [*range(16), 305])
 def test_a_repair_accounts_for_every_difference(seed):
     rng = random.Random(seed)
     with closing(Log(tuning=rng.choice([TINY, QUIET]))) as log:
