@@ -8,6 +8,7 @@ from tests.support.postgres import Cluster, find_programs
 from tests.support.wire import Wire
 
 pytest_plugins = ["qd.testing"]
+pytest.register_assert_rewrite("tests.protocol.helpers", "tests.protocol.broadcast")
 
 
 @pytest.fixture

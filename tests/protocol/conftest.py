@@ -6,11 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from qd.testing import Daemon
+from tests.protocol.helpers import Queue
 from tests.support.wire import Wire
-
-pytest.register_assert_rewrite("tests.protocol.helpers", "tests.protocol.broadcast")
-
-from tests.protocol.helpers import Queue  # noqa: E402 - must follow the registration
 
 _names = (f"queue-{number:05}" for number in itertools.count())
 

@@ -25,7 +25,8 @@ def test_text_and_json_give_one_line_for_each_operation(qd):
         "ack_each",
         "hand_over",
     }
-    assert [it["op"] for it in objects if it.get("atomic")] == ["put", "put"]
+    two_puts, firing, publishes = ["put", "put"], ["put", "advance"], ["put", "put", "skip_copies", "put"]
+    assert [it["op"] for it in objects if it.get("atomic")] == two_puts + 2 * firing + publishes
 
 
 def test_gathered_takes_and_acks_come_apart(qd, log, tmp_path):
