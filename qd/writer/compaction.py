@@ -117,8 +117,7 @@ class Evacuation:
     async def _move_schedule(self, name: str, old: Schedule, parcel: Parcel) -> None:
         engine = self._writer.engine
         await self._pacer.make_room(_cost_of_move(name, old, old.ref))
-        queue = engine.state.queues.get(name)
-        if (row := queue.schedule(old.name) if queue else None) and row.ref == old.ref:
+        if (row := engine.state.schedule(name, old.name)) and row.ref == old.ref:
             template = attachment_in(parcel)
             moved = row.moved_to(engine.batch.add_attachment(template), is_damaged=template is None)
             engine.emit_large(moved.record_of_move(name, old.position), _ROWS_OF_MOVE)

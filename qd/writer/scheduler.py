@@ -97,8 +97,7 @@ class Scheduler:
         changed: set[str] = set()
         counted: dict[tuple[firing.Timetable, int], int] = {}
         for (name, was), template in zip(due, templates, strict=True):
-            queue = self._state.queues.get(name)
-            row = queue.schedule(was.name) if queue else None
+            row = self._state.schedule(name, was.name)
             if row != was or name in changed:
                 changed.add(name)  # It is left to the next slice, and so is what comes after it.
             elif row.next_at_ms <= engine.wall and (timetable := self._timetable_if_readable(row)):

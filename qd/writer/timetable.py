@@ -128,9 +128,8 @@ def _passed(cron: Cron, known: int, now: int) -> tuple[int, int]:
         return times[-1], len(times)
     # The last time is the first second after which none has passed.
     seconds = range(times[-1], now)
-    return times[-1] + bisect_left(
-        seconds, True, key=lambda at: cron.after(0, at * 1000) > now * 1000
-    ), MOST_COUNTED
+    further = bisect_left(seconds, True, key=lambda at: cron.after(0, at * 1000) > now * 1000)
+    return times[-1] + further, MOST_COUNTED
 
 
 def _times_after(cron: Cron, at: int) -> Iterator[int]:
@@ -181,9 +180,8 @@ def _reading(zone: ZoneInfo, at: int) -> datetime:
 
 def _times_of(zone: ZoneInfo, reading: datetime) -> tuple[int, int]:
     """By the offset before a shift and by that after it. So they rise if it repeats, and fall in a gap."""
-    return int(reading.replace(tzinfo=zone).timestamp()), int(
-        reading.replace(tzinfo=zone, fold=1).timestamp()
-    )
+    before, after = reading.replace(tzinfo=zone), reading.replace(tzinfo=zone, fold=1)
+    return int(before.timestamp()), int(after.timestamp())
 
 
 @lru_cache(_REMEMBERED)

@@ -13,7 +13,7 @@ from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run, Span, spans_of
 from qd.errors import NoRoom, NotYet, Refusal
-from qd.records.parcel import ATTACHMENT_OVERHEAD, Body
+from qd.records.parcel import ATTACHMENT_OVERHEAD, Body, bytes_of_body
 from qd.records.position import Ref
 from qd.records.schema import BLOCKED, TO_DEAD, Record, Text
 
@@ -225,7 +225,7 @@ def _result_to_keep(engine: Engine, runs: list[Run], result: Body) -> Ref | None
         raise Refusal(
             "bad_request", f"a `result` needs an ack of exactly one message, and this names {count}"
         )
-    size, limit = len(result.encode() if isinstance(result, str) else result), engine.limits.body
+    size, limit = bytes_of_body(result), engine.limits.body
     if size > limit:
         raise Refusal("too_large", f"a result of {size} bytes is over the limit of {limit}; send a reference")
     is_kept = runs[0].keep_ms > 0

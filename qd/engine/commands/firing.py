@@ -78,8 +78,7 @@ def _due_with_room(queue: Queue, wall: int, can_fire: Callable[[Schedule], objec
 
 def _rest(engine: Engine, queue: Queue) -> None:
     assert queue.schedules
-    earliest = queue.schedules.earliest
-    if earliest is not None and earliest <= engine.wall:
+    if queue.schedules.has_due(engine.wall):
         queue.schedules.noticed_until = engine.wall
         engine.state.too_full_to_fire.add(queue.name)
     else:

@@ -45,8 +45,7 @@ def schedule(
         why = f"a schedule's body of {size} bytes is over the limit of {limit}; send a reference"
         raise Refusal("too_large", why)
     engine.batch.weight += _WEIGHT_OF_LOOK_UP + bool(cron) * _UPCOMING * _WEIGHT_OF_CRON_TIME
-    target, template = engine.state.queues.get(queue), pack_template((body, headers))
-    old = target.schedule(name) if target else None
+    old, template = engine.state.schedule(queue, name), pack_template((body, headers))
     row = (old or Schedule(name))._replace(
         size=size,
         digest=blake2b(template, digest_size=_DIGEST_BYTES).digest(),
@@ -68,7 +67,7 @@ def schedule(
         row = row._replace(next_at_ms=first, paused=origin.get("paused", False))
     if row != old:
         if old is None:
-            _check_another(engine, target)
+            _check_another(engine, queue)
         engine.require_room(ATTACHMENT_OVERHEAD + len(template))
         if old is None or old.digest != row.digest:
             position, length = engine.batch.add_attachment(template)
@@ -80,11 +79,11 @@ def schedule(
     return {"next_at_ms": upcoming[0] if upcoming else None, "upcoming": upcoming}
 
 
-def _check_another(engine: Engine, queue: Queue | None) -> None:
+def _check_another(engine: Engine, queue: str) -> None:
     if engine.state.schedule_count >= engine.limits.schedules:
         why = f"the daemon has its limit of {engine.limits.schedules} schedules; remove some first"
         raise Refusal("busy", why)
-    if queue is None:
+    if queue not in engine.state.queues:
         engine.check_new_queue()
 
 
@@ -114,31 +113,27 @@ def _upcoming(row: Schedule, timetable: Timetable, now: int) -> list[int]:
 
 def distrust(engine: Engine, queue: str, name: str, damaged: Container[int]) -> None:
     """If its template lies at one of these positions, one that is sent again is stored anew."""
-    target = engine.state.queues.get(queue)
-    if (row := target and target.schedule(name)) and row.digest and row.position in damaged:
+    if (row := engine.state.schedule(queue, name)) and row.digest and row.position in damaged:
         engine.emit("schedule", queue, *row.as_damaged())
 
 
 def unschedule(engine: Engine, queue: str, name: str) -> Result:
     engine.batch.weight += _WEIGHT_OF_LOOK_UP
-    target = engine.state.queues.get(queue)
-    if removed := bool(target and target.schedule(name)):
+    if removed := engine.state.schedule(queue, name) is not None:
         engine.emit("unschedule", queue, name)
     return {"removed": removed}
 
 
 def look_up(engine: Engine, queue: str, name: str) -> Schedule:
-    target = engine.state.queues.get(queue)
-    if target is None or (row := target.schedule(name)) is None:
+    if (row := engine.state.schedule(queue, name)) is None:
         raise Refusal("not_found", f"queue {queue!r} has no schedule {name!r}")
     return row
 
 
 def trigger(engine: Engine, queue: str, row: Schedule, template: Template | None) -> Result:
     engine.batch.weight += _WEIGHT_OF_LOOK_UP
-    return {
-        "ids": [put_for(engine, engine.state.queues[queue], row, template, engine.wall, row.next_at_ms, 0)]
-    }
+    id_ = put_for(engine, engine.state.queues[queue], row, template, engine.wall, row.next_at_ms, 0)
+    return {"ids": [id_]}
 
 
 def pause(engine: Engine, queue: str, row: Schedule, timetable: Timetable | None, paused: bool) -> Result:

@@ -50,8 +50,8 @@ def _wake_queue(engine: Engine, rows: int) -> int:
     if (name := state.wall_alarms.pop_due(engine.wall)) is None:
         return 0
     queue = state.queues[name]
-    if (schedules := queue.schedules) and (at := schedules.earliest) is not None and at <= engine.wall:
-        schedules.noticed_until, state.queues_to_fire[name] = engine.wall, None
+    if queue.schedules and queue.schedules.has_due(engine.wall):
+        queue.schedules.noticed_until, state.queues_to_fire[name] = engine.wall, None
     if queue.is_reordering:
         return 1  # Tidying sets the alarm again.
     done = _expire(engine, queue, rows) + _lapse(engine, queue, rows)

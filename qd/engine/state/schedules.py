@@ -41,6 +41,9 @@ class Schedules:
         later = self.times.at_or_after((self.noticed_until + 1,))
         return later[0] if later else None
 
+    def has_due(self, wall: int) -> bool:
+        return (earliest := self.earliest) is not None and earliest <= wall
+
     def due(self, wall: int) -> Iterator[Schedule]:
         """By time and name. Nothing may change meanwhile."""
         self._due = {}

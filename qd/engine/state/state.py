@@ -11,6 +11,7 @@ from qd.engine.state.rates import RateClock
 from qd.engine.state.topics import Topics
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.engine.tables.runs import Run, Span
+from qd.engine.tables.schedules import Schedule
 from qd.engine.tables.table import Pool
 from qd.records.schema import LEASED, READY, TENANTED
 
@@ -58,6 +59,10 @@ class State:
         if lease is None or (queue := self.queues.get(lease.queue)) is None:
             return None
         return lease if id_ in queue.leased.leases else None
+
+    def schedule(self, queue: str, name: str) -> Schedule | None:
+        owner = self.queues.get(queue)
+        return owner.schedule(name) if owner else None
 
     def changing(self, name: str) -> Queue:
         """The queue, made if need be. Every change goes through here first, or through `draining`."""

@@ -185,8 +185,7 @@ class Run(RunRow):
 
     @property
     def _origin_bytes(self) -> int:
-        origin = self.rare and (self.rare.get(TOPIC) or self.rare.get(SCHEDULE))
-        return len(origin.encode()) if origin else 0
+        return bytes_of(self.rare.get(TOPIC) or self.rare.get(SCHEDULE)) if self.rare else 0
 
     @property
     def failure_bytes(self) -> int:
