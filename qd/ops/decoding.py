@@ -6,6 +6,7 @@ from typing import Any
 import msgpack
 from msgpack import unpackb
 
+from qd.engine.commands.joining import MOST_INPUTS
 from qd.errors import Refusal
 from qd.ops import arguments
 from qd_client._wire import PREFIX
@@ -16,7 +17,8 @@ Payload = bytes | bytearray | memoryview
 UNCOUNTED_BYTES = 512 << 10
 # msgpack by itself lets no list or map announce more items than the frame has bytes.
 _HARMLESS_BYTES = 2 << 10
-MOST_ITEMS = 1 << 15
+_MOST_UNCOUNTED_ITEMS = 1 << 15
+MOST_ITEMS = MOST_INPUTS
 _MOST_VALUES = 500_000
 _LONGEST_PING = 32
 _ANY_LENGTH = 1 << 32
@@ -53,8 +55,12 @@ def decode_request(payload: Payload) -> tuple[int, str, Any]:
 
 
 def _unpack_large(payload: Payload) -> Any:
-    if len(payload) > UNCOUNTED_BYTES:
-        _count_values(payload)
+    if len(payload) <= UNCOUNTED_BYTES:
+        # msgpack makes a list as long as it is announced, so only what is counted may have a very long one.
+        with suppress(ValueError):
+            most = _MOST_UNCOUNTED_ITEMS
+            return unpackb(payload, max_ext_len=0, max_array_len=most, max_map_len=most)
+    _count_values(payload)
     return unpackb(payload, max_ext_len=0, max_array_len=MOST_ITEMS, max_map_len=MOST_ITEMS)
 
 

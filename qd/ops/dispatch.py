@@ -13,7 +13,7 @@ from qd.errors import NoRoom, NotYet, Refusal
 from qd.ops import arguments, rights
 from qd.ops.express import Express
 from qd.ops.operation import Operation, effects
-from qd.ops.service import Call
+from qd.ops.service import Call, Promised
 from qd.ops.table import operations
 from qd.records.schema import Outcome, decode
 from qd.settings.access import Token
@@ -42,7 +42,7 @@ class Dispatcher:
         self._full_weight = writer.tuning.batch_weight
         self._pack = msgpack.Packer().pack
         self._deferred = 0
-        self._shed_from: set[str] = set()
+        self._warned_of: set[str] = set()
 
     def submit(self, session: Session, tag: int, op: str, args: Any) -> bool:
         """Exactly one reply will reach `session.send`.
@@ -142,11 +142,17 @@ class Dispatcher:
     def _shed_history(self) -> None:
         """Draining adds to the history, which must give way if the state is ever to fit again."""
         self.writer.catch_up()
-        if (name := timers.shed_history(self._engine)) and name not in self._shed_from:
-            self._shed_from.add(name)
-            log.warning(
-                "the disk is too full to keep track of all that is done; the oldest of %r lapse early", name
-            )
+        if name := timers.shed_history(self._engine):
+            self._warn_once(f"the oldest of {name!r} lapse early")
+        elif timers.shed_flow(self._engine):
+            self._warn_once("flows that have ended are forgotten early")
+        elif name := timers.shed_history(self._engine, of_flows=True):
+            self._warn_once(f"members of flows in {name!r} that have no result lapse early")
+
+    def _warn_once(self, consequence: str) -> None:
+        if consequence not in self._warned_of:
+            self._warned_of.add(consequence)
+            log.warning("the disk is too full to keep track of all that is done; %s", consequence)
 
     def _operation(self, op: str) -> Operation:
         operation = self.operations.get(op)
@@ -174,7 +180,7 @@ class Dispatcher:
             self._reply(session, tag, op, None, outcome)
         elif type(outcome) is Fetch:
             self.writer.fetcher.answer(session, tag, outcome)
-        elif outcome is not None:
+        elif outcome is not None and type(outcome) is not Promised:
             if self._deferred >= _MOST_DEFERRED:
                 outcome.close()
                 raise NotYet
@@ -206,29 +212,33 @@ class Dispatcher:
             outcomes.hear(client, self._state.now)
             self._reply(session, tag, op, *_first_outcome(first, seq, op, args))
             return
-        checked, error, result = operation.check(args), None, None
+        checked, error = operation.check(args), None
+        result: Any = None
         try:
             result = self._run(session, tag, operation, checked)
         except Refusal as refusal:
             error = refusal.error
             if error["code"] == "disk_full" and not self._space.may_grow:
                 raise  # There is no room even to remember that.
-        if error is None and type(result) is not dict:
+        if is_promised := type(result) is Promised:
+            result = result.result
+        elif error is None and type(result) is not dict:
             self._answer(session, tag, op, result)  # Compacting again is harmless.
             return
         # In the same frame as its effect.
         self._engine.keep_outcome((client, seq, floor), self._pack((error, result, op, _subject(args))))
-        self._reply(session, tag, op, error, result)
+        if not is_promised:
+            self._reply(session, tag, op, error, result)
 
 
 def _subject(args: dict[str, Any]) -> Any:
-    return args.get("queue") or args.get("topic")
+    return args.get("queue") or args.get("topic") or args.get("name")
 
 
 def _first_outcome(stored: bytes, seq: int, op: str, args: dict[str, Any]) -> tuple[Any, Any]:
     first: Outcome = decode(Outcome, msgpack.unpackb(stored))
     if first.op is not None and (first.op, first.queue) != (op, _subject(args)):
         # The queue is not named, since this token may have no right to know of it.
-        what = f"`{first.op}`" + (" on another queue or topic" if first.op == op else "")
+        what = f"`{first.op}`" + (" on another queue, topic or flow" if first.op == op else "")
         raise arguments.bad(f"seq {seq} in `once` was already used for {what}; give each request its own")
     return first.error, first.result

@@ -305,7 +305,12 @@ class Express:
             return False
         if type(id_) is not int or id_ in acks or run.n != 1:
             return False
-        if (is_indexed := run.indexed) or not self._batch.weight:
+        if (is_urgent := run.indexed) and run.flow:
+            # Its dependants are freed later in any case.
+            is_urgent = bool(run.key or run.group or run.tenant or "result" in args)
+        if is_urgent or not self._batch.weight:
+            if acks and run.keep_ms:
+                self._engine.flush()  # Members that were acked before it come before it in the history.
             self._writer.keep_up()
             if id_ not in state.leases:
                 return False
@@ -315,7 +320,7 @@ class Express:
             if not (run.keep_ms and (result := self._attach(args["result"]))):
                 return False
             self._engine.ack(id_, result)
-        elif is_indexed:
+        elif is_urgent:
             # It may free a key or the next of a group, or be awaited.
             self._engine.ack(id_, None)
         else:

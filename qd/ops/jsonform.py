@@ -16,7 +16,9 @@ PUT_OPTIONS = (
     *("headers", "priority", "tenant", "group", "key", "replace", "max_delay_ms", "delay_ms", "at_ms"),
     *("ttl_ms", "dedup_ms", "keep_ms", "max_attempts", "backoff_ms", "backoff_max_ms", "origin"),
 )
-"""The arguments of `put` beside its queue and bodies. A message's other fields only tell of its past."""
+"""The arguments of `put` beside its queue, bodies and flow. A message's other fields tell of its past."""
+FLOW_OPTIONS = ("flow", "after", "after_ops", "needs", "ended", "more")
+"""Those by which it joins a flow."""
 
 _BASE64, _BINARY, _BODY_MARK = "_base64", "_binary", "binary"
 # Between `dealy_ms` and `delay_ms` it is 0.88, and between `due_at_ms` and `at_ms` 0.71.
@@ -102,6 +104,7 @@ def _origin(message: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _is_meant_as_option(name: str) -> bool:
-    if any(option.startswith(name) for option in PUT_OPTIONS):
+    options = PUT_OPTIONS + FLOW_OPTIONS
+    if any(option.startswith(name) for option in options):
         return True
-    return bool(get_close_matches(name.lower(), PUT_OPTIONS, 1, _SIMILARITY_OF_A_TYPO))
+    return bool(get_close_matches(name.lower(), options, 1, _SIMILARITY_OF_A_TYPO))

@@ -96,6 +96,7 @@ def _right_to_each_step(table: Mapping[str, Operation], is_step: Check, limits: 
 def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Check:
     def check(name: str, value: Any) -> list[atomic.Step]:
         messages = 0
+        is_put: list[bool] = []
 
         def checked(step: Any) -> atomic.Step:
             nonlocal messages
@@ -104,7 +105,11 @@ def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Ch
             if (messages := messages + atomic.messages_in(args)) > limits.messages:
                 raise Refusal("too_large", f"`{name}` name over {limits.messages} messages; split them")
             assert operation.touches
-            return atomic.Step(operation.run, args, operation.touches, operation.queues_of)
+            named = rules.earlier_steps_named(args)
+            if named and not all(position < len(is_put) and is_put[position] for position in named):
+                raise bad("`after_ops` must be the positions, from 0, of earlier puts")
+            is_put.append(operation is table["put"])
+            return atomic.Step(operation.run, args, operation.touches, operation.queues_of, named is not None)
 
         steps = rules.each(checked, a.listing(name, value, limits.messages))
         rules.check_copies(limits, chain.from_iterable(step.args.get("messages", ()) for step in steps))

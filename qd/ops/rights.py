@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qd.engine.commands.core import Result
+from qd.engine.state.flows import Flow
 from qd.engine.state.state import State
 from qd.errors import Refusal
 from qd.ops import arguments
@@ -38,6 +39,35 @@ consume = _on_queue(Right.CONSUME)
 results = _on_queue(Right.RESULTS)
 admin = _on_queue(Right.ADMIN)
 _monitor = _on_queue(Right.MONITOR)
+
+
+def has_all_of(token: Token, right: Right, flow: Flow, state: State) -> bool:
+    return right in token.everywhere or all(map(token.may[right], state.flows.queues_of(flow)))
+
+
+def _on_flow(right: Right) -> Rule:
+    def rule(token: Token, args: dict[str, Any], state: State) -> None:
+        flow = state.flows.look(name := arguments.queue_name("name", args.get("name")))
+        if not (has_all_of(token, right, flow, state) if flow else right in token.somewhere):
+            raise forbidden(token, right, f"every queue of flow {name!r}")
+
+    return rule
+
+
+read_flow = _on_flow(Right.RESULTS)
+cancel_flow = _on_flow(Right.PRODUCE)
+
+
+def put(token: Token, args: dict[str, Any], state: State) -> None:
+    """Otherwise a queue of one's own would be a way to hold up or cancel the final steps of any flow."""
+    produce(token, args, state)
+    if "flow" not in args and "messages" not in args:
+        return
+    messages = args["messages"] if type(args.get("messages")) is list else ()
+    names = [it.get("flow") for it in (args, *messages) if type(it) is dict]
+    for name in {it for it in names if type(it) is str}:
+        if (flow := state.flows.look(name)) and not token.may[Right.PRODUCE](flow.first_queue):
+            raise forbidden(token, Right.PRODUCE, f"the queue in which flow {name!r} began")
 
 
 def _on_topic(right: Right) -> Rule:

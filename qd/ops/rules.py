@@ -7,15 +7,18 @@ from typing import Any, TypeVar
 
 import msgpack
 
+from qd.engine.commands.joining import MOST_INPUTS, Membership, too_many_inputs
 from qd.errors import Refusal
 from qd.ops import arguments as a
 from qd.ops.arguments import Check, bad
+from qd.records.flows import STAGE_NAMES, Stage
 from qd.records.schema import SCHEDULE, STANDS_FOR, TOPIC
 from qd.settings.config import Limits
 
 T = TypeVar("T")
 
 _WHEN = ("delay_ms", "at_ms")
+_OF_FLOW = ("flow", "after", "after_ops", "needs", "ended", "more")
 _FACTS_OF_ORIGIN = {"topic": TOPIC, "schedule": SCHEDULE, "due_at_ms": STANDS_FOR}
 
 
@@ -74,6 +77,51 @@ def put_rule(limits: Limits, args: dict[str, Any]) -> None:
         raise bad("`replace` needs a `key`")
     elif "max_delay_ms" in args and not args.get("replace"):
         raise bad("`max_delay_ms` needs `replace`")
+    elif not args.keys().isdisjoint(_OF_FLOW):
+        _gather_membership(args)
+
+
+def _gather_membership(args: dict[str, Any]) -> None:
+    given = {name: args.pop(name) for name in _OF_FLOW if name in args}
+    if "flow" not in given:
+        raise bad(f"`{next(iter(given))}` needs a `flow`")
+    args["membership"] = terms = Membership(**given)
+    if terms.after == "flow" and terms.after_ops:
+        raise bad('give either `after: "flow"` or `after_ops`, not both')
+    if args.get("replace") and (terms.after or terms.after_ops or terms.ended):
+        raise bad("`replace` does not go with `after`, `after_ops` or `ended`")
+    if terms.ended and "body" not in args:
+        raise bad("`ended` tells of one message, so it needs `body` and not `bodies`")
+
+
+def after(name: str, value: Any) -> Sequence[int] | str:
+    if value == "flow":
+        return "flow"
+    if type(value) is not list:
+        raise bad(f'`{name}` must be a list of ids, or "flow"')
+    if len(value) > MOST_INPUTS:
+        raise too_many_inputs()
+    return list(dict.fromkeys([a.number(name, item) for item in value]))
+
+
+_ended_fields = a.fields(
+    {"outcome": a.choice(*STAGE_NAMES[Stage.DEAD :]), "result": a.body, "error": a.text}, "key in `ended`"
+)
+
+
+def ended(name: str, value: Any) -> dict[str, Any]:
+    given: dict[str, Any] = _ended_fields(name, value)
+    if "outcome" not in given or ("result" in given and given["outcome"] != "acked"):
+        raise bad(f'`{name}` needs an `outcome`, which must be "acked" if there is a `result`')
+    return given
+
+
+def earlier_steps_named(args: dict[str, Any]) -> set[int] | None:
+    """By the `after_ops` of a put whose arguments are checked."""
+    memberships = [it["membership"] for it in args.get("messages", [args]) if "membership" in it]
+    # The messages of a list share what stood beside it.
+    lists = {id(it.after_ops): it.after_ops for it in memberships if it.after_ops is not None}
+    return set().union(*lists.values()) if lists else None
 
 
 def _merge_into_messages(limits: Limits, args: dict[str, Any]) -> None:

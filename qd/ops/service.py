@@ -1,10 +1,12 @@
 """Operations that need more than the engine: the connection, the waiters or the store.
 
-Each returns a result or a Fetch, a coroutine that gives a result, or None if it has arranged its own reply.
+Each returns a result or a Fetch, a coroutine that gives a result, or, if it has arranged its own reply, None
+or a Promised.
 """
 
 import dataclasses
 from collections.abc import Generator, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,11 +18,11 @@ from qd.ops import rights
 from qd.records.schema import DEAD, DONE
 from qd.settings.access import Right
 from qd.settings.config import Settings
-from qd.writer.session import Session, Terms
+from qd.writer.session import Session, Terms, Watcher
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
 
-FEATURES = ("history", "tenants", "schedules", "topics")
+FEATURES = ("history", "tenants", "schedules", "topics", "flows")
 """The optional parts of the protocol that this daemon has."""
 
 _QUEUES_IN_SLICE = 256
@@ -31,6 +33,12 @@ class Call(NamedTuple):
     writer: Writer
     session: Session
     tag: int
+
+
+class Promised(NamedTuple):
+    """A result that is certain, and whose reply has been arranged for later."""
+
+    result: Result
 
 
 def hello(call: Call, version: int, token: str | None = None, name: str | None = None) -> Result:
@@ -58,7 +66,7 @@ def get(
 ) -> Fetch | None:
     writer, session, tag = call
     found = reading.look_up(writer.engine, queue, id, key)
-    is_kept = found.run.keep_ms > 0
+    is_kept = found.run.keep_ms != 0
     if not is_kept and not session.may(Right.CONSUME, queue):
         assert session.guard and session.guard.token
         raise rights.forbidden(
@@ -69,10 +77,22 @@ def get(
             why = f"message {found.run.id} was put without `keep_ms`, so its end cannot be waited for"
             raise Refusal("bad_request", why)
         if not session.ended:
-            writer.watchers.enlist(session, tag, queue, found.run.id, wait_ms)
+            id_ = found.run.id
+            has_ended = partial(reading.has_ended, writer.engine, queue, id_)
+            watcher = Watcher(session, tag, queue, id_, has_ended, partial(_get_after_wait, call, queue, id_))
+            writer.watchers.enlist(watcher, wait_ms)
             return None
     writer.fetcher.check_room(session)
     return reading.get(writer.engine, queue, found)
+
+
+def _get_after_wait(call: Call, queue: str, id_: int) -> Fetch:
+    writer, session, _ = call
+    # A reload may have taken the right away.
+    if not session.may(Right.RESULTS, queue):
+        raise Refusal("forbidden", f"the token has lost the right `results` on {queue!r}")
+    writer.fetcher.check_room(session)
+    return reading.get(writer.engine, queue, reading.look_up(writer.engine, queue, id_))
 
 
 def abort(call: Call, tag: int) -> Result:
@@ -136,6 +156,8 @@ def _daemon_stats(call: Call, names: list[str]) -> Result:
         return figures | {"waiting": len(set().union(*[lines[name] for name in visible(session, lines)]))}
     figures["waiting"], figures["connections"] = len(writer.waiters.all), len(session.peers)
     figures["disk_bytes"] = sum(writer.store.extents().values())
+    flows = writer.engine.state.flows
+    figures |= {"flows": flows.count, "flows_running": flows.running, "flows_failed": flows.failed}
     return dataclasses.asdict(writer.totals) | figures
 
 
@@ -147,8 +169,12 @@ def queues(call: Call, prefix: str = "", after: str = "", max: int = 1000) -> Re
 
 
 def list_tenants(call: Call, queue: str, order: str = "name", after: str = "", max: int = 100) -> object:
-    slices = tenants.listing(call.writer.engine, queue, order, after, max)
-    return _next_slice(slices) or _further_slices(call.writer, slices)
+    return in_slices(call.writer, tenants.listing(call.writer.engine, queue, order, after, max))
+
+
+def in_slices(writer: Writer, slices: Generator[None, None, Result]) -> object:
+    """Other requests have a turn wherever it yields."""
+    return _next_slice(slices) or _further_slices(writer, slices)
 
 
 def _next_slice(slices: Generator[None, None, Result]) -> Result | None:

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 
 from qd.engine.commands import atomic, consuming, control, producing, reading, topics
+from qd.engine.commands.flows import STATUSES
+from qd.engine.commands.members import MEMBER_FILTERS
 from qd.engine.commands.schedules import unschedule
 from qd.ops import arguments as a
-from qd.ops import backup, listing, rights, rules, schedules, service
+from qd.ops import backup, flows, listing, rights, rules, schedules, service
 from qd.ops.arguments import Check
 from qd.ops.operation import Operation, atomic_of
 from qd.records.schema import OVERRIDES, PURGED
@@ -41,7 +43,13 @@ def operations(limits: Limits) -> dict[str, Operation]:
     priority = {"priority": a.integer(0, 255)}
     options = when | priority | labels | {"replace": a.flag, "max_delay_ms": a.duration}
     options |= {name: settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms", *OVERRIDES)}
-    put_options = options | {"origin": rules.origin}
+    put_options = options | {
+        "origin": rules.origin,
+        "flow": a.queue_name,
+        "after": rules.after,
+        "more": a.flag,
+    }
+    put_options |= {"after_ops": a.ids(limits), "needs": a.choice("success", "end"), "ended": rules.ended}
     contents = _contents(put_options, limits)
 
     table = {
@@ -57,7 +65,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
         "ping": Operation(lambda _: {}, rights.anyone, Effect.READS, {}, resendable=True),
         "put": Operation(
             producing.put,
-            rights.produce,
+            rights.put,
             Effect.STORES,
             queue | contents | put_options,
             ["queue", tuple(contents)],
@@ -263,7 +271,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             needs_connection=True,
         ),
     }
-    table |= _of_schedules(options, most) | _of_topics(options, most, limits)
+    table |= _of_schedules(options, most) | _of_topics(options, most, limits) | _of_flows(limits)
     table["atomic"] = atomic_of(table, limits)
     return table
 
@@ -350,6 +358,51 @@ def _of_topics(options: Mapping[str, Check], most: Check, limits: Limits) -> dic
             once=True,
             touches=atomic.its_queue_and_keys,
             queues_of=topics.its_subscribers,
+        ),
+    }
+
+
+def _of_flows(limits: Limits) -> dict[str, Operation]:
+    named: dict[str, Check] = {"name": a.queue_name}
+    most = {"max": a.integer(1, limits.messages, "too_large")}
+    members = {"state": a.choice(*MEMBER_FILTERS), "max": a.integer(0, limits.messages, "too_large")}
+    return {
+        "flow": Operation(
+            flows.flow,
+            rights.read_flow,
+            Effect.READS,
+            named | members | {"wait_ms": a.duration, "cursor": a.number},
+            ["name"],
+            by_service=True,
+            returns_bodies=True,
+            resendable=True,
+        ),
+        "flows": Operation(
+            flows.list_flows,
+            rights.anyone,
+            Effect.READS,
+            most | {"status": a.choice(*STATUSES), "prefix": a.text, "after": a.text},
+            by_service=True,
+            resendable=True,
+        ),
+        "inputs": Operation(
+            flows.inputs,
+            rights.results,
+            Effect.READS,
+            most | {"queue": a.queue_name, "id": a.number, "cursor": a.number},
+            ["queue", "id"],
+            by_service=True,
+            returns_bodies=True,
+            resendable=True,
+        ),
+        "cancel_flow": Operation(
+            flows.cancel_flow,
+            rights.cancel_flow,
+            Effect.DRAINS,
+            named | {"force": a.flag},
+            ["name"],
+            once=True,
+            by_service=True,
         ),
     }
 

@@ -10,6 +10,8 @@ from qd.records.schema import decode, shape_of, too_new
 
 ENTRIES = {
     "counters": shape_of("next_id", "next_lease", rate_ms=0, rate_at_ms=0),
+    # The tables that follow are those of `qd.records.flows`.
+    "flows": shape_of("total", "running", "failed"),
     # The tables, tenants and leases that follow belong to it.
     "queue": shape_of("name", "settings", "counters", "redriving", spent=0, spent_at=0),
     # Format 1 did not measure a table, so its pages are opened to do that.

@@ -1,5 +1,6 @@
 """What is stored, told once. The engine, checkpoints, `qd log` and repair all read it from here.
-`qd.records.entries` goes on with the entries of a checkpoint, under the same rules.
+`qd.records.entries` goes on with the entries of a checkpoint and `qd.records.flows` with the tables of flows,
+under the same rules.
 
 Stored data outlives this file, so it only ever grows:
 
@@ -64,7 +65,8 @@ class RunRow(NamedTuple):
     place: int
     """What a state's messages are sorted by. Ready: the arrival, less ID_LIMIT for each step of priority.
     Arrivals are drawn from the ids, so for a put with no options the place is the id. Dead or done: the order
-    of ending. All these count up through the run. Delayed: the due time, or AFTER_LEASE for a follow-up."""
+    of ending. All these count up through the run. Delayed: the due time, or AFTER_LEASE for a follow-up.
+    Waiting: the id."""
     sub_place: tuple[int, ...]
     """Sorts a message that was inserted between two places. Otherwise empty."""
     id: int
@@ -103,8 +105,11 @@ class RunRow(NamedTuple):
     ended_at: int = 0
     result: Ref | None = None
     tenant: str | None = None
+    flow: str | None = None
 
 
+AS_ITS_FLOW = -1
+"""The `keep_ms` of a member that has none of its own."""
 DELIVERED = "delivered"
 """A worker had it, though `attempt` may no longer tell: it was released, or redriven."""
 PROGRESS = "progress"
@@ -156,6 +161,7 @@ PUT_OPTIONS = {
     "keep_ms": "keep_ms",
     "rare": "rare",
     "tenant": "tenant",
+    "flow": "flow",
 }
 """The keys in a put record's `options`, and the column that each sets. Only a repair gives a slot."""
 
@@ -192,7 +198,7 @@ class MessageState(NamedTuple):
     """Whether the place is a time at which something is due, which all messages of a run share."""
 
 
-READY, BLOCKED, DELAYED, DEAD, LEASED, DONE, TENANTED = 0, 1, 2, 3, 4, 5, 6
+READY, BLOCKED, DELAYED, DEAD, LEASED, DONE, TENANTED, WAITING = range(8)
 """A message that has a tenant is TENANTED wherever another would be READY."""
 STATES = {
     READY: MessageState("ready", "ready"),
@@ -202,6 +208,7 @@ STATES = {
     LEASED: MessageState(None, "leased"),
     DONE: MessageState("done", "done"),
     TENANTED: MessageState("tenanted", "ready"),
+    WAITING: MessageState("waiting", "waiting"),
 }
 SHOWN_AS_READY = READY, TENANTED, BLOCKED
 STATE_OF_TABLE = {state.table: number for number, state in STATES.items() if state.table}
@@ -210,7 +217,8 @@ PURGED = {
     "delayed": (DELAYED,),
     "dead": (DEAD,),
     "done": (DONE,),
-    "all": (*SHOWN_AS_READY, DELAYED, DEAD),
+    "waiting": (WAITING,),
+    "all": (*SHOWN_AS_READY, DELAYED, DEAD, WAITING),
 }
 """What the `state` of a purge record stands for."""
 
@@ -249,6 +257,8 @@ HISTORY_INDEXES = {
     "done_lapses": Index("lapses", shape_of("lapses_at", "place")),
     # The digest is the key's BLAKE2b of 5 bytes, big-endian.
     "done_keys": Index("keys", shape_of("digest", "id")),
+    # The runs outside flows that ended while the history had members of flows.
+    "done_behind_members": Index("behind_members", shape_of("place")),
 }
 TENANT_INDEXES = {"lanes": TENANTED, "blocked_by_tenant": BLOCKED}
 """Each has a LaneRow for every run of one state that has a tenant."""
@@ -303,6 +313,7 @@ COUNTERS = {
     "size": "size",
     "prioritised": "has_used_priorities",
     "keeps": "has_kept_messages",
+    "flows": "has_members",
     "put_total": "put_total",
     "done_total": "done_total",
     "expired_total": "expired_total",
@@ -311,7 +322,12 @@ COUNTERS = {
     "publish_skipped_total": "publish_skipped_total",
 }
 """A queue's counters, and the name of each in memory. One that is 0 is not stored."""
-HISTORY_COUNTERS = {"done_place": "next_place", "result_bytes": "result_bytes"}
+HISTORY_COUNTERS = {
+    "done_place": "next_place",
+    "result_bytes": "result_bytes",
+    "done_members": "members",
+    "done_member_bytes": "member_bytes",
+}
 SCHEDULE_COUNTERS = {"schedules": "count", "schedules_paused": "paused", "schedule_bytes": "size"}
 
 
@@ -379,6 +395,15 @@ RECORDS = {
     "subscribe": _kind(_APPLY, "queue", "topic", "when_full"),
     "unsubscribe": _kind(_APPLY, "queue", "topic"),
     "skip_copies": _kind(_APPLY, "queue", "topics", "count"),
+    "join": _kind(
+        _INTERPRET, "flow", "number", "queue", "id", "count", "at_ms", "keep_ms", "after", "needs_end"
+    ),
+    "expect": _kind(_APPLY, "flow", "more"),
+    "put_ended": _kind(_APPLY, "queue", "id", "at_ms", "stored", "options", "outcome", "result", "error"),
+    "settle": _kind(_INTERPRET, "flow", "at_ms", "rows"),
+    "sweep": _kind(_APPLY, "queue", "rows"),
+    "cancel_flow": _kind(_APPLY, "flow"),
+    "forget_flow": _kind(_INTERPRET, "flow"),
     "delete": _kind(_INTERPRET, "queue"),
     "move": _kind(_INTERPRET, "queue", "id", "old_position", "stored", done=False),
     "move_attachment": _kind(_APPLY, "queue", "id", "old", "new"),

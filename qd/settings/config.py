@@ -74,6 +74,8 @@ class Tuning:
     # One slice of background work, in rows or bytes, while clients are being served.
     slice_rows: int = 8
     slice_bytes: int = 16 * KIB
+    # The rows of flows that one commit works off, to free or cancel dependants. Traffic adds to them.
+    flow_rows: int = 256
     # Done messages lapse in batches this far apart, since a timer for each is dear in a busy queue.
     lapse_every_ms: int = 100
     # A checkpoint is due after this much log or freed space, or this many bytes of records to replay.

@@ -71,7 +71,8 @@ class Saved:
         self.counters: Entry | None = None
         self.callers: list[Entry] = []
         self.names_every_queue = True
-        queue = SavedQueue()
+        self.flows = queue = SavedQueue()
+        """Their entries come before those of the queues."""
         for entry in entries_of(source, checkpoint, self.flaws):
             if entry is None:
                 # It may have begun another queue, so what follows belongs to none.

@@ -7,10 +7,12 @@ from itertools import chain
 from operator import attrgetter
 
 from qd.engine.state import ending, leasing
+from qd.engine.state.flows import Flows
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Loader, leases_of, tenants_of
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
+from qd.engine.tables.spans import merged, within, without
 from qd.records.entries import DETACHED
 from qd.records.schema import (
     AFTER_LEASE,
@@ -24,8 +26,8 @@ from qd.records.schema import (
 )
 from qd.tools import standing
 from qd.tools.checkpoints import Saved, SavedQueue
+from qd.tools.flows import distrust_flows
 from qd.tools.replay import Replay, drop, finish_tidying
-from qd.tools.spans import merged, within, without
 
 _DONE_PLACES = "done_places"
 
@@ -35,7 +37,7 @@ def load(replay: Replay, saved: Saved) -> None:
     loader = Loader(replay.state)
     for entry in filter(None, [saved.counters, *saved.callers]):
         loader.load(entry)
-    for queue in saved.queues.values():
+    for queue in saved.flows, *saved.queues.values():
         _load_queue(loader, queue)
 
 
@@ -54,6 +56,7 @@ def overlay(replay: Replay, saved: Saved, parcels_whole: bool) -> None:
     state, loader = replay.state, Loader(replay.state)
     for entry in filter(None, [saved.counters, *saved.callers]):
         loader.load(entry)
+    replayed_flows = _exchange_flows(state, Flows(state.pool))  # What follows is no news to them.
     replay.doubted_below = ID_LIMIT
     if saved.counters:
         replay.reach(state.next_id)
@@ -70,11 +73,24 @@ def overlay(replay: Replay, saved: Saved, parcels_whole: bool) -> None:
             replay.sound_queues.add(name)
         else:
             _rebuild(replay, name, queue)
+    replay.has_sound_flows = saved.flows.whole and saved.counters is not None
+    _exchange_flows(state, Flows(state.pool) if replay.has_sound_flows else replayed_flows)
+    if replay.has_sound_flows:
+        _load_queue(loader, saved.flows)
+    else:
+        distrust_flows(state)
     finish_tidying(state)
     if saved.names_every_queue and replay.sound_queues >= saved.queues.keys():
         replay.vanished, replay.purged = [], []
     elif parcels_whole:
         replay.vanished = []  # A purge may still have taken one that the replay knew only by its parcel.
+
+
+def _exchange_flows(state: State, flows: Flows) -> Flows:
+    old, state.flows = state.flows, flows
+    for queue in state.queues.values():
+        queue.flows = flows
+    return old
 
 
 def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
@@ -173,7 +189,8 @@ def _has_every_live_run(saved: SavedQueue) -> bool:
 
 def _seat(queue: Queue, which: int, run: Run) -> None:
     run = run.replace(indexed=True)
-    queue.has_kept_messages |= run.keep_ms > 0
+    queue.has_kept_messages |= run.keep_ms != 0
+    queue.has_members |= run.flow is not None
     if run.tenant:
         queue.ensure_tenants().count_messages(run.tenant, run.n)
     if which == DEAD:

@@ -10,13 +10,27 @@ from heapq import merge
 from typing import Any
 
 from qd.engine.commands.core import OPEN_JUMP
-from qd.engine.state import adding, ending, housekeeping, keeping, leasing, replacing, scheduling
+from qd.engine.state import (
+    adding,
+    dissolving,
+    ending,
+    freeing,
+    housekeeping,
+    joining,
+    keeping,
+    leasing,
+    replacing,
+    scheduling,
+)
 from qd.engine.state.apply import apply
+from qd.engine.state.flows import Flow
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
+from qd.engine.tables.spans import within, without
 from qd.engine.tables.table import Pool
+from qd.records.flows import Stage
 from qd.records.parcel import Parcel
 from qd.records.position import Ref
 from qd.records.schema import (
@@ -27,13 +41,13 @@ from qd.records.schema import (
     PURGED,
     READY,
     RECORDS,
+    WAITING,
     AfterGap,
     Record,
     StoredBodies,
 )
 from qd.settings.config import Tuning
 from qd.tools.source import Source
-from qd.tools.spans import within, without
 
 FROM_ANOTHER_LOG = 0
 """The old position in the moves with which a restored log begins. Only its checkpoint says the rest."""
@@ -59,7 +73,7 @@ def stored_runs_of(queue: Queue) -> Iterator[Run]:
 
 
 def drop(state: State, name: str, spans: Iterable[Span]) -> None:
-    """Leave no trace of these messages, not even as done."""
+    """Leave no trace of these messages, not even as done. Their flows are not told."""
     queue = state.changing(name)
     for first, n in spans:
         id_, end = first, first + n
@@ -70,8 +84,20 @@ def drop(state: State, name: str, spans: Iterable[Span]) -> None:
                 id_ += keeping.discard(state, queue, found.run, id_, end - id_).n
             else:
                 ((_, run),) = state.extract(queue, [(id_, min(end, sum(found.run.span)) - id_)])
-                ending.finish(state, queue, run.replace(keep_ms=0), "cancelled", run.ready_at)
+                ending.finish(state, queue, run.replace(keep_ms=0, flow=None), "cancelled", run.ready_at)
                 id_ += run.n
+
+
+def forget_now(state: State, name: str, at: int, have_ended: bool = True) -> None:
+    """If its members `have_ended`, whatever is left of them is due to lost records."""
+    if flow := state.flows.get(name):
+        for _, id_, n, stage, _, queue in list(state.flows.members.between(flow.number, 0)):
+            if stage < Stage.ACKED:
+                if have_ended and queue in state.queues:
+                    drop(state, queue, [(id_, n)])
+                state.flows.mark(name, id_, n, Stage.ACKED)
+        dissolving.forget_flow(state, name)
+        freeing.settle(state, name, at, ID_LIMIT)
 
 
 def void_leases(state: State, at: int) -> int:
@@ -98,6 +124,8 @@ class Replay:
         self.exact = True
         self.sound_queues: set[str] = set()
         """Those that a checkpoint has set right since the last gap."""
+        self.has_sound_flows = True
+        """Likewise."""
         self.doubted_below = 0
         """A lost record may have finished any message with a lower id."""
         self.leases_in_doubt: set[int] = set()
@@ -128,7 +156,7 @@ class Replay:
     def gap(self, hides_puts: bool) -> None:
         state = self.state
         self.exact, self.sound_queues, self.doubted_below = False, set(), ID_LIMIT
-        self.leases_in_doubt = set(state.leases)
+        self.leases_in_doubt, self.has_sound_flows = set(state.leases), False
         self._leased.clear()
         if hides_puts and not self._is_vanishing:
             self.vanished.append((state.next_id, ID_LIMIT - state.next_id))
@@ -137,6 +165,10 @@ class Replay:
     @property
     def _is_vanishing(self) -> bool:
         return bool(self.vanished) and sum(self.vanished[-1]) == ID_LIMIT
+
+    def doubts(self, flow: Flow) -> bool:
+        """Whether a lost record may have given it a member."""
+        return not self.has_sound_flows and flow.number < self.doubted_below
 
     def reach(self, next_id: int) -> None:
         """No id from this one on was issued in a gap so far."""
@@ -190,7 +222,9 @@ class Replay:
     # The kinds that the schema leaves to be interpreted.
 
     def _atomic(self, records: Sequence[Record]) -> None:
+        self.state.flows.begin_atomic()
         self.apply(records)
+        self.state.flows.end_atomic()
 
     def _open(self, next_id: int, next_lease: int) -> None:
         self.reach(max(self.state.next_id, next_id - OPEN_JUMP))
@@ -246,6 +280,8 @@ class Replay:
                 if found.run.place == AFTER_LEASE and found.run.key:
                     queue.hold_key(found.run.key, id_)
                 adding.due(state, name, [(id_, stop - id_)])
+            elif found and found.state == WAITING:
+                queue.arrive(queue.cut(found, id_, stop - id_), id_, found.run.ready_at)
             elif found and found.state == DEAD:
                 adding.redrive(state, name, found.run.ready_at, [(id_, stop - id_)])
             id_ = stop
@@ -307,6 +343,11 @@ class Replay:
         tables = {} if name in self.sound_queues or which == "done" else self.state.changing(name).tables
         runs = [run.span for at in PURGED[which] if tables for run in tables[at].starting_at()]
         self.purged += within(runs, [(0, min(self.doubted_below, self.state.next_id))])
+        if which == "waiting":
+            for run in self.state.changing(name).tables[WAITING].starting_at():
+                # It may wait only because the repair could not tell that it was free.
+                if (flow := self.state.flows.look(run.flow or "")) and self.doubts(flow):
+                    self.purged.append(run.span)
         ending.purge(self.state, name, which)
 
     def _redrive(self, name: str, at: int, spans: Sequence[Span] | None) -> None:
@@ -325,6 +366,22 @@ class Replay:
         self.named_schedules[name].discard(schedule)
         self.paused_schedules[name].discard(schedule)
         scheduling.unschedule(self.state, name, schedule)
+
+    def _join(self, name: str, number: int, queue: str, id_: int, n: int, at: int, *terms: Any) -> None:
+        self.reach(id_)
+        flows, (_, after, _) = self.state.flows, terms
+        if (flow := flows.get(name)) and (flow.number != number or flow.is_forgotten):
+            forget_now(self.state, name, at)
+        joining.join(self.state, name, number, queue, id_, n, at, *terms)
+        if after and (flow := flows.get(name)) and self.doubts(flow):
+            flows.mark(name, id_, n, Stage.WAITING)
+
+    def _settle(self, name: str, at: int, rows: int) -> None:
+        if (flow := self.state.flows.get(name)) and (flow.cursor or not self.doubts(flow)):
+            freeing.settle(self.state, name, at, rows)
+
+    def _forget_flow(self, name: str) -> None:
+        forget_now(self.state, name, self._latest_put_at)
 
     def _delete(self, name: str) -> None:
         self.named_schedules.pop(name, None)

@@ -56,10 +56,12 @@ async def _copy_queue(salvage: Salvage, queue: Queue, log: "_NewLog", advance: A
         queue.size += queue.tables[which].size
     if history := queue.history:
         old, history.runs, history.result_bytes = history.runs, DoneTable(history.runs.pool), 0
+        history.member_bytes = 0
         while old.pages:
             run = await _copy_run(salvage, queue.name, old.remove_first(old.count), log, done=True)
             history.runs.add(run)
             history.result_bytes += run.result_bytes
+            history.member_bytes += run.size + run.result_bytes if run.flow else 0
             advance(run.size)
 
 

@@ -10,6 +10,7 @@ from itertools import chain, filterfalse
 
 from qd.engine.state import ending, scheduling
 from qd.engine.tables.runs import Run, Span
+from qd.engine.tables.spans import merged, within, without
 from qd.records import parcel
 from qd.records.frame import Frame
 from qd.records.parcel import Body
@@ -18,9 +19,9 @@ from qd.records.schema import DEAD, DONE
 from qd.settings.config import KIB
 from qd.tools import overlay, quarantine, standing
 from qd.tools.checkpoints import Saved, find_checkpoints
+from qd.tools.flows import mend_flows
 from qd.tools.replay import Replay, drop, finish_tidying, runs_of, stored_runs_of, void_leases
 from qd.tools.source import Cost, Flaw, Progress, Source, parcels_in
-from qd.tools.spans import merged, within, without
 from qd.tools.walk import Hole, walk
 
 ByQueue = dict[str, list[Span]]
@@ -58,6 +59,10 @@ class Losses:
     """Their latest terms are lost, so the repair paused them."""
     subscribers: list[str] = field(default_factory=list)
     """Queues that may lack subscriptions, or have some back that were removed."""
+    flows: list[str] = field(default_factory=list)
+    """Made anew from their messages, so they may lack members."""
+    inputs: ByQueue = field(default_factory=dict)
+    """What they wait for may not all be known. These are kept as dead letters."""
     records: bool = False
     """Whether any part of the history is missing."""
     end_unknown: bool = False
@@ -90,6 +95,7 @@ class Salvage:
             self._account(leased)
             self._account_for_standing()
             self._quarantine()
+            self.losses.flows, self.losses.inputs = mend_flows(self._replay, self._now_ms)
         self.flaws.sort(key=lambda flaw: flaw.position)
 
     def _usable_checkpoints(self) -> list[Saved]:

@@ -106,7 +106,10 @@ def _with_bytes(record: dict[str, Any], step: int | None = None) -> dict[str, An
 
 def _from_record(args: dict[str, Any], **details: int) -> dict[str, Any]:
     try:
-        return jsonform.from_record(args)
+        fields = jsonform.from_record(args)
+        if isinstance(ended := fields.get("ended"), dict):
+            fields["ended"] = jsonform.from_record(ended)
+        return fields
     except ValueError as error:
         raise Refusal("bad_request", str(error), **details) from None
 

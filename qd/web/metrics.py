@@ -84,7 +84,8 @@ def _depths(rows: Iterable[Result]) -> Metric:
     metric = _Gauge("qd_messages", "Messages by state.", labels=["queue", "state"])
     for row in rows:
         for state in STATE_NAMES:
-            metric.add_metric([row["name"], state], row[state])
+            # A row's own `waiting` counts consumers.
+            metric.add_metric([row["name"], state], row["pending" if state == "waiting" else state])
     return metric
 
 
@@ -107,7 +108,7 @@ class _Shortlist:
             self._rank(self._oldest, _PLACES, row["oldest_ready_ms"], row)
         if row["dead"]:
             self._rank(self._deadest, _PLACES, row["dead"].bit_length(), row)
-        if (held := row["ready"] + row["delayed"] + row["leased"]) >= _FULL:
+        if (held := row["ready"] + row["delayed"] + row["leased"] + row["pending"]) >= _FULL:
             self._rank(self._fullest, _PLACES, held.bit_length(), row)
         if row["schedule_late_ms"] >= _LATE_MS:
             self._rank(self._latest, _PLACES_OF_RARER_TROUBLE, row["schedule_late_ms"], row)
@@ -219,6 +220,10 @@ class Metrics:
             yield from _free_space(self._options.data)
         if writer:
             yield _Gauge("qd_queues", "Queues.", len(writer.engine.state.queues))
+            flows = writer.engine.state.flows
+            unended = {"running": flows.running, "failed": flows.failed}
+            ended = flows.count - sum(unended.values())
+            yield _labelled("qd_flows", "Flows by status.", "status", unended | {"ended": ended})
             yield _Gauge("qd_disk_bytes", "Room that the log takes.", sum(writer.store.extents().values()))
             yield _Gauge("qd_disk_full", "1 while puts are refused for lack of room.", writer.space.full)
             alone = isinstance(writer.store, PostgresStore) and writer.store.unreplicated

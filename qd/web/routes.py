@@ -16,9 +16,11 @@ from qd_client._lost_results import is_lost
 
 _EXAMPLE = '{"payload": "hello"}'
 _KEEP_BYTES = "surrogateescape"
-_PUT_OPTIONS = [name for name in PUT_OPTIONS if name not in ("headers", "origin")]
-_TEXTS = ("name", "message", "key", "group", "tenant")
-_FLAGS = ("replace", "must")
+_OF_FLOWS = ("flow", "after", "needs")
+_PUBLISH_OPTIONS = [name for name in PUT_OPTIONS if name not in ("headers", "origin")]
+_PUT_OPTIONS = [*_PUBLISH_OPTIONS, *_OF_FLOWS]
+_TEXTS = ("name", "message", "key", "group", "tenant", *_OF_FLOWS, "state", "status", "prefix")
+_FLAGS = ("replace", "must", "force")
 """The query parameters that are neither text nor flags are numbers."""
 _MOST_DIGITS = 18
 
@@ -30,11 +32,11 @@ async def operation(request: web.Request, caller: Caller) -> Result:
 
 async def enqueue(request: web.Request, caller: Caller) -> web.Response:
     args = _query(request, _PUT_OPTIONS) | {"queue": _name_in_path(request)}
-    return _stored(await caller.call("put", args | {"body": _payload(await caller.read())}))
+    return await _put(caller, args | {"body": _payload(await caller.read())})
 
 
 async def publish(request: web.Request, caller: Caller) -> Result:
-    args = _query(request, [*_PUT_OPTIONS, "must"]) | {"topic": _name_in_path(request)}
+    args = _query(request, [*_PUBLISH_OPTIONS, "must"]) | {"topic": _name_in_path(request)}
     return await caller.call("publish", args | {"body": _payload(await caller.read())})
 
 
@@ -82,7 +84,7 @@ async def by_query(request: web.Request, caller: Caller) -> web.Response:
     if "wait_ms" in query:
         raise bad("give either `message` or `wait_ms`, not both")
     body = _text_or_bytes(text.encode(errors=_KEEP_BYTES))
-    return _stored(await caller.call("put", query | {"queue": queue, "body": body}))
+    return await _put(caller, query | {"queue": queue, "body": body})
 
 
 async def message(request: web.Request, caller: Caller) -> Result:
@@ -95,7 +97,7 @@ async def result(request: web.Request, caller: Caller) -> web.Response:
     state, fields = found["state"], found["message"]
     headers = {"Qd-Id": str(fields["id"]), "Qd-State": state}
     if state not in ENDED:
-        if "keep_ms" not in fields:
+        if "keep_ms" not in fields and "flow" not in fields:
             raise bad(f"message {fields['id']} was put without `keep_ms`, so it will have no result")
         return _bare("", headers, status=202)
     if state == "done":
@@ -119,6 +121,36 @@ async def progress(request: web.Request, caller: Caller) -> web.Response:
     args = _lease_in_path(request) | _query(request, ["id"])
     await caller.call("progress", args | {"value": _text_or_bytes(await caller.read())})
     return web.Response(text="OK")
+
+
+async def flows(request: web.Request, caller: Caller) -> Result:
+    return await caller.call("flows", _query(request, ["status", "prefix", "after", "max"]))
+
+
+async def flow(request: web.Request, caller: Caller) -> Result:
+    args = _query(request, ["wait_ms", "state", "cursor", "max"])
+    return await caller.call("flow", args | {"name": _name_in_path(request)})
+
+
+async def inputs(request: web.Request, caller: Caller) -> Result:
+    args = _query(request, ["id", "cursor", "max"])
+    return await caller.call("inputs", args | {"queue": _name_in_path(request)})
+
+
+async def cancel_flow(request: web.Request, caller: Caller) -> Result:
+    args = _query(request, ["force"]) | {"name": _name_in_path(request)}
+    if await caller.read():
+        raise bad("this route takes no body; give `force=true` in the URL's query")
+    return await caller.call("cancel_flow", args)
+
+
+async def _put(caller: Caller, args: dict[str, Any]) -> web.Response:
+    # An empty `after` is refused: from an unset shell variable, it would start the step at once.
+    if (after := args.get("after", "flow")) != "flow":
+        if not all(map(_is_number, ids := after.split(","))):
+            raise bad(f"`after` must be `flow`, or ids with commas between them, not {quoted(after)}")
+        args["after"] = [int(id_) for id_ in ids]
+    return _stored(await caller.call("put", args))
 
 
 def _stored(put: Result) -> web.Response:
@@ -177,7 +209,11 @@ def _typed(name: str, text: str) -> str | bool | int:
         if text not in ("true", "false"):
             raise bad(f"`{name}` must be true or false, not {quoted(text)}")
         return text == "true"
-    if not text.isdecimal() or len(text) > _MOST_DIGITS:
+    if not _is_number(text):
         kind = "a number of milliseconds" if name.endswith("_ms") else "a whole number"
         raise bad(f"`{name}` must be {kind}, not {quoted(text)}")
     return int(text)
+
+
+def _is_number(text: str) -> bool:
+    return text.isdecimal() and len(text) <= _MOST_DIGITS

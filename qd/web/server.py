@@ -35,6 +35,7 @@ _STATUS = {
     "not_found": 404,
     "unknown_op": 404,
     "lease_lost": 409,
+    "flow_cancelled": 409,
     "too_large": 413,
     "queue_full": 429,
     "outcome_unknown": 500,
@@ -97,6 +98,10 @@ class WebServer:
                 web.get("/result/{queue:.*}", self._guarded(routes.result)),
                 web.post("/ack/{lease}", self._guarded(routes.ack)),
                 web.post("/progress/{lease}", self._guarded(routes.progress)),
+                web.get("/flows", self._guarded(routes.flows)),
+                web.get("/flow/{name:.*}", self._guarded(routes.flow)),
+                web.get("/inputs/{queue:.*}", self._guarded(routes.inputs)),
+                web.post("/cancel_flow/{name:.*}", self._guarded(routes.cancel_flow)),
                 web.get("/metrics", self._guarded(self._metrics.scrape)),
                 web.get("/health", health.health),
                 web.get("/leader", health.leader),
@@ -166,8 +171,9 @@ class WebServer:
             return response
         except web.HTTPNotFound:
             known = (
-                "POST /v1/OP, /enqueue/QUEUE, /publish/TOPIC, /trigger/QUEUE, /ack/LEASE "
-                "and /progress/LEASE, and GET /dequeue/QUEUE, /length/QUEUE, /message/QUEUE and /result/QUEUE"
+                "POST /v1/OP, /enqueue/QUEUE, /publish/TOPIC, /trigger/QUEUE, /ack/LEASE, /progress/LEASE "
+                "and /cancel_flow/NAME, and GET /dequeue/QUEUE, /length/QUEUE, /message/QUEUE, "
+                "/result/QUEUE, /inputs/QUEUE, /flow/NAME and /flows"
             )
             return _refused(Refusal("not_found", f"no such route; those for queues are {known}"))
 

@@ -94,7 +94,7 @@ class Fetcher:
         """The parcel, if the first message of this run can be delivered from it with no more ado."""
         if run.position in self._triggers or run.size > run.n * SMALL_BYTES or run.deliver_alone:
             return None
-        if type(run.error) is tuple:
+        if type(run.error) is tuple or (run.flow and self._state.flows.is_cancelled(run.flow)):
             return None
         parcel = self._cache.get(run.position)
         return parcel if parcel and parcel.intact and run.label_bytes <= SMALL_BYTES else None
@@ -102,9 +102,11 @@ class Fetcher:
     def answer(self, session: Session, tag: int, fetch: Fetch, taker: Taker | None = None) -> None:
         cache, window = self._cache, 0
         if unread := self._attach_from_cache(fetch):
-            size = sum(dict([*unread, *_parcels_of(fetch.runs)]).values())
+            size = sum(dict([*unread, *([] if fetch.told_bytes else _parcels_of(fetch.runs))]).values())
             self._answer_after(self._read_with_attachments(fetch, unread), size, session, tag, fetch, taker)
             window = max(_FIRST_WINDOW, 4 * size)
+        elif fetch.told_bytes:
+            self._finish(session, tag, fetch, [], taker)
         elif len(runs := fetch.runs) > _FEW_RUNS and _needs_slices(runs):
             size = _SLICE_BYTES + sum([run.size + run.n * run.label_bytes for run in runs])
             self._answer_after(self._read_in_slices(fetch), size, session, tag, fetch, taker)
@@ -120,7 +122,7 @@ class Fetcher:
                 window = max(_FIRST_WINDOW, 4 * size)
             reading = self._complete(_parcels_of(runs), parcels, cache.read(_parcels_of(missing)))
             self._answer_after(reading, size, session, tag, fetch, taker)
-        if self._triggers:
+        if self._triggers and not fetch.told_bytes:
             window = max([window] + [self._triggers.pop(run.position, 0) for run in fetch.runs])
         if window and fetch.delivered:
             self._read_ahead(fetch.queue, fetch.runs[-1].tenant, min(window, _LARGEST_WINDOW))
@@ -143,7 +145,7 @@ class Fetcher:
             fetch.attachments |= zip(refs, map(attachment_in, await self.read(refs)), strict=True)
         if fetch.narrow:
             fetch.narrow()
-        return await self._read_in_slices(fetch)
+        return [] if fetch.told_bytes else await self._read_in_slices(fetch)
 
     def _answer_after(
         self,
@@ -227,9 +229,12 @@ class Fetcher:
         self, session: Session, tag: int, fetch: Fetch, parcels: list[Parcel], taker: Taker | None
     ) -> None:
         messages: list[Result] = []
-        weight = 0
-        for index, run in enumerate(fetch.runs):
-            parcel = parcels[index]
+        if weight := fetch.told_bytes:
+            for run, message in zip(fetch.runs, fetch.notes or (), strict=True):
+                fill_in(message, run, fetch.attachments, with_failures=False)
+            messages = fetch.result["messages"]
+        for index, parcel in enumerate(parcels):
+            run = fetch.runs[index]
             shown = _messages(run, parcel, fetch)
             if fetch.notes:
                 shown = [message | fetch.notes[index] for message in shown]
@@ -306,7 +311,9 @@ def _slices(runs: list[Run]) -> Iterator[list[Run]]:
 
 
 def _reply_bytes(fetch: Fetch) -> int:
-    return sum([run.size * fetch.bodies + _bytes_beside_bodies(run) for run in fetch.runs])
+    return fetch.told_bytes or sum(
+        [run.size * fetch.bodies + _bytes_beside_bodies(run) for run in fetch.runs]
+    )
 
 
 def _bytes_beside_bodies(run: Run) -> int:

@@ -7,7 +7,7 @@ from qd.engine.commands.core import Headers, Result
 from qd.engine.tables.runs import Run
 from qd.records.parcel import Body, as_text
 from qd.records.position import Ref
-from qd.records.schema import AFTER_LEASE, OVERRIDES, PROGRESS, SCHEDULE, STANDS_FOR, TOPIC, Text
+from qd.records.schema import AFTER_LEASE, AS_ITS_FLOW, OVERRIDES, PROGRESS, SCHEDULE, STANDS_FOR, TOPIC, Text
 
 _SHOWN_FACTS = *OVERRIDES, PROGRESS, TOPIC, SCHEDULE
 
@@ -31,7 +31,10 @@ def message_of(run: Run, body: Body | None, put_at: int, headers: Headers, deliv
         if run.error:
             message["error"] = run.error
         if run.keep_ms:
-            message["keep_ms"] = run.keep_ms
+            if run.keep_ms != AS_ITS_FLOW:
+                message["keep_ms"] = run.keep_ms
+            if run.flow:
+                message["flow"] = run.flow
             if run.taken_at:
                 message["taken_at_ms"] = run.taken_at
             if run.ended_at:

@@ -120,12 +120,16 @@ class Taker:
 
 @dataclass(slots=True, eq=False)
 class Watcher:
-    """A `get` that waits for the end of its message."""
+    """A request that waits for the end of a message or a flow."""
 
     session: Session
     tag: int
-    queue: str
+    name: str
+    """Of the queue or the flow."""
     id: int
-    number: int
+    has_ended: Callable[[], bool]
+    answer: Callable[[], Any]
+    """Gives a result or a Fetch."""
+    number: int = 0
     is_over: bool = False
     """Whether the wait is, though the reply may have yet to find room."""

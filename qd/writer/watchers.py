@@ -1,14 +1,13 @@
-"""Each `get` that waits for the end of its message. Such a request is a *watcher*."""
+"""Each request that waits for the end of a message or a flow. Such a request is a *watcher*."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
 from typing import Protocol
 
-from qd.engine.commands import reading
+from qd.engine.commands.core import Fetch
 from qd.engine.tables.alarms import Deadlines
 from qd.errors import NoRoom, NotYet, Refusal
-from qd.settings.access import Right
 from qd.writer.fetching import Fetcher, Replier
 from qd.writer.output import NO_ROOM
 from qd.writer.session import Session, Watcher
@@ -36,21 +35,23 @@ class Watchers:
         """Those to be answered now."""
         self._state.awaited = self._by_message
 
-    def enlist(self, session: Session, tag: int, queue: str, id_: int, wait_ms: int) -> None:
+    def enlist(self, watcher: Watcher, wait_ms: int) -> None:
+        session, tag = watcher.session, watcher.tag
         session.check_another_wait(tag, self._engine.limits.waiting)
         if len(self._all) >= _MOST_WATCHERS and len(session.watching) >= _ALWAYS_ALLOWED:
             raise Refusal(
-                "busy", f"{_MOST_WATCHERS} `get` requests wait in the daemon; let some finish first"
+                "busy",
+                f"{_MOST_WATCHERS} `get` and `flow` requests wait in the daemon; let some finish first",
             )
-        self._latest_number = number = self._latest_number + 1
-        session.watching[tag] = self._all[number] = watcher = Watcher(session, tag, queue, id_, number)
-        self._by_message.setdefault(queue, {}).setdefault(id_, {})[watcher] = None
+        self._latest_number = watcher.number = number = self._latest_number + 1
+        session.watching[tag] = self._all[number] = watcher
+        self._by_message.setdefault(watcher.name, {}).setdefault(watcher.id, {})[watcher] = None
         if (deadline := self._state.now + wait_ms) < self.deadlines.soonest:
             self._writer.wake()  # To set its timer.
         self.deadlines.add(number, deadline)
 
     def end_wait(self, watcher: Watcher) -> None:
-        """It is answered with the message as it is then."""
+        """It is answered with things as they are then."""
         watcher.is_over = True
         self.due[watcher] = None
         self._writer.wake()
@@ -71,8 +72,8 @@ class Watchers:
             name, first, n = ends.pop()
             awaited = self._by_message.get(name, {})
             for id_ in _those_within(awaited, range(first, first + n)):
-                if not reading.is_under_way(self._engine, name, id_):
-                    for watcher in awaited[id_]:
+                for watcher in awaited[id_]:
+                    if watcher.has_ended():
                         self.end_wait(watcher)
         # Even a full batch has a share for them, or steady traffic would put them off for ever, and the
         # next request could purge or redrive the message that they waited for.
@@ -88,12 +89,10 @@ class Watchers:
     def _try_to_answer(self, watcher: Watcher) -> None:
         session = watcher.session
         try:
-            # A reload may have taken the right away.
-            if not session.may(Right.RESULTS, watcher.queue):
-                raise Refusal("forbidden", f"the token has lost the right `results` on {watcher.queue!r}")
-            self._fetcher.check_room(session)
-            found = reading.look_up(self._engine, watcher.queue, watcher.id)
-            self._fetcher.answer(session, watcher.tag, reading.get(self._engine, watcher.queue, found))
+            if type(answer := watcher.answer()) is Fetch:
+                self._fetcher.answer(session, watcher.tag, answer)
+            else:
+                self._writer.reply(session, (watcher.tag, None, answer))
         except Refusal as refusal:
             self._writer.reply(session, (watcher.tag, refusal.error, None))
         except NoRoom as lack:
@@ -108,14 +107,14 @@ class Watchers:
         self._delist(watcher)
 
     def _delist(self, watcher: Watcher) -> None:
-        session, awaited = watcher.session, self._by_message[watcher.queue]
+        session, awaited = watcher.session, self._by_message[watcher.name]
         del session.watching[watcher.tag], self._all[watcher.number], awaited[watcher.id][watcher]
         session.budget.stop_waiting(watcher)
         self.deadlines.times.pop(watcher.number, None)
         if not awaited[watcher.id]:
             del awaited[watcher.id]
         if not awaited:
-            del self._by_message[watcher.queue]
+            del self._by_message[watcher.name]
 
 
 def _those_within(awaited: dict[int, dict[Watcher, None]], ids: range) -> Iterable[int]:

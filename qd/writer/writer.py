@@ -62,6 +62,8 @@ class Writer(FailStop):
         "_caught_up_at",
         "_client_weight",
         "_commit_waiters",
+        "_flow_rows",
+        "_flows",
         "_gathered",
         "_held",
         "_held_for_pause",
@@ -136,7 +138,11 @@ class Writer(FailStop):
         self._wanted, self._wakeup = True, self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
-        self._timer_rows = tuning.slice_rows
+        self._timer_rows, self._flows, self._flow_rows = (
+            tuning.slice_rows,
+            found.state.flows,
+            tuning.flow_rows,
+        )
         self._served_at = self._client_weight = 0
         self._background_weight = 0
         """The part of the batch's weight that no client asked for."""
@@ -207,21 +213,23 @@ class Writer(FailStop):
         if state.ends_to_report and not self.space.paused:
             self.watchers.serve()  # Before the timers, by which a message may lapse.
         if (now >= state.deadlines.soonest or wall >= state.wall_alarms.soonest) and self._timer_rows > 0:
-            self._timer_rows = self._run_timers()
+            self._timer_rows = self._in_background(timers.run, self._timer_rows)
+        if self._flows.has_work and self._flow_rows > 0:
+            self._flow_rows = self._in_background(timers.settle_flows, self._flow_rows)
         if state.queues_to_serve and not self.space.paused:
             self.waiters.serve()
 
     def keep_up(self) -> None:
         """As `catch_up`, at less cost while nothing has changed within one millisecond and one batch."""
-        is_behind = self._gathered.uses_numbers or self._state.queues_to_serve
+        is_behind = self._gathered.uses_numbers or self._state.queues_to_serve or self._flows.has_work
         if is_behind or self._wall_ns() // 1_000_000 != self._caught_up_at:
             self.catch_up()
 
-    def _run_timers(self) -> int:
+    def _in_background(self, work: Callable[[Engine, int], int], rows: int) -> int:
         if not self.space.timers_may_run:
             return 0
         before = self.batch.weight
-        rows_left = timers.run(self.engine, self._timer_rows)
+        rows_left = work(self.engine, rows)
         self._background_weight += self.batch.weight - before
         return rows_left
 
@@ -322,7 +330,8 @@ class Writer(FailStop):
             if self.unwatched and self._watch and self.engine.state.leases:
                 self._watch(self)
             await self._commit()
-            self._timer_rows = self.tuning.slice_rows * self.slices
+            self._timer_rows, least = self.tuning.slice_rows * self.slices, self.tuning.flow_rows
+            self._flow_rows = min(least + self._client_weight // _WEIGHT_OF_REPLY, 4 * least)
             if self._waiting_for_room:
                 # Tasks go first, or a pipeline that fills each batch would keep them waiting for ever.
                 self._waiting_for_room = False
@@ -340,7 +349,7 @@ class Writer(FailStop):
         is_due = state.queues_to_tidy or state.now >= self._timer_at or state.now >= state.outcomes.soonest
         if is_due and not self.space.paused:
             self._timer_at = NEVER
-            self._run_timers()
+            self._in_background(timers.run, self._timer_rows)
             waiters.run_timers()
             self.watchers.run_timers()
         if (state.ends_to_report or self.watchers.due) and not self.space.paused:
@@ -425,7 +434,7 @@ class Writer(FailStop):
             at = min(state.deadlines.soonest, state.idle_alarms.soonest, state.outcomes.soonest)
             if state.wall_alarms.times:
                 at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
-            if state.queues_to_tidy:
+            if state.queues_to_tidy or self._flows.has_work:
                 at = state.now
         # Even with no waiter left, since one that comes with a later deadline relies on this timer.
         at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest, self.watchers.deadlines.soonest)

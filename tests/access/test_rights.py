@@ -1,5 +1,7 @@
 """Every operation with every right, on a token's own queues and on others, over TCP and HTTP."""
 
+import itertools
+
 import pytest
 
 from qd.ops.table import operations
@@ -12,13 +14,14 @@ from tests.support.wire import Refused
 from tests.web.test_metrics import scrape
 
 PRODUCERS, CONSUMERS, ADMINS = {"produce", "admin"}, {"consume", "admin"}, {"admin"}
+READERS = {"results", *CONSUMERS}
 ANY_RIGHT = {"produce", "consume", "results", "admin", "monitor"}
 ANY_TOKEN, ADMIN_OF_ALL = "any token", "admin of all"
 QUEUE, ID, LEASE = {"queue": ...}, {"queue": ..., "id": ...}, {"lease": ..., "all": True}
 SCHEDULE = QUEUE | {"name": "tick"}
 
-# Who may, and arguments that succeed. `...` stands for the queue, a lease on it, a message in it, or a
-# topic of the same name, to which it has subscribed.
+# Who may, and arguments that succeed. `...` stands for the queue, a lease on it, a message in it, a flow
+# there or a member of that, or a topic of the same name, to which it has subscribed.
 CASES = {
     "hello": (ANY_TOKEN, {"version": 1}),
     "ping": (ANY_TOKEN, {}),
@@ -54,11 +57,17 @@ CASES = {
     "unsubscribe": (ADMINS, QUEUE | {"topic": ...}),
     "subscriptions": (ANY_RIGHT, QUEUE),
     "publish": (PRODUCERS, {"topic": ..., "body": "x"}),
+    "flow": (READERS, {"name": ...}),
+    "flows": (ANY_TOKEN, {}),
+    "inputs": (READERS, ID),
+    "cancel_flow": (PRODUCERS, {"name": ...}),
     "compact": (ADMIN_OF_ALL, {}),
     "backup": (ADMIN_OF_ALL, {}),
 }
 IN_ATOMIC = ("put", "publish", "ack", "nack", "release", "cancel")
 NOT_OVER_HTTP = ("abort", "backup")
+ON_A_FLOW = ("flow", "inputs", "cancel_flow")
+flow_names = map(str, itertools.count())
 
 
 def test_every_operation_has_a_case():
@@ -89,6 +98,11 @@ def prepare(root, queue, leased=False):
     }
 
 
+def begin_flow(root, queue):
+    name = next(flow_names)
+    return {"name": name, "id": Queue(root, queue).put("member", flow=name)}
+
+
 def state(root, queue):
     return root.call("stats", queue=queue) | {"oldest_ready_ms": None}
 
@@ -100,6 +114,7 @@ def test_operation_needs_its_right(guarded, connect, root, case):
     for token in [None, *(f"{right}{where}" for right in Right for where in ("", "-all"))]:
         for queue in ["theirs"] if token in (None, *(f"{it}-all" for it in Right)) else ["mine.a", "theirs"]:
             known = prepare(root, queue, leased="lease" in template)
+            known |= begin_flow(root, queue) if op in ON_A_FLOW else {}
             args = {name: known[name] if value is ... else value for name, value in template.items()}
             before, wanted = state(root, queue), expected(who, token, queue)
             if token and op in NOT_OVER_HTTP and connect == guarded.http:

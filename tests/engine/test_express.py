@@ -23,6 +23,7 @@ def request(rng, leases, seq):
             ("put", {"queue": queue, "body": "", "keep_ms": rng.choice([0, 60]), "max_attempts": 1}),
             ("put", {"queue": queue, "body": "", "tenant": rng.choice("tuv")}),
             ("put", {"queue": queue, "body": "", "tenant": rng.choice("tu"), "group": rng.choice("gh")}),
+            ("put", {"queue": queue, "bodies": ["m", "m", "mm"], "flow": rng.choice("fF")}),
             ("take", {"queue": queue, "max": 1}),
             ("take", {"queue": queue, "wait_ms": 500}),
             ("take", {"queue": rng.choice([[queue], ["b", "a"]]), "wait_ms": 50, "lease_ms": 100}),

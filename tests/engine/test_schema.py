@@ -21,8 +21,8 @@ ROOT = Path(__file__).parents[2]
 GROWTH = {
     "records/schema.py": {
         f"FORMAT_VERSION = {FORMAT_VERSION}": f"FORMAT_VERSION = {FORMAT_VERSION + 1}",
-        '\n\n\nDELIVERED = "delivered"': '\n    region: str = "nobody"\n\n\nDELIVERED = "delivered"',
-        '"queue", "rows")': '"queue", "rows", urgent=False)',
+        "\n\n\nAS_ITS_FLOW = ": '\n    region: str = "nobody"\n\n\nAS_ITS_FLOW = ',
+        '"tidy": _kind(_APPLY, "queue", "rows"': '"tidy": _kind(_APPLY, "queue", "rows", urgent=False',
         "    LEASED: Mess": '    9: MessageState("parked", "parked"),\n    LEASED: Mess',
         '    "size": "size",': '    "size": "size",\n    "parked_total": "parked_total",',
         '    "forget": _kind': '    "park": _kind(_APPLY, "queue", "id", "region"),\n    "forget": _kind',
@@ -117,7 +117,7 @@ def test_a_column_a_state_and_a_record_kind_can_be_added(later_release, version,
 
     # The tools were not told of the additions.
     listed = [json.loads(line) for line in later_release("-m", "qd", "log", data, "--json").splitlines()]
-    assert [it["region"] for it in listed if it["op"] == "park"] == ["acme", "acme"]
+    assert {it["region"] for it in listed if it["op"] == "park"} == {"acme"}
     later_release("-m", "qd", "repair", data, repaired)
     (parked,) = [it["id"] for it in listed if it["op"] == "park" and it["queue"] == "in-records"]
     assert "parked" in later_release("-m", "qd", "get", "in-records", parked, "--data", repaired, "--json")

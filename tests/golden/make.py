@@ -22,7 +22,7 @@ def contents(harness):
     seen = {}
     for row in harness.call("queues")["queues"]:
         queue = seen[row["name"]] = {"stats": harness.call("stats", queue=row["name"])}
-        for state in "ready", "delayed", "leased", "dead", "done":
+        for state in "ready", "delayed", "leased", "dead", "done", "waiting":
             queue[state] = harness.call("peek", queue=row["name"], state=state, max=1000)["messages"]
         queue["tenants"] = harness.call("tenants", queue=row["name"])["tenants"]
         for listing in "schedules", "subscriptions":
@@ -30,6 +30,8 @@ def contents(harness):
         queue["done"] = [
             harness.call("get", queue=row["name"], id=it["id"])["message"] for it in queue["done"]
         ]
+        members = [it for it in queue["waiting"] + queue["done"] if "flow" in it]
+        queue["flows"] = {it["flow"]: harness.call("flow", name=it["flow"], max=1000) for it in members}
     return json.loads(json.dumps(seen, default=lambda body: {"hex": body.hex()}))
 
 
@@ -80,6 +82,7 @@ def use_everything(harness, name):
     keep_and_replace(harness, f"{name}-kept")
     take_turns(harness, f"{name}-tenants")
     schedule_and_publish(harness, f"{name}-standing")
+    form_flows(harness, f"{name}-flows")
     harness.call("put", queue=f"{name}-purged", body="gone")
     harness.call("purge", queue=f"{name}-purged", state="all")
     harness.call("delete", queue=f"{name}-purged")
@@ -152,6 +155,31 @@ def schedule_and_publish(harness, name):
     harness.call("subscribe", queue=f"{name}-all", topic=f"{name}.#")
     for bodies in ["one", "two"], ["no", "room"]:
         harness.call("publish", topic=f"{name}.paid", bodies=bodies)
+
+
+def form_flows(harness, name):
+    def put(flow, queue=name, **args):
+        return harness.call("put", queue=queue, flow=f"{name}-{flow}", **args)["ids"]
+
+    def take():
+        return harness.call("take", queue=name, lease_ms=100 * HOUR_MS)["lease"]
+
+    put("forgotten", body="gone", keep_ms=5)
+    harness.call("pop", queue=name)
+    parts = put("failed", bodies=["acked", "dead", "leased"])
+    parts += put("failed", body="copied", ended={"outcome": "acked", "result": "from another log"})
+    put("failed", body="freed", after=parts[:1], delay_ms=100 * HOUR_MS)
+    put("failed", body="sum", after=parts[::-1], key="sum")
+    put("failed", body="tidy", after="flow", needs="end")
+    harness.call("ack", lease=take(), all=True, result="42")
+    harness.call("nack", lease=take(), all=True, dead=True, error="gave up")
+    take()
+    put("swept", body="doomed", after=put("swept", queue=f"{name}-deleted", body="deleted"))
+    harness.call("delete", queue=f"{name}-deleted")
+    put("cancelled", bodies=["never", "run"], more=True)
+    harness.call("cancel_flow", name=f"{name}-cancelled")
+    harness.call("put", queue=name, body="ordinary", keep_ms=100 * HOUR_MS)
+    harness.call("pop", queue=name)
 
 
 def make(folder):

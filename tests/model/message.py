@@ -25,6 +25,7 @@ class Message:
     tenant: str | None = None
     topic: str | None = None
     schedule: str | None = None
+    flow: str | None = None
     stands_for: int | None = None  # the time of its schedule
     max_attempts: int | None = None
     backoff_ms: int | None = None
@@ -49,18 +50,24 @@ class Message:
     turn: int | None = None  # its place in its group, while it has one
     holds_key: bool = False
     alone: bool = False
+    is_called_off: bool = False  # its flow is cancelled
+
+    @property
+    def is_kept(self):
+        return bool(self.keep_ms or self.flow)
 
     def shown(self):
         fields = {"id": self.id, "body": self.body, "attempt": self.attempt, "put_at_ms": self.put_at_ms}
-        fields |= self._given("group", "key", "tenant", "topic", "schedule", "error", "progress")
+        fields |= self._given("group", "key", "tenant", "topic", "schedule", "flow", "error", "progress")
         due = self.stands_for if self.schedule and self.state != "delayed" else self.due
         unless_empty = {"headers": self.headers, "priority": self.priority, "due_at_ms": due}
+        unless_empty["keep_ms"] = self.keep_ms
         unless_empty["scheduled_at_ms"] = self.state == "delayed" and self.stands_for
         fields |= {name: value for name, value in unless_empty.items() if value}
         if self.state != "done":
             fields |= self._given(*_OVERRIDES)
-        if self.keep_ms:
-            fields |= self._given("keep_ms", "taken_at_ms", "ended_at_ms", "outcome", "result")
+        if self.is_kept:
+            fields |= self._given("taken_at_ms", "ended_at_ms", "outcome", "result")
         return fields
 
     def _given(self, *names):
@@ -68,7 +75,7 @@ class Message:
 
     def story(self):
         """What only `get` shows."""
-        return {"failures": list(self.failures)} if self.keep_ms else {}
+        return {"failures": list(self.failures)} if self.is_kept else {}
 
     def matches(self, group=None, key=None, tenant=None, headers=None, error=None):
         return (

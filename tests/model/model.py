@@ -4,6 +4,7 @@
     model.check(daemon.call, "put", queue="q", body="b")  # runs it on both and compares the outcomes
     model.advance(ms), model.step_wall(ms), model.restart()
     model.learn_firings(daemon.call)                      # once the daemon has fired all that is due
+    model.apply("settle", steps)                          # for flows, as settling.py tells
     verify(model, daemon.call)                            # from verify.py: compares the whole state
 
 Requests must be well formed and fit one frame. Only a `get` may wait, from `begin_wait` to `end_wait`. What
@@ -16,6 +17,7 @@ import pickle
 from dataclasses import dataclass, field
 
 from tests.model.agreement import agree, outcome, refuse, same
+from tests.model.flowing import Flowing
 from tests.model.publishing import Publishing
 from tests.model.scheduling import Scheduling
 
@@ -45,7 +47,7 @@ class Wait:
     may_have_lapsed: bool = False  # for the budget, in the very step that ended it
 
 
-class Model(Scheduling, Publishing):
+class Model(Flowing, Scheduling, Publishing):
     def __init__(self, wall_ms, caller=None):
         super().__init__(wall_ms, caller)
         self.clients = {}
@@ -193,8 +195,10 @@ class Model(Scheduling, Publishing):
             queue.fall_due(self.wall)
             rung += [(queue, [message]) for message in queue.expire(self.wall)]
         for queue, messages in rung:
-            if in_any_order and (ids := [m.id for m in messages if m.state == "done" and m.keep_ms]):
+            if in_any_order and (ids := [m.id for m in messages if m.state == "done" and m.is_kept]):
                 queue.history.unordered.append(ids)
+        for flow in self.flows.values():
+            flow.note_moment(self.wall)
         answered = self._answer_waits()
         for queue in self.queues.values():
             queue.lapse(self.wall)

@@ -11,6 +11,7 @@ from tests.support.wire import Refused
 
 UNSEEN = 2**53  # from here up, numbers stand in for the ids and leases of a lost reply
 _TIMES = {"delay_ms", "at_ms"}
+_UNLEASED = "waiting", "ready", "delayed", "dead"
 _COUNTS = tuple(Queue().stats())
 
 
@@ -22,11 +23,20 @@ class Lease:
     deadline: int
 
 
+def _with_ids_of_ops(args, results):
+    if "after_ops" not in args:
+        return args
+    earlier = [number for at in args["after_ops"] for number in results[at]["ids"]]
+    rest = {name: value for name, value in args.items() if name != "after_ops"}
+    return rest | {"after": [*args.get("after", ()), *earlier]}
+
+
 class Operations:
     def __init__(self, wall_ms, caller):
         self.wall, self.uptime, self.caller = wall_ms, 0, caller
         self.queues = {}
         self.leases = {}
+        self.flows = {}
         self.last_id = -1
         self.past_leases = set()
         self.next_unseen = UNSEEN
@@ -58,22 +68,28 @@ class Operations:
     def _read(self, name):
         return self.queues.get(name) or Queue()
 
-    def _all_or_none(self, steps):
-        """Each step is the name of a method, its reply and its arguments. Return their results."""
-        before, results = pickle.dumps((self.queues, self.leases)), []
+    def _save(self):
+        return pickle.dumps((self.queues, self.leases, self.flows))
+
+    def _restore(self, saved):
+        self.queues, self.leases, self.flows = pickle.loads(saved)
+
+    def _all_or_none(self, steps, results):
+        """Each step is the name of a method, its reply and its arguments. Add to `results`, and return it."""
+        before = self._save()
         for index, (method, reply, args) in enumerate(steps):
             try:
                 results.append(getattr(self, method)(reply, **args))
             except Refused as refusal:
-                self.queues, self.leases = pickle.loads(before)
+                self._restore(before)
                 refuse(refusal.code, index=index)
             for queue in self.queues.values():
                 queue.forget_keys(self.wall)
         return results
 
-    def _add(self, reply, name, bodies, replaced=None, **fields):
+    def _add(self, reply, name, bodies, replaced=None, needs_room=True, **fields):
         queue = self._read(name)
-        if bodies and not queue.has_room(bodies, replaced):
+        if bodies and needs_room and not queue.has_room(bodies, replaced):
             refuse("queue_full")
         self.queues[name] = queue
         fields = {name: queue.settings[name] for name in ("ttl_ms", "dedup_ms", "keep_ms")} | fields
@@ -121,10 +137,11 @@ class Operations:
         if reply:
             same(len(reply["ids"]), len(messages), "number of ids")
         timeless = {name: value for name, value in shared.items() if name not in _TIMES}
-        results = self._all_or_none(
+        steps = (
             ("op_put", reply and {"ids": [reply["ids"][at]]}, (timeless if _TIMES & {*own} else shared) | own)
             for at, own in enumerate(messages)
         )
+        results = self._all_or_none(steps, [])
         replaced = [result["replaced"] for result in results if "replaced" in result]
         return {
             "ids": [result["ids"][0] for result in results],
@@ -238,7 +255,7 @@ class Operations:
     def op_cancel(self, reply, queue, force=False, must=False, **target):
         message = self._read(queue).find(**target)
         state = message and message.state
-        cancelled = state in ("ready", "delayed", "dead") or (force and state == "leased")
+        cancelled = state in _UNLEASED or (force and state == "leased")
         if must and not cancelled:
             refuse("not_found")
         if cancelled:
@@ -249,7 +266,7 @@ class Operations:
             "cancelled": cancelled,
             "state": state,
             "attempt": message and message.attempt,
-            "delivered": message is not None and message.taken_at_ms is not None,
+            "delivered": message is not None and bool(message.taken_at_ms or message.attempt),
         }
 
     def op_reschedule(self, reply, queue, delay_ms=None, at_ms=None, priority=None, **target):
@@ -265,8 +282,12 @@ class Operations:
         return {"rescheduled": state in ("ready", "delayed"), "state": state}
 
     def op_atomic(self, reply, ops):
-        steps = ((f"op_{op}", reply and reply["results"][at], args) for at, (op, args) in enumerate(ops))
-        return {"results": self._all_or_none(steps)}
+        results = []
+        steps = (
+            (f"op_{op}", reply and reply["results"][at], _with_ids_of_ops(args, results))
+            for at, (op, args) in enumerate(ops)
+        )
+        return {"results": self._all_or_none(steps, results)}
 
     def inspected(self, message):
         if message.state != "leased":
@@ -280,7 +301,7 @@ class Operations:
     def op_get(self, reply, queue, wait_ms=0, id=None, key=None):
         queue = self._read(queue)
         message = queue.find(id, key) or (key and queue.last_kept(key)) or refuse("not_found")
-        if wait_ms and not message.keep_ms and message.state != "dead":
+        if wait_ms and not message.is_kept and message.state != "dead":
             refuse("bad_request")
         return {"message": self.inspected(message) | message.story(), "state": message.state}
 
@@ -289,7 +310,7 @@ class Operations:
         return {"messages": self._hand_out(queue, removed, "cancelled")}
 
     def op_purge(self, reply, queue, state):
-        queue, states = self._read(queue), ("ready", "delayed", "dead") if state == "all" else (state,)
+        queue, states = self._read(queue), _UNLEASED if state == "all" else (state,)
         purged = [message for message in queue.everything() if message.state in states]
         for message in purged:
             if state == "done":

@@ -1,7 +1,5 @@
 """The operations on topics."""
 
-import pickle
-
 from tests.model.agreement import page, refuse
 from tests.model.operations import Operations
 from tests.model.queue import Queue
@@ -42,14 +40,14 @@ class Publishing(Operations):
         names = [name for name in sorted(self.queues) if self._matching(name, topic)]
         if must and not names:
             refuse("not_found")
-        before, result = pickle.dumps(self.queues), {"queues": {}, "skipped": []}
+        before, result = self._save(), {"queues": {}, "skipped": []}
         for name in names:
             seen = {"ids": reply["queues"][name]} if reply and name in reply["queues"] else None
             try:
                 result["queues"][name] = self.op_put(seen, name, topic=topic, **put)["ids"]
             except Refused:
                 if any(it["when_full"] == "refuse" for it in self._matching(name, topic)):
-                    self.queues = pickle.loads(before)
+                    self._restore(before)
                     raise
                 result["skipped"].append(name)
                 count = len(put.get("bodies", put.get("messages", [put])))

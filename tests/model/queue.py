@@ -11,7 +11,7 @@ from tests.model.promises import Promises
 from tests.model.rotation import Rotation
 from tests.model.tenants import Tenants, free_slots
 
-STATES = ("ready", "delayed", "leased", "dead", "done")
+STATES = ("waiting", "ready", "delayed", "leased", "dead", "done")
 DEFAULTS = {
     "lease_ms": 30_000,
     "max_attempts": 25,
@@ -53,6 +53,7 @@ class Queue:
         order = {
             "ready": lambda message: -message.priority,
             "delayed": lambda message: (math.inf if message.follows else message.due, message.id),
+            "waiting": lambda message: message.id,
             "leased": lambda message: message.id,
             "dead": lambda message: 0,
         }
@@ -63,7 +64,7 @@ class Queue:
 
     def last_kept(self, key):
         dead = [m for m in self.listed("dead") if m.key == key]
-        kept = [m for m in self.history.messages + dead if m.key == key and m.keep_ms]
+        kept = [m for m in self.history.messages + dead if m.key == key and m.is_kept]
         return max(kept, key=lambda m: m.id, default=None)
 
     def follow_up(self, running):
@@ -105,7 +106,7 @@ class Queue:
 
     def stats(self):
         return {
-            **{state: len(self.listed(state)) for state in STATES},
+            **{"pending" if state == "waiting" else state: len(self.listed(state)) for state in STATES},
             "blocked": sum(self.is_blocked(message) for message in self.listed("ready")),
             "bytes": size(message.body for message in self.messages),
             "done_bytes": self.history.bytes(),
@@ -280,14 +281,15 @@ class Queue:
             self.remembered.append(message)
         self.drop(message, wall)
         message.state, message.outcome, message.ended_at_ms = "done", outcome, wall
-        if message.keep_ms:
+        if message.is_kept:
             self.history.messages.append(message)
 
     def gives_way(self, message, wall):
-        """End a message that would run again, if it has a follow-up. Return whether it has."""
-        if follow_up := self.follow_up(message):
-            self.end(message, "replaced", wall)
-        return follow_up is not None
+        """End one that would run again, if it has a follow-up or a cancelled flow. Return whether so."""
+        outcome = "cancelled" if message.is_called_off else self.follow_up(message) and "replaced"
+        if outcome:
+            self.end(message, outcome, wall)
+        return bool(outcome)
 
     def kill(self, message, wall):
         self._to_back(message, "dead")

@@ -113,7 +113,17 @@ class Machine(RuleBasedStateMachine):
         note("h.settle()")
         for index, (op, args) in enumerate(requests):
             self.compare(op, args, tags[index], after=requests[:index])
+        self.catch_up()
+
+    def catch_up(self):
         self.model.learn_jitter(self.daemon.call)
+
+    def before_timers(self):
+        pass
+
+    def after_timers(self):
+        self.model.learn_order_of_ends(self.daemon.call)
+        self.model.learn_firings(self.daemon.call)
 
     def run_drafts(self, *drafts):
         requests = [self.request(*each) for each in drafts]
@@ -320,10 +330,10 @@ class Machine(RuleBasedStateMachine):
     def advance(self, ms):
         with_wall = not self.model.would_race(ms)
         note(f"h.advance({ms}, {with_wall=})")
+        self.before_timers()
         self.daemon.advance(ms, with_wall)
         self.model.advance(ms, with_wall)
-        self.model.learn_order_of_ends(self.daemon.call)
-        self.model.learn_firings(self.daemon.call)
+        self.after_timers()
         if not with_wall:
             self.step_wall(ms)
 
@@ -337,10 +347,10 @@ class Machine(RuleBasedStateMachine):
     @rule(ms=d.one_of(10, -10, 100, -100, 3_600_000, -3_600_000))
     def step_wall(self, ms):
         note(f"h.step_wall({ms})")
+        self.before_timers()
         self.daemon.step_wall(ms)
         self.model.step_wall(ms)
-        self.model.learn_order_of_ends(self.daemon.call)
-        self.model.learn_firings(self.daemon.call)
+        self.after_timers()
 
     @rule()
     def restart(self):

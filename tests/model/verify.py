@@ -10,6 +10,7 @@ def verify(model, call):
     """Raise AssertionError at the first difference."""
     model.learn_jitter(call)
     model.learn_order_of_ends(call)
+    model.check_settled()
     listed = {entry["name"]: entry for entry in call("queues")["queues"]}
     for name, queue in list(model.queues.items()):
         if queue.is_idle() and name not in listed:
@@ -37,6 +38,33 @@ def verify(model, call):
     for op in "schedules", "subscriptions":
         if counts[op]:
             same(read_all(call, op), model.apply(op, {})[op], op)
+    if model.flows:
+        _verify_flows(model, call)
+
+
+def _verify_flows(model, call):
+    model.check(call, "flows", max=ALL)
+    for op, args in listings_of_flows(model):
+        compare_pages(model, call, op, ALL, **args)
+
+
+def compare_pages(model, call, op, most, /, **args):
+    """All those of `flow` or `inputs`."""
+    last = call(op, **args, max=most)
+    messages = list(last["messages"])
+    while last["cursor"] is not None:
+        last = call(op, **args, max=most, cursor=last["cursor"])
+        messages += last["messages"]
+    model.compare(op, args | {"max": ALL}, last | {"messages": messages})
+
+
+def listings_of_flows(model):
+    """`flow` shows named inputs, so only what waits for a whole flow is asked for its own."""
+    for name, flow in model.flows.items():
+        yield "flow", {"name": name}
+        for member in flow.members:
+            if member.after == "flow" and not member.is_erased:
+                yield "inputs", {"queue": member.queue, "id": member.id}
 
 
 def keys_of(queue):
@@ -45,7 +73,7 @@ def keys_of(queue):
 
 def worth_getting(queue):
     """The arguments for which `get` shows more than `peek` does: failures, and what a free key finds."""
-    delivered = [message for message in queue.everything() if message.keep_ms and message.taken_at_ms]
+    delivered = [message for message in queue.everything() if message.is_kept and message.taken_at_ms]
     free = [key for key in keys_of(queue) if not queue.find(key=key)]
     return [{"id": message.id} for message in delivered] + [{"key": key} for key in free]
 

@@ -18,7 +18,8 @@ from tests.postgres.fault_run import OUTAGES, TAKEOVERS, FaultRun
 from tests.postgres.history import Ack, Delivery, Ending, History, Put
 from tests.postgres.rig import TAKEOVER_MS, Member, Pair, Replicated
 from tests.protocol.broadcast import Broadcast
-from tests.protocol.helpers import HOUR, Queue, hold_by_every_limit, whose
+from tests.protocol.flows import Flow
+from tests.protocol.helpers import HOUR, Queue, hold_by_every_limit, refused, whose
 from tests.support.environment import eventually
 from tests.support.postgres import PASSWORD, new_log_name
 from tests.support.wire import Refused, Wire, frame
@@ -95,6 +96,34 @@ def test_limits_and_turns_of_tenants_hold_through_a_takeover(pair, checkpoint):
             queue.link = wire
         check_limits()
         assert (fair.served(7), full.served()) == ("aa_baaa", "")
+
+
+@pytest.mark.parametrize("checkpoint", [False, True], ids=["replayed", "from a checkpoint"])
+def test_a_flow_goes_on_through_a_takeover_in_the_middle_of_its_freeing(pair, checkpoint):
+    leader, standby = pair.roles()
+    with Wire(leader.port) as wire:
+        flow, cancelled = Flow(wire), Flow(wire, "cancelled")
+        cancelled.add()
+        cancelled.cancel()
+        broken, first = flow.add_dead("fragile"), flow.add("first")
+        parts = flow.atomic(*(flow.step(after=[first], key=str(number)) for number in range(3000)))
+        last = flow.add_final()
+        if checkpoint:
+            wire.call("compact")
+        flow.ack("first", result="r")
+        leader.kill()
+    eventually(standby.leads)
+    with Wire(standby.port) as wire:
+        flow = Flow(wire)
+        flow.work.until(pending=0)
+        assert (flow.run(), flow.inputs(parts[-1], "work")[0]["result"]) == (parts, "r")
+        assert flow.read(wait_ms=HOUR)["status"] == "failed"
+        wire.call("redrive", queue="fragile", all=True)
+        assert (flow.run("final"), flow.run("fragile")) == ([], [broken])
+        flow.final.until(pending=0)
+        assert (flow.run("final"), flow.summary()) == ([last], ("done", {"acked": 3003}))
+        with refused("flow_cancelled"):
+            Flow(wire, "cancelled").add()
 
 
 def test_takeovers_leave_each_time_fired_once_and_each_publish_whole_or_absent(pair):

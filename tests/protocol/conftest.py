@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from qd.testing import Daemon
+from tests.protocol.flows import Flow
 from tests.protocol.helpers import Queue
 from tests.support.wire import Wire
 
@@ -38,6 +39,11 @@ def other(wire):
 def jobs(harness):
     """A queue in this process, whose clocks the test moves."""
     return Queue(harness, "jobs")
+
+
+@pytest.fixture
+def flow(harness):
+    return Flow(harness)
 
 
 @pytest.fixture

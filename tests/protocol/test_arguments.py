@@ -33,6 +33,7 @@ WRONG = {
     "bodies": ["abc", b"abc", 1, {"a": "b"}, ["a", 1], ["a", None], [["a"]]],
     "headers": ["a", 1, ["a"], {"a": 1}, {"a": b"b"}, {b"a": "b"}, {"a": {"b": "c"}}],
     "ids": [1, "1", b"\x01", {"a": 1}, ["1"], [True], [1.5], [-1], [None], [[1]]],
+    "after": [1, True, "", "FLOW", b"flow", {"a": 1}, ["flow"], [True], [1.5], [-1], [None], [[1]]],
     "map": ["a", 1, True, ["a"]],
     "ops": ["put", 1, {"put": {}}, ["put"], [["put"]], [["put", {}, {}]]],
     "once": [
@@ -52,6 +53,8 @@ NAMED = {**QUEUE, "name": "tick"}
 TERMS = {"name": "queue", "start_at_ms": "time", "missed": "choice", "overlap": "choice", "tz": "zone"}
 TERMS |= {"ttl_ms": "duration", "keep_ms": "duration", **{it: PUT[it] for it in PUT.keys() - {"key"}}}
 TOPIC = {"topic": "guarded"}
+FLOW = {"name": "guarded"}
+JOINING = {"flow": "queue", "after": "after", "after_ops": "ids", "needs": "choice", "ended": "map"}
 
 # An operation, the least arguments that it needs, and the kinds of those to spoil.
 REQUESTS = [
@@ -112,6 +115,11 @@ REQUESTS = [
     ("subscriptions", {}, {"queue": "queue", "cursor": "cursor", "max": "count"}),
     ("publish", {**TOPIC, "body": "b"}, {"topic": "queue", "must": "flag", **PUT, **PUT_TIMES, **ONCE}),
     ("publish", {**TOPIC, "bodies": ["b"]}, {"bodies": "bodies"}),
+    ("flow", FLOW, {"name": "queue", "state": "state", "cursor": "number", "max": "number"}),
+    ("flow", FLOW, {"wait_ms": "duration"}),
+    ("flows", {}, {"status": "choice", "prefix": "text", "after": "text", "max": "count"}),
+    ("inputs", {**QUEUE, "id": 1}, {"id": "number", "cursor": "number", "max": "count"}),
+    ("cancel_flow", FLOW, {"name": "queue", "force": "flag", **ONCE}),
 ]
 SETTINGS = {
     "lease_ms": "lease length",
@@ -132,6 +140,7 @@ def guarded(qd_daemon):
         queue.one_in_each_state()
         queue.plan(every_ms=YEAR)
         queue.subscribe(**TOPIC)
+        queue.put("member", flow=FLOW["name"])
         yield queue
 
 
@@ -173,6 +182,16 @@ def test_wrong_type_or_value_is_named(refuses, op, args, kinds):
     for name, kind in ({"queue": "queue"} if "queue" in args else {}).items() | kinds.items():
         for value in WRONG[kind]:
             refuses(op, {**args, name: value}, name)
+
+
+@pytest.mark.parametrize("name", JOINING)
+def test_wrong_option_of_a_flow_is_named_wherever_it_stands(refuses, name):
+    for value in WRONG[JOINING[name]]:
+        options = {"flow": FLOW["name"], name: value}
+        refuses("put", {**QUEUE, "body": "b", **options}, name)
+        refuses("put", {**QUEUE, "bodies": ["b"], **options}, name)
+        refuses("put", {**QUEUE, "messages": [{"body": "b"}, {"body": "b", **options}]}, name)
+        refuses("atomic", {"ops": [["put", {**QUEUE, "body": "b", **options}]]}, name)
 
 
 @pytest.mark.parametrize("name", SETTINGS)

@@ -243,11 +243,11 @@ def test_exotic_msgpack_is_refused_and_stores_nothing(queue, elsewhere, name, va
 
 
 def test_daemon_without_msgpacks_extension_stores_large_requests_and_refuses_alike(tmp_path):
-    wide = b"\xdc\xff\xff" + b"\xc0" * 0xFFFF
+    wide = msgpack.packb([None] * 0xFFFF)
     refusals = {
         b"\x81\xa1x\x91\xa1\xff": "bad_request",
         b"\x81\x01\x02": "bad_request",
-        b"\x81\xa1x" + wide: "too_large",
+        b"\x81\xa1x" + msgpack.packb([None] * 100_001): "too_large",
         b"\x9a" + wide * 10: "too_large",
     }
     with Daemon(tmp_path, env=os.environ | {"MSGPACK_PUREPYTHON": "1"}) as daemon:

@@ -30,7 +30,10 @@ def test_every_limit_setting_and_count_is_described(wire, queue):
     in_force = queue.set_tenant("a", weight=2)
     queue.plan(every_ms=HOUR, headers={"a": "b"}, priority=1, group="g", tenant="t", ttl_ms=1, keep_ms=1)
     queue.subscribe(topic=queue.name)
+    member = queue.put("b", flow=queue.name, after="flow")
+    flow = wire.call("flow", name=queue.name, max=1)
     for title, names in {
+        "Reading and cancelling": flow | flow["counts"] | flow["messages"][0] | queue.inputs(id=member),
         "Schedules": queue.planned(),
         "Topics": queue.subscriptions()["subscriptions"][0],
         "Limits of a tenant": in_force | queue.tenants()["tenants"][0],

@@ -142,7 +142,7 @@ class Crashes(Simulation):
             for _ in range(_FLIPS):
                 effect = check_rot(rng, self.disk, self.tuning, self.time, self.oracle.model)
                 self.counts[f"flipped bits: {effect}"] += 1
-            process.writer.scheduler.release()
+            process.release()
         self._end_badly(process)
 
     def _end_badly(self, process):

@@ -5,10 +5,12 @@ import msgpack
 from tests.model.agreement import outcome
 from tests.model.model import ALL, Client, Model
 from tests.model.queue import STATES
-from tests.model.verify import verify, worth_getting
+from tests.model.settling import FORGET
+from tests.model.verify import listings_of_flows, verify, worth_getting
 from tests.simulation.process import EARLY_LAPSE, Request, result_of
 
-_WAYS_OUT = "ack", "pop", "release", "extend", "purge", "delete", "compact", "unschedule", "unsubscribe"
+_WAYS_OUT = {"ack", "pop", "release", "extend", "purge", "delete", "compact"}
+_WAYS_OUT |= {"unschedule", "unsubscribe", "cancel_flow"}
 
 
 def _is_way_out(op, args):
@@ -26,10 +28,13 @@ class Oracle:
             op, args = request.op, request.args
             assert self.disk_may_be_full or not request.lost_its_error, "an error was given up for no reason"
             reply = request.reply or msgpack.unpackb(msgpack.packb(request.unsent_reply))
-            self.model.caller = request.caller
+            self.model.caller, self.model.lag = request.caller, request.lag
             if op == EARLY_LAPSE:
                 assert self.disk_may_be_full, "done messages were given up for no reason"
-                del self.model.queues[args["queue"]].history.messages[: args["count"]]
+                self.model.lapse_early(**args)
+            elif op == FORGET:
+                assert self.disk_may_be_full or not args["for_room"], "a flow was given up for no reason"
+                self.model.apply(op, args)
             elif op == "get" and "wait_ms" in args:
                 self._begin_wait(request)
             elif reply is None:
@@ -37,6 +42,7 @@ class Oracle:
                 outcome(self.model.apply, op, args, request.delivery)
             elif not self._refused_for_room(op, args, actual := outcome(result_of, reply), request.logged):
                 self.model.compare(op, args, actual)
+        self.model.lag = None
         for request in list(self.model.waits):
             self.model.end_wait(request, outcome(result_of, request.reply))
         for client in self.model.clients.values():
@@ -101,6 +107,7 @@ class Oracle:
             asked += [Request("get", {"queue": name, **target}) for target in worth_getting(queue)]
             if queue.tenants.named:
                 asked.append(Request("tenants", {"queue": name, "max": ALL}))
+        asked += [Request(op, args | {"max": ALL}) for op, args in listings_of_flows(self.model)]
         process.call_all(asked)
         replies = {(request.op, *request.args.values()): request.reply for request in asked}
 

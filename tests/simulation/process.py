@@ -12,6 +12,7 @@ from qd.records.schema import DONE
 from qd.settings.config import Limits
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
+from tests.model.settling import Settling
 from tests.simulation.faults import Crash
 from tests.simulation.firings import FIRE, WatchedScheduler
 from tests.support.wire import Refused
@@ -38,6 +39,7 @@ class Request:
     delivery: dict | None = None
     lost_its_error: bool = False
     logged: bool = False
+    lag: set | None = None
 
 
 class Connection(Session):
@@ -66,9 +68,17 @@ class Connection(Session):
 class _WatchedWriter(Writer):
     """Without slots, so that a method can be wrapped."""
 
+    process = None
+    """Known from the first, since a flow can be forgotten while it starts."""
+
     def __init__(self, *args):
         super().__init__(*args)
         self.scheduler = WatchedScheduler(self)
+        self.settling = Settling(self, self._note_unasked)
+        self.settling.hold()
+
+    def _note_unasked(self, op, args):
+        self.process.accepted.append(Request(op, args, frame=self.batch.position, unsent_reply=[None, {}]))
 
 
 class Process:
@@ -84,12 +94,18 @@ class Process:
     def start(self, store, tuning, fires=True):
         self.wait_for(self.starting(store, tuning))
         if fires:
-            self.writer.scheduler.release()
+            self.release()
+
+    def release(self):
+        """Let schedules fire, and flows be worked off."""
+        self.writer.scheduler.release()
+        self.writer.settling.release()
 
     async def starting(self, store, tuning):
         time = self._time
         clock = Clock(lambda: time.wall_ms * 10**6, lambda: time.monotonic_ms * 10**6)
-        self.writer = await _WatchedWriter.start(store, Limits(), tuning, clock)
+        own = type("OwnWriter", (_WatchedWriter,), {"process": self})
+        self.writer = await own.start(store, Limits(), tuning, clock)
         self.dispatcher, self._started_ms = Dispatcher(self.writer), time.monotonic_ms
         self._watch_frames(self.writer)
         self._watch_checkpoints(self.writer)
@@ -248,7 +264,8 @@ class Process:
             return False
         if request.op != "get":
             request.args.pop("wait_ms", None)  # The model's takes do not wait.
-        if tag in connection.waiting or tag in connection.watching:
+        request.lag = writer.settling.lag()
+        if tag in connection.waiting or (tag in connection.watching and request.op == "get"):
             self._waiting[connection, tag] = request
             if request.op == "get":
                 self.accepted.append(request)
@@ -261,6 +278,7 @@ class Process:
             if writer.space.full and request.op == "take":
                 _note_short_take(request, writer.batch.records[earlier:])
             _note_lost_errors(request, writer.batch.records[earlier:])
+            writer.settling.end_request()
         return True
 
     def call_all(self, requests):
@@ -280,6 +298,7 @@ class Process:
             state.deadlines.soonest <= time.monotonic_ms - self._started_ms
             or state.wall_alarms.soonest <= time.wall_ms
             or state.queues_to_tidy
+            or state.flows.has_work
         ):
             assert self.writer.space.timers_may_run or self.writer.space.paused, "timers have no room"
             worked = self.call("ping") is not None

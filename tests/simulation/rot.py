@@ -83,7 +83,7 @@ def _compare(process, name, model):
             yield "dead letters"
         elif not (wanted.follows and found[wanted.follows][1].get("damaged")):
             same(state, wanted.state, f"the state of {number} after rot")
-            if wanted.keep_ms:
+            if wanted.is_kept:
                 message = process.call("get", queue=name, id=number)["message"]
             yield from _compare_parts(comparable(message), model.inspected(wanted) | wanted.story())
 

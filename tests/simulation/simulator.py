@@ -6,16 +6,21 @@ may come at any point of that, so a life that is cut short leaves its comparison
 
 import random
 from collections import Counter
+from dataclasses import replace
 from zlib import crc32
 
 from qd.settings.config import KIB, MIB, Tuning
+from tests.model.settling import FORGET, SETTLE, UNASKED
 from tests.simulation.fanout import Fanout
 from tests.simulation.firings import FIRE
+from tests.simulation.graphs import Graphs
 from tests.simulation.loop import Time
 from tests.simulation.oracle import Oracle
 from tests.simulation.process import Connection
 from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
+
+_COUNTED_AS = {FIRE: "firings", SETTLE: "slices of work on flows", FORGET: "flows forgotten"}
 
 
 def uses_history(seed):
@@ -30,6 +35,10 @@ def uses_tenants(seed):
 def uses_schedules(seed):
     """And topics."""
     return seed // 10 % 5 == 4
+
+
+def uses_flows(seed):
+    return seed // 10 % 7 == 6
 
 
 def _tuning(rng):
@@ -92,7 +101,9 @@ class Simulation:
         self.time, self.tuning = Time(), _tuning(rng)
         self.oracle = Oracle(self.time)
         self.with_history, self.with_tenants = uses_history(seed), uses_tenants(seed)
-        self.with_schedules = uses_schedules(seed)
+        self.with_schedules, self.with_flows = uses_schedules(seed), uses_flows(seed)
+        if self.with_flows:
+            self.tuning = replace(self.tuning, flow_rows=rng.choice([1, 2, 8, 1024]))
         self.workload = self._workload(Workload)
         self.counts, self._upsets = Counter(), set()
         """The latter has what has befallen the daemon since a message was last fired."""
@@ -100,7 +111,7 @@ class Simulation:
         """Of each request's place in the log, and of where each recovery found the log's end."""
 
     def _workload(self, base):
-        layers = [Tenancy] * self.with_tenants + [Fanout] * self.with_schedules
+        layers = [Tenancy] * self.with_tenants + [Fanout] * self.with_schedules + [Graphs] * self.with_flows
         return type("Mixed", (*layers, base), {})(self.rng, self.oracle.model, self.with_history)
 
     def _settle_doubts(self, requests, end):
@@ -111,6 +122,11 @@ class Simulation:
         self.counts.update(
             f"firings in doubt: {'lost' if it in lost else 'kept'}" for it in _firings(requests)
         )
+        self.counts.update(
+            f"steps of flows in doubt: {'lost' if it in lost else 'kept'}"
+            for it in requests
+            if it.op in UNASKED
+        )
         self.counts["unanswered requests: lost"] += len(lost)
         self.counts["unanswered requests: kept"] += sum(not it.reply for it in requests) - len(lost)
         return lost
@@ -118,6 +134,9 @@ class Simulation:
     def _compare(self, process):
         self.oracle.follow_restart(process.writer.engine.state.lease)
         process.finish_timers()
+        if self.with_flows:
+            self.counts.update(f"recovered: {it}" for it in self.workload.traits())
+        self._settle_flows(process)
         self._audit(process)
         self.oracle.verify(process)
         self.counts["whole states compared"] += 1
@@ -133,21 +152,38 @@ class Simulation:
         if self.with_schedules:
             self.counts.update(self.workload.audit.check(process.call))
 
+    def _settle_flows(self, process):
+        """Once the model has followed the clocks."""
+        if self.with_flows:
+            self.oracle.model.learn_order_of_ends(process.call)
+            if process.writer.settling.has_work and self.rng.random() < 0.7:
+                # Left to chance, few would fall in the midst of it.
+                process.call("compact")
+                self.counts["checkpoints with work on flows left"] += 1
+            process.writer.settling.release()
+            self._hold_firing(process)
+
     def _hold_firing(self, process):
         """Bring the model up to the daemon, and keep it there until `_resume_firing`."""
         process.writer.scheduler.hold()
-        if _firings(process.accepted):
+        settles = self.with_flows and not process.writer.settling.is_held
+        if settles:
+            process.finish_timers()
+            process.writer.settling.hold()
+        if any(request.op in (FIRE, *UNASKED) for request in process.accepted):
             process.call("ping")  # Until they are durable, a crash may undo them.
         answered, process.accepted = process.accepted, []
         self._note(answered)
         self.oracle.follow(answered)
+        if settles:
+            self.oracle.model.check_settled()
         for firing in _firings(answered):
             self._note_firing(**firing.unsent_reply[1])
 
     def _resume_firing(self, process):
         """Half the time, what is due fires among the next requests."""
         writer = process.writer
-        writer.scheduler.release()
+        process.release()
         if self.with_schedules and self.rng.random() < 0.5:
             process.finish_timers()
             process.run_until(lambda: not writer.engine.state.queues_to_fire or writer.space.full)
@@ -158,7 +194,7 @@ class Simulation:
             left = self.oracle.model.next_to_fire()
             assert is_excused or not left, f"{left} are due and have room, yet do not fire"
             self.counts["schedules held up by a full disk"] += len(left)
-            writer.scheduler.release()
+            process.release()
 
     def _reconnect(self, process):
         self._connections = [
@@ -180,11 +216,15 @@ class Simulation:
         process.dismiss_waiters()
         process.run_until(lambda: all(request.reply for request in requests))
         self._hold_firing(process)
-        process.writer.scheduler.release()
+        process.release()
 
     def _note(self, requests):
         for request in requests:
-            self.counts["firings" if request.op == FIRE else "requests"] += 1
+            self.counts[_COUNTED_AS.get(request.op, "requests")] += 1
+            if request.op == FORGET and request.args["for_room"]:
+                self.counts["flows given up by a full disk"] += 1
+            elif request.op == SETTLE:
+                self.counts.update(f"members {step}" for step, _, ids in request.args["steps"] for _ in ids)
             if request.reply and (error := request.reply[0]):
                 self.counts[f"refused by a full disk: {request.op}"] += error["code"] == "disk_full"
             elif request.reply and request.op == "get" and "wait_ms" in request.args:
@@ -225,6 +265,7 @@ class Simulation:
         self._hold_firing(process)
         if ms and self.oracle.model.would_race(ms):
             self._step(process, ms, 0)
+            self._settle_flows(process)
             self._step(process, 0, ms)
         else:
             self._step(process, ms, ms)

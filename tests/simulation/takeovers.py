@@ -105,7 +105,7 @@ class Takeovers(Simulation):
                 # So that it meets the leader between reading what is due and firing it.
                 self._hold_firing(leader)
                 self._step(leader, 0, 1000)
-                leader.writer.scheduler.release()
+                leader.release()
                 turns = rng.randint(0, 3)
             self._mishap = turns, mishap, leader
             while True:

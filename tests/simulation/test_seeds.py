@@ -61,6 +61,18 @@ MUST_HAPPEN_TO_SCHEDULES = [
     *[f"audited publishes: {it}" for it in ("confirmed and whole", "refused and absent")],
     *[f"audited publishes: unanswered and {fate}" for fate in ("whole", "absent")],
 ]
+# One of pressure, one of takeovers, and then crashes.
+SEEDS_WITH_FLOWS = 138, 69, *range(60, 68), *range(130, 138), *range(200, 208)
+MUST_HAPPEN_TO_FLOWS = [
+    *["members freed", "members cancelled", "members let go", "flows forgotten"],
+    "checkpoints with work on flows left",
+    *["steps of flows in doubt: kept", "steps of flows in doubt: lost"],
+    *[f"recovered: flows that are {status}" for status in ("running", "failed", "cancelled", "done")],
+    *[f"recovered: dependants yet to be {step}" for step in ("freed", "cancelled")],
+    *["recovered: the rest of a cancelled flow", "recovered: half-forgotten flows"],
+    *[f"recovered: inputs that are {it}" for it in ("acked", "dead", "cancelled", "expired", "replaced")],
+    *["recovered: inputs that are erased", "takeovers", "refused by a full disk: put"],
+]
 
 
 def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
@@ -71,6 +83,14 @@ def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
 def test_each_time_fires_once_and_each_publish_is_whole_or_absent_through_every_kind_of_fault():
     counts = sum([simulate(seed).counts for seed in SEEDS_WITH_SCHEDULES], Counter())
     assert [name for name in MUST_HAPPEN_TO_SCHEDULES if not counts[name]] == []
+
+
+def test_each_dependant_is_freed_or_cancelled_once_through_every_kind_of_fault():
+    """Any change to the log changes what a seed meets, so it runs as many as it takes."""
+    unmet, seeds = set(MUST_HAPPEN_TO_FLOWS), iter(SEEDS_WITH_FLOWS)
+    while unmet and (seed := next(seeds, None)):
+        unmet -= set(+simulate(seed).counts)
+    assert not unmet
 
 
 def test_a_first_start_that_meets_a_failed_sync_and_then_a_power_cut_still_makes_a_log():

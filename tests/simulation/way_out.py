@@ -1,15 +1,16 @@
 """A full disk has a way out. On a copy of the files, with no more room: it starts, drains and takes puts."""
 
 import dataclasses
-from contextlib import closing
+from contextlib import closing, suppress
 
 from qd.records.position import extent_of
 from qd.store.files import FileStore
-from tests.model.model import read_all
+from tests.model.model import ALL, read_all
 from tests.simulation.disk import Medium, SimulatedDisk
 from tests.simulation.faults import Fuse, Pace
 from tests.simulation.loop import Loop
 from tests.simulation.process import Process
+from tests.support.wire import Refused
 
 # Longer than any lease, and than any key is remembered after the clock has stepped back.
 _A_WHILE_MS = 10**8
@@ -37,6 +38,8 @@ def check_way_out(rng, medium, tuning, time):
             _empty(process, name, way, rng.choice([1, 7, 1000]))
             if rng.random() < 0.5:
                 process.call("purge", queue=name, state="done")
+        if process.writer.engine.state.flows.count:
+            _give_up_flows(process)
         wait_a_while(_UNTIL_ALL_LAPSE_MS)
         wait_a_while()
         process.call("put", queue="again", body="room")
@@ -45,6 +48,14 @@ def check_way_out(rng, medium, tuning, time):
         process.call("compact")
         assert min(process.writer.store.extents()) >= newest, "compaction left a sparse segment"
         return way
+
+
+def _give_up_flows(process):
+    """One member that stays keeps all those of its flow."""
+    for flow in process.call("flows", max=ALL)["flows"]:
+        with suppress(Refused):  # It may have been forgotten meanwhile. Any other refusal shows in the end.
+            process.call("cancel_flow", name=flow["name"], force=True)
+    process.finish_timers()
 
 
 def _lift_limits(process, name):

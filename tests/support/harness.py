@@ -22,6 +22,7 @@ TINY = Tuning(
     page_rows=4,
     open_pages=8,
     slice_rows=2,
+    flow_rows=8,
     lapse_every_ms=0,
     slice_bytes=2 << 10,
     checkpoint_bytes=24 << 10,

@@ -12,9 +12,9 @@ from tests.support.harness import TINY, Harness
 from tests.support.memory_disk import MemoryDisk
 
 QUIET = dataclasses.replace(TINY, checkpoint_bytes=1 << 30, checkpoint_record_bytes=1 << 30)
-STATES = ("ready", "delayed", "leased", "dead")
+STATES = ("ready", "delayed", "leased", "dead", "waiting")
 NO_LOSS = {"end_unknown": False, "lost_records": False, "lost_ids": [], "orphan_acks": 0}
-NO_LOSS |= {"lost_nameless_schedules": 0, "subscriptions_in_doubt": []} | {
+NO_LOSS |= {"lost_nameless_schedules": 0, "subscriptions_in_doubt": [], "flows_in_doubt": []} | {
     key: {}
     for key in (
         "lost_bodies",
@@ -22,6 +22,7 @@ NO_LOSS |= {"lost_nameless_schedules": 0, "subscriptions_in_doubt": []} | {
         "lost_messages",
         "lost_options",
         "lost_order",
+        "lost_inputs",
         "lost_acks",
         "in_doubt",
         "lost_schedules",
@@ -103,6 +104,13 @@ def messages(call):
 
 def standing(call):
     return {it: call(it, max=1000)[it] for it in ("schedules", "subscriptions")}
+
+
+def flows(call):
+    """Each with its members."""
+    return {
+        it["name"]: call("flow", name=it["name"], max=10_000) for it in call("flows", max=10_000)["flows"]
+    }
 
 
 def messages_in(folder):

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qd.cli.findings import findings, sentences
+from qd.engine.tables import spans
 from qd.records.position import FIRST_OFFSET, ORIGIN
 from qd.store.files import FileStore
-from qd.tools import spans
 from qd.tools.directory import Directory
 from qd.tools.rewrite import rewrite
 from qd.tools.salvage import Salvage

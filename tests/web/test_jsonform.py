@@ -31,7 +31,7 @@ def test_a_header_named_like_a_mark_stays_a_header():
 
 
 def test_put_options_are_those_of_the_table():
-    assert {*jsonform.PUT_OPTIONS, "queue", "body", "bodies", "messages"} == set(
+    assert {*jsonform.PUT_OPTIONS, *jsonform.FLOW_OPTIONS, "queue", "body", "bodies", "messages"} == set(
         operations(Limits())["put"].checks
     )
 
@@ -49,7 +49,8 @@ def test_import_accepts_a_message_with_fields_that_it_does_not_know():
 
 
 @pytest.mark.parametrize(
-    "typo", ["dealy_ms", "delay", "delayMs", "prio", "Priority", "header", "ttl", "keep", "max_atempts"]
+    "typo",
+    ["dealy_ms", "delay", "delayMs", "prio", "Priority", "header", "ttl", "keep", "max_atempts", "aftr"],
 )
 def test_a_misspelt_option_on_an_exported_line_is_left_for_the_daemon_to_refuse(typo):
     assert put_of(MESSAGE | {typo: 1}) == ("x", {typo: 1})

@@ -116,7 +116,7 @@ def shortlisted(kinds):
     """Of `MOST_QUEUES` queues of each kind."""
     shortlist = _Shortlist()
     plain = dict.fromkeys(("ready", "delayed", "leased", "dead", "oldest_ready_ms", "put_total", "paused"), 0)
-    plain |= dict.fromkeys(("schedule_late_ms", "subscriptions", "publish_skipped_total"), 0)
+    plain |= dict.fromkeys(("pending", "schedule_late_ms", "subscriptions", "publish_skipped_total"), 0)
     for kind, counts in kinds.items():
         for number in range(MOST_QUEUES):
             shortlist.offer(plain | {"name": f"{kind} {number:05}"} | counts(number))

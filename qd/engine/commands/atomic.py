@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from qd.engine.commands.core import Engine, Result
+from qd.engine.state.flow_drafts import DraftFlows
 from qd.engine.state.leases import Lease
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
@@ -61,6 +62,8 @@ class Step(NamedTuple):
     args: dict[str, Any]
     touches: Touches
     queues_of: QueuesOf | None = None
+    names_earlier: bool = False
+    """Whether `run` is to be given the results so far, as `earlier`."""
 
 
 def messages_in(args: dict[str, Any]) -> int:
@@ -114,7 +117,8 @@ def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
         results: list[Result] = []
         try:
             for step in ops:
-                results.append(step.run(trial, **step.args))
+                args = step.args | {"earlier": results} if step.names_earlier else step.args
+                results.append(step.run(trial, **args))
         except Refusal as refusal:
             refusal.error["index"] = len(results)
             raise
@@ -150,7 +154,8 @@ def all_or_none(engine: Engine, touched: Sequence[Touch], run: Callable[[Engine]
 class _Overlay:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._real = engine, engine.state
-        self._state = State(Pool(engine.state.pool.page_rows, engine.state.pool.capacity))
+        pool = Pool(engine.state.pool.page_rows, engine.state.pool.capacity)
+        self._state = State(pool, DraftFlows(self._real.flows))
         self._state.now, self._state.next_id = self._real.now, self._real.next_id
         self._state.topics = self._real.topics  # No step changes them.
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice, takewhile
 from zlib import crc32
 
@@ -17,7 +18,7 @@ from qd.records.parcel import ATTACHMENT_OVERHEAD, Body, bytes_of_body
 from qd.records.position import Ref
 from qd.records.schema import BLOCKED, TO_DEAD, Record, Text
 
-_ERROR_BYTES = 4096
+ERROR_BYTES = 4096
 _TEXT_BYTES_IN_ROW = 32
 """A longer error or progress is an attachment."""
 NO_ROOM_FOR_ERROR = "(not kept: disk full)"
@@ -50,7 +51,8 @@ def fitting(
             run = run.split(most)[0]
         overhead = run.label_bytes + _MESSAGE_BYTES + extra_bytes
         if run.indexed:
-            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}{run.tenant}".encode()) + run.text_bytes
+            overhead += _OPTION_BYTES + len(f"{run.group}{run.key}{run.tenant}{run.flow}".encode())
+            overhead += run.text_bytes
             overhead += _STORY_BYTES if run.keep_ms or run.rare else 0
         if (size := run.size + run.n * overhead) > room:
             if n := min(run.n, max(room // (run.largest + overhead), 0 if chosen else 1)):
@@ -83,6 +85,8 @@ def deliver(
     queue = state.queues.get(name)
     if queue is None or queue.settings.paused:
         return None
+    if queue.has_members and state.flows.has_work:
+        _cancel_front(engine, queue)
     is_settled = not (queue.expiring.pages or queue.detached) or _settle_front(engine, queue)
     if not queue.is_plain:
         most = min(most, _allowance(engine, queue, needs_slots=holder is not None))
@@ -102,6 +106,10 @@ def deliver(
         order = (_next_up if is_settled else _unaffected)(engine, queue, holder is not None)
         most_runs = _MOST_TURNS if queue.tenanted.row_count > _FEW_WAITING else None
         runs = fitting(engine, islice(takewhile(lambda run: not run.deliver_alone, order), most_runs), most)
+    if queue.has_members and not (runs := list(takewhile(partial(_is_wanted, engine), runs))):
+        if waits:
+            return None
+        raise NotYet
     if len(runs) > _FEW_RUNS and holder is not None:
         runs = _soon_read(runs)
     if len(runs) > _MOST_HEADS and queue.tables[BLOCKED].row_count > _FEW_WAITING:
@@ -116,6 +124,20 @@ def deliver(
     lease, lease_ms = state.next_lease, lease_ms or queue.settings.lease_ms
     engine.emit_large(("take", name, spans, lease, lease_ms, holder, transient, at), len(runs) - 1, turns)
     return Fetch({"queue": name, "lease": lease, "lease_ms": lease_ms}, name, runs, True)
+
+
+def _is_wanted(engine: Engine, run: Run) -> bool:
+    """False for a member that a `cancel_flow` has yet to come to."""
+    flows = engine.state.flows
+    return not (run.flow and flows.has_work and flows.is_cancelled(run.flow))
+
+
+def _cancel_front(engine: Engine, queue: Queue) -> None:
+    """So that what lies behind a few members of a cancelled flow need not wait for all the rest of it."""
+    for _ in range(_FEW_RUNS):
+        if (run := _first_up(engine, queue)) is None or _is_wanted(engine, run):
+            return
+        engine.emit_large(("remove", queue.name, [run.span], engine.wall), 1)
 
 
 def _soon_read(runs: list[Run]) -> list[Run]:
@@ -225,12 +247,16 @@ def _result_to_keep(engine: Engine, runs: list[Run], result: Body) -> Ref | None
         raise Refusal(
             "bad_request", f"a `result` needs an ack of exactly one message, and this names {count}"
         )
+    size, is_kept = checked_result_bytes(engine, result), runs[0].keep_ms != 0
+    engine.require_room(is_kept * (size + ATTACHMENT_OVERHEAD), "an ack without a `result` still works")
+    return engine.batch.add_attachment(result) if is_kept else None
+
+
+def checked_result_bytes(engine: Engine, result: Body) -> int:
     size, limit = bytes_of_body(result), engine.limits.body
     if size > limit:
         raise Refusal("too_large", f"a result of {size} bytes is over the limit of {limit}; send a reference")
-    is_kept = runs[0].keep_ms > 0
-    engine.require_room(is_kept * (size + ATTACHMENT_OVERHEAD), "an ack without a `result` still works")
-    return engine.batch.add_attachment(result) if is_kept else None
+    return size
 
 
 def release(
@@ -250,14 +276,13 @@ def _settle(engine: Engine, record: Record, runs: list[Run]) -> Result:
 
 def progress(engine: Engine, lease: int, id: int, value: str) -> Result:
     _named(engine, lease, [id])
-    size = len(value.encode())
-    engine.require_room(size + ATTACHMENT_OVERHEAD, "the message can still be settled")
-    engine.emit_large(("progress", lease, id, _stored(engine, value, size)), 1)
+    engine.require_room(len(value.encode()) + ATTACHMENT_OVERHEAD, "the message can still be settled")
+    engine.emit_large(("progress", lease, id, text_to_store(engine, value)), 1)
     return {}
 
 
-def _stored(engine: Engine, text: str, size: int) -> Text:
-    return text if size <= _TEXT_BYTES_IN_ROW else engine.batch.add_attachment(text)
+def text_to_store(engine: Engine, text: str) -> Text:
+    return text if len(text.encode()) <= _TEXT_BYTES_IN_ROW else engine.batch.add_attachment(text)
 
 
 def nack(
@@ -286,10 +311,14 @@ def nack(
 
 def _error_to_keep(engine: Engine, error: str, rows: int) -> Text:
     """A full disk gives up the text, since the messages can be settled without it."""
-    raw = error[:_ERROR_BYTES].encode()[:_ERROR_BYTES]
-    if not engine.room.reserve(len(raw) + ATTACHMENT_OVERHEAD, rows * min(len(raw), _TEXT_BYTES_IN_ROW)):
+    size = len((error := clipped_error(error)).encode())
+    if not engine.room.reserve(size + ATTACHMENT_OVERHEAD, rows * min(size, _TEXT_BYTES_IN_ROW)):
         return NO_ROOM_FOR_ERROR
-    return _stored(engine, raw.decode(errors="ignore"), len(raw))
+    return text_to_store(engine, error)
+
+
+def clipped_error(error: str) -> str:
+    return error[:ERROR_BYTES].encode()[:ERROR_BYTES].decode(errors="ignore")
 
 
 def _backoff_ms(queue: Queue, run: Run, lease: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from qd.engine.commands.gathered import Gathered
 from qd.engine.state import ending, leasing
@@ -62,6 +62,9 @@ class Fetch:
     """Leave out messages that lack any of these."""
     narrow: Callable[[], None] | None = None
     """Leaves out some runs, once their attachments are read."""
+    told_bytes: int = 0
+    """If not 0, the result has its messages, of about this size and without bodies. Then the runs are single
+    messages with attachments, and the notes are the messages that those go into."""
     attachments: dict[Ref, Body | None] = field(default_factory=dict)
     """Those that were read for it. None stands for a damaged one."""
 
@@ -124,6 +127,15 @@ class Engine:
     def emit_large(self, record: Record, rows: int, ids: int = 0) -> None:
         """For a record that does more work, or uses more ids, than its size shows."""
         self.emit(*record)
+        self._charge(rows, ids)
+
+    def emit_slice(self, *record: Any) -> int:
+        """For a record that is allowed some rows of work, and tells how many it needed."""
+        self.batch.records.append(record)
+        self._charge(rows := cast(int, APPLY[record[0]](self.state, *record[1:])), 0)
+        return rows
+
+    def _charge(self, rows: int, ids: int) -> None:
         self.batch.replay_bytes += rows * _REPLAY_BYTES_OF_ROW
         self.batch.weight += ids * _WEIGHT_OF_ID + rows * _WEIGHT_OF_ROW
 

@@ -1,7 +1,7 @@
 """Bare puts, takes and acks that were accepted, and that become one record for each kind.
 
 Their outcome is certain and they do not depend on each other: the puts have no headers or options and go
-behind all that is ready, the takes come from the first ready run, and the acks free no key and no group.
+behind all that is ready, the takes come from the first ready run, and the acks free no key, group or slot.
 What else uses the state comes after `Engine.flush`, though a new job need not wait for the acks.
 """
 

@@ -1,11 +1,12 @@
 """Operations that add messages."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
 from qd.engine.commands.atomic import Step, atomic, its_queue_and_keys
 from qd.engine.commands.core import Engine, Headers, Result
+from qd.engine.commands.joining import Joining, Membership, note_more
 from qd.engine.state.order import ready_from
 from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import Run
@@ -21,13 +22,25 @@ PARCEL_OVERHEAD = 320
 def put(engine: Engine, queue: str, messages: Sequence[Result] | None = None, **args: Any) -> Result:
     """Each of `messages` already has the options from beside the list."""
     if messages is None:
-        return _put(engine, queue, **args)
-    steps = [Step(_put, {"queue": queue} | message, its_queue_and_keys) for message in messages]
+        return _put_for(args)(engine, queue, **args)
+    steps = [
+        Step(_put_for(message), {"queue": queue} | args | message, its_queue_and_keys) for message in messages
+    ]
     results = atomic(engine, steps)["results"]
     ids = [result["ids"][0] for result in results]
     duplicates = [position for position, result in enumerate(results) if "duplicate" in result]
     replaced = [result["replaced"] for result in results if "replaced" in result]
     return {"ids": ids, "duplicates": duplicates} | ({"replaced": replaced} if replaced else {})
+
+
+def _put_for(args: Result) -> Callable[..., Result]:
+    return _put_member if "membership" in args else _put
+
+
+def _put_member(engine: Engine, queue: str, membership: Membership, **args: Any) -> Result:
+    result = _put(engine, queue, membership=membership, **args)
+    note_more(engine, membership)
+    return result
 
 
 def _put(
@@ -39,22 +52,36 @@ def _put(
     key: str | None = None,
     replace: bool = False,
     max_delay_ms: int | None = None,
+    membership: Membership | None = None,
+    earlier: Sequence[Result] | None = None,
     **given: Any,
 ) -> Result:
+    """`earlier` are the results of the steps before it, if it is one of an `atomic` and names any."""
     contents = _checked(engine, bodies or contents_of([body]))
+    joining = Joining(engine, queue, membership, earlier) if membership else None
     if not contents.sizes:
         return {"ids": []}
     target = engine.state.queues.get(queue)
+    if joining and membership and (ended := membership.ended):
+        terms = joining.with_flow(options_of(engine, target, key, **given))
+        if target is None or ended["outcome"] == "dead":  # A done message takes none of its queue's room.
+            make_room(engine, target, contents, headers, terms)
+        size, _ = _layout(engine, contents, headers, by_turns=False)
+        return joining.put_ended(ended, contents, headers, terms, size)
     owner = target.key_claimant(key, engine.wall) if key and target else None
+    if owner is not None and joining:
+        joining.check_holder(owner)
     if owner is not None and not replace:
         return {"ids": [owner], "duplicate": True}
     options = options_of(engine, target, key, **given)
+    if joining:
+        options = joining.with_flow(options)
     if replace:
         assert options
         if target and owner is not None:
-            return _replace(engine, target, owner, contents, headers, options, max_delay_ms)
+            return _replace(engine, target, owner, contents, headers, options, max_delay_ms, joining)
         _join_series(options, engine.wall, max_delay_ms)
-    return _store(engine, queue, target, contents, headers, options)
+    return _store(engine, queue, target, contents, headers, options, joining)
 
 
 def options_of(
@@ -113,6 +140,7 @@ def _replace(
     headers: Headers,
     options: Result,
     max_delay_ms: int | None,
+    joining: Joining | None,
 ) -> Result:
     engine.settled_queue(queue.name)
     found, id_, wall = queue.find(owner), engine.state.next_id, engine.wall
@@ -124,6 +152,8 @@ def _replace(
     )
     _check_capacity(queue, 1, contents.size, old)
     _reserve(engine, contents, headers, by_turns=False)
+    if joining:
+        joining.join(1, options)
     stored = engine.batch.add_parcel((queue.name, id_, wall, headers), contents)
     replaced = old.id if old else None
     engine.emit_large(("replace", queue.name, id_, wall, stored, options, replaced, follows), 1)
@@ -174,8 +204,11 @@ def _store(
     contents: Contents,
     headers: Headers,
     options: Result | None,
+    joining: Joining | None = None,
 ) -> Result:
     limit, first = make_room(engine, queue, contents, headers, options), engine.state.next_id
+    if joining and options:
+        joining.join(len(contents.sizes), options)
     engine.store(name, contents, headers, options, limit)
     return {"ids": list(range(first, first + len(contents.sizes)))}
 

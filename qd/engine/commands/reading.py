@@ -26,11 +26,13 @@ from qd.records.schema import (
     OUTCOME,
     READY,
     SHOWN_AS_READY,
+    STATE_OF_TABLE,
     STATES,
     TENANTED,
+    WAITING,
 )
 
-STATE_NAMES = ("ready", "delayed", "leased", "dead", "done")
+STATE_NAMES = ("ready", "delayed", "leased", "dead", "done", "waiting")
 """What a request may ask for."""
 
 _SCAN_ROWS = 2000
@@ -44,7 +46,7 @@ _NO_QUEUE: Result = {
     **dict.fromkeys(("ready", "blocked", "delayed", "leased", "dead", "bytes", "oldest_ready_ms"), 0),
     **dict.fromkeys(("done", "done_bytes", "tenants", "tenants_paused", "tenants_on_hold", "stopped"), 0),
     **dict.fromkeys(("schedules", "schedules_paused", "schedule_late_ms", "schedule_skipped_total"), 0),
-    **dict.fromkeys(("subscriptions", "publish_skipped_total"), 0),
+    **dict.fromkeys(("subscriptions", "publish_skipped_total", "pending"), 0),
     **dict.fromkeys(("put_total", "done_total", "expired_total", "dead_total"), 0),
 }
 
@@ -59,7 +61,7 @@ def peek(engine: Engine, queue: str, state: str = "ready", offset: int = 0, max:
     if state == "done":
         found = (Found(DONE, run) for run in source.table_of(DONE).last_first(offset))
         return _show(engine, queue, found, max, {})
-    table = source.tables[DELAYED if state == "delayed" else DEAD]
+    table = source.tables[STATE_OF_TABLE[state]]
     runs = ready_from(source, offset) if state == "ready" else table.from_offset(offset)
     return Fetch({}, queue, fitting(engine, runs, max))
 
@@ -86,11 +88,10 @@ def _last_kept_with(queue: Queue, key: str) -> Found | None:
     return max(ended, key=lambda found: found.run.id, default=None)
 
 
-def is_under_way(engine: Engine, name: str, id_: int) -> bool:
-    """Whether a message has yet to end."""
+def has_ended(engine: Engine, name: str, id_: int) -> bool:
     queue = engine.state.queues.get(name)
     found = queue.find(id_) if queue else None
-    return found is not None and found.state != DEAD
+    return found is None or found.state == DEAD
 
 
 def get(engine: Engine, name: str, found: Found) -> Fetch:
@@ -243,6 +244,7 @@ def stats_of(engine: Engine, name: str) -> Result:
         "delayed": delayed.count,
         "leased": queue.leased.count,
         "dead": dead.count,
+        "pending": queue.tables[WAITING].count,
         "done": queue.history.runs.count if queue.history else 0,
         "bytes": queue.size,
         "done_bytes": queue.history.size if queue.history else 0,

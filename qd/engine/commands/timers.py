@@ -9,8 +9,9 @@ from itertools import islice, takewhile
 from typing import Any
 
 from qd.engine.commands.core import Engine
+from qd.engine.state import freeing
 from qd.engine.state.queue import Queue
-from qd.engine.state.state import IDLE_QUEUE_MS
+from qd.engine.state.state import IDLE_QUEUE_MS, OF_FLOWS
 from qd.engine.state.tenants import Tenants
 from qd.engine.tables.table import Table
 from qd.records.schema import DELAYED
@@ -49,6 +50,8 @@ def _wake_queue(engine: Engine, rows: int) -> int:
     state = engine.state
     if (name := state.wall_alarms.pop_due(engine.wall)) is None:
         return 0
+    if name == OF_FLOWS:
+        return _forget_flows(engine, rows)
     queue = state.queues[name]
     if queue.schedules and queue.schedules.has_due(engine.wall):
         queue.schedules.noticed_until, state.queues_to_fire[name] = engine.wall, None
@@ -68,6 +71,38 @@ def _wake_queue(engine: Engine, rows: int) -> int:
         done += _wake_tenants(engine, queue.name, queue.tenants, rows)
     state.set_alarm(queue)
     return max(1, done + len(spans) + len(keys))
+
+
+def _forget_flows(engine: Engine, rows: int) -> int:
+    state = engine.state
+    # A flow that has just ended may be due to lapse already, and a watcher must see it first.
+    lapsed = [] if state.ends_to_report else list(_due(state.flows.lapses, engine.wall, rows))
+    for _, number in lapsed:
+        engine.emit_large(("forget_flow", state.flows.name_of(number)), 1)
+    state.set_flow_alarm()
+    return max(1, len(lapsed))
+
+
+def settle_flows(engine: Engine, rows: int) -> int:
+    """Work off about `rows` of what flows have left for later. Return how many more this batch may have."""
+    state, batch, full = engine.state, engine.batch, engine.tuning.batch_weight
+    flows = state.flows
+    if flows.sweeps.pages:
+        rows -= engine.emit_slice("sweep", flows.sweeps.firsts[0][0], (rows + 1) // 2)
+    visited = set()
+    while rows > 0 and flows.busy.pages and batch.weight < full:
+        # Flows take turns, so that a small one does not wait for all of a large one.
+        flows.last_settled, name = flows.busy.at_or_after((flows.last_settled + 1,)) or flows.busy.first()
+        if name in visited:
+            return 0  # It waits for a queue to be tidied.
+        visited.add(name)
+        flow = flows.get(name)
+        if flow and (in_flux := state.queues_in_flux(flow)) and freeing.must_wait(state, flow, in_flux):
+            rows -= 1
+        else:
+            rows -= engine.emit_slice("settle", name, engine.wall, rows)
+    flows.has_work = bool(flows.busy.pages or flows.sweeps.pages)
+    return rows
 
 
 def _wake_tenants(engine: Engine, name: str, tenants: Tenants, rows: int) -> int:
@@ -110,13 +145,29 @@ def _lapse(engine: Engine, queue: Queue, rows: int) -> int:
     return rows
 
 
-def shed_history(engine: Engine) -> str | None:
-    """Let a queue's oldest few done messages lapse early, and return its name. Queues take turns."""
-    waiting = engine.state.queues_with_history
-    if name := next(iter(waiting), None):
+def shed_history(engine: Engine, of_flows: bool = False) -> str | None:
+    """Let a few done messages of one queue lapse early, and return its name. Queues take turns."""
+    waiting, queues = engine.state.queues_with_history, engine.state.queues
+
+    def has_any(name: str) -> object:
+        return (done := queues[name].history) and (
+            done.expendable_member() if of_flows else done.ordinary_count
+        )
+
+    if name := next(filter(has_any, waiting), None):
         waiting[name] = waiting.pop(name)
         engine.emit_large(("lapse", name, engine.wall, _ROWS_TO_SHED, True), _ROWS_TO_SHED)
     return name
+
+
+def shed_flow(engine: Engine) -> bool:
+    """Forget early the flow that is next to be, if there is one."""
+    flows = engine.state.flows
+    if not flows.lapses.pages:
+        return False
+    engine.emit("forget_flow", name := flows.name_of(flows.lapses.firsts[0][1]))
+    engine.emit_slice("settle", name, engine.wall, _ROWS_TO_SHED)
+    return True
 
 
 def expire_before_delivery(engine: Engine, queue: Queue) -> bool:

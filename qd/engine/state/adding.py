@@ -7,7 +7,16 @@ from qd.engine.state.placement import Detached
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, PLAIN, Run, Span, bytes_of, run_with_options
-from qd.records.schema import AFTER_LEASE, DEAD, DELAYED, DELIVERED, READY, SHOWN_AS_READY, StoredBodies
+from qd.records.schema import (
+    AFTER_LEASE,
+    DEAD,
+    DELAYED,
+    DELIVERED,
+    READY,
+    SHOWN_AS_READY,
+    WAITING,
+    StoredBodies,
+)
 
 _new = tuple.__new__
 
@@ -26,6 +35,9 @@ def put(
 def enqueue(state: State, queue: Queue, run: Run, at: int) -> None:
     """Put a new run where its options say."""
     name = queue.name
+    if run.flow and state.flows.is_waiting(run):
+        queue.link(WAITING, run.replace(place=run.id, expires_at=0))
+        return
     if run.sub_place:
         _insert(queue, run)
     elif run.due_at > at:
@@ -60,6 +72,8 @@ def admit(
         queue.has_used_priorities = True
     if run.keep_ms:
         queue.has_kept_messages = True
+        if run.flow:
+            queue.has_members = True
     if run.tenant:
         queue.ensure_tenants().count_messages(run.tenant, n)
     if run.key and holds_key:
@@ -112,11 +126,16 @@ def start_follow_up(state: State, queue: Queue, run: Run, at: int) -> None:
     state.changing(queue.name)
     queue.unlink(DELAYED, run)
     queue.hold_key(run.key, run.id)
+    end_wait(state, queue, run, at)
+    state.set_alarm(queue)
+
+
+def end_wait(state: State, queue: Queue, run: Run, at: int) -> None:
+    """For a run that has waited for other messages. It arrives, unless its own time is later."""
     if run.due_at > at:
         queue.link(DELAYED, run.replace(place=run.due_at))
     else:
-        queue.arrive(run, state.draw_arrivals(1), at)
-    state.set_alarm(queue)
+        queue.arrive(run, state.draw_arrivals(run.n), at)
 
 
 def schedule(state: State, queue: Queue, run: Run, due_at: int, at: int) -> None:

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 
 from qd.engine.state import (
     adding,
+    dissolving,
     ending,
+    freeing,
     housekeeping,
+    joining,
     keeping,
     leasing,
     limiting,
@@ -22,8 +25,10 @@ def apply(state: State, record: Record) -> None:
 
 
 def _atomic(state: State, records: Sequence[Record]) -> None:
+    state.flows.begin_atomic()
     for record in records:
         apply(state, record)
+    state.flows.end_atomic()
 
 
 APPLY: dict[str, Callable[..., object]] = {
@@ -61,6 +66,13 @@ APPLY: dict[str, Callable[..., object]] = {
     "subscribe": subscribing.subscribe,
     "unsubscribe": subscribing.unsubscribe,
     "skip_copies": subscribing.skip_copies,
+    "join": joining.join,
+    "expect": joining.expect,
+    "put_ended": joining.put_ended,
+    "settle": freeing.settle,
+    "sweep": dissolving.sweep,
+    "cancel_flow": dissolving.cancel_flow,
+    "forget_flow": dissolving.forget_flow,
     "open": housekeeping.open_log,
     "configure": housekeeping.configure,
     "tidy": housekeeping.tidy,

@@ -11,7 +11,8 @@ from qd.engine.state.queue import Queue
 from qd.engine.state.scheduling import drop_schedules
 from qd.engine.state.state import State
 from qd.engine.state.subscribing import drop_subscriptions
-from qd.engine.tables.runs import ID_LIMIT, Run, Span
+from qd.engine.tables.runs import ID_LIMIT, Run, Span, run_of
+from qd.records.flows import STAGE_NAMES, Stage
 from qd.records.parcel import BYTES_PER_BODY
 from qd.records.position import Ref
 from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, PURGED, TENANTED, decode
@@ -19,6 +20,7 @@ from qd.records.schema import BLOCKED, DEAD, DELAYED, DONE, LEASED, PURGED, TENA
 End = Literal["acked", "cancelled", "expired", "replaced", "dead", "purged"]
 """The first four are the outcomes of a done message."""
 
+_STAGE_AFTER = {name: stage for stage, name in enumerate(STAGE_NAMES)} | {"purged": Stage.CANCELLED}
 # What a message may take on disk beside its body. Guessing high only brings a checkpoint forward.
 _MOST_OVERHEAD = 1 << 16
 
@@ -27,13 +29,16 @@ def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref 
     """End a run that was taken out of its table or lease.
 
     A purged run comes here later, from `tidy`, and was already written off with its whole table. It need
-    not come at all if nothing else refers to it, as when its queue is empty or deleted.
+    not come at all if nothing else refers to it, as when its queue is empty or deleted. Then a
+    sweep tells its flow.
     """
     if run.indexed:
         if run.key or run.group:
             _let_go(state, queue, run, end, at)
         if run.tenant and end != "dead":
             _leave_tenant(state, queue, run.tenant, run.n)
+        if run.flow:
+            state.flows.mark(run.flow, run.id, run.n, _STAGE_AFTER[end])
     if end == "acked":
         queue.done_total += run.n
     elif end == "expired":
@@ -100,6 +105,7 @@ def ack(state: State, lease: int, spans: Sequence[Span] | None, at: int, result:
 def ack_each(state: State, leases: Sequence[int], at: int) -> None:
     """Each lease is acked whole."""
     open_leases, deadlines, name = state.leases, state.deadlines.times, None
+    members: list[tuple[Queue, list[Run]]] = []
     for id_ in leases:
         if (lease := open_leases.pop(id_, None)) is None:
             continue
@@ -109,7 +115,15 @@ def ack_each(state: State, leases: Sequence[int], at: int) -> None:
             if not queue.is_plain:
                 state.changing(name)
         for run in queue.leased.close(lease):
-            finish(state, queue, run, "acked", at)
+            if not run.flow:
+                finish(state, queue, run, "acked", at)
+            elif members and run.continues(members[-1][1][-1]):
+                members[-1][1].append(run)
+            else:
+                members.append((queue, [run]))
+    # Those that were taken one by one become a run again, and so share their rows and their notice.
+    for queue, singles in members:
+        finish(state, queue, run_of(singles), "acked", at)
 
 
 def remove(state: State, name: str, spans: Sequence[Span], at: int) -> None:
@@ -136,6 +150,8 @@ def bury(state: State, name: str, id_: int, error: str, popped: Sequence[Any] | 
     queue = state.changing(name)
     if popped:
         run: Run = decode(Run, popped)
+        if run.flow and not state.flows.take_back_pop(run.flow, id_):
+            run = run.replace(flow=None, keep_ms=max(0, run.keep_ms))
         if queue.history and (done := queue.history.find(id_)):
             keeping.discard(state, queue, done, id_, 1)
         queue.size += run.size
@@ -169,7 +185,8 @@ def purge(state: State, name: str, which: str) -> None:
             # A head that was backing off leaves its group waiting until tidying names the next.
             queue.tidy_later(Detached(runs, purged, purged == DELAYED and bool(queue.group_members.pages)))
             state.queues_to_tidy[name] = None
-    if queue.detached and not (queue.count or queue.remembers_ended_messages or queue.has_tenants):
+    needs_tidying = queue.count or queue.remembers_ended_messages or queue.has_tenants or queue.has_members
+    if queue.detached and not needs_tidying:
         queue.forget_detached()
         del state.queues_to_tidy[name]
 
@@ -180,6 +197,8 @@ def delete(state: State, name: str) -> None:
     _write_off_history(state, queue)
     drop_schedules(state, queue)
     drop_subscriptions(state, queue)
+    if queue.has_members and (queue.count or queue.detached):
+        state.flows.sweep_later(name, state.next_id)
     state.freed_bytes += queue.size + queue.count * _MOST_OVERHEAD
     del state.queues[name]
     state.sorted_names = None

@@ -1,6 +1,7 @@
 """The done messages of one queue: those that have ended, and are kept until they lapse.
 
 They have indexes of their own, so no work on live messages meets one, and a purge drops them all at once.
+A member of a flow stays until its flow is forgotten. The rest are *ordinary*, and only they lapse.
 """
 
 from collections.abc import Iterator
@@ -39,8 +40,11 @@ class History:
     places: Table[tuple[int, int, int]]
     lapses: Table[tuple[int, int]]
     keys: Table[tuple[int, int]]
+    behind_members: Table[tuple[int]]
     next_place: int
     result_bytes: int
+    members: int
+    member_bytes: int
 
     def __init__(self, pool: Pool) -> None:
         self.runs = DoneTable(pool)
@@ -57,6 +61,19 @@ class History:
         return self.runs.size + self.result_bytes
 
     @property
+    def ordinary_count(self) -> int:
+        return self.runs.count - self.members
+
+    def oldest_ordinary(self) -> Run:
+        first = self.runs.first()
+        return self._run_at(self.behind_members.firsts[0][0]) if first.flow else first
+
+    def expendable_member(self) -> Run | None:
+        """The last to end, if it has no result. On a full disk no ack can store one."""
+        last = self.runs.before((ID_LIMIT,))
+        return last if last and last.flow and not last.result else None
+
+    @property
     def next_lapse(self) -> int:
         return max(self.lapses.firsts[0][0], self.rests_until) if self.lapses.pages else NEVER
 
@@ -69,7 +86,12 @@ class History:
         place = run.place
         self.runs.add(run)
         self.places.append((run.id, place, run.n))
-        self.lapses.append((run.ended_at + run.keep_ms, place))
+        if run.flow:
+            self._count_members(run, 1)
+        else:
+            self.lapses.append((run.ended_at + run.keep_ms, place))
+            if self.members:
+                self.behind_members.append((place,))
         if run.key:
             self.keys.add((_digest(run.key), run.id))
         if run.result:
@@ -77,15 +99,22 @@ class History:
         if place >= self.next_place:
             self.next_place = place + run.n
 
+    def _count_members(self, run: Run, sign: int) -> None:
+        self.members += sign * run.n
+        self.member_bytes += sign * (run.size + run.result_bytes)
+
     def remove(self, run: Run) -> None:
         self.runs.remove(run)
-        self.lapses.discard((run.ended_at + run.keep_ms, run.place))
+        if run.flow:
+            self._count_members(run, -1)
+        else:
+            self.lapses.discard((run.ended_at + run.keep_ms, run.place))
         self._unindex(run)
 
     def remove_lapsed(self, at: int) -> Run | None:
         """The run that lapses first, if its time is up."""
         lapses, runs = self.lapses, self.runs
-        lapses_at, place = lapses.firsts[0]
+        lapses_at, place = lapses.firsts[0] if lapses.pages else (NEVER, 0)
         if lapses_at > at:
             return None
         lapses.rows_of(lapses.pages[0])
@@ -99,6 +128,8 @@ class History:
 
     def _unindex(self, run: Run) -> None:
         self.places.discard((run.id, run.place, run.n))
+        if self.behind_members.pages and not run.flow:
+            self.behind_members.discard((run.place,))
         if run.key:
             self.keys.discard((_digest(run.key), run.id))
         if run.result:
@@ -109,6 +140,9 @@ class History:
         self.runs.remove(old)
         self.runs.add(new)
         self.result_bytes += new.result_bytes - old.result_bytes
+        if new.flow:
+            self._count_members(old, -1)
+            self._count_members(new, 1)
 
     def cut(self, run: Run, first: int, n: int) -> Run:
         """Take up to `n` messages, from id `first`, out of a run."""
@@ -122,6 +156,11 @@ class History:
         """The run that holds a message."""
         row = self.places.find(id_) or self.places.before((id_,))
         return self._run_at(row[1]) if row and id_ < row[0] + row[2] else None
+
+    def first_from(self, id_: int) -> Run | None:
+        """The first run, by id, that begins at `id_` or later."""
+        row = self.places.at_or_after((id_,))
+        return self._run_at(row[1]) if row else None
 
     def last_put_with(self, key: str) -> Run | None:
         digest, below = _digest(key), ID_LIMIT

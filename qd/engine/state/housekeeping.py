@@ -46,6 +46,8 @@ def tidy(state: State, name: str, rows: int) -> None:
             queue.drop_tidied()
     if not queue.detached:
         state.queues_to_tidy.pop(name, None)
+        if state.awaited and state.flows.has_any_in(name):
+            state.report_all_flows()
     state.set_alarm(queue)
 
 

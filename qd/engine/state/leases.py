@@ -17,8 +17,8 @@ RUNS_IN_ROW = 64
 """A checkpoint stores a lease with more runs in several rows."""
 # The most that these take in a checkpoint, beside their parts of no fixed size.
 _LEASE_BYTES = 32
-_RUN_BYTES = 133
-_KEPT_RUN_BYTES = 161
+_RUN_BYTES = 134
+_KEPT_RUN_BYTES = 162
 
 
 class _Leasing(NamedTuple):

@@ -10,6 +10,7 @@ from qd.engine.state.limiting import note_deliveries
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import Run, Span, bytes_of
+from qd.records.flows import Stage
 from qd.records.schema import DELIVERED, PROGRESS, READY, TO_DEAD, StoredBodies, Text
 
 _RAN_OUT = "the lease ran out"
@@ -31,6 +32,8 @@ def take(
         for run in state.extract_deliverable(queue, first, n):
             runs.append(run.taken(at) if run.indexed and at else run)
             messages += run.n
+            if run.flow:
+                state.flows.mark(run.flow, run.id, run.n, Stage.LEASED)
     if at and (queue.tenants or not queue.is_plain):
         note_deliveries(state, queue, runs)
     if len(runs) > 1:
@@ -54,6 +57,8 @@ def take_each(
     queue = state.draining(name)
     state.next_lease = lease + len(holders)
     for run in state.extract_front(queue, READY, first, len(holders)):
+        if run.flow:
+            state.flows.mark(run.flow, run.id, run.n, Stage.LEASED)
         for nth, single in enumerate((run.taken(at) if run.indexed else run).singles(), run.id - first):
             state.add_lease(queue, Lease(lease + nth, name, lease_ms, holders[nth], transient, [single]), 1)
 
@@ -151,8 +156,11 @@ def timeout(state: State, lease: int, at: int) -> None:
 
 
 def _gives_way(state: State, queue: Queue, run: Run, at: int) -> bool:
-    """End a run that comes back from its lease, if a follow-up is there to do its work."""
-    if not queue.follow_up_of(run):
+    """End a run that comes back from its lease, if its flow is cancelled or a follow-up will do its work."""
+    if run.flow and state.flows.is_cancelled(run.flow):
+        finish(state, queue, run, "cancelled", at)
+    elif queue.follow_up_of(run):
+        finish(state, queue, run, "replaced", at)
+    else:
         return False
-    finish(state, queue, run, "replaced", at)
     return True

@@ -11,14 +11,20 @@ The tables and indexes are those that `qd.records.schema` declares.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from qd.engine.state.flows import Flows
 from qd.engine.state.history import History
 from qd.engine.state.leases import Lease, Leased
 from qd.engine.state.tenants import Tenants
 from qd.engine.tables.runs import ID_LIMIT, Run, RunTable
 from qd.engine.tables.table import Pool, Table, table_of
+from qd.records.flows import STAGE_NAMES
 from qd.records.schema import AFTER_LEASE, BLOCKED, DEAD, DONE, INDEXES, LEASED, READY, STATES, TENANTED
 
 _INDEX_TYPES = {index.attribute: table_of(index.row, index.text) for index in INDEXES.values()}
+STAGE_IN = {
+    number: STAGE_NAMES.index(it.shown_as) for number, it in STATES.items() if it.shown_as in STAGE_NAMES
+}
+"""That of a member in each state."""
 
 
 class Found(NamedTuple):
@@ -41,7 +47,7 @@ class Detached:
 
 
 class Placement:
-    __slots__ = (*_INDEX_TYPES, "history", "leased", "ready", "tables", "tenanted", "tenants")
+    __slots__ = (*_INDEX_TYPES, "flows", "history", "leased", "ready", "tables", "tenanted", "tenants")
 
     locations: Table[tuple[int, int, int, int, tuple[int, ...]]]
     expiring: Table[tuple[int, int]]
@@ -52,7 +58,8 @@ class Placement:
     key_deadlines: Table[tuple[int, str]]
     follow_ups: Table[tuple[str, int]]
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, flows: Flows) -> None:
+        self.flows = flows
         self.tables = {
             number: RunTable(pool, step=0 if state.timed else 1)
             for number, state in STATES.items()
@@ -102,6 +109,8 @@ class Placement:
                 self.dead_keys.add((run.key, run.place, run.id))
             elif run.place == AFTER_LEASE and run.key:
                 self.follow_ups.add((run.key, run.id))
+            if run.flow:
+                self.flows.mark(run.flow, run.id, run.n, STAGE_IN[state])
 
     def unlink(self, state: int, run: Run) -> None:
         if run.tenant and state == READY:

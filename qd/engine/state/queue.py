@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from qd.engine.state.flows import Flows
 from qd.engine.state.placement import Detached, Placement
 from qd.engine.state.rates import Bucket, burst_of
 from qd.engine.state.schedules import Schedules
@@ -61,6 +62,8 @@ class Queue(Placement):
     size: int
     has_used_priorities: bool
     has_kept_messages: bool
+    has_members: bool
+    """Whether it has ever had one of a flow."""
     put_total: int
     done_total: int
     expired_total: int
@@ -68,8 +71,8 @@ class Queue(Placement):
     schedule_skipped_total: int
     publish_skipped_total: int
 
-    def __init__(self, name: str, pool: Pool) -> None:
-        super().__init__(pool)
+    def __init__(self, name: str, pool: Pool, flows: Flows) -> None:
+        super().__init__(pool, flows)
         self.name = name
         self.settings = _DEFAULTS
         self.configured = False
@@ -140,7 +143,9 @@ class Queue(Placement):
     def bytes_over_budget(self) -> int:
         """Of the history. The last message to end may exceed it, since somebody may be waiting for that."""
         budget, history = self.settings.max_bytes, self.history
-        return max(0, history.size - budget) if budget and history and history.runs.count > 1 else 0
+        if not (budget and history and history.ordinary_count > 1):
+            return 0
+        return max(0, history.size - history.member_bytes - budget)
 
     @property
     def count(self) -> int:

@@ -1,13 +1,15 @@
 """The state at one frame boundary, as a stream of the entries that the schema lists, and back.
 
 Taking a Snapshot copies almost nothing. A queue is frozen when its turn comes or just before it
-changes, whichever is first, and freezing shares every packed page.
+changes, whichever is first, and freezing shares every packed page. The flows are frozen at once, since a
+change to any queue may be one to them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
+from qd.engine.state.flows import Flows
 from qd.engine.state.history import History
 from qd.engine.state.leases import RUNS_IN_ROW, Lease
 from qd.engine.state.once import ClientId
@@ -22,6 +24,7 @@ from qd.engine.tables.pages import UNCHANGED, Changes, FrozenPage, Image, Row, p
 from qd.engine.tables.runs import Run, RunTable
 from qd.engine.tables.table import Table
 from qd.records.entries import CallerRow, DetachedRow, LeaseRow, PageRow, TenantRow, decode_entry
+from qd.records.flows import FLOW_TABLES
 from qd.records.position import Ref
 from qd.records.schema import (
     COUNTERS,
@@ -88,6 +91,7 @@ class Snapshot:
     def __init__(self, state: State) -> None:
         self._state, clock = state, state.rate_clock
         self._counters = "counters", state.next_id, state.next_lease, clock.logged, clock.logged_at
+        self._flows = _items_of_flows(state.flows)
         self._unfrozen = dict(state.queues)
         self._names = list(state.queues)
         self._frozen: list[Iterable[Item]] = []
@@ -100,6 +104,7 @@ class Snapshot:
 
     def items(self) -> Iterator[Item]:
         yield self._counters
+        yield from self._flows
         for name in self._names:
             self._freeze(name)
             while self._frozen:
@@ -127,11 +132,7 @@ class Snapshot:
         items: list[Item] = [("queue", name, settings, counters, queue.redriving, *spent)]
         for label, table, detached in queue.stored_tables():
             if table.pages:
-                totals = (table.count, table.size) if isinstance(table, RunTable) else (0, 0)
-                items.append(("table", label, *totals, detached, table.row_count, table.variable_bytes))
-                firsts, images, changes = table.freeze()
-                parts = zip(_in_parts(firsts), _in_parts(images), _in_parts(changes), strict=True)
-                items += [Pages(name, type(table), *part) for part in parts]
+                items += _items_of_table(name, label, table, detached)
         leases = (
             LeaseRow(it.id, it.lease_ms, it.holder, it.transient, runs)
             for it in queue.leased.leases.values()
@@ -139,6 +140,24 @@ class Snapshot:
         )
         leased = [Leases(name, rows) for rows in _in_entries(leases, lambda row: len(row.runs))]
         self._frozen.append(chain(items, _tenant_entries(queue.tenants), leased))
+
+
+def _items_of_table(
+    queue: str, label: str | None, table: Table[Any], detached: DetachedRow | None
+) -> list[Item]:
+    totals = (table.count, table.size) if isinstance(table, RunTable) else (0, 0)
+    firsts, images, changes = table.freeze()
+    parts = zip(_in_parts(firsts), _in_parts(images), _in_parts(changes), strict=True)
+    entry = "table", label, *totals, detached, table.row_count, table.variable_bytes
+    return [entry, *[Pages(queue, type(table), *part) for part in parts]]
+
+
+def _items_of_flows(flows: Flows) -> list[Item]:
+    flows.close_all()
+    tables = [
+        _items_of_table("", label, table, None) for label, table in flows.stored_tables() if table.pages
+    ]
+    return [("flows", flows.count, flows.running, flows.failed), *chain(*tables)] if tables else []
 
 
 def _tenant_entries(tenants: Tenants | None) -> Iterable[Entry]:
@@ -186,6 +205,7 @@ class Loader:
     def __init__(self, state: State) -> None:
         self._state = state
         self._queue: Queue
+        self._is_in_flows = False
         self._table: Table[Any]
         self._is_format_1 = self._holds_dead = False
 
@@ -196,7 +216,12 @@ class Loader:
         if kind == "counters":
             state.next_id, state.next_lease = facts.next_id, facts.next_lease
             state.rate_clock.logged, state.rate_clock.logged_at = facts.rate_ms, facts.rate_at_ms
+        elif kind == "flows":
+            flows, self._is_in_flows = state.flows, True
+            flows.count, flows.running, flows.failed = facts
+            flows.has_work = True
         elif kind == "queue":
+            self._is_in_flows = False
             self._load_queue(facts)
         elif kind == "table":
             self._load_table(facts)
@@ -240,7 +265,9 @@ class Loader:
         return self._queue.schedules
 
     def _load_table(self, facts: Any) -> None:
-        if facts.name in INDEXES:
+        if facts.name in FLOW_TABLES:
+            self._table = getattr(self._state.flows, FLOW_TABLES[facts.name])
+        elif facts.name in INDEXES:
             self._table = getattr(self._queue, INDEXES[facts.name].attribute)
         elif facts.name in HISTORY_INDEXES:
             self._table = getattr(self._history, HISTORY_INDEXES[facts.name].attribute)
@@ -258,10 +285,10 @@ class Loader:
         self._table.row_count, self._table.variable_bytes = facts.rows or 0, facts.variable_bytes or 0
 
     def _run_table(self, facts: Any) -> RunTable:
+        if facts.detached is None and facts.name not in STATE_OF_TABLE:
+            raise too_new(f"the table {facts.name!r}")
         queue = self._queue
         if facts.detached is None:
-            if facts.name not in STATE_OF_TABLE:
-                raise too_new(f"the table {facts.name!r}")
             which = STATE_OF_TABLE[facts.name]
             return self._history.runs if which == DONE else queue.tables[which]
         row: DetachedRow = decode(DetachedRow, facts.detached)
@@ -282,7 +309,10 @@ class Loader:
                 for run in stored if self._holds_dead else ():
                     if run.key:
                         self._queue.dead_keys.add((run.key, run.place, run.id))
-        self._state.set_alarm(self._queue)
+        if self._is_in_flows:
+            self._state.set_flow_alarm()
+        else:
+            self._state.set_alarm(self._queue)
 
     def _load_lease(self, row: LeaseRow) -> None:
         queue, runs = self._queue, list(row.runs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 
+from qd.engine.state.flows import Flow, Flows
 from qd.engine.state.history import History
 from qd.engine.state.leases import Lease
 from qd.engine.state.once import Outcomes
@@ -16,15 +17,20 @@ from qd.engine.tables.table import Pool
 from qd.records.schema import LEASED, READY, TENANTED
 
 IDLE_QUEUE_MS = 3_600_000
+OF_FLOWS = ""
+"""In place of a queue's name, for the alarm by which flows lapse."""
+WHOLE_FLOW = 0
+"""In place of a message's id, where the name beside it is that of a flow."""
 
 
 class State:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, flows: Flows | None = None) -> None:
         self.pool = pool
         self.queues: dict[str, Queue] = {}
         self.leases: dict[int, Lease] = {}
         """May still list leases of a deleted queue: look one up with `lease`."""
         self.outcomes = Outcomes()
+        self.flows = flows or Flows(pool)
         self.next_id = self.next_lease = 1
         self.rate_clock = RateClock()
         # The rest is derived, and differs from one process to the next.
@@ -48,7 +54,7 @@ class State:
         """Watched queues that may now have something to deliver."""
         self.queues_with_history: dict[str, None] = {}
         self.awaited: Collection[str] = ()
-        """Queues in which a `get` waits."""
+        """Queues in which a `get` waits, and flows that are waited for."""
         self.ends_to_report: list[tuple[str, int, int]] = []
         """Each is an awaited queue, and a span of it in which messages may have ended."""
         self.before_change: Callable[[str], None] | None = None
@@ -67,7 +73,7 @@ class State:
     def changing(self, name: str) -> Queue:
         """The queue, made if need be. Every change goes through here first, or through `draining`."""
         if name not in self.queues:
-            self.queues[name] = Queue(name, self.pool)
+            self.queues[name] = Queue(name, self.pool, self.flows)
             self.idle_alarms.set(name, self.now + IDLE_QUEUE_MS)
             self.sorted_names = None
         if name in self.watched:
@@ -99,6 +105,28 @@ class State:
     def set_alarm(self, queue: Queue) -> None:
         if (at := queue.next_alarm) is not None:
             self.wall_alarms.no_later_than(queue.name, at)
+
+    def set_flow_alarm(self) -> None:
+        if self.flows.lapses.pages:
+            self.wall_alarms.no_later_than(OF_FLOWS, self.flows.lapses.firsts[0][0])
+
+    def queues_in_flux(self, flow: Flow) -> list[str]:
+        """Those of its queues where it may not know yet what a purge, a redrive or a delete has done."""
+        sweeps = self.flows.sweeps
+        if not (self.queues_to_tidy or sweeps.pages):
+            return []
+        return [it for it in self.flows.queues_of(flow) if it in self.queues_to_tidy or sweeps.find(it)]
+
+    def is_redriving(self, name: str) -> bool:
+        return name in self.queues and self.queues[name].redriving > 0
+
+    def report_flow(self, name: str) -> None:
+        if name in self.awaited:
+            self.ends_to_report.append((name, WHOLE_FLOW, 1))
+
+    def report_all_flows(self) -> None:
+        """A queue is no longer in flux."""
+        self.ends_to_report += [(name, WHOLE_FLOW, 1) for name in self.awaited]
 
     def draw_arrivals(self, count: int) -> int:
         """The first of `count` numbers that sort behind every message so far."""

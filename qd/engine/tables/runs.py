@@ -127,6 +127,11 @@ class Run(RunRow):
             for index, size in enumerate(each)
         ]
 
+    def continues(self, other: "Run") -> bool:
+        """Whether both are single messages that could be neighbours in one run, but for their places."""
+        is_next = self.id == other.id + 1 and self.slot == other.slot + 1 and self.n == other.n == 1
+        return is_next and self[_FIRST_SHARED:] == other[_FIRST_SHARED:]
+
     def count_holding(self, size: int) -> int:
         """The fewest messages from its front whose bodies have `size` bytes; or else all."""
         each = (
@@ -216,6 +221,8 @@ class Run(RunRow):
                 size += len(self.key.encode())
             if self.tenant:
                 size += len(self.tenant.encode()) + 1
+            if self.flow:
+                size += len(self.flow.encode()) + 1
             if self.error:
                 size += _bytes_in_row(self.error)
             if self.result:
@@ -275,6 +282,15 @@ def run_with_options(plain: tuple[Any, ...], options: Mapping[str, Any], taken_a
         if fields[_TTL_MS]:
             fields[_EXPIRES_AT] = fields[_READY_AT] + fields[_TTL_MS]
     return _new(Run, fields)
+
+
+def run_of(singles: Sequence[Run]) -> Run:
+    """Each `continues` the one before."""
+    if (n := len(singles)) == 1:
+        return singles[0]
+    each = [single.size for single in singles]
+    sizes = b"" if each.count(each[0]) == n else struct.pack(f"<{n}I", *each)
+    return singles[0].replace(n=n, size=sum(each), sizes=sizes)
 
 
 def spans_of(ids: Iterable[int]) -> list[Span]:

@@ -22,11 +22,13 @@ _NOTHING: list[Any] = []
 class Pool:
     """Bounds how many pages, over all tables, are open at once."""
 
-    __slots__ = ("capacity", "most_changes", "open", "page_rows")
+    __slots__ = ("capacity", "most_changes", "open", "page_rows", "roomy_below")
 
     def __init__(self, page_rows: int, capacity: int) -> None:
         self.page_rows, self.capacity = page_rows, capacity
         self.most_changes = page_rows // 4
+        self.roomy_below = capacity - capacity // 16
+        """Short tables come and go. The room that they leave is no reason for a lookup to open a page."""
         self.open: dict[Page, type[Table[Any]]] = {}
 
     def admit(self, page: Page, kind: "type[Table[Any]]") -> None:
@@ -89,7 +91,7 @@ class Table(Generic[R]):
     def _note(self, page: Page, added: bool, row: R) -> bool:
         """Change a closed page without opening it, unless it is due to be or the pool has room for it."""
         before = page.changes
-        if before.n >= page.most_changes or len(self.pool.open) < self.pool.capacity:
+        if before.n >= page.most_changes or len(self.pool.open) < self.pool.roomy_below:
             return False
         after = self.changed(before, added, row)
         if len(after.data) > self.pool.page_rows * _CHANGE_BYTES_FOR_ROW:
@@ -122,7 +124,7 @@ class Table(Generic[R]):
 
     def _rows_with(self, page: Page, key: Row) -> list[R]:
         """Of a closed page, at least those that begin as `key` does. It stays closed if the pool is full."""
-        if len(self.pool.open) < self.pool.capacity:
+        if len(self.pool.open) < self.pool.roomy_below:
             return self.rows_of(page)
         assert page.image is not None
         rows = page.image.rows(self.shape, self.named_rows, only=key)
@@ -231,6 +233,11 @@ class Table(Generic[R]):
             index = bisect_left(rows, row)
             if index < len(rows) and rows[index] == row:
                 self.replace_at(number, index, None)
+
+    def update(self, old: R, new: R) -> None:
+        """Change a row that is there, but neither its text nor its place among the others."""
+        number = bisect_right(self.firsts, old) - 1
+        self.replace_at(number, bisect_left(self.rows_of(self.pages[number]), old), new)
 
     def replace_at(self, number: int, index: int, row: R | None) -> None:
         """Change or remove a row of an open page. A new row must sort where the old one did."""

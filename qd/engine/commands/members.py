@@ -1,0 +1,133 @@
+"""Pages of the members of a flow. They have no bodies, so only results and long texts are read from disk."""
+
+from collections.abc import Iterable, Iterator
+
+from qd.engine.commands.core import Engine, Fetch, Result
+from qd.engine.state.flows import Flow, Flows
+from qd.engine.state.state import State
+from qd.engine.tables.flows import holding, rows_of_flow
+from qd.engine.tables.runs import ID_LIMIT, Run
+from qd.errors import NoRoom
+from qd.records.flows import STAGE_NAMES, MemberRow, Stage
+from qd.records.schema import PROGRESS
+
+MEMBER_FILTERS = {
+    **{STAGE_NAMES[stage]: range(stage, stage + 1) for stage in range(Stage.CANCELLED)},
+    "cancelled": range(Stage.CANCELLED, len(STAGE_NAMES)),
+    "done": range(Stage.ACKED, len(STAGE_NAMES)),
+}
+"""The stages that each `state` stands for."""
+
+_MOST_ROWS = 20_000
+_MOST_LOOKUPS = 2000
+_MOST_BYTES = 4 << 20
+_FIELD_BYTES = 192
+_ID_BYTES = 9
+_WEIGHT_OF_ROW = 64
+_WEIGHT_OF_LOOKUP = 512
+
+Step = tuple[int, MemberRow | None]
+"""The cursor that leads to some members, and those, unless they are passed over."""
+
+
+def members(engine: Engine, flow: Flow, result: Result, state: str | None, cursor: int, most: int) -> Fetch:
+    stages = MEMBER_FILTERS[state] if state else range(len(STAGE_NAMES))
+    has_any = any(flow.counts[stages.start : stages.stop])
+    rows = engine.state.flows.members.between(flow.number, cursor) if has_any else ()
+    steps = ((row.id, row if row.stage in stages else None) for row in rows)
+    return _Page(engine, flow, result, most, with_inputs=True).of(steps)
+
+
+def inputs(engine: Engine, flow: Flow, id_: int, cursor: int, most: int) -> Fetch:
+    return _Page(engine, flow, {}, most, with_inputs=False).of(_inputs(engine.state.flows, flow, id_, cursor))
+
+
+def _inputs(flows: Flows, flow: Flow, id_: int, cursor: int) -> Iterator[Step]:
+    """The cursor is an id for `after: "flow"`, and otherwise an offset into `after`."""
+    if (wait := holding(flows.waits, flow.number, id_)) is None:
+        return
+    number, dependant = wait.flow, wait.id
+    if wait.work_below:
+        for row in flows.members.between(number, cursor, wait.work_below):
+            yield row.id, None if row.is_final_step else row
+        return
+    around = flows.inputs.before((number, dependant, cursor + 1)) if cursor else None
+    start = around[2] if around and around[:2] == (number, dependant) else 0
+    for _, owner, offset, first, n in rows_of_flow(flows.inputs, number, dependant, start):
+        if owner != dependant:
+            return
+        for row in flows.members.between(number, first + max(0, cursor - offset), first + n):
+            yield offset + row.id - first, row
+
+
+class _Page:
+    def __init__(self, engine: Engine, flow: Flow, result: Result, most: int, with_inputs: bool) -> None:
+        self._engine, self._flow, self._most, self._with_inputs = engine, flow, most, with_inputs
+        self._messages: list[Result] = []
+        self._notes: list[Result] = []
+        self._fetch = Fetch(result | {"messages": self._messages}, "", [], notes=self._notes, told_bytes=1)
+        self._room, self._lookups = min(_MOST_BYTES, engine.limits.frame // 2), 0
+        self._latest_wait: tuple[int, Result] = 0, {}
+
+    def of(self, steps: Iterable[Step]) -> Fetch:
+        cursor = None
+        for seen, (mark, member) in enumerate(steps):
+            self._engine.batch.weight += _WEIGHT_OF_ROW
+            shown = self._add(member) if member and seen < _MOST_ROWS else 0
+            if seen == _MOST_ROWS or (member and shown < member.n):
+                cursor = mark + shown
+                break
+        if self._fetch.told_bytes > self._engine.reply_room:
+            raise NoRoom(self._fetch.told_bytes)
+        self._fetch.result["cursor"] = cursor
+        return self._fetch
+
+    def _add(self, member: MemberRow) -> int:
+        """Return how many of them fit. The very first always does."""
+        _, first, n, stage, _, queue = member
+        id_, fetch, messages = first, self._fetch, self._messages
+        while id_ < first + n and len(messages) < self._most and self._lookups < _MOST_LOOKUPS:
+            self._lookups += 1
+            self._engine.batch.weight += _WEIGHT_OF_LOOKUP
+            run = _run_from(self._engine.state, self._flow, queue, id_)
+            fields = _fields_of(queue, stage, run) | self._wait_of(id_)
+            size = _FIELD_BYTES + len(queue.encode()) + _ID_BYTES * len(fields.get("after", ()))
+            size += run.text_bytes if run else 0
+            for _ in range(min(run.n if run else 1, first + n - id_, self._most - len(messages))):
+                if messages and fetch.told_bytes + size > self._room:
+                    return id_ - first
+                messages.append({"id": id_} | fields)
+                if run and run.attachments(of_failures=False):
+                    fetch.runs.append(run)
+                    self._notes.append(messages[-1])
+                fetch.told_bytes, id_ = fetch.told_bytes + size, id_ + 1
+        return id_ - first
+
+    def _wait_of(self, id_: int) -> Result:
+        flows = self._engine.state.flows
+        if not (wait := holding(flows.waits, self._flow.number, id_) if self._with_inputs else None):
+            return {}
+        if self._latest_wait[0] != wait.id:
+            spans = flows.inputs_of(self._flow, wait.id)
+            ids = [it for first, n in spans for it in range(first, first + n)]
+            after = "flow" if wait.work_below else ids
+            self._latest_wait = wait.id, {"after": after, "needs": "end" if wait.needs_end else "success"}
+        return self._latest_wait[1]
+
+
+def _run_from(state: State, flow: Flow, name: str, id_: int) -> Run | None:
+    """The rest of the run that holds a member, unless that is gone."""
+    found = queue.find_even_done(id_) if (queue := state.queues.get(name)) else None
+    return found.run.carve(id_, ID_LIMIT, step=0)[0] if found and found.run.flow == flow.name else None
+
+
+def _fields_of(queue: str, stage: int, run: Run | None) -> Result:
+    fields: Result = {"queue": queue, "state": STAGE_NAMES[stage]}
+    if stage >= Stage.ACKED:
+        fields |= {"state": "done", "outcome": STAGE_NAMES[stage]}
+    if run is None:
+        return fields | ({"result_lost": True} if stage == Stage.ACKED else {})
+    fields["attempt"] = run.attempt + (stage == Stage.LEASED)
+    told = {"error": run.error, "taken_at_ms": run.taken_at, "ended_at_ms": run.ended_at}
+    fields |= {name: value for name, value in told.items() if value}
+    return fields if run.fact(PROGRESS) is None else fields | {PROGRESS: run.fact(PROGRESS)}
