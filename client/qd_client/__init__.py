@@ -10,6 +10,7 @@ from ._errors import (
     ClientClosed,
     DiskFull,
     Duplicate,
+    FlowCancelled,
     Forbidden,
     LeaseLost,
     NotFound,
@@ -24,7 +25,10 @@ from ._errors import (
     Unreachable,
     UnsupportedVersion,
 )
-from ._info import Failure, MessageInfo
+from ._flows.base import FlowInfo
+from ._flows.blocking import Flow
+from ._flows.graph import Member
+from ._info import Failure, MemberInfo, MessageInfo
 from ._messages import Cancellation, Stored
 from ._requests import NewMessage
 from ._sync import Client
@@ -36,6 +40,7 @@ __all__ = [
     "AsyncAtomic",
     "AsyncBatch",
     "AsyncClient",
+    "AsyncFlow",
     "AsyncMessage",
     "Atomic",
     "BadFrame",
@@ -48,8 +53,13 @@ __all__ = [
     "DiskFull",
     "Duplicate",
     "Failure",
+    "Flow",
+    "FlowCancelled",
+    "FlowInfo",
     "Forbidden",
     "LeaseLost",
+    "Member",
+    "MemberInfo",
     "Message",
     "MessageInfo",
     "NewMessage",
@@ -70,6 +80,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._async import AsyncClient
+    from ._flows.asynchronous import AsyncFlow
 else:
 
     def __getattr__(name: str) -> object:
@@ -78,4 +89,8 @@ else:
             from ._async import AsyncClient
 
             return AsyncClient
+        if name == "AsyncFlow":
+            from ._flows.asynchronous import AsyncFlow
+
+            return AsyncFlow
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

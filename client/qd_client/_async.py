@@ -10,6 +10,7 @@ from . import _requests as requests
 from ._async_messages import AsyncAtomic, AsyncBatch, AsyncMessage
 from ._channel import Channel
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
+from ._flows.asynchronous import AsyncFlows
 from ._full_disk import RefusedTakes
 from ._greeting import for_caller
 from ._info import ENDED, MessageInfo, found, infos
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 
-class AsyncClient(AsyncSchedules, AsyncTopics):
+class AsyncClient(AsyncFlows, AsyncSchedules, AsyncTopics):
     """`Client` for asyncio: many calls in flight on one connection, each of which may be cancelled."""
 
     def __init__(

@@ -78,7 +78,7 @@ class AsyncMessage(BaseMessage, _Settles):
     async def requeue(self, *, delay: Duration | None = None) -> int:
         """Replace it, in one step, by a fresh copy at the back of its queue. Returns the copy's id.
 
-        If it has a follow-up, that newer message takes the place of the copy.
+        If it has a follow-up, that newer message takes the place of the copy. A member of a flow is refused.
         """
         async with AsyncAtomic(self._lease.client) as group:
             self._requeue(group, delay)

@@ -45,7 +45,7 @@ class TooLarge(QdError):
 
 
 class NotFound(QdError):
-    """No message has that id or key, no schedule has that name, or the topic has no subscriber."""
+    """No message has that id or key, no schedule or flow has that name, or the topic has no subscriber."""
 
     code = "not_found"
 
@@ -66,6 +66,12 @@ class DiskFull(QdError):
     """The daemon has no room for a message, a result or progress or, at worst, for a nack or a take."""
 
     code = "disk_full"
+
+
+class FlowCancelled(QdError):
+    """The flow was cancelled, and takes no more members."""
+
+    code = "flow_cancelled"
 
 
 class Unauthorized(QdError):

@@ -8,7 +8,9 @@ from ._errors import BadRequest, LeaseLost, TooLarge
 from ._requests import Args
 
 # Their callers ask again for the rest. From `peek` or `remove`, fewer would read as "there are no more".
-_MAY_RETURN_FEWER = frozenset({"take", "pop", "scan", "tenants", "schedules", "subscriptions"})
+_MAY_RETURN_FEWER = frozenset(
+    {"take", "pop", "scan", "tenants", "schedules", "subscriptions", "flow", "flows", "inputs"}
+)
 
 
 def for_caller(result: Args) -> Args:

@@ -1,14 +1,11 @@
-"""What the worker and the Celery transport share: taking from several queues in turn, through outages."""
+"""What the worker and the Celery transport share: taking from several queues in turn."""
 
 from collections import deque
 
-from ._errors import Busy, NotLeader, OutcomeUnknown, Unreachable
 from ._sync import Client
 from ._sync_messages import Message
 
-OUTAGES = (Unreachable, OutcomeUnknown, NotLeader, Busy)
 WAIT_S = 0.5  # one take's wait, and so how soon an idle consumer sees that it should stop
-PAUSE_S = 0.2  # between tries in an outage
 
 
 def take_and_keep(

@@ -1,10 +1,10 @@
 """A message as it is read: its fields under Python's names and types. No I/O."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ._errors import ResultLost
-from ._requests import Args, Outcome, State
+from ._requests import Args, Needs, Outcome, State
 
 ENDED = ("done", "dead")
 
@@ -26,8 +26,8 @@ class Failure(NamedTuple):
     error: str | None
 
 
-class MessageInfo:
-    """A message to read, with no lease to settle."""
+class _Fate:
+    """Where a message is, and what became of it."""
 
     __slots__ = ("_fields", "id", "queue")
 
@@ -35,6 +35,77 @@ class MessageInfo:
         self._fields = fields
         self.id: int = fields["id"]
         self.queue = queue
+
+    @property
+    def attempt(self) -> int:
+        """0 before the first delivery and 1 in it."""
+        return self._fields.get("attempt") or 0
+
+    @property
+    def error(self) -> str | None:
+        """Why the last attempt failed."""
+        return self._fields.get("error")
+
+    @property
+    def state(self) -> State | None:
+        """Where `get` or `scan` found it."""
+        return self._fields.get("state")
+
+    @property
+    def progress(self) -> str | None:
+        """What its latest attempt last reported."""
+        return self._fields.get("progress")
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How it ended, once it is done."""
+        return self._fields.get("outcome")
+
+    @property
+    def result(self) -> bytes | str | None:
+        """Exactly what its ack gave, if anything. Raises `ResultLost` if that is damaged or purged."""
+        if self._fields.get("result_lost"):
+            raise ResultLost(
+                f"message {self.id} of {self.queue!r} was acked, but its result is damaged on disk or purged"
+            )
+        return self._fields.get("result")
+
+    @property
+    def taken_at(self) -> datetime | None:
+        """When its latest attempt began."""
+        return self._optional_moment("taken_at_ms")
+
+    @property
+    def ended_at(self) -> datetime | None:
+        """When it became done or dead."""
+        return self._optional_moment("ended_at_ms")
+
+    def _optional_moment(self, name: str) -> datetime | None:
+        return optional_moment(self._fields.get(name))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} of {self.queue!r}, attempt {self.attempt}>"
+
+
+class MemberInfo(_Fate):
+    """A member as its flow lists it: without body and headers, which `get` has."""
+
+    __slots__ = ()
+
+    @property
+    def after(self) -> list[int] | Literal["flow"] | None:
+        """What it waits or waited for. Only `Flow.members` reads this, and `needs`."""
+        return self._fields.get("after")
+
+    @property
+    def needs(self) -> Needs | None:
+        return self._fields.get("needs")
+
+
+class MessageInfo(_Fate):
+    """A message to read, with no lease to settle."""
+
+    __slots__ = ()
 
     @property
     def body(self) -> bytes | str:
@@ -57,11 +128,6 @@ class MessageInfo:
     @property
     def headers(self) -> dict[str, str]:
         return self._fields.get("headers") or {}
-
-    @property
-    def attempt(self) -> int:
-        """0 before the first delivery and 1 in it."""
-        return int(self._fields["attempt"])
 
     @property
     def priority(self) -> int:
@@ -91,14 +157,9 @@ class MessageInfo:
         return self._fields.get("topic")
 
     @property
-    def error(self) -> str | None:
-        """Why the last attempt failed."""
-        return self._fields.get("error")
-
-    @property
-    def state(self) -> State | None:
-        """Where `get` or `scan` found it."""
-        return self._fields.get("state")
+    def flow(self) -> str | None:
+        """The name of the flow that it is a member of."""
+        return self._fields.get("flow")
 
     @property
     def put_at(self) -> datetime:
@@ -110,29 +171,10 @@ class MessageInfo:
         return self._optional_moment("due_at_ms")
 
     @property
-    def progress(self) -> str | None:
-        """What its latest attempt last reported."""
-        return self._fields.get("progress")
-
-    @property
     def keep(self) -> timedelta | None:
-        """How long it stays readable after its end. If None, it has none of the history below."""
+        """How long it stays readable after its end. With neither this nor a `flow`, it has no history."""
         keep_ms = self._fields.get("keep_ms")
         return timedelta(milliseconds=keep_ms) if keep_ms else None
-
-    @property
-    def outcome(self) -> Outcome | None:
-        """How it ended, once it is done."""
-        return self._fields.get("outcome")
-
-    @property
-    def result(self) -> bytes | str | None:
-        """Exactly what its ack gave, if anything. Raises `ResultLost` if that is damaged on disk."""
-        if self._fields.get("result_lost"):
-            raise ResultLost(
-                f"message {self.id} of {self.queue!r} was acked, but its result is damaged on disk"
-            )
-        return self._fields.get("result")
 
     @property
     def failures(self) -> list[Failure]:
@@ -142,26 +184,14 @@ class MessageInfo:
             for each in self._fields.get("failures", ())
         ]
 
-    @property
-    def taken_at(self) -> datetime | None:
-        """When its latest attempt began."""
-        return self._optional_moment("taken_at_ms")
-
-    @property
-    def ended_at(self) -> datetime | None:
-        """When it became done or dead."""
-        return self._optional_moment("ended_at_ms")
-
-    def _optional_moment(self, name: str) -> datetime | None:
-        return optional_moment(self._fields.get(name))
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id} of {self.queue!r}, attempt {self.attempt}>"
-
 
 def infos(result: Args, queue: str = "") -> list[MessageInfo]:
     queue = result.get("queue", queue)
     return [MessageInfo(fields, queue) for fields in result["messages"]]
+
+
+def members_of(page: Args) -> list[MemberInfo]:
+    return [MemberInfo(fields, fields["queue"]) for fields in page["messages"]]
 
 
 def found(result: Args, queue: str) -> MessageInfo:

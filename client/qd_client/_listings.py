@@ -1,30 +1,35 @@
-"""Whole listings of what the daemon pages by cursor. Only a nil cursor ends one: a page may be empty."""
+"""Listings that the daemon pages by cursor. Only a nil cursor ends one: a page may be empty."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from ._requests import Args
 
-_PER_PAGE = 1000
+PER_PAGE = 1000
+
+Request = Callable[[str, Args], Args]
+AsyncRequest = Callable[[str, Args], Awaitable[Args]]
 
 
-def list_all(request: Callable[[str, Args], Args], op: str, args: Args) -> list[Args]:
-    listed: list[Args] = []
-    following: Args | None = args | {"max": _PER_PAGE}
+def pages(request: Request, op: str, args: Args) -> Iterator[Args]:
+    following: Args | None = args | {"max": PER_PAGE}
     while following:
-        page = request(op, following)
-        listed += page[op]
+        yield (page := request(op, following))
         following = _after(page, following)
-    return listed
 
 
-async def list_all_async(request: Callable[[str, Args], Awaitable[Args]], op: str, args: Args) -> list[Args]:
-    listed: list[Args] = []
-    following: Args | None = args | {"max": _PER_PAGE}
+async def pages_async(request: AsyncRequest, op: str, args: Args) -> AsyncIterator[Args]:
+    following: Args | None = args | {"max": PER_PAGE}
     while following:
-        page = await request(op, following)
-        listed += page[op]
+        yield (page := await request(op, following))
         following = _after(page, following)
-    return listed
+
+
+def list_all(request: Request, op: str, args: Args) -> list[Args]:
+    return [each for page in pages(request, op, args) for each in page[op]]
+
+
+async def list_all_async(request: AsyncRequest, op: str, args: Args) -> list[Args]:
+    return [each async for page in pages_async(request, op, args) for each in page[op]]
 
 
 def _after(page: Args, args: Args) -> Args | None:

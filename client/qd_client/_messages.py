@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 from . import _requests as requests
-from ._errors import Duplicate, LeaseLost
+from ._errors import BadRequest, Duplicate, LeaseLost
 from ._info import MessageInfo
-from ._requests import NO_JSON, Args, Body, Duration, NewMessage, PutOptions, State
+from ._requests import NO_JSON, Args, Body, Duration, MessageOptions, NewMessage, PutOptions, State
 from ._topics import Published, published
 
 _COPIED = (
@@ -198,6 +198,11 @@ class BaseMessage(MessageInfo, Held):
         return None if self.topic is None else {"topic": self.topic}
 
     def _requeue(self, group: "BaseAtomic", delay: Duration | None) -> None:
+        if self.flow is not None:
+            raise BadRequest(
+                f"message {self.id} is a member of the flow {self.flow!r}, which would take a requeue for "
+                "its end; snooze it with release(delay=)"
+            )
         if self.key is None and self.keep is None:
             group.ack(self)
         else:
@@ -243,6 +248,14 @@ class BaseBatch(Sequence[M], Held):
         return f"<{type(self).__name__} of {len(self)} from {self._lease.queue!r}>"
 
 
+class GroupedPut(NamedTuple):
+    """A put of an atomic group, for a later one's `after_ops`."""
+
+    group: "BaseAtomic"
+    position: int | None
+    """None if it had no messages, and so is not sent."""
+
+
 class BaseAtomic:
     """Collects operations. Nothing is sent until the `with` block ends without an exception."""
 
@@ -265,9 +278,16 @@ class BaseAtomic:
         return [published(result) for result in self.results if "queues" in result]
 
     def put(
-        self, queue: str, body: Body | None = None, *, json: Any = NO_JSON, **options: Unpack[PutOptions]
-    ) -> None:
-        self._add("put", requests.put(queue, body, json, options))
+        self,
+        queue: str,
+        body: Body | None = None,
+        *,
+        json: Any = NO_JSON,
+        after_ops: Iterable[GroupedPut] | None = None,
+        **options: Unpack[PutOptions],
+    ) -> GroupedPut:
+        """In a `flow`, it also waits for the messages of `after_ops`: what earlier puts here returned."""
+        return self._put(requests.put(queue, body, json, options), after_ops)
 
     def put_many(
         self,
@@ -276,10 +296,21 @@ class BaseAtomic:
         *,
         json: Iterable[Any] | None = None,
         messages: Iterable[NewMessage] | None = None,
+        after_ops: Iterable[GroupedPut] | None = None,
         **options: Unpack[PutOptions],
-    ) -> None:
-        if args := requests.put_many(queue, bodies, json, messages, options):
-            self._add("put", args)
+    ) -> GroupedPut:
+        return self._put(requests.put_many(queue, bodies, json, messages, options), after_ops)
+
+    def _put(self, args: Args | None, after_ops: Iterable[GroupedPut] | None) -> GroupedPut:
+        if args is None:
+            return GroupedPut(self, None)
+        if after_ops is not None:
+            earlier = list(after_ops)
+            if not all(isinstance(put, GroupedPut) and put.group is self for put in earlier):
+                raise TypeError("after_ops= is a list of what this group's put and put_many have returned")
+            args["after_ops"] = [put.position for put in earlier if put.position is not None]
+        self._add("put", args)
+        return GroupedPut(self, len(self._ops) - 1)
 
     def publish(
         self,
@@ -288,7 +319,7 @@ class BaseAtomic:
         *,
         json: Any = NO_JSON,
         must: bool = True,
-        **options: Unpack[PutOptions],
+        **options: Unpack[MessageOptions],
     ) -> None:
         """With `must`, a topic without a subscriber raises `NotFound` and undoes the whole group."""
         self._add("publish", requests.publish(topic, body, json, must, options))
@@ -301,7 +332,7 @@ class BaseAtomic:
         json: Iterable[Any] | None = None,
         messages: Iterable[NewMessage] | None = None,
         must: bool = True,
-        **options: Unpack[PutOptions],
+        **options: Unpack[MessageOptions],
     ) -> None:
         if args := requests.publish_many(topic, bodies, json, messages, must, options):
             self._add("publish", args)

@@ -4,19 +4,21 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 Args = dict[str, Any]
 Body = bytes | bytearray | memoryview | str
 Duration = float | timedelta
 Moment = float | datetime
 Queues = str | Sequence[str]
-State = Literal["ready", "delayed", "leased", "dead", "done"]
-Purgeable = Literal["ready", "delayed", "dead", "done", "all"]
+State = Literal["waiting", "ready", "delayed", "leased", "dead", "done"]
+Purgeable = Literal["waiting", "ready", "delayed", "dead", "done", "all"]
 Outcome = Literal["acked", "cancelled", "expired", "replaced"]
 TenantOrder = Literal["name", "ready"]
+Needs = Literal["success", "end"]
 
 NO_JSON: Any = object()  # None is a JSON value
+WHOLE_FLOW = "flow"  # as `after`
 POLL_S = 60  # one wait of an endless `consume`
 _ERROR_CHARS = 4096
 _TENANTS_PER_PAGE = 1000
@@ -24,7 +26,17 @@ _STRUCTURED = (dict, list)
 _USE_JSON = "a {} is bytes or str; give structured data as json="
 
 
-class PutOptions(TypedDict, total=False):
+class HasId(Protocol):
+    """A member, a handle, a job or a message."""
+
+    @property
+    def id(self) -> int: ...
+
+
+After = Literal["flow"] | int | HasId | Iterable[int | HasId]
+
+
+class MessageOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     delay: Duration | None
     at: Moment | None
@@ -40,6 +52,12 @@ class PutOptions(TypedDict, total=False):
     backoff_max: Duration | None
     replace: bool | None
     max_delay: Duration | None
+
+
+class PutOptions(MessageOptions, total=False):
+    flow: str | None
+    after: After | None
+    needs: Needs | None
 
 
 class NewMessage(PutOptions, total=False):
@@ -131,9 +149,29 @@ def refuse_unknown(options: Mapping[str, Any], known: type, op: str) -> None:
         raise TypeError(f"unknown option {min(unknown)!r}; a {op} takes {', '.join(known.__annotations__)}")
 
 
+def named_by(after: Any) -> Iterable[int | HasId]:
+    if isinstance(after, (str, bytes)):
+        raise ValueError(f'after= is a member, a list of members, or "flow", not {after!r}')
+    return after if isinstance(after, Iterable) else [after]
+
+
+def id_of(member: int | HasId) -> int:
+    found = getattr(member, "id", member)
+    if type(found) is not int:
+        raise TypeError(f"after= names members, handles or ids, not {member!r}")
+    return found
+
+
+def resolved(after: After) -> Literal["flow"] | list[int]:
+    return "flow" if after == WHOLE_FLOW else list(map(id_of, named_by(after)))
+
+
 def _with_options(args: Args, options: Mapping[str, Any], op: str = "put") -> Args:
-    refuse_unknown(options, PutOptions, op)
-    return args | to_wire(**options)
+    refuse_unknown(options, PutOptions if op == "put" else MessageOptions, op)
+    args = args | to_wire(**options)
+    if "after" in args:
+        args["after"] = resolved(args["after"])
+    return args
 
 
 def content(what: str, given: Body | None, json: Any) -> Body:
@@ -149,19 +187,24 @@ def put(queue: str, body: Body | None, json: Any, options: PutOptions) -> Args:
     return _with_options(args, options) if options else args
 
 
-def publish(topic: str, body: Body | None, json: Any, must: bool, options: PutOptions) -> Args:
+def member(queue: str, options: MessageOptions) -> Args:
+    """A put without its body, and without its place in the flow."""
+    return _with_options({"queue": queue}, options, "member") if options else {"queue": queue}
+
+
+def publish(topic: str, body: Body | None, json: Any, must: bool, options: MessageOptions) -> Args:
     return _with_options(
         {"topic": topic, "must": must, "body": content("body", body, json)}, options, "publish"
     )
 
 
-def _new_message(index: int, message: NewMessage) -> Args:
+def _new_message(op: str, index: int, message: NewMessage) -> Args:
     try:
         if not isinstance(message, Mapping):
             raise TypeError('each of messages= is a dict with "body" or "json", and its options')
         options: Args = dict(message)
         body = content("body", options.pop("body", None), options.pop("json", NO_JSON))
-        return _with_options({"body": body}, options)
+        return _with_options({"body": body}, options, op)
     except (TypeError, ValueError) as error:
         error.add_note(f"in messages[{index}]")
         raise
@@ -177,13 +220,23 @@ def put_many(
     return _many("put", {"queue": queue}, bodies, json, messages, options)
 
 
+def members(
+    queue: str,
+    bodies: Iterable[Body] | None,
+    json: Iterable[Any] | None,
+    messages: Iterable[NewMessage] | None,
+    options: MessageOptions,
+) -> Args | None:
+    return _many("member", {"queue": queue}, bodies, json, messages, options)
+
+
 def publish_many(
     topic: str,
     bodies: Iterable[Body] | None,
     json: Iterable[Any] | None,
     messages: Iterable[NewMessage] | None,
     must: bool,
-    options: PutOptions,
+    options: MessageOptions,
 ) -> Args | None:
     return _many("publish", {"topic": topic, "must": must}, bodies, json, messages, options)
 
@@ -194,17 +247,18 @@ def _many(
     bodies: Iterable[Body] | None,
     json: Iterable[Any] | None,
     messages: Iterable[NewMessage] | None,
-    options: PutOptions,
+    options: MessageOptions,
 ) -> Args | None:
     """None if there is nothing to send."""
     given = [each for each in (bodies, json, messages) if each is not None]
     if len(given) != 1:
         raise TypeError("give either bodies, json= or messages=")
     if isinstance(given[0], (str, bytes, bytearray, memoryview, dict)):
-        raise TypeError(f"{op}_many takes a list of messages; for one, use {op}")
+        method = "put" if op == "member" else op
+        raise TypeError(f"{method}_many takes a list of messages; for one, use {method}")
     listed: list[Any]
     if messages is not None:
-        name, listed = "messages", [_new_message(*each) for each in enumerate(messages)]
+        name, listed = "messages", [_new_message(op, *each) for each in enumerate(messages)]
     else:
         name, listed = "bodies", list(map(_json_body, given[0]) if bodies is None else bodies)
         if listed and isinstance(listed[0], _STRUCTURED):

@@ -29,14 +29,14 @@ from ._wire import NotQd
 
 TAKES_ONCE = frozenset(
     {"put", "ack", "nack", "release", "extend", "progress", "cancel", "reschedule", "atomic"}
-    | {"insert", "purge", "redrive", "configure", "delete"}
+    | {"insert", "purge", "redrive", "configure", "delete", "cancel_flow"}
     | {"schedule", "unschedule", "trigger", "pause_schedule", "subscribe", "unsubscribe", "publish"}
 )
 REPEATABLE = frozenset(
     {"hello", "ping", "take", "peek", "scan", "get", "stats", "queues", "tenants", "compact"}
-    | {"schedules", "subscriptions"}
+    | {"schedules", "subscriptions", "flow", "flows", "inputs"}
 )
-WAITING = frozenset({"take", "pop", "get"})
+WAITING = frozenset({"take", "pop", "get", "flow"})
 
 _RESEND_WINDOW_S = 600  # the daemon forgets an outcome after 15 minutes
 _COMPACT_S = 3600

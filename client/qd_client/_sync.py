@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from . import _requests as requests
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
+from ._flows.blocking import Flows
 from ._full_disk import RefusedTakes
 from ._greeting import for_caller
 from ._info import ENDED, MessageInfo, found, infos
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from ._channel import Channel
 
 
-class Client(Schedules, Topics):
+class Client(Flows, Schedules, Topics):
     """A client that threads and forked processes may share. It connects at the first call.
 
     `url` and `token` default to QD_URL and QD_TOKEN. A try waits `timeout` for its reply, and a call

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 from . import _requests as requests
 from ._listings import list_all, list_all_async
-from ._requests import NO_JSON, Args, Body, NewMessage, PutOptions, to_wire
+from ._requests import NO_JSON, Args, Body, MessageOptions, NewMessage, to_wire
 
 WhenFull = Literal["refuse", "skip"]
 
@@ -33,7 +33,7 @@ class Topics:
         *,
         json: Any = NO_JSON,
         must: bool = True,
-        **options: Unpack[PutOptions],
+        **options: Unpack[MessageOptions],
     ) -> Published:
         """Put a copy into every subscribed queue, or into none. With `must`, no subscriber is `NotFound`."""
         return published(self._request("publish", requests.publish(topic, body, json, must, options)))
@@ -46,7 +46,7 @@ class Topics:
         json: Iterable[Any] | None = None,
         messages: Iterable[NewMessage] | None = None,
         must: bool = True,
-        **options: Unpack[PutOptions],
+        **options: Unpack[MessageOptions],
     ) -> Published:
         """Publish all of the messages in order, or none. They are given as to `put_many`."""
         args = requests.publish_many(topic, bodies, json, messages, must, options)
@@ -75,7 +75,7 @@ class AsyncTopics:
         *,
         json: Any = NO_JSON,
         must: bool = True,
-        **options: Unpack[PutOptions],
+        **options: Unpack[MessageOptions],
     ) -> Published:
         """Put a copy into every subscribed queue, or into none. With `must`, no subscriber is `NotFound`."""
         return published(await self._request("publish", requests.publish(topic, body, json, must, options)))
@@ -88,7 +88,7 @@ class AsyncTopics:
         json: Iterable[Any] | None = None,
         messages: Iterable[NewMessage] | None = None,
         must: bool = True,
-        **options: Unpack[PutOptions],
+        **options: Unpack[MessageOptions],
     ) -> Published:
         """Publish all of the messages in order, or none. They are given as to `put_many`."""
         args = requests.publish_many(topic, bodies, json, messages, must, options)

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from qd.testing import Daemon
-from qd_client import AsyncAtomic, AsyncBatch, AsyncClient, AsyncMessage, Client
+from qd_client import AsyncAtomic, AsyncBatch, AsyncClient, AsyncFlow, AsyncMessage, Client
 from tests.support.proxy import Proxy
 
 
@@ -27,7 +27,7 @@ class Blocking:
                 return await awaitable
 
             value = asyncio.run_coroutine_threadsafe(wait(value), self._loop).result()
-        dressed = isinstance(value, (AsyncAtomic, AsyncBatch, AsyncClient, AsyncMessage))
+        dressed = isinstance(value, (AsyncAtomic, AsyncBatch, AsyncClient, AsyncFlow, AsyncMessage))
         return Blocking(value, self._loop) if dressed or inspect.isasyncgen(value) else value
 
     def __getattr__(self, name):

@@ -10,7 +10,7 @@ from qd_client._errors import from_wire
 from qd_client._wire import ReplyReader
 from tests.support.wire import frame
 
-KINDS = ["Client", "Message", "Batch", "Atomic"]
+KINDS = ["Client", "Message", "Batch", "Atomic", "Flow"]
 CODES = {
     *(
         "bad_frame",
@@ -22,6 +22,7 @@ CODES = {
         "lease_lost",
     ),
     *("queue_full", "disk_full", "unauthorized", "forbidden", "busy", "not_leader", "outcome_unknown"),
+    "flow_cancelled",
 }
 
 
@@ -31,6 +32,7 @@ def class_name(code):
 
 def test_public_exports():
     others = {"MessageInfo", "Cancellation", "Failure", "NewMessage", "Published", "Stored"}
+    others |= {"FlowInfo", "Member", "MemberInfo"}
     others |= {"QdError", "Unreachable", "ClientClosed", "Duplicate", "ResultLost"}
     expected = {*KINDS, *("Async" + kind for kind in KINDS), *map(class_name, CODES), *others}
     assert {getattr(qd_client, name).__name__ for name in qd_client.__all__} == expected

@@ -9,7 +9,7 @@ import uuid
 from typing import Any, assert_type
 
 from qd_client import Client
-from qd_client.worker import Handle, Task, Worker
+from qd_client.worker import Handle, Task, Worker, current_job
 
 worker = Worker("jobs")
 photo = uuid.uuid4()
@@ -36,6 +36,12 @@ async def good(client: Client) -> None:
     assert_type(resize.enqueue_many(resize.prepare(photo, it) for it in (1, 2)), list[Handle[bytes]])
     assert_type(resize.handle("jobs", 1).result(), bytes)
     assert_type(Handle("jobs", 1).result(), Any)
+    with client.flow("photos") as flow:
+        part = assert_type(flow.add(resize, photo), Handle[bytes])
+        assert_type(flow.add(count.prepare(self=""), after=[part, flow.add("q", json=1), 7]), Handle[int])
+    assert_type(next(current_job().results(resize)), bytes)
+    assert_type(await anext(current_job().results_async(count)), int)
+    assert_type(next(current_job().inputs()).value(list[int]), list[int])
     named: Task[..., bytes] = resize
 
 async def bad() -> None:

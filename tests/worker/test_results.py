@@ -105,7 +105,7 @@ def test_a_full_disk_costs_the_result_and_the_progress_but_not_the_job(tmp_path,
         work(worker, client)
 
         for handle in handles:
-            with pytest.raises(ResultLost, match="without a result"):
+            with pytest.raises(ResultLost, match="has no result"):
                 handle.result(0)
             assert (handle.info().outcome, handle.info().attempt) == ("acked", 1)
     assert caplog.text.count("result lost: the daemon refused it: the disk is full") == 3

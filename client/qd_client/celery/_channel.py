@@ -20,7 +20,8 @@ from celery.worker import state as worker_state
 from kombu.exceptions import ChannelError
 
 from qd_client import DiskFull, LeaseLost, Message
-from qd_client._holding import OUTAGES, PAUSE_S, WAIT_S, let_go, take_and_keep
+from qd_client._holding import WAIT_S, let_go, take_and_keep
+from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client.celery._envelope import TASK_ID_HEADER, Delivery, unpack
 from qd_client.celery._routing import RoutingChannel
 from qd_client.celery._tables import Revocations

@@ -14,7 +14,7 @@ from kombu.utils.functional import maybe_list
 
 from qd_client import Client, DiskFull
 from qd_client._full_disk import RefusedTakes
-from qd_client._holding import OUTAGES
+from qd_client._patience import OUTAGES
 from qd_client.celery._batching import send_in_batches
 from qd_client.celery._envelope import Envelope, is_disposable, is_task, put_arguments
 from qd_client.celery._tables import DAY_MS, FOREVER_MS, Binding, Bindings, Revocations

@@ -12,7 +12,8 @@ from celery.exceptions import ImproperlyConfigured
 from kombu.transport import virtual
 
 from qd_client import Client
-from qd_client._holding import OUTAGES, WAIT_S
+from qd_client._holding import WAIT_S
+from qd_client._patience import OUTAGES
 from qd_client._settings import parse_url
 from qd_client._wire import DEFAULT_PORT, VERSION
 from qd_client.celery._channel import Channel

@@ -7,6 +7,7 @@ supervisor and its children (`_supervisor`). `_tasks` puts typed functions on to
 """
 
 from qd_client import ResultLost
+from qd_client.worker._flows import Input, JobFlow
 from qd_client.worker._jobs import (
     GiveUp,
     Job,
@@ -17,7 +18,8 @@ from qd_client.worker._jobs import (
     job_headers,
     report_progress,
 )
-from qd_client.worker._tasks.handle import Handle, JobFailed, NotKept
+from qd_client.worker._tasks.handle import Handle, NotKept
+from qd_client.worker._tasks.outcomes import JobFailed
 from qd_client.worker._tasks.task import AsyncTask, Prepared, Task
 from qd_client.worker._worker import Worker
 
@@ -25,8 +27,10 @@ __all__ = [
     "AsyncTask",
     "GiveUp",
     "Handle",
+    "Input",
     "Job",
     "JobFailed",
+    "JobFlow",
     "NotKept",
     "Prepared",
     "ResultLost",

@@ -4,6 +4,7 @@ import logging
 import sys
 from typing import Any, Literal, NamedTuple
 
+from qd_client import QdError
 from qd_client import _requests as requests
 from qd_client._requests import Args
 from qd_client.worker._jobs import type_and_version
@@ -54,6 +55,8 @@ class Ending(NamedTuple):
     """Of a job that was replaced: how its attempt ended."""
     holds_tenant: bool = False
     """Of a snooze: whether the job's whole tenant waits out the delay."""
+    by_daemon: bool = False
+    """Whether the handler returned, and the daemon refused what it had added to its flow."""
 
     @property
     def reason(self) -> str:
@@ -146,5 +149,7 @@ def enabled_logger() -> logging.Logger:
 
 def stand_in_error(ending: Ending) -> BaseException | None:
     """An exception for error trackers, where the handler failed without raising one."""
+    if ending.by_daemon:
+        return QdError(ending.error)
     kind = {"timed_out": TimeoutError, "crashed": ChildProcessError}.get(ending.cause or ending.outcome)
     return kind and kind(ending.error)

@@ -18,7 +18,7 @@ from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import awaited, hooks_around, hooks_on_this_loop
 from qd_client.worker._host.progress import Relay
 from qd_client.worker._jobs import Snooze
-from qd_client.worker._results import REFUSALS, Ack, is_kept
+from qd_client.worker._results import Ack, is_kept
 
 
 class _InlineRun(Run):
@@ -49,17 +49,23 @@ class _InlineRun(Run):
                 self.progress.flush()
             with suppress(LeaseLost):  # The handler cancelled its own job.
                 if ending is DONE and is_kept(self.message):
-                    self._ack_with_result(Ack(self.result()))
+                    self._ack_with_result()
                 else:
                     self._leased._settle(*ending.request())
 
-    def _ack_with_result(self, ack: Ack) -> None:
-        message = self._leased
+    def _ack_with_result(self) -> None:
+        message, lease = self._leased, self._leased._lease
+        ack = Ack(self.message, lease.which([message.id]), self.result(), self.members())
         while message._open():
             try:
-                message.ack(**ack.options)
-            except REFUSALS as refusal:
-                ack.retreat(refusal)
+                lease.client._request(*ack.request(), log_id=lease.log_id)
+            except QdError as refusal:
+                if failure := ack.retreat(refusal):
+                    message._settle(*failure.request())
+                    refusal.add_note(f"Job {message.id} has failed, since {failure.error}")
+                    raise
+            else:
+                lease.settled([message.id])
         if ack.ending.error:
             Report.of(self.queue, self.message, monotonic() - self._started_at, ack.ending).log()
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, overload
 
-from qd_client import AsyncClient, Client
+from qd_client import AsyncClient, Client, Member
+from qd_client._flows.adding import Adding
 from qd_client._requests import Args, seconds
+from qd_client.worker._flows import JobFlow, ReadsInputs
 
 TYPE_HEADER = "job-type"
 VERSION_HEADER = "job-version"
@@ -28,7 +30,7 @@ class Notice:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(ReadsInputs):
     """One delivery, as its handler sees it. `data` is the decoded body."""
 
     data: Any
@@ -48,7 +50,13 @@ class Job:
     """The topic that it was published to."""
     due_at: datetime | None = None
     """When it fell due, in UTC. With a `schedule`, the time that it stands for, the same in every attempt."""
+    flow: JobFlow | None = None
+    """The flow that it is a member of, and can add to."""
     _notice: Notice = field(default=Notice(), repr=False, compare=False)
+
+    @property
+    def _place(self) -> tuple[Client, Args] | None:
+        return (self.client, {"queue": self.queue, "id": self.id}) if self.flow else None
 
     @property
     def stop_reason(self) -> StopReason | None:
@@ -145,9 +153,19 @@ def enqueue(
 def enqueue(
     client: AsyncClient, queue: str, type: str, data: Any = None, *, version: int = 1, **options: Any
 ) -> Awaitable[int]: ...
+@overload
 def enqueue(
-    client: Client | AsyncClient, queue: str, type: str, data: Any = None, *, version: int = 1, **options: Any
-) -> int | Awaitable[int]:
-    """Put a job with `data` as JSON and return its id. The options are those of `put`."""
+    client: Adding, queue: str, type: str, data: Any = None, *, version: int = 1, **options: Any
+) -> Member: ...
+def enqueue(
+    client: Client | AsyncClient | Adding,
+    queue: str,
+    type: str,
+    data: Any = None,
+    *,
+    version: int = 1,
+    **options: Any,
+) -> int | Awaitable[int] | Member:
+    """Put a job with `data` as JSON and return its id, or add it to a flow. It has `put`'s options."""
     headers = {**(options.pop("headers", None) or {}), **job_headers(type, version)}
     return client.put(queue, json=data, headers=headers, **options)

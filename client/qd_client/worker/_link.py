@@ -22,6 +22,7 @@ does. So an order can arrive after its slot's next job, and names its own by a *
 | `broken`, message, trace | It cannot start. Without a trace, the command line is at fault |
 | `progress`, ticket, text | The job's latest report |
 | `result`, slot, result | What a kept job has returned. Its `done` follows |
+| `member`, slot, result, puts | The same for a flow's member, with what it added. Only this makes it done |
 | `done`, slots | These handlers have returned |
 | `failed`, slot, ending | This one has raised |
 | `noticed`, ticket, stack | The `stop` has arrived, so nothing is starving that job |

@@ -89,7 +89,8 @@ class _LocalSlots(Slots):
 def _log_endings(deliveries: Sequence[Delivery], ending: Ending) -> None:
     if ending.cause in _LOGGED_BY_HOST:  # Only what became of the job is news.
         ending = ending._replace(cause=None, trace="")
-    if ending.outcome not in _LOGGED_BY_HOST and enabled_logger().isEnabledFor(ending.level):
+    is_news = ending.by_daemon or ending.outcome not in _LOGGED_BY_HOST
+    if is_news and enabled_logger().isEnabledFor(ending.level):
         for delivery in deliveries:
             delivery.report(ending).log(stand_in_error(ending))
 

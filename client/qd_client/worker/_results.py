@@ -4,18 +4,28 @@ Even `None` is stored, as `null`, so that a missing result is never taken for it
 """
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from qd_client import BadRequest, DiskFull, QdError, TooLarge
+from qd_client import (
+    BadRequest,
+    ClientClosed,
+    DiskFull,
+    FlowCancelled,
+    LeaseLost,
+    NotFound,
+    QdError,
+    TooLarge,
+)
 from qd_client import _requests as requests
+from qd_client._flows.parts import Step
 from qd_client._lost_results import NOTE_BEGINS, is_lost
 from qd_client._requests import Args
 from qd_client.worker._endings import DONE, Ending, cut
 
 Result = str | bytes
 NULL = "null"
-REFUSALS = (TooLarge, DiskFull, BadRequest)
+_REFUSALS = (TooLarge, DiskFull, BadRequest)
 """The daemon's answers to an ack that may be down to its result."""
 
 _REASON_BYTES = 1000
@@ -23,7 +33,7 @@ _MOST_BYTES = 256 * 2**20  # No daemon can be set to take more.
 
 
 def is_kept(message: Args) -> bool:
-    return "keep_ms" in message
+    return "keep_ms" in message or "flow" in message
 
 
 def as_json(value: Any) -> str:
@@ -44,18 +54,45 @@ def lost(reason: str) -> str:
 
 
 class Ack:
-    """What to send for a job that succeeded: its result, or else why that was refused, or else nothing."""
+    """What to send for a job that succeeded: its result, or else why that was refused, or else nothing.
 
-    def __init__(self, result: Result) -> None:
-        self.options: Args = {"result": result}
+    The members that it has added go with it. Only in a cancelled flow is it acked without them. A full disk
+    makes a member with a result fail, since its dependants could never get that result once it was acked.
+    """
+
+    def __init__(self, message: Args, which: Args, result: Result, members: Sequence[Step]) -> None:
+        self._which, self._members = which, members
+        self._is_needed = "flow" in message and result not in (NULL, b"") and not is_lost(result)
+        self._options: Args = {"result": result}
         self.ending = Ending("done", result) if is_lost(result) else DONE
 
-    def retreat(self, refusal: QdError) -> None:
-        """Raises the refusal if there is no less to ask for."""
-        if not self.options:
+    def request(self) -> Step:
+        ack = "ack", self._which | self._options
+        return ("atomic", {"ops": [ack, *self._members]}) if self._members else ack
+
+    def retreat(self, refusal: QdError) -> Ending | None:
+        """Ask for less from now on, or return how the job fails, or else raise the refusal."""
+        if self._members and isinstance(refusal, FlowCancelled):
+            self._members = ()
+        elif self._members and refusal.index != 0 and not isinstance(refusal, (LeaseLost, ClientClosed)):
+            return _failure_of_members(refusal)
+        elif self._is_needed and isinstance(refusal, DiskFull):
+            return Ending(
+                "failed", f"its result, which its flow may need, was refused: {refusal}", by_daemon=True
+            )
+        elif not (self._options and isinstance(refusal, _REFUSALS)):
             raise refusal
-        if self.ending.error:
-            self.options = {}
+        elif self.ending.error:
+            self._options = {}
         else:
             self.ending = Ending("done", lost(f"the daemon refused it: {refusal}"))
-            self.options = {"result": self.ending.error}
+            self._options = {"result": self.ending.error}
+        return None
+
+
+def _failure_of_members(refusal: QdError) -> Ending:
+    reason = f"the members that it added to its flow were refused: {cut(str(refusal), _REASON_BYTES)}"
+    if isinstance(refusal, TooLarge):
+        reason += "; with its result they must fit one request, so let several jobs add a share each"
+    would_recur = isinstance(refusal, (TooLarge, BadRequest, NotFound))
+    return Ending("dead" if would_recur else "failed", reason, by_daemon=True)

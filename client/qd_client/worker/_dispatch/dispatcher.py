@@ -18,7 +18,7 @@ from typing import Any
 from qd_client import Busy, Client, ClientClosed, DiskFull, QdError
 from qd_client import _requests as requests
 from qd_client._full_disk import RefusedTakes
-from qd_client._holding import OUTAGES, PAUSE_S
+from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._dispatch.leases import Delivery, Leases, Watcher
 from qd_client.worker._dispatch.slots import Options, Slots

@@ -10,12 +10,13 @@ from typing import Any
 from qd_client import LeaseLost, NotFound, QdError
 from qd_client import _requests as requests
 from qd_client._channel import Channel
-from qd_client._holding import OUTAGES, PAUSE_S
+from qd_client._flows.parts import Step
 from qd_client._lost_results import is_lost
+from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._endings import DONE, LOGGER, Ending, Report
 from qd_client.worker._jobs import type_and_version
-from qd_client.worker._results import REFUSALS, Ack, Result, is_kept
+from qd_client.worker._results import Ack, Result, is_kept
 
 _log = logging.getLogger(LOGGER)
 _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of the first try.
@@ -58,6 +59,8 @@ class Delivery:
     """The latest, until it is sent."""
     result: Result | None = None
     """Of a kept job, once it is done."""
+    members: Sequence[Step] = ()
+    """The puts that go with its ack."""
     restarts = 0
     is_suspect = False
     """Whether it may be the one that crashed or froze a process."""
@@ -79,7 +82,8 @@ def _settles_alone(delivery: Delivery, ending: Ending) -> bool:
     """Whether it may well end otherwise than the rest."""
     if ending is not DONE:
         return "key" in delivery.message
-    return delivery.result is not None and (len(delivery.result) > _SMALL_RESULT or is_lost(delivery.result))
+    result = delivery.result
+    return result is not None and (len(result) > _SMALL_RESULT or is_lost(result) or bool(delivery.members))
 
 
 Watcher = Callable[[Sequence[Delivery], Ending], None]
@@ -245,7 +249,7 @@ class Leases:
         if op != "ack" and "key" in first.message:
             return await self._hand_back_keyed(first, op, args, ending)
         if op == "ack" and len(deliveries) == 1 and first.result is not None:
-            return await self._ack_with_result(lease, args, Ack(first.result))
+            return await self._ack_with_result(first, Ack(first.message, args, first.result, first.members))
         if op == "ack" and any(each.result is not None for each in deliveries):
             acks = [
                 ("ack", args | requests.to_wire(ids=[each.id], result=each.result)) for each in deliveries
@@ -254,12 +258,13 @@ class Leases:
         await self._outlast_outages(op, args, _RESEND_S, lease.log_id)
         return ending
 
-    async def _ack_with_result(self, lease: Lease, args: Args, ack: Ack) -> Ending:
+    async def _ack_with_result(self, delivery: Delivery, ack: Ack) -> Ending:
         while True:
             try:
-                await self._outlast_outages("ack", args | ack.options, _RESEND_S, lease.log_id)
-            except REFUSALS as refusal:
-                ack.retreat(refusal)
+                await self._outlast_outages(*ack.request(), _RESEND_S, delivery.lease.log_id)
+            except QdError as refusal:
+                if failure := ack.retreat(refusal):
+                    return await self._send([delivery], failure)
             else:
                 return ack.ending
 
@@ -298,7 +303,7 @@ class Leases:
         lease = deliveries[0].lease
         for delivery in deliveries:
             del lease.unsettled[delivery.id], delivery.message
-            delivery.result = None
+            delivery.result, delivery.members = None, ()
         if not lease.unsettled:
             self.open.discard(lease)
         self._watcher(deliveries, ending)

@@ -11,6 +11,7 @@ from socket import socket
 from time import monotonic
 from typing import Any, Protocol
 
+from qd_client._flows.parts import Step
 from qd_client.worker._dispatch.leases import Delivery, Leases
 from qd_client.worker._endings import DONE, RELEASED, Ending
 from qd_client.worker._jobs import StopReason
@@ -213,6 +214,11 @@ class Slots(ABC):
     def on_result(self, slot: int, result: Result) -> None:
         if delivery := self.running.get(slot):
             delivery.result = result
+
+    def on_member(self, slot: int, result: Result, members: list[Step]) -> None:
+        if delivery := self.running.get(slot):
+            delivery.result, delivery.members = result, members
+            self._board[slot * CELLS_PER_SLOT + DONE_AT] = monotonic()
 
     def on_done(self, slots: list[int]) -> None:
         self._settle_done(slots)

@@ -12,8 +12,10 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from qd_client import Client
+from qd_client._flows.parts import Step
 from qd_client._info import moment
 from qd_client._requests import Args
+from qd_client.worker._flows import JobFlow
 from qd_client.worker._host.progress import Progress, Relay
 from qd_client.worker._jobs import TYPE_HEADER, Failed, GiveUp, Job, Notice, running_job, type_and_version
 from qd_client.worker._link import Manifest
@@ -74,6 +76,7 @@ class Run(Notice, ABC):
     relay: Relay
     returned: Any = _NOT_RETURNED
     progress: Progress | None = None
+    flow: JobFlow | None = None
 
     @property
     def body(self) -> bytes:
@@ -85,6 +88,10 @@ class Run(Notice, ABC):
         if self.returned is _NOT_RETURNED:
             return lost("the handler raised, and a middleware swallowed the exception")
         return encoded(self.handler.encode, self.returned)
+
+    def members(self) -> list[Step]:
+        """The puts of what it has added to its flow. It can then add no more."""
+        return self.flow._steps_after_ack() if self.flow else []
 
     def report(self, text: str) -> None:
         if self.progress is None:
@@ -199,6 +206,8 @@ class _Function(Handler):
         except Exception as error:
             raise GiveUp(f"cannot decode the body: {error.__class__.__name__}: {error}") from error
         message = run.message
+        if "flow" in message:
+            run.flow = JobFlow(self._client, message["flow"])
         job = Job(
             data=data,
             type=self._type,
@@ -210,6 +219,7 @@ class _Function(Handler):
             schedule=message.get("schedule"),
             topic=message.get("topic"),
             due_at=moment(message["due_at_ms"]) if "due_at_ms" in message else None,
+            flow=run.flow,
             attempt=message["attempt"],
             headers=message["headers"],
             client=self._client,

@@ -103,6 +103,7 @@ async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> N
         "QD_JOB_TENANT": run.message.get("tenant", ""),
         "QD_JOB_SCHEDULE": run.message.get("schedule", ""),
         "QD_JOB_TOPIC": run.message.get("topic", ""),
+        "QD_JOB_FLOW": run.message.get("flow", ""),
         "QD_JOB_DUE_AT": "" if due_at_ms is None else timestamp(due_at_ms / 1000),
         "QD_JOB_ATTEMPT": str(run.message["attempt"]),
         "QD_JOB_HEADERS": json.dumps(run.message.get("headers", {}), ensure_ascii=False),

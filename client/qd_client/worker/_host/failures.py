@@ -8,6 +8,7 @@ from contextlib import suppress
 from traceback import FrameSummary, TracebackException, extract_tb, format_list
 
 from qd_client.worker._endings import Ending, cut
+from qd_client.worker._flows import InputLost
 from qd_client.worker._jobs import Failed, GiveUp, Retry, Snooze
 from qd_client.worker._signals import STOP_SIGNALS
 
@@ -48,7 +49,7 @@ def _describe(error: BaseException, has_tenant: bool) -> Ending:
             holds = has_tenant and bool(error.hold_tenant)
             news = f"it runs again in {error.delay:g} s" + (", and its tenant is on hold" if holds else "")
             return Ending("snoozed", news, delay_s=error.delay, holds_tenant=holds)
-        if isinstance(error, GiveUp):
+        if isinstance(error, (GiveUp, InputLost)):
             return Ending(
                 "dead", cut(str(error), _STORED_BYTES), trace if told.stack or told.__cause__ else ""
             )

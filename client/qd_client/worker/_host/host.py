@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import Any, NamedTuple
 
+from qd_client._flows.parts import Step
 from qd_client._requests import Args
 from qd_client.worker._endings import Report
 from qd_client.worker._host.app import Program, Run
@@ -317,7 +318,9 @@ class Host:
             self._forget(run.slot)
             self.report_stopped(run.slot, run.older_threads)
         elif error is None:
-            if is_kept(run.message):
+            if "flow" in run.message and ((members := run.members()) or run.returned is not None):
+                self._end_member(run, members)
+            elif is_kept(run.message):
                 self._end_kept(run)
             else:
                 self.board[run.slot * CELLS_PER_SLOT + DONE_AT] = monotonic()
@@ -325,6 +328,12 @@ class Host:
         else:
             self._fail(run, error)
         return False
+
+    def _end_member(self, run: _Run, members: list[Step]) -> None:
+        """The board is not told: if this process died now, the job must run again, and not be acked alone."""
+        if run.progress:
+            run.progress.flush()
+        self._link.send("member", run.slot, run.result(), members)
 
     def _end_kept(self, run: _Run) -> None:
         """It is done before its result is encoded, so that nothing which happens there can rerun it."""

@@ -12,8 +12,8 @@ from typing import Any
 
 from qd_client import Busy, DiskFull, Forbidden, QdError, UnknownOp
 from qd_client._channel import Channel
-from qd_client._holding import OUTAGES, PAUSE_S
 from qd_client._listings import list_all_async
+from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client._requests import Args
 from qd_client.worker._endings import LOGGER
 from qd_client.worker._link import Manifest

@@ -1,33 +1,24 @@
 """One job, as its producer follows it: its state, its progress and its result."""
 
 import asyncio
-import json
-import math
 import time
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
-from qd_client import BadRequest, Cancellation, Forbidden, MessageInfo, NotFound, QdError, ResultLost
+from qd_client import BadRequest, Cancellation, Forbidden, MessageInfo, NotFound, QdError
 from qd_client import _requests as requests
-from qd_client._holding import OUTAGES, PAUSE_S
+from qd_client._flows.graph import Member, Run
 from qd_client._info import ENDED, found
-from qd_client._lost_results import is_lost
 from qd_client._messages import BaseAtomic, cancellation
+from qd_client._patience import Patience
 from qd_client._requests import Args, Duration, State
 from qd_client.worker._jobs import TYPE_HEADER
-from qd_client.worker._tasks.clients import AnyClient, default_client, request, request_async
+from qd_client.worker._tasks.clients import default_client
+from qd_client.worker._tasks.outcomes import job_name, result_of
+from qd_client.worker._tasks.sending import AnyClient, request, request_async
 from qd_client.worker._tasks.signature import Signature
 
 R = TypeVar("R", covariant=True)
-
-
-class JobFailed(Exception):
-    """The job has ended without succeeding."""
-
-    outcome: str
-    """`"dead"`, `"cancelled"`, `"expired"` or `"replaced"`."""
-    error: str | None
-    """What its last failure stored."""
 
 
 class NotKept(LookupError):
@@ -106,33 +97,16 @@ class Handle(Generic[R]):
 
     @property
     def _name(self) -> str:
-        return f"job {self.id} of {self.queue!r}"
+        return job_name(self.queue, self.id)
 
     def _result_of(self, info: MessageInfo) -> R:
         signature = self._signature
         if signature and (type := info.headers.get(TYPE_HEADER)) != signature.type:
             raise TypeError(f"{self._name} has the type {type!r}, not {signature.type!r}")
-        if info.outcome != "acked":
-            raise self._failure(info)
-        if is_lost(result := info.result):
-            raise ResultLost(f"{self._name} is done; {result}")
-        if result is None:
-            if signature and signature.resolve().returns_none:
-                return cast(R, None)
-            raise ResultLost(f"{self._name} is done, but was acked without a result, as on a full disk")
-        try:
-            if signature:
-                return cast(R, signature.resolve().result.decode(result))
-            return cast(R, result if isinstance(result, bytes) else json.loads(result))
-        except ValueError as error:
-            raise ResultLost(f"{self._name} is done, but only `info().result` can read it: {error}") from None
-
-    def _failure(self, info: MessageInfo) -> JobFailed:
-        outcome = info.outcome or "dead"
-        what = {"dead": "is dead", "expired": "has expired"}.get(outcome, f"was {outcome}")
-        failure = JobFailed(f"{self._name} {what}" + (f": {info.error}" if info.error else ""))
-        failure.outcome, failure.error = outcome, info.error
-        return failure
+        if signature is None:
+            return cast(R, result_of(info, None, False))
+        resolved = signature.resolve()
+        return cast(R, result_of(info, resolved.result, resolved.returns_none))
 
     def __repr__(self) -> str:
         return f"<Handle of {self._name}>"
@@ -155,50 +129,39 @@ class HandleInGroup(Handle[R]):
         return super().__repr__() if self._group.results else f"<Handle of a future job of {self.queue!r}>"
 
 
-class _Wait:
-    """One call of `result`. It sits out outages itself, since the client's retries could pass the timeout."""
+class HandleInFlow(Member, Handle[R]):
+    """Of a task that was added to a flow."""
+
+    def __init__(self, run: Run, index: int, client: AnyClient, signature: Signature) -> None:
+        super().__init__(run, index)
+        self._client, self._signature = client, signature
+
+
+class _Wait(Patience):
+    """One call of `result`."""
 
     def __init__(self, handle: Handle[Any], timeout: Duration | None) -> None:
+        super().__init__(timeout, handle._client._settings.retry_for_s, f"{handle._name} has no result")
         self._handle = handle
-        self._timeout_s = math.inf if timeout is None else requests.seconds(timeout)
-        if not self._timeout_s >= 0:
-            raise ValueError(f"timeout must be 0 or more, not {timeout!r}")
-        self._deadline = time.monotonic() + self._timeout_s
-        self._away_since = math.inf
 
     def next_request(self) -> Args:
-        # After an outage it does not wait, so that the daemon's return shows at once.
-        longest_s = requests.POLL_S if self._away_since == math.inf else 0
-        return self._handle._which(wait=max(0, min(longest_s, self._deadline - time.monotonic())))
+        return self._handle._which(wait=self.next_wait_s())
 
     def ended(self, reply: Args) -> MessageInfo | None:
-        self._away_since = math.inf
         info = found(reply, self._handle.queue)
         if info.state in ENDED:
             return info
-        if info.keep is None:
+        if info.keep is None and info.flow is None:
             raise self._not_kept("is not kept")
-        self._check_time(f"it is {info.state}")
+        self.not_yet(f"it is {info.state}")
         return None
 
     def pause_after(self, error: QdError) -> float:
-        """Or raise. Without a timeout, an outage may last for the client's `retry_for`."""
         if isinstance(error, NotFound):
             raise self._not_kept("is gone: it was not kept, has lapsed or was purged") from None
         if isinstance(error, BadRequest | Forbidden) and "keep_ms" in error.message:
             raise self._not_kept("is not kept") from None
-        now, patience_s = time.monotonic(), self._handle._client._settings.retry_for_s
-        self._away_since = min(self._away_since, now)
-        if not isinstance(error, OUTAGES) or (
-            self._deadline == math.inf and now >= self._away_since + patience_s
-        ):
-            raise error
-        self._check_time(str(error))
-        return min(PAUSE_S, self._deadline - now)
-
-    def _check_time(self, news: str) -> None:
-        if time.monotonic() >= self._deadline:
-            raise TimeoutError(f"{self._handle._name} has no result after {self._timeout_s:g} s: {news}")
+        return super().pause_after(error)
 
     def _not_kept(self, what: str) -> NotKept:
         return NotKept(

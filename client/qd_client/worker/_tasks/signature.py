@@ -71,6 +71,9 @@ class Signature:
             returns_none=returns_none,
         )
 
+    def has_parameter(self, name: str) -> bool:
+        return name in self._signature.parameters
+
     def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         """Defaults are left out, so the worker's apply."""
         try:

@@ -9,12 +9,14 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, cas
 
 from qd_client import AsyncAtomic, AsyncClient, Atomic, Client
 from qd_client import _requests as requests
+from qd_client._flows.adding import Adding
 from qd_client._messages import BaseAtomic
-from qd_client._requests import NO_JSON, Args, PutOptions
+from qd_client._requests import NO_JSON, After, Args, Needs, PutOptions
 from qd_client.worker._jobs import TYPE_HEADER
 from qd_client.worker._schedules.declaration import Content, NamedSchedule
-from qd_client.worker._tasks.clients import AnyClient, default_client, request, request_async
-from qd_client.worker._tasks.handle import Handle, HandleInGroup
+from qd_client.worker._tasks.clients import default_client
+from qd_client.worker._tasks.handle import Handle, HandleInFlow, HandleInGroup
+from qd_client.worker._tasks.sending import AnyClient, request, request_async
 from qd_client.worker._tasks.signature import Signature
 
 P = ParamSpec("P")
@@ -49,6 +51,8 @@ def _put_options(options: Mapping[str, Any]) -> PutOptions:
 
 
 def _checked(options: TaskOptions) -> TaskOptions:
+    if (after := options.get("after")) is not None:
+        options["after"] = requests.resolved(after)  # An iterator would serve only once.
     requests.put("", "", NO_JSON, _put_options(options))  # A misspelt one fails where it was written.
     if not isinstance(client := options.get("client"), Client | AsyncClient | BaseAtomic | None):
         raise TypeError(f"client= is a Client, an AsyncClient or an atomic group, not {client!r}")
@@ -57,11 +61,24 @@ def _checked(options: TaskOptions) -> TaskOptions:
 
 @dataclass(frozen=True)
 class Prepared(Generic[R]):
-    """One call of a task, validated and encoded, for its `enqueue_many`."""
+    """One call of a task, validated and encoded, for its `enqueue_many` or a flow's `add`."""
 
     _signature: Signature = field(repr=False)
     _body: str
     _options: Mapping[str, Any]
+    _task: "_BaseTask[..., R]" = field(repr=False, compare=False)
+
+    def _join(
+        self,
+        flow: Adding,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        after: After | None,
+        needs: Needs | None,
+    ) -> Handle[R]:
+        if args or kwargs:
+            raise TypeError("a prepared call has its arguments; give options to the task's `options`")
+        return self._task._add_to(flow, self._body, after, needs)
 
 
 class _Put(Generic[R]):
@@ -105,11 +122,15 @@ class _BaseTask(Generic[P, R]):
         functools.update_wrapper(cast(Any, self), signature.function, updated=())
         self._signature, self._headers, self._defaults = signature, headers, defaults
         self._overrides: Args = {}
+        self._as_member: Args | None = None
+        """Its options on the wire, worked out once for the many members of a flow."""
 
     def options(self, **options: Unpack[TaskOptions]) -> Self:
         """A copy that enqueues with these options too: those of `put`, `queue` and `client`."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _overrides=_merged(self._overrides, _checked(options)))
+        vars(other).update(
+            vars(self), _overrides=_merged(self._overrides, _checked(options)), _as_member=None
+        )
         return other
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
@@ -120,8 +141,10 @@ class _BaseTask(Generic[P, R]):
         return (await self._put_one(args, kwargs).send_async())[0]
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared[R]:
-        """One job for `enqueue_many`, with the options that this task was given by `options`."""
-        return Prepared(self._signature, self._signature.encode_arguments(args, kwargs), self._overrides)
+        """One job for `enqueue_many` or a flow, with the options that this task was given by `options`."""
+        return Prepared(
+            self._signature, self._signature.encode_arguments(args, kwargs), self._overrides, self
+        )
 
     def enqueue_many(self, jobs: Iterable[Prepared[R]]) -> list[Handle[R]]:
         """Store all of the jobs, in order and with one request, or none."""
@@ -139,6 +162,29 @@ class _BaseTask(Generic[P, R]):
     def _all_options(self, own: Mapping[str, Any] | None = None) -> Args:
         keep = {"keep": _KEEP_RESULTS} if self._signature.resolve().has_result else {}
         return _merged(keep, self._defaults, self._overrides, own or {}, {"headers": self._headers})
+
+    def _join(
+        self,
+        flow: Adding,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        after: After | None,
+        needs: Needs | None,
+    ) -> Handle[R]:
+        for name, value in ("after", after), ("needs", needs):
+            if value is not None and self._signature.has_parameter(name):
+                raise TypeError(
+                    f"{name}= could be for the flow or for task {self._signature.type!r}; "
+                    "write flow.add(task.prepare(...), ...)"
+                )
+        return self._add_to(flow, self._signature.encode_arguments(args, kwargs), after, needs)
+
+    def _add_to(self, flow: Adding, body: str, after: After | None, needs: Needs | None) -> Handle[R]:
+        if self._as_member is None:
+            options = self._all_options()
+            self._as_member = requests.member(options["queue"], _put_options(options))
+        run, index = flow._collect(self._as_member, [body], after, needs)
+        return HandleInFlow(run, index, flow._client, self._signature)
 
     def _put_one(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Put[R]:
         body, options = self._signature.encode_arguments(args, kwargs), self._all_options()
