@@ -7,7 +7,7 @@ final class Qd
     // the daemon refuses `pop` and `remove`.
     private const REPEATABLE = [
         'hello', 'ping', 'take', 'peek', 'scan', 'get', 'stats', 'queues', 'tenants', 'compact',
-        'schedules', 'subscriptions',
+        'schedules', 'subscriptions', 'flow', 'flows', 'inputs',
     ];
     private $socket = null;
     private string $address, $id;

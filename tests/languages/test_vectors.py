@@ -14,8 +14,8 @@ VECTORS = json.loads(
     FILE.read_bytes(), object_hook=lambda it: bytes.fromhex(it["$bin"]) if "$bin" in it else it
 )
 CONVERSATION = VECTORS["conversation"]
-ISSUED = {"id": "id", "ids": "id", "replaced": "id", "last_id": "id", "lease": "lease"}
-TIMES = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "last_at_ms", "hold_ends_at_ms"}
+ISSUED = {"id": "id", "ids": "id", "replaced": "id", "last_id": "id", "after": "id", "lease": "lease"}
+TIMES = {"put_at_ms", "taken_at_ms", "ended_at_ms", "at_ms", "last_at_ms", "hold_ends_at_ms", "started_at_ms"}
 FREE = TIMES | {"oldest_ready_ms", "server", "message", "reclaimed_bytes"}
 
 
@@ -55,9 +55,14 @@ def test_the_node_codec_matches_every_frame_however_the_stream_is_cut():
 
 
 def test_the_node_types_name_every_operation_of_the_conversation():
-    declared = (PACKAGE / "src" / "index.d.ts").read_text().partition("interface Operations")[2]
+    types = "".join(path.read_text() for path in (PACKAGE / "src").glob("*.d.ts"))
+    declared = "".join(re.findall(r"interface \w*Operations .*?^}", types, re.MULTILINE | re.DOTALL))
     spoken = {step["request"][1] for step in CONVERSATION} - {"push", "hello", "abort"}
     assert set(re.findall(r"^  (\w+)\(\s*args", declared, re.MULTILINE)) == spoken
+
+
+def is_issued(key, value):
+    return key in ISSUED and not isinstance(value, str)  # `after` may also be a name, or "flow".
 
 
 def translate(value, issued, key=None):
@@ -66,7 +71,7 @@ def translate(value, issued, key=None):
         return {name: translate(item, issued, name) for name, item in value.items()}
     if isinstance(value, list):
         return [translate(item, issued, key) for item in value]
-    return issued[ISSUED[key], value] if key in ISSUED else value
+    return issued[ISSUED[key], value] if is_issued(key, value) else value
 
 
 def check_reply(actual, expected, issued, key=None):
@@ -78,7 +83,7 @@ def check_reply(actual, expected, issued, key=None):
     elif isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
             check_reply(*pair, issued, key)
-    elif key in ISSUED:
+    elif is_issued(key, expected):
         assert issued.setdefault((ISSUED[key], expected), actual) == actual
     elif key not in FREE:
         assert actual == expected, key

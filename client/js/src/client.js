@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_HOST } from "./address.js";
 import { QdError, hasCode } from "./error.js";
+import { Flow } from "./flow.js";
 import { Message } from "./message.js";
 import { Session } from "./session.js";
 
@@ -105,19 +106,73 @@ export class Client {
     return this.#listAll("schedules", { ...options, queue });
   }
 
-  /**
-   * Only a null cursor ends a listing: a page may be empty.
-   * @type {(op: "schedules" | "subscriptions", args: object) => Promise<any[]>}
-   */
+  /** @type {qd.Client["newFlow"]} */
+  newFlow(prefix) {
+    return new Flow(this, prefix, () => this.call("ping").then(() => this.#session.limits));
+  }
+
+  /** @type {qd.Client["flow"]} */
+  async flow(name, { signal, ...options } = {}) {
+    const { status, counts, started_at_ms } = await this.call("flow", { ...options, name }, { signal });
+    return { name, status, counts, started_at_ms };
+  }
+
+  /** @type {qd.Client["flows"]} */
+  async *flows(options) {
+    for (let after; ;) {
+      /** @type {{ flows: qd.FlowSummary[] }} */
+      const { flows } = await this.call("flows", { ...options, after, max: PER_PAGE });
+      if (flows.length === 0) return;
+      after = flows[flows.length - 1].name;
+      yield* flows;
+    }
+  }
+
+  /** @type {qd.Client["flowMembers"]} */
+  async *flowMembers(name, options) {
+    for await (const { messages } of this.#pages("flow", { ...options, name })) yield* messages;
+  }
+
+  /** @type {qd.Client["inputs"]} */
+  async *inputs(queue, id) {
+    for await (const { messages } of this.#pages("inputs", { queue, id })) yield* messages;
+  }
+
+  /** @type {qd.Client["cancelFlow"]} */
+  async cancelFlow(name, options) {
+    return (await this.call("cancel_flow", { ...options, name })).count;
+  }
+
+  /** @type {qd.Client["redriveFlow"]} */
+  async redriveFlow(name) {
+    let count = 0;
+    for await (const { messages } of this.#pages("flow", { name, state: "dead" })) {
+      /** @type {Map<string, number[]>} */
+      const byQueue = new Map();
+      for (const { queue, id } of messages) byQueue.get(queue)?.push(id) ?? byQueue.set(queue, [id]);
+      for (const [queue, ids] of byQueue) count += (await this.call("redrive", { queue, ids })).count;
+    }
+    return count;
+  }
+
+  /** @type {(op: "schedules" | "subscriptions", args: object) => Promise<any[]>} */
   async #listAll(op, args) {
     const listed = [];
+    for await (const page of this.#pages(op, args)) listed.push(...page[op]);
+    return listed;
+  }
+
+  /**
+   * Only a null cursor ends a listing: a page may be empty.
+   * @type {(op: string, args: object) => AsyncGenerator<any>}
+   */
+  async *#pages(op, args) {
     let cursor;
     do {
       const page = await this.call(op, { ...args, cursor, max: PER_PAGE });
-      listed.push(...page[op]);
       cursor = page.cursor;
+      yield page;
     } while (cursor != null);
-    return listed;
   }
 
   /** @type {(queue: qd.Queues, options?: qd.TakeOptions) => Promise<Message | undefined>} */
@@ -180,7 +235,7 @@ async function handle(message, handler) {
   let settle;
   try {
     const value = await handler(message);
-    settle = () => (message.keep_ms ? ackWithResult(message, value) : message.ack());
+    settle = () => (message.keep_ms || message.flow ? ackWithResult(message, value) : message.ack());
   } catch (error) {
     // Past its ack or nack, a message has no place for the error.
     if (Message.isSettled(message)) throw error;

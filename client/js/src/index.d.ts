@@ -2,9 +2,11 @@
 
 /// <reference types="node" />
 
+import type { Ended, FlowMethods, FlowOperations, JoinOptions, Member } from "./flows.js";
 import type { Schedule, SchedulesOptions, ScheduleTerms } from "./schedules.js";
 import type { Published, PublishOptions, SubscribeOptions, Subscription } from "./topics.js";
 
+export * from "./flows.js";
 export * from "./schedules.js";
 export * from "./topics.js";
 
@@ -14,14 +16,14 @@ export class Client {
   constructor(url?: string, options?: ClientOptions);
 
   /** Store a message, and resolve to its id once it is on disk. */
-  put(queue: string, body: Body, options?: PutOptions & KeyOptions): Promise<number>;
+  put(queue: string, body: Body, options?: PutOptions & KeyOptions & JoinOptions): Promise<number>;
   /** Store all of the bodies or none. */
-  putMany(queue: string, bodies: readonly Body[], options?: PutOptions): Promise<number[]>;
+  putMany(queue: string, bodies: readonly Body[], options?: PutOptions & JoinOptions): Promise<number[]>;
   /** Store all of the messages or none. Each has options of its own, which override `options`. */
   putMessages(
     queue: string,
-    messages: readonly NewMessage[],
-    options?: PutOptions & Omit<KeyOptions, "key">,
+    messages: readonly (NewMessage & JoinOptions)[],
+    options?: PutOptions & Omit<KeyOptions, "key"> & JoinOptions,
   ): Promise<Stored>;
   /** Put a copy into every subscribed queue, or into none. */
   publish(topic: string, body: Body, options?: PublishOptions & KeyOptions): Promise<Published>;
@@ -57,7 +59,7 @@ export class Client {
   /**
    * Handle messages one at a time until `signal` aborts. The lease is extended while the handler runs.
    * Unless the handler settles the message itself, returning acks it and throwing nacks it.
-   * What it returns is the result of a kept message: bytes as they are, and all else as JSON.
+   * What it returns is the result of a kept message or a flow's member: bytes as they are, and all else as JSON.
    */
   consume(queue: Queues, handler: Handler, options?: Omit<TakeOptions, "wait_ms">): Promise<void>;
   /** Change one tenant's settings, and resolve to all that are in force for it. */
@@ -67,6 +69,8 @@ export class Client {
   /** End waits, let other calls finish, and disconnect. */
   close(): Promise<void>;
 }
+
+export interface Client extends FlowMethods {}
 
 export interface ClientOptions {
   /** Defaults to the one in `qd://TOKEN@host`, and then to QD_TOKEN. */
@@ -85,7 +89,7 @@ export interface CallOptions {
   log_id?: string;
   /**
    * Ends the wait of a `take` or `pop`, which then resolves as usual: empty, unless a message beat the signal.
-   * A `get` rejects with the signal's reason.
+   * A `get` or a `flow` rejects with the signal's reason.
    */
   signal?: AbortSignal;
 }
@@ -158,6 +162,8 @@ export interface MessageData {
   schedule?: string;
   /** The topic that it was published to. */
   topic?: string;
+  /** The flow that it is a member of. */
+  flow?: string;
   /** When it is or was due. Of a schedule's message that is not delayed: the time that it stands for. */
   due_at_ms?: number;
   error?: string;
@@ -174,7 +180,7 @@ export interface MessageData {
   state?: State;
   /** The stored body failed its checksum, and `body` is empty. */
   damaged?: true;
-  /** Only a message that has this is kept, and has the fields below. */
+  /** Only a message that has this or `flow` is kept, and has the fields below. */
   keep_ms?: number;
   taken_at_ms?: number;
   ended_at_ms?: number;
@@ -207,6 +213,8 @@ export interface Message extends MessageData, Lease {
   headers: Record<string, string>;
   /** The body, parsed as JSON. */
   json(): any;
+  /** The members of its flow that it waited for, with their results. */
+  inputs(): AsyncIterableIterator<Member>;
   /** `result` is stored if the message is kept. After `disk_full`, an ack without one still works. */
   ack(result?: Body): Promise<void>;
   /** Spend the attempt. `error` is a string or whatever was thrown. */
@@ -215,7 +223,7 @@ export interface Message extends MessageData, Lease {
   release(options?: ReleaseOptions): Promise<void>;
   /**
    * Replace it, in one step, by a fresh copy at the back of its queue, and resolve to the copy's id.
-   * If it has a follow-up, that newer message takes the place of the copy.
+   * If it has a follow-up, that newer message takes the place of the copy. A member of a flow is refused.
    */
   requeue(options?: { delay_ms?: number }): Promise<number>;
   /** Store up to 1 KiB on how far the work is, for `get` to read. */
@@ -240,6 +248,7 @@ export type ErrorCode =
   | "too_large"
   | "not_found"
   | "lease_lost"
+  | "flow_cancelled"
   | "queue_full"
   | "disk_full"
   | "unauthorized"
@@ -254,7 +263,7 @@ export type Body = string | Uint8Array;
 /** With a list, the first queue that has a message serves. */
 export type Queues = string | readonly string[];
 export type Handler = (message: Message) => unknown;
-export type State = "ready" | "delayed" | "leased" | "dead" | "done";
+export type State = "ready" | "delayed" | "waiting" | "leased" | "dead" | "done";
 export type Outcome = "acked" | "cancelled" | "expired" | "replaced";
 
 export interface Settings {
@@ -296,24 +305,20 @@ export interface Tenant {
 }
 
 export interface Stats extends Record<
-  | State
-  | "blocked"
-  | "bytes"
-  | "done_bytes"
-  | "oldest_ready_ms"
-  | "waiting"
-  | TenantCount
-  | ScheduleCount
-  | TopicCount,
+  State | "blocked" | "bytes" | "done_bytes" | "oldest_ready_ms" | TenantCount | ScheduleCount | TopicCount,
   number
 > {
+  /** Takes and pops that wait. */
+  waiting: number;
+  /** Messages in the state "waiting". */
+  pending: number;
   [more: string]: unknown;
 }
 
 /** Each operation's arguments and result. The client itself sends `hello`, `abort` and `once`. */
-export interface Operations {
+export interface Operations extends FlowOperations {
   ping(args: {}): {};
-  put(args: Queue & PutOptions & Contents & { origin?: Origin }): {
+  put(args: Queue & PutOptions & JoinOptions & Contents<JoinOptions> & { origin?: Origin; ended?: Ended }): {
     ids: number[];
     /** With `body`. */
     duplicate?: true;
@@ -373,7 +378,10 @@ export interface Operations {
   compact(args: {}): { reclaimed_bytes: number };
 }
 
-export type AtomicStep = { [Op in AtomicOp]: readonly [Op, Arguments<Op>] }[AtomicOp];
+export type AtomicStep =
+  | { [Op in AtomicOp]: readonly [Op, Arguments<Op>] }[AtomicOp]
+  /** `after_ops` has the positions of earlier puts, whose messages it waits for. */
+  | readonly ["put", Arguments<"put"> & { after_ops: readonly number[] }];
 
 type AtomicOp = "put" | "publish" | "ack" | "nack" | "release" | "cancel";
 type Arguments<Op extends keyof Operations> = Parameters<Operations[Op]>[0];
@@ -388,10 +396,10 @@ type Removed = { removed: boolean };
 /** Pass it back unchanged until it is null. A page can be short or empty before that. */
 type Cursor = string | null;
 type Paged = Partial<Queue> & { cursor?: Cursor; max?: number };
-type Contents =
+type Contents<More = {}> =
   | ({ body: Body } & KeyOptions)
   | { bodies: readonly Body[] }
-  | ({ messages: readonly NewMessage[] } & Omit<KeyOptions, "key">);
+  | ({ messages: readonly (NewMessage & More)[] } & Omit<KeyOptions, "key">);
 type One = Queue & ({ id: number } | { key: string });
 type Which = { ids: readonly number[] } | { all: true };
 type Held = { lease: number } & Which;

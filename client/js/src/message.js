@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { hasCode } from "./error.js";
+import { QdError, hasCode } from "./error.js";
 
 /** @import * as qd from "./index.js" */
 
@@ -41,6 +41,7 @@ export class Message {
     this.put_at_ms = data.put_at_ms;
     this.headers = data.headers ?? {};
     this.keep_ms = data.keep_ms;
+    this.flow = data.flow;
     this.queue = queue;
     this.lease = lease;
     this.lease_ms = lease_ms;
@@ -59,6 +60,10 @@ export class Message {
 
   json() {
     return JSON.parse(this.body.toString());
+  }
+
+  inputs() {
+    return this.#client.inputs(this.queue, this.id);
   }
 
   /** @type {qd.Message["ack"]} */
@@ -81,7 +86,12 @@ export class Message {
   /** @type {qd.Message["requeue"]} */
   async requeue(options = {}) {
     if (typeof options !== "object") throw new TypeError("to delay the copy, call requeue({ delay_ms })");
-    const { queue, id, lease } = this;
+    const { queue, id, lease, flow } = this;
+    if (flow) {
+      // Its dependants wait for this id, and would not wait for a copy.
+      const problem = `message ${id} is a member of a flow, so it cannot be requeued; use release({ delay_ms })`;
+      throw new QdError("bad_request", problem);
+    }
     const held = { lease, ids: [id] };
     // An ack would read as a success in its history, and may keep the key, which swallows the copy.
     // With a follow-up, the release ends the message, and the put is a duplicate of the follow-up.

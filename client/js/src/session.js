@@ -18,17 +18,28 @@ import { PREFIX_BYTES, encodeFrame } from "./wire.js";
 export const ONCE = new Set([
   ..."put ack nack release extend progress cancel reschedule atomic".split(" "),
   ..."insert purge redrive configure delete".split(" "),
-  ..."schedule unschedule trigger pause_schedule subscribe unsubscribe publish".split(" "),
+  ..."schedule unschedule trigger pause_schedule subscribe unsubscribe publish cancel_flow".split(" "),
 ]);
 /** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
 export const REPEATABLE = new Set([
   ..."hello ping take peek scan get stats queues tenants compact".split(" "),
-  ..."schedules subscriptions".split(" "),
+  ..."schedules subscriptions flow flows inputs".split(" "),
 ]);
-export const WAITING = new Set(["take", "pop", "get"]);
+/**
+ * The waits that only read, each with a test of whether its result is what it waits for.
+ * @type {Map<string, (result: any) => boolean>}
+ */
+const WATCHING = new Map([
+  ["get", ({ state }) => state === "done" || state === "dead"],
+  ["flow", ({ status }) => status !== "running"],
+]);
+export const WAITING = new Set(["take", "pop", ...WATCHING.keys()]);
 /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
-const MAY_RETURN_FEWER = new Set(["take", "pop", "scan", "tenants", "schedules", "subscriptions"]);
+const MAY_RETURN_FEWER = new Set(
+  "take pop scan tenants schedules subscriptions flow flows inputs".split(" "),
+);
 
+const NO_LIMITS = { body: Infinity, frame: Infinity, messages: Infinity };
 const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and with it what was a repeat.
 const FIRST_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
@@ -69,12 +80,11 @@ function shortenWait(call) {
 }
 
 /**
- * A daemon that stops answers its waits early, and to a `get` that looks just like the answer at their end.
+ * A daemon that stops answers its waits early, and to a watcher that looks just like the answer at their end.
  * @type {(call: Call, result: any) => boolean}
  */
 function wasCutShort(call, result) {
-  if (call.op !== "get" || result.state === "done" || result.state === "dead") return false;
-  return performance.now() < call.waitEnds;
+  return WATCHING.get(call.op)?.(result) === false && performance.now() < call.waitEnds;
 }
 
 /** @type {(call: Call, args: object) => void} */
@@ -87,6 +97,8 @@ export class Session {
   closed = false;
   /** Whether the latest daemon to greet us knows `keep_ms`. */
   hasHistory = false;
+  /** The limits of that daemon. */
+  limits = NO_LIMITS;
   #endpoint;
   #hello;
   #timeoutMs;
@@ -99,8 +111,6 @@ export class Session {
   #awaited = new Set();
   /** @type {Link | undefined} */
   #link;
-  #maxFrameBytes = Infinity;
-  #maxMessages = Infinity;
   /** @type {string | undefined} A daemon of version 0.1.0 tells none, and passes for any log. */
   #logId;
   #connecting = false;
@@ -131,8 +141,8 @@ export class Session {
   call(op, args, { signal, log_id, timeout_ms = this.#timeoutMs }) {
     return new Promise((resolve, reject) => {
       if (this.closed) throw new QdError("closed", "the client is closed");
-      if (signal && !WAITING.has(op)) throw new TypeError("only take, pop and get accept a signal");
-      if (op === "get") signal?.throwIfAborted();
+      if (signal && !WAITING.has(op)) throw new TypeError("only take, pop, get and flow accept a signal");
+      if (WATCHING.has(op)) signal?.throwIfAborted();
       if (signal?.aborted) return resolve({ messages: [] });
       const call = this.#prepare(op, args, checkDuration("timeout_ms", timeout_ms), (error, result) => {
         signal?.removeEventListener("abort", abort);
@@ -140,7 +150,7 @@ export class Session {
         error === undefined ? resolve(result) : reject(error);
       });
       call.logId = log_id;
-      const abort = () => (op === "get" ? this.#abandon(call, signal?.reason) : this.#abort(call));
+      const abort = () => (WATCHING.has(op) ? this.#abandon(call, signal?.reason) : this.#abort(call));
       signal?.addEventListener("abort", abort);
       this.#calls.set(call.tag, call);
       if (ONCE.has(op)) this.#awaited.add(call.tag);
@@ -154,7 +164,7 @@ export class Session {
     this.closed = true;
     for (const call of this.#calls.values()) {
       if (!WAITING.has(call.op)) continue;
-      if (call.op !== "get") this.#abort(call);
+      if (!WATCHING.has(call.op)) this.#abort(call);
       else if (call.waits) this.#abandon(call, new QdError("closed", "the client is closed"));
     }
     if (this.#calls.size > 0) await new Promise((resolve) => this.#onIdle.push(() => resolve(null)));
@@ -191,11 +201,11 @@ export class Session {
       const problem = `the lease is from log ${call.logId}, and the daemon now serves log ${this.#logId}`;
       return call.settle(new QdError("lease_lost", problem));
     }
-    if (call.args?.max > this.#maxMessages) lower(call, { max: this.#maxMessages });
+    if (call.args?.max > this.limits.messages) lower(call, { max: this.limits.messages });
     const bytes = call.frame.length - PREFIX_BYTES;
-    if (bytes > this.#maxFrameBytes) {
+    if (bytes > this.limits.frame) {
       // The daemon would close the connection, on every other call too.
-      const problem = `the request is ${bytes} bytes and the limit is ${this.#maxFrameBytes}; send less at a time`;
+      const problem = `the request is ${bytes} bytes and the limit is ${this.limits.frame}; send less at a time`;
       return this.#fail(call, new QdError("too_large", problem));
     }
     call.inFlight = true;
@@ -215,7 +225,7 @@ export class Session {
   }
 
   /**
-   * End a `get`, whose reply nobody needs. To resolve it would pass for the end of its wait.
+   * End a `get` or a `flow`, whose reply nobody needs. To resolve it would pass for the end of its wait.
    * @type {(call: Call, reason: Error) => void}
    */
   #abandon(call, reason) {
@@ -297,8 +307,7 @@ export class Session {
       const link = new Link(dial(address, this.#endpoint.tlsFiles), this.#hello, this.#silenceMs, {
         ready: (hello) => {
           this.#trouble = undefined;
-          this.#maxFrameBytes = hello.limits?.frame ?? Infinity;
-          this.#maxMessages = hello.limits?.messages ?? Infinity;
+          this.limits = { ...NO_LIMITS, ...hello.limits };
           this.#logId = hello.log_id;
           this.hasHistory = hello.features?.includes("history") ?? false;
           for (const call of this.#calls.values()) this.#send(shortenWait(call), link);

@@ -55,6 +55,28 @@ await client.call("put", { queue, body: "x", origin: { schedule: "poll", due_at_
 (await client.call("stats")).schedule_late_ms satisfies number;
 message?.schedule satisfies string | undefined;
 
+const flow = client.newFlow("import");
+const part = flow.add(queue, "x", { key: "k", max_attempts: 1 });
+flow.add(queue, "", { after: [part, flow.add(queue, "", { after: "flow", needs: "end" })] });
+(await flow.wait({ signal: AbortSignal.timeout(1) })).counts.waiting satisfies number;
+await client.putMessages(queue, [{ body: "x", after: [id] }], { flow: message?.flow, needs: "end" });
+await client.call("atomic", { ops: [["put", { queue, body: "x", flow: flow.name, after_ops: [0] }]] });
+await client.call("flow", {
+  name: "f",
+  state: "acked",
+  cursor: (await client.call("inputs", { queue, id })).cursor,
+});
+await client.call("purge", { queue, state: "waiting" });
+(await client.call("stats")).pending satisfies number;
+for await (const { name } of client.flows({ status: "failed" })) await client.redriveFlow(name);
+for await (const input of message?.inputs() ?? []) input.result satisfies string | Buffer | undefined;
+
+// @ts-expect-error: a builder's steps wait for steps, not ids
+flow.add(queue, "", { after: [id] });
+// @ts-expect-error: only within an atomic
+await client.call("put", { queue, body: "x", flow: "f", after_ops: [0] });
+// @ts-expect-error: a publish joins no flow
+await client.publish("orders.paid", "x", { flow: "f" });
 // @ts-expect-error: neither cron nor every_ms
 await client.schedule(queue, "poll", "", { priority: 1 });
 // @ts-expect-error: both

@@ -1,0 +1,136 @@
+// A flow that is built here and then followed. Its documentation is in flows.d.ts.
+
+import { randomUUID } from "node:crypto";
+import { hasCode } from "./error.js";
+import { checkEachFits, nextPart } from "./flow-parts.js";
+
+/** @import * as qd from "./index.js" */
+/** @import { Limits, Planned } from "./flow-parts.js" */
+
+const WAIT_MS = 30_000;
+const NO_MEMBERS = { total: 0, waiting: 0, ready: 0, delayed: 0, leased: 0, dead: 0, acked: 0, cancelled: 0 };
+
+/** @implements {qd.Flow} */
+export class Flow {
+  #client;
+  #readLimits;
+  /** @type {Map<qd.FlowStep, Planned>} Emptied by `submit`, so that the bodies can go. */
+  #planned = new Map();
+  #isEmpty = true;
+  /** @type {Promise<void> | undefined} */
+  #submission;
+
+  /**
+   * @param {qd.Client} client
+   * @param {string} prefix
+   * @param {() => Promise<Limits>} readLimits
+   */
+  constructor(client, prefix, readLimits) {
+    if (typeof prefix !== "string") throw new TypeError("a flow's prefix must be a string");
+    this.#client = client;
+    this.#readLimits = readLimits;
+    this.name = `${prefix}-${randomUUID().replaceAll("-", "")}`;
+  }
+
+  /** @type {qd.Flow["add"]} */
+  add(queue, body, { after = [], ...options } = {}) {
+    if (this.#submission) throw new TypeError("the flow is submitted; to join it, give `flow` to a put");
+    if (after !== "flow" && !Array.isArray(after))
+      throw new TypeError('`after` is a list of steps, or "flow"');
+    const inputs = after === "flow" ? [] : [...new Set(after)].map((step) => this.#plannedAs(step));
+    const step = { queue, id: undefined };
+    // Copied, since the caller may reuse its buffer or its headers before `submit`.
+    const args = { ...structuredClone(options), queue, flow: this.name };
+    this.#planned.set(step, {
+      step,
+      args: after === "flow" ? { ...args, after } : args,
+      body: body instanceof Uint8Array ? Buffer.from(body) : body,
+      inputs,
+      isFinal: after === "flow" || inputs.some(({ isFinal }) => isFinal),
+      isInput: false,
+    });
+    for (const input of inputs) input.isInput = true;
+    this.#isEmpty = false;
+    return step;
+  }
+
+  /** @param {qd.FlowStep} step */
+  #plannedAs(step) {
+    const planned = this.#planned.get(step);
+    if (!planned) throw new TypeError("`after` takes only what this flow's `add` returned");
+    return planned;
+  }
+
+  submit() {
+    return (this.#submission ??= this.#store());
+  }
+
+  async #store() {
+    // The sort is stable, and work never waits for a final step, so inputs still come before their dependants.
+    const members = [...this.#planned.values()].sort((one, other) => +one.isFinal - +other.isFinal);
+    this.#planned.clear();
+    const limits = await this.#readLimits();
+    checkEachFits(members, limits);
+    let stored = 0;
+    try {
+      while (stored < members.length) {
+        const { results } = await this.#client.call("atomic", { ops: nextPart(members, stored, limits) });
+        for (const { ids } of /** @type {{ ids: number[] }[]} */ (results)) {
+          for (const id of ids) members[stored++].step.id = id;
+        }
+      }
+    } catch (error) {
+      const isAway = hasCode(error, "unreachable", "outcome_unknown");
+      if (stored > 0 && !isAway) await this.#markUnfinished(members[0].step.queue, members.length - stored);
+      throw error;
+    }
+  }
+
+  /**
+   * A cancelled member stands in for those that are missing, and so ends the flow with the reason.
+   * @type {(queue: string, missing: number) => Promise<void>}
+   */
+  async #markUnfinished(queue, missing) {
+    const error = `${missing} members of this flow were never stored`;
+    await this.#client
+      .call("put", { queue, flow: this.name, body: "", ended: { outcome: "cancelled", error }, more: false })
+      .catch(() => {}); // The caller needs the first error more.
+  }
+
+  /** @type {qd.Flow["wait"]} */
+  async wait({ wait_ms, signal } = {}) {
+    await untilAborted(this.#submitted(), signal);
+    const { name } = this;
+    if (this.#isEmpty) return { name, status: "done", counts: { ...NO_MEMBERS }, started_at_ms: Date.now() };
+    for (;;) {
+      const summary = await this.#client.flow(name, { wait_ms: wait_ms ?? WAIT_MS, signal });
+      if (summary.status !== "running" || wait_ms != null) return summary;
+    }
+  }
+
+  /** @type {qd.Flow["cancel"]} */
+  async cancel(options) {
+    await this.#submitted().catch(() => {}); // What a failed one stored is there to cancel.
+    return this.#isEmpty ? 0 : this.#client.cancelFlow(this.name, options);
+  }
+
+  async redrive() {
+    await this.#submitted();
+    return this.#isEmpty ? 0 : this.#client.redriveFlow(this.name);
+  }
+
+  #submitted() {
+    if (!this.#submission) throw new TypeError("call submit() first");
+    return this.#submission;
+  }
+}
+
+/** @type {(promise: Promise<void>, signal?: AbortSignal) => Promise<void>} */
+function untilAborted(promise, signal) {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const abort = () => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    promise.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+  });
+}
