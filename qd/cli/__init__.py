@@ -58,6 +58,10 @@ _SECTIONS = {
         "export": ("transfer:export", "Write messages as JSON Lines."),
         "import": ("transfer:import_", "Add messages from JSON Lines."),
     },
+    "Flows": {
+        "flows": ("flows:flows", "List the flows."),
+        "flow": ("flows:flow", "Follow a flow, see what failed, and cancel or resume it."),
+    },
     "Schedules and topics": {
         "schedule": ("schedules:schedule", "Put a message at set times: add, ls, rm, run, pause, resume."),
         "publish": ("topics:publish", "Add a message to each queue that subscribes to a topic."),

@@ -17,6 +17,7 @@ class Row(NamedTuple):
     name: str
     ready: int
     delayed: int
+    pending: int
     leased: int
     dead: int
     done: int
@@ -73,6 +74,7 @@ class Activity:
             name,
             queue["ready"],
             queue["delayed"],
+            queue.get("pending", 0),
             queue["leased"],
             queue["dead"],
             queue.get("done", 0),

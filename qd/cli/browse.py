@@ -49,7 +49,7 @@ def cat(client: Client, queue: str, rows: Rows, state: str, null: bool, as_json:
 @parameters.queue_argument
 @parameters.id_argument
 @parameters.key_option
-@waiting.wait_option
+@waiting.wait_option(waiting.FOR_A_MESSAGE)
 @click.option("--body", "only_body", is_flag=True, help="Print only the bare body.")
 @click.option("--result", "only_result", is_flag=True, help="Print only the bare result.")
 @json_option

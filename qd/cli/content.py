@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -11,7 +12,7 @@ from qd.cli import parameters
 from qd.cli.connection import limits
 from qd.cli.parameters import NUMBER, TENANT
 from qd.cli.units import DURATION
-from qd.settings.parameter_types import UserFile
+from qd.settings.parameter_types import UserFile, within_64_bits
 from qd_client import Client
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -63,6 +64,38 @@ put_options = _together(
         "max_delay_ms",
         type=DURATION,
         help="With --replace: due at most this long after the first.",
+    ),
+)
+
+
+def _read_after(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> object:
+    # An empty value is what a failed `$(qd put ...)` leaves, and must not mean "wait for nothing".
+    words = [word for value in values for word in re.split(r"[\s,]+", value.strip())]
+    if set(words) == {"flow"}:
+        return "flow"
+    if "flow" in words:
+        raise click.BadParameter("give either ids or the word flow, not both")
+    if strays := [word for word in words if not word.isdecimal()]:
+        raise click.BadParameter(f"{strays[0]!r} is neither an id nor the word flow")
+    try:
+        return [within_64_bits(int(word)) for word in words] or None
+    except ValueError:
+        raise click.BadParameter("an id is too large") from None
+
+
+flow_options = _together(
+    click.option("--flow", metavar="NAME", help="Make it a member of this flow."),
+    click.option(
+        "--after",
+        metavar="IDS|flow",
+        multiple=True,
+        callback=_read_after,
+        help="Wait for these members, or for all the flow's work.",
+    ),
+    click.option(
+        "--needs",
+        type=click.Choice(["success", "end"]),
+        help="Whether they must be acked, or only end.  [default: success]",
     ),
 )
 

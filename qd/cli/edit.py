@@ -1,6 +1,7 @@
 """Commands that move or destroy messages which are already in a queue."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -12,11 +13,12 @@ from qd.cli.feeds import FEEDS, with_feeds
 from qd.cli.output import counted, json_option, note, progress, report, safe
 from qd.cli.parameters import NUMBER, ROWS, STATES, Rows, given, id_or_key
 from qd.cli.reading import Pages
-from qd_client import Client
+from qd_client import Client, Forbidden, NotFound
 
 _MOST_DESTROYED_UNASKED = 10
 _BYTES_FOR_AN_ID = 10  # Nine of its own, and a share of the rest of the request.
-_PURGEABLE = ("ready", "delayed", "dead")
+_PURGEABLE = ("ready", "delayed", "waiting", "dead")
+_DEPENDANTS_GO = "Members that need its success are cancelled too."
 
 _force_option = click.option(
     "--force",
@@ -39,9 +41,15 @@ def cancel(
 
     That undoes the put only if no worker ever had the message; the output says if one did.
     """
-    result = client.call("cancel", queue=queue, force=force, **id_or_key(message_id, key))
+    target = {"queue": queue, **id_or_key(message_id, key)}
+    flow = None
+    with suppress(NotFound, Forbidden):
+        flow = client.call("get", **target)["message"].get("flow")
+    result = client.call("cancel", force=force, **target)
     remedy = "a consumer may be at work; --force cancels it anyway"
     _report_change(result, "cancelled", as_json, "it has ended" if result.get("state") == "done" else remedy)
+    if flow:
+        note(f"It was a member of flow {flow}. {_DEPENDANTS_GO}")
 
 
 @click.command()
@@ -97,12 +105,18 @@ def rm(client: Client, queue: str, rows: Rows, force: bool, null: bool, as_json:
     # Counted first, so that an open range never takes in more than was agreed to.
     wanted = left = pages.rows_present("ready", rows)
     _confirm(wanted, f"from {queue}", force)
+    if not force:
+        _refuse_members(pages, Rows(rows.offset, wanted))
+    flows: set[str] = set()
     with progress("Removing", wanted, prints=True) as advance:
         while left:
             most = min(left, pages.size)
             removed = client.call("remove", queue=queue, offset=rows.offset, max=most)["messages"]
             if not removed:
                 break
+            for flow in {message["flow"] for message in removed if "flow" in message} - flows:
+                note(f"Removed a member of flow {flow}. {_DEPENDANTS_GO}")
+                flows.add(flow)
             if as_json:
                 messages.print_records(removed)
             else:
@@ -111,6 +125,20 @@ def rm(client: Client, queue: str, rows: Rows, force: bool, null: bool, as_json:
             advance(len(removed))
     if left == wanted:
         raise Failure(f"{queue} has no ready row {rows.offset + 1}", Exit.NOTHING)
+
+
+def _refuse_members(pages: Pages, rows: Rows) -> None:
+    """A row does not show that it is one, and putting its printed body back would not undo the harm."""
+    offset, end = rows.offset, rows.offset + rows.size
+    with suppress(Forbidden):
+        while offset < end and (page := pages.peek("ready", offset, end - offset)):
+            for row, message in enumerate(page, start=offset + 1):
+                if "flow" in message:
+                    raise Failure(
+                        f"row {row} is a member of flow {message['flow']}, and removing it cancels the "
+                        "members that need its success; add --force to go ahead"
+                    )
+            offset += len(page)
 
 
 @click.command()
@@ -124,13 +152,17 @@ def redrive(client: Client, queue: str, ids: tuple[int, ...], everything: bool, 
     if bool(ids) == everything:
         raise click.UsageError("Give either the IDs to redrive or --all.")
     if ids:
-        steps = _redrive_steps(client, queue, set(ids))
-        result = {"count": sum(client.call("redrive", queue=queue, ids=step)["count"] for step in steps)}
+        result = {"count": redrive_ids(client, queue, set(ids))}
     else:
         result = client.call("redrive", queue=queue, all=True)
     report(result, as_json, f"Redrove {counted(result['count'])}.")
     if ids and not result["count"]:
         raise Failure(f"{queue} has no dead message with such an id", Exit.NOTHING)
+
+
+def redrive_ids(client: Client, queue: str, ids: set[int]) -> int:
+    steps = _redrive_steps(client, queue, ids)
+    return sum(client.call("redrive", queue=queue, ids=step)["count"] for step in steps)
 
 
 def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]:
@@ -160,7 +192,8 @@ def purge(client: Client, queue: str, state: str, force: bool, as_json: bool) ->
     """Remove every message of QUEUE that is in one state. Leased messages stay with their holders."""
     before = Pages(client, queue).counts()
     doomed = _PURGEABLE if state == "all" else (state,)
-    _confirm(sum(before[name] for name in doomed), f"({', '.join(doomed)}) from {queue}", force)
+    named = [name for name in doomed if name != "waiting" or before[name]]
+    _confirm(sum(before[name] for name in doomed), f"({', '.join(named)}) from {queue}", force)
     with progress("Purging"):
         result = client.call("purge", queue=queue, state=state)
     report(result, as_json, f"Purged {counted(result['count'])}.")

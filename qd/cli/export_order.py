@@ -55,6 +55,8 @@ class _Survey:
         self.last_id = id_ = message["id"]
         if message["state"] == "dead":
             self.dead.append(id_)
+        elif message["state"] == "waiting":
+            pass  # It has no place yet, so it comes after all that have.
         elif keeps_its_delay(message):
             self.delayed.append((message.get("due_at_ms", _AFTER_ALL_OTHERS_MS), id_))
         else:

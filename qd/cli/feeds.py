@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from qd.cli.connection import limits
-from qd.cli.loading import Setup
+from qd.cli.lines import Setup
 from qd.cli.output import counted, print_json
 from qd.cli.parameters import given
 from qd.cli.reading import by_cursor

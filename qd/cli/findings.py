@@ -16,6 +16,7 @@ _SENTENCES = {
     "lost_messages": "Lost messages",
     "lost_options": "Lost delay, group and other options, so kept as dead letters",
     "lost_order": "May have overtaken another message of their group, so kept as dead letters",
+    "lost_inputs": "May wait for members of their flow that are lost, so kept as dead letters",
     "lost_acks": "Leased when records were lost, so likely to come back",
     "in_doubt": "May run though a lost record finished, cancelled or postponed them",
 }
@@ -38,6 +39,7 @@ def findings(salvage: Salvage) -> dict[str, Any]:
         losses.messages,
         losses.options,
         losses.order,
+        losses.inputs,
         losses.acks,
         losses.doubted,
     )
@@ -51,6 +53,7 @@ def findings(salvage: Salvage) -> dict[str, Any]:
         "done": sum(queue.table_of(DONE).count for queue in queues),
         "schedules": salvage.state.schedule_count,
         "subscriptions": salvage.state.topics.count,
+        "flows": salvage.state.flows.count,
         "leased": salvage.voided,
         "damage": damage,
         "end_unknown": losses.end_unknown,
@@ -62,6 +65,7 @@ def findings(salvage: Salvage) -> dict[str, Any]:
         "lost_schedule_bodies": losses.templates,
         "paused_schedules": losses.paused_schedules,
         "subscriptions_in_doubt": losses.subscribers,
+        "flows_in_doubt": losses.flows,
     } | {
         key: {name: _ranges(spans) for name, spans in found.items()}
         for key, found in zip(_SENTENCES, by_queue, strict=True)
@@ -70,7 +74,9 @@ def findings(salvage: Salvage) -> dict[str, Any]:
 
 def contents(found: dict[str, Any]) -> str:
     done = f" and {found['done']:,} done" if found["done"] else ""
-    standing = [counted(found[f"{it}s"], it) for it in ("schedule", "subscription") if found[f"{it}s"]]
+    standing = [
+        counted(found[f"{it}s"], it) for it in ("schedule", "subscription", "flow") if found[f"{it}s"]
+    ]
     beside = f", with {' and '.join(standing)}" if standing else ""
     return f"{counted(found['messages'])}{done} in {counted(found['queues'], 'queue')}{beside}"
 
@@ -93,6 +99,8 @@ def sentences(found: dict[str, Any]) -> Iterator[str]:
         yield f"Lost, with no name left: {counted(count, 'schedule')}"
     for name in found["subscriptions_in_doubt"]:
         yield f"Subscriptions may be missing, or back after their removal: queue {name}"
+    if names := found["flows_in_doubt"]:
+        yield f"Flows that may lack members: {_first(list(map(repr, names)), 'flows')}"
     if count := found["orphan_acks"]:
         yield f"The messages of {counted(count, 'acked lease')} come back, unless they are lost."
 

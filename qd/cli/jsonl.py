@@ -37,21 +37,36 @@ def put_of(record: dict[str, Any], rerun: bool = False) -> tuple[str | bytes, di
             return None
         if not record.keys() & {"body", "body_base64"}:
             raise ValueError("this message's body was left out, since it did not fit beside its result")
-    if record.get("damaged"):
-        raise ValueError("this message's body was damaged on disk")
     fields = jsonform.from_record(record)
-    body = fields.pop("body", None)
-    if not isinstance(body, str | bytes):
-        raise ValueError(
-            'needs a string in either "body" or "body_base64"; to queue whole lines, use put --lines'
-        )
+    body = _body_of(fields)
+    del fields["body"]
     if several := fields.keys() & {"bodies", "messages"}:
         raise ValueError(f'"{min(several)}" has no place in a line: write a line for each message')
+    if "after_ops" in fields:
+        raise ValueError('"after_ops" has no place in a line: "after" takes the ids of stored members')
     if jsonform.is_message(fields):
         return body, _options_of_copy(fields)
     if "queue" in fields:
         raise ValueError('"queue" has no place in a line: the command names the queue')
     return body, fields
+
+
+def copy_of_member(fields: dict[str, Any]) -> tuple[str | bytes, dict[str, Any]]:
+    """One that is done never runs again, so it can do without a body that was purged or damaged."""
+    if own := fields.keys() & {"after_ops", "ended", "replace"}:
+        raise ValueError(f'"{min(own)}" has no place in the line of an exported member')
+    lacks_body = fields["state"] == "done" and (fields.get("damaged") or "body" not in fields)
+    return "" if lacks_body else _body_of(fields), _options_of_copy(fields)
+
+
+def _body_of(fields: dict[str, Any]) -> str | bytes:
+    if fields.get("damaged"):
+        raise ValueError("this message's body was damaged on disk")
+    if not isinstance(body := fields.get("body"), str | bytes):
+        raise ValueError(
+            'needs a string in either "body" or "body_base64"; to queue whole lines, use put --lines'
+        )
+    return body
 
 
 def _is_done(message: dict[str, Any]) -> bool:
@@ -65,6 +80,6 @@ def keeps_its_delay(message: dict[str, Any]) -> bool:
 
 def _options_of_copy(message: dict[str, Any]) -> dict[str, Any]:
     options = jsonform.put_options(message)
-    if keeps_its_delay(message) and "delay_ms" not in options:
+    if (keeps_its_delay(message) or message.get("state") == "waiting") and "delay_ms" not in options:
         options.setdefault("at_ms", message.get("due_at_ms"))
     return options

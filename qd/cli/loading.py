@@ -1,53 +1,25 @@
 """Putting or publishing a file's lines, so that a bad line is named before anything is stored.
 
 The file is read to its end into batches, which wait in a temporary file. One batch is one `atomic`. Where
-there are several, the daemon first rehearses each, so that its rules need no copy here.
+there are several, the daemon first rehearses each.
 """
 
-import io
-import itertools
-import os
-import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, BinaryIO, NamedTuple
+from itertools import chain
+from typing import Any, BinaryIO
 
-import msgpack
-
+from qd.cli import rehearsal
 from qd.cli.connection import limits
 from qd.cli.exits import Exit, Failure, explain
-from qd.cli.output import counted, progress
-from qd.settings.config import Limits
-from qd_client import Client, NotFound, NotLeader, OutcomeUnknown, QdError, TooLarge, Unreachable
-
-# A line's number, its body, and the other arguments of its put.
-Entry = tuple[int, str | bytes, dict[str, Any]]
-Setup = Callable[[], object]
-"""What a line that is no message does. That comes before any message is stored, and is safe to repeat."""
-Parsed = tuple[str | bytes, dict[str, Any]] | Setup | None
-"""None for a line that is to be passed over."""
-Parser = Callable[[str], Parsed]
-
-# Small enough that the daemon's other clients barely wait for a batch.
-_BATCH_MESSAGES = 1000
-_BATCH_BYTES = 1 << 20
-_SPOOL_MEMORY_BYTES = 16 << 20
-_LONGEST_JSON_ESCAPE = len(r"\u0000")
-_ROOM_FOR_OPTIONS = 1 << 20
-# What a request takes beside its lines, the veto included, and what a put takes beside its line and queue.
-_REQUEST_BYTES = 1024
-_PUT_BYTES = 64
-
-
-class Destination(NamedTuple):
-    name: str
-    is_topic: bool = False
-
-    def step(self, options: dict[str, Any], **content: Any) -> list[Any]:
-        op, argument = ("publish", "topic") if self.is_topic else ("put", "queue")
-        return [op, {**options, argument: self.name, **content}]
+from qd.cli.flow_import import FlowImporter
+from qd.cli.lines import Entry, Parser, Setup, in_batches, read_entries
+from qd.cli.output import counted
+from qd.cli.spool import Spool, temporary_file
+from qd.cli.steps import Destination, Step, steps_of, with_inputs_in_order
+from qd_client import Client, NotLeader, OutcomeUnknown, QdError, TooLarge, Unreachable
 
 
 @dataclass
@@ -57,12 +29,10 @@ class Loaded:
     """In place of `ids` where the lines are published: those of each queue."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many lines each full queue went without."""
-    setups: list[tuple[int, Setup]] = field(default_factory=list)
     setting_up: bool = False
     lines: int = 0
     duplicates: int = 0
     replaced: int = 0
-    passed_over: int = 0
     last_line: int = 0
     in_doubt: str = ""
 
@@ -77,7 +47,7 @@ class Loaded:
             return "No message was stored. Some schedules or subscriptions may be, and can be imported again."
         return "Nothing was stored."
 
-    def add(self, step: list[Any], result: dict[str, Any]) -> None:
+    def add(self, step: Step, result: dict[str, Any]) -> None:
         op, arguments = step
         count = len(arguments["bodies"]) if "bodies" in arguments else 1
         self.lines += count
@@ -91,97 +61,49 @@ class Loaded:
             self.replaced += "replaced" in result
 
 
-class _Spool:
-    def __init__(self, file: IO[bytes], batches: Iterable[list[bytes]]) -> None:
-        self._file = file
-        self._total = 0
-        self.sizes: list[int] = []
-        with progress("Reading"):
-            for batch in batches:
-                self.sizes.append(
-                    file.write(msgpack.Packer().pack_array_header(len(batch)) + b"".join(batch))
-                )
-                self._total += len(batch)
-
-    def replay(self, label: str, handle: Callable[[list[Entry]], None]) -> None:
-        self._file.seek(0)
-        with progress(label, self._total) as advance:
-            for size in self.sizes:
-                entries = msgpack.unpackb(self._file.read(size))
-                handle(entries)
-                advance(len(entries))
+def load_lines(client: Client, to: Destination, source: BinaryIO, options: dict[str, Any]) -> Loaded:
+    """Each line is a body."""
+    return load(client, to, source, lambda number, line: Entry(number, line, options))
 
 
-def load(client: Client, to: Destination, source: BinaryIO, parse: Parser) -> Loaded:
-    """However this fails, the error says what was stored."""
+def load(
+    client: Client,
+    to: Destination,
+    source: BinaryIO,
+    parse: Parser,
+    setups: Sequence[tuple[int, Setup]] = (),
+    flows: FlowImporter | None = None,
+) -> Loaded:
+    """However this fails, the error says what was stored. `parse` fills `setups` and `flows` as it goes."""
     allowed = limits(client)
-    longest = (allowed.body + allowed.headers) * _LONGEST_JSON_ESCAPE + _ROOM_FOR_OPTIONS
     loaded = Loaded()
     try:
-        with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
-            spool = _Spool(file, _batches(_packed_entries(source, parse, longest, loaded), to.name, allowed))
-            in_steps = len(spool.sizes) > 1 or to.is_topic or loaded.setups
+        with temporary_file() as file:
+            entries = chain(read_entries(source, parse, allowed), flows.held_back() if flows else ())
+            spool = Spool(file, in_batches(entries, to.name, allowed))
+            in_steps = len(spool.sizes) > 1 or to.is_topic or setups
             if in_steps and allowed.messages > 1:  # A rehearsal needs room for its veto.
-                spool.replay("Checking", _in_parts(to, lambda entries: _check(client, to, entries)))
-            _set_up(loaded)
-            spool.replay("Storing", _in_parts(to, lambda entries: _store(client, to, entries, loaded)))
+                spool.replay("Checking", _in_parts(to, lambda part: rehearsal.check(client, to, part)))
+            _set_up(setups, loaded)
+            spool.replay("Storing", _in_parts(to, lambda part: _store(client, to, part, loaded, flows)))
     except (Exception, KeyboardInterrupt) as error:
         if failure := explain(error):
-            raise Failure(
-                f"{failure.message.rstrip('.')}. {loaded.so_far()}", Exit(failure.exit_code)
-            ) from None
+            so_far = _so_far(loaded, flows)
+            raise Failure(f"{failure.message.rstrip('.')}. {so_far}", Exit(failure.exit_code)) from None
         raise
     return loaded
 
 
-def _packed_entries(source: BinaryIO, parse: Parser, longest: int, loaded: Loaded) -> Iterator[bytes]:
-    # Latin-1 passes each byte through, so this only splits lines. Each is then decoded alone, which gives
-    # an error its line, and drops the byte-order mark at each seam of files that were joined.
-    lines = io.TextIOWrapper(source, encoding="latin-1")
-    pack = msgpack.Packer().pack
-    for number, raw in enumerate(iter(lambda: lines.readline(longest), ""), start=1):
-        try:
-            if len(raw) == longest:
-                raise ValueError("longer than any message can be")
-            line = raw.encode("latin-1").decode("utf-8-sig").removesuffix("\n")
-            if "\0" in line:
-                raise ValueError(
-                    "not UTF-8 lines of text, since it has a NUL byte: if the file is UTF-16, save it as "
-                    "UTF-8; if the NUL is meant, write it as \\u0000 in a line for 'qd import'"
-                )
-            if not line.strip():
-                continue
-            if callable(parsed := parse(line)):
-                loaded.setups.append((number, parsed))
-            elif parsed:
-                yield pack((number, *parsed))
-            else:
-                loaded.passed_over += 1
-        except UnicodeDecodeError:
-            raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
-        except (ValueError, OverflowError) as error:
-            raise Failure(f"line {number}: {error}") from None
+def _so_far(loaded: Loaded, flows: FlowImporter | None) -> str:
+    """Members are not stored in the order of their lines, so with them there is no line to go on from."""
+    if not (flows and flows.count and (loaded.lines or loaded.in_doubt)):
+        return loaded.so_far()
+    doubt = ", and perhaps one step more" if loaded.in_doubt else ""
+    return f"Stored {counted(loaded.lines - loaded.duplicates)}{doubt}. {flows.so_far()}"
 
 
-def _batches(entries: Iterable[bytes], name: str, allowed: Limits) -> Iterator[list[bytes]]:
-    """Each fits one request, even with a put for every line and with the veto."""
-    most = min(_BATCH_MESSAGES, max(allowed.messages - 1, 1))
-    room = min(_BATCH_BYTES, allowed.frame - _REQUEST_BYTES)
-    put_bytes = _PUT_BYTES + len(os.fsencode(name))
-    batch: list[bytes] = []
-    size = 0
-    for entry in entries:
-        if batch and (len(batch) == most or size + len(entry) + put_bytes > room):
-            yield batch
-            batch, size = [], 0
-        batch.append(entry)
-        size += len(entry) + put_bytes
-    if batch:
-        yield batch
-
-
-def _set_up(loaded: Loaded) -> None:
-    for number, setup in loaded.setups:
+def _set_up(setups: Sequence[tuple[int, Setup]], loaded: Loaded) -> None:
+    for number, setup in setups:
         loaded.setting_up = True
         try:
             setup()
@@ -191,84 +113,47 @@ def _set_up(loaded: Loaded) -> None:
             raise Failure(f"line {number}: {error.message}") from None
 
 
-def _in_parts(to: Destination, handle: Callable[[list[Entry]], None]) -> Callable[[list[Entry]], None]:
+def _in_parts(to: Destination, handle: Callable[[list[Entry]], None]) -> Callable[[list[Any]], None]:
     """Every copy of a published line counts towards the limits, and only the daemon knows their number."""
 
-    def handle_what_fits(entries: list[Entry]) -> None:
+    def handle_what_fits(rows: list[Any]) -> None:
+        entries = list(map(Entry._make, rows))
         most = len(entries)
         while part := entries[:most]:
             try:
                 handle(part)
                 entries = entries[most:]
             except TooLarge:  # For a single line, that is a Failure which names it.
+                if not to.is_topic or len(part) == 1:
+                    raise
                 most = len(part) // 2
 
-    return handle_what_fits if to.is_topic else handle
+    return handle_what_fits
 
 
-def _puts(to: Destination, entries: list[Entry]) -> list[Any]:
-    """Neighbours with the same options share one put, which the daemon stores far more cheaply."""
-    puts: list[Any] = []
-    # By repr, because 1 == True and the daemon accepts only one of them.
-    for _, neighbours in itertools.groupby(entries, key=lambda entry: repr(entry[2])):
-        run = list(neighbours)
-        options = run[0][2]
-        if "key" in options:
-            puts += (_put(to, entry) for entry in run)
-        else:
-            puts.append(to.step(options, bodies=[body for _, body, _ in run]))
-    return puts
+def _store(
+    client: Client, to: Destination, entries: list[Entry], loaded: Loaded, flows: FlowImporter | None
+) -> None:
+    if not flows or not flows.count:
+        _commit(client, to, entries, steps_of(to, entries, {}), loaded)
+        return
+    for part in with_inputs_in_order(entries):
+        flows.prepare_to_store(part)
+        _commit(client, to, part, steps_of(to, part, flows.id_of_line), loaded)
+        flows.note_stored(part, loaded.ids[-len(part) :])
 
 
-def _put(to: Destination, entry: Entry) -> list[Any]:
-    _, body, options = entry
-    return to.step(options, body=body)
-
-
-def _rehearse(client: Client, to: Destination, puts: list[Any]) -> QdError | None:
-    """What the daemon has against these puts. The veto, a last step that must fail, keeps them unstored.
-
-    The right to publish to a topic is also that to cancel in a queue of its name, which need not exist.
-    """
-    veto = ["cancel", {"queue": to.name, "key": os.urandom(16).hex(), "must": True}]
+def _commit(client: Client, to: Destination, entries: list[Entry], steps: list[Step], loaded: Loaded) -> None:
     try:
-        client.call("atomic", ops=[*puts, veto])
-    except (OutcomeUnknown, Unreachable, NotLeader) as error:
-        raise Unreachable(f"lost the daemon while checking the lines: {error.__cause__ or error}") from error
-    except QdError as error:
-        if error.index != len(puts):
-            return error
-    return None
-
-
-def _check(client: Client, to: Destination, entries: list[Entry]) -> None:
-    if error := _rehearse(client, to, _puts(to, entries)):
-        _name_refused_line(client, to, entries, error)
-
-
-def _name_refused_line(client: Client, to: Destination, entries: list[Entry], refusal: QdError) -> None:
-    """Fail with the first line that the daemon refuses, if it still refuses one."""
-    if isinstance(refusal, NotFound):
-        raise Failure(f"no queue subscribes to the topic {to.name!r}", Exit.NOTHING) from None
-    if to.is_topic and isinstance(refusal, TooLarge) and len(entries) > 1:
-        raise refusal  # Fewer lines may fit.
-    error = refusal if len(entries) == 1 else _rehearse(client, to, [_put(to, entry) for entry in entries])
-    if error:
-        raise Failure(f"line {entries[error.index or 0][0]}: {error.message}") from None
-
-
-def _store(client: Client, to: Destination, entries: list[Entry], loaded: Loaded) -> None:
-    puts = _puts(to, entries)
-    try:
-        results = client.call("atomic", ops=puts)["results"]
+        results = client.call("atomic", ops=steps)["results"]
     except (OutcomeUnknown, KeyboardInterrupt):
-        loaded.in_doubt = f"lines {entries[0][0]} to {entries[-1][0]}"
+        loaded.in_doubt = f"lines {entries[0].line} to {entries[-1].line}"
         raise
     except (Unreachable, NotLeader):
         raise
     except QdError as error:
-        _name_refused_line(client, to, entries, error)
+        rehearsal.name_refused_line(client, to, entries, error)
         raise
-    loaded.last_line = entries[-1][0]
-    for put, result in zip(puts, results, strict=True):
-        loaded.add(put, result)
+    loaded.last_line = entries[-1].line
+    for step, result in zip(steps, results, strict=True):
+        loaded.add(step, result)

@@ -24,11 +24,13 @@ def of_get(result: dict[str, Any]) -> Message:
     return {"state": result["state"], **result["message"]}
 
 
-def intact(messages: Iterable[Message]) -> Iterator[Message]:
+def intact(
+    messages: Iterable[Message], but: Callable[[Message], bool] = lambda _: False
+) -> Iterator[Message]:
     """Leave out those whose body is damaged on disk, and fail once the others are through."""
     damaged = []
     for message in messages:
-        if message.get("damaged"):
+        if message.get("damaged") and not but(message):
             damaged.append(message["id"])
         else:
             yield message
@@ -82,17 +84,15 @@ def print_overview(messages: Iterable[Message]) -> int:
 def _cells(message: Message, now_ms: int) -> dict[str, str]:
     plain = (
         *("row", "id", "state", "outcome", "attempt", "priority"),
-        *("schedule", "topic", "tenant", "group", "key", "holder", "damaged"),
+        *("flow", "schedule", "topic", "tenant", "group", "key", "holder", "damaged"),
     )
     wait_ms = message.get("due_at_ms", 0) - now_ms
     return {name: str(message.get(name) or "") for name in plain} | {
         "age": _since(message["put_at_ms"], now_ms),
         "ended": f"{_since(message['ended_at_ms'], now_ms)} ago" if "ended_at_ms" in message else "",
         "due in": show_duration(wait_ms, terms=2) if wait_ms > 0 else "",
-        **{
-            it: _preview(message.get(it, ""), _SHORT_PREVIEW_LENGTH) for it in ("progress", "error", "result")
-        },
-        "body": _preview(message.get("body", ""), _PREVIEW_LENGTH),
+        **{it: preview(message.get(it, ""), _SHORT_PREVIEW_LENGTH) for it in ("progress", "error", "result")},
+        "body": preview(message.get("body", ""), _PREVIEW_LENGTH),
     }
 
 
@@ -100,5 +100,5 @@ def _since(at_ms: int, now_ms: int) -> str:
     return show_duration(max(now_ms - at_ms, 0), terms=1)
 
 
-def _preview(value: str | bytes, length: int) -> str:
+def preview(value: str | bytes, length: int) -> str:
     return safe(value[:length]) + ("…" if len(value) > length else "")

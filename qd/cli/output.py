@@ -53,6 +53,11 @@ def print_fields(fields: Mapping[str, str] | Sequence[tuple[str, str]]) -> None:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
+    for line in table(titles, rows, right):
+        print(line)
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> Iterator[str]:
     """Align the columns, those named in `right` to the right. A terminal cuts the last one to its width."""
     lines = [[title.upper() for title in titles], *([safe(cell) for cell in row] for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
@@ -61,7 +66,7 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], right: Col
         widths[-1] = min(widths[-1], max(room, _NARROWEST_LAST_COLUMN))
     for line in lines:
         cells = map(_fit, line, widths, (title in right for title in titles))
-        print(_GAP.join(cells).rstrip())
+        yield _GAP.join(cells).rstrip()
 
 
 def _width(text: str) -> int:

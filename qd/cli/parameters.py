@@ -13,7 +13,7 @@ from qd.cli.units import DURATION, TIME
 from qd.settings.parameter_types import Parsed
 from qd.settings.sizes import show_size
 
-QUEUED_STATES = ("ready", "delayed", "leased", "dead")
+QUEUED_STATES = ("ready", "delayed", "waiting", "leased", "dead")
 """What the daemon means by all states: done messages count only where they are named."""
 # A test holds this to the table of operations, whose import would slow the start of every command.
 STATES = (*QUEUED_STATES, "done")

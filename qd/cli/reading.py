@@ -23,7 +23,7 @@ def names_in_one_reply(client: Client) -> int:
 
 
 def by_name(client: Client, op: str, after: str | None = None, **where: Any) -> Iterator[dict[str, Any]]:
-    """Every row of `queues` or of `tenants`."""
+    """Every row of `queues`, `tenants` or `flows`."""
     most = names_in_one_reply(client)
     while page := client.call(op, **given(after=after, **where), max=most)[op]:
         yield from page
@@ -40,6 +40,16 @@ def by_cursor(client: Client, op: str, **where: Any) -> Iterator[dict[str, Any]]
             return
 
 
+def members(client: Client, flow: str, state: str | None = None, page: int = PAGE) -> Iterator[Message]:
+    """Those of a flow by id, without their bodies."""
+    most, cursor = min(page, limits(client).messages), None
+    while True:
+        result = client.call("flow", **given(name=flow, state=state, cursor=cursor), max=most)
+        yield from result["messages"]
+        if (cursor := result.get("cursor")) is None:
+            return
+
+
 class Pages:
     """Reads one queue in requests that stay within the daemon's limits."""
 
@@ -51,8 +61,10 @@ class Pages:
         """The most messages that one request asks for."""
 
     def counts(self) -> dict[str, int]:
-        not_in_older_daemons = dict.fromkeys(("done", "schedules", "subscriptions"), 0)
-        return not_in_older_daemons | self._client.call("stats", queue=self._queue)
+        """The queue's stats, where each state has its count under its own name."""
+        not_in_older_daemons = dict.fromkeys(("done", "pending", "schedules", "subscriptions"), 0)
+        stats = not_in_older_daemons | self._client.call("stats", queue=self._queue)
+        return stats | {"waiting": stats["pending"]}
 
     def rows_in_one_reply(self, counts: dict[str, int]) -> int:
         """Where the messages are up to twice the queue's average size."""

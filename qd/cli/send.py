@@ -7,16 +7,18 @@ import click
 from qd.cli import content, messages, parameters, waiting
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
-from qd.cli.loading import Destination, load
+from qd.cli.loading import load_lines
 from qd.cli.output import json_option, note, print_json
 from qd.cli.parameters import COUNT, given
+from qd.cli.steps import Destination
 from qd_client import Client
 
 
 @click.command(cls=waiting.WaitingCommand)
 @parameters.queue_argument
 @content.put_options
-@waiting.wait_option
+@content.flow_options
+@waiting.wait_option(waiting.FOR_A_MESSAGE)
 @json_option
 @connected
 def put(
@@ -37,16 +39,18 @@ def put(
     is dead, 8 is cancelled, expired or replaced, and 9 is not ended yet.
     """
     options = given(**rest)
+    if "flow" not in options and (stray := options.keys() & {"after", "needs"}):
+        raise click.UsageError(f"--{min(stray)} goes with --flow.")
     if wait_ms is not None:
         if lines:
             raise click.UsageError("--wait prints one result, so it cannot go with --lines.")
-        if options.get("keep_ms") == 0:
+        if options.get("keep_ms") == 0 and "flow" not in options:
             raise click.UsageError("--wait reads the kept message, so it cannot go with --keep 0.")
         _put_and_wait(client, queue, content.read_body(client, body, file), options, wait_ms, as_json)
         return
     if lines:
         source = content.source_of_lines(body, file, options)
-        result = {"ids": load(client, Destination(queue), source, lambda line: (line, options)).ids.tolist()}
+        result = {"ids": load_lines(client, Destination(queue), source, options).ids.tolist()}
     else:
         result = client.call("put", queue=queue, body=content.read_body(client, body, file), **options)
     _print_ids(result, as_json)
@@ -56,7 +60,7 @@ def _put_and_wait(
     client: Client, queue: str, body: str | bytes, options: dict[str, Any], wait_ms: int, as_json: bool
 ) -> None:
     waiting.check_readable(client, queue)
-    if "keep_ms" not in options:
+    if not options.keys() & {"keep_ms", "flow"}:
         options = options | {"keep_ms": waiting.keep_for_waiting(client, queue)}
     log_id = client.hello()["log_id"]
     result = client.call("put", queue=queue, body=body, **options)

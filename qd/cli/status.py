@@ -13,10 +13,12 @@ from qd.cli.units import show_duration, show_field
 from qd.settings.sizes import show_size
 from qd_client import Client
 
-_COUNTS = ("ready", "blocked", "delayed", "leased", "dead", "done", "waiting")
+_COUNTS = ("ready", "blocked", "delayed", "pending", "leased", "dead", "done", "waiting")
+_COLUMNS_WHERE_USED = ("pending", "done")
 _SHOWN_WHERE_USED = (
     ("tenants", "tenants_paused", "tenants_on_hold", "stopped"),
     ("schedules", "schedules_paused", "schedule_late_ms", "schedule_skipped_total"),
+    ("pending", "flows", "flows_running", "flows_failed"),
     ("subscriptions", "publish_skipped_total"),
 )
 
@@ -32,7 +34,7 @@ def ls(client: Client, prefix: str | None, as_json: bool) -> None:
         for queue in queues:
             print_json(queue)
     elif listed := list(queues):
-        counts = [name for name in _COUNTS if name != "done" or any(queue.get(name) for queue in listed)]
+        counts = [it for it in _COUNTS if it not in _COLUMNS_WHERE_USED or any(row.get(it) for row in listed)]
         figures = (*counts, "size", "oldest")
         print_table(("queue", *figures, ""), (_cells(queue, counts) for queue in listed), right=figures)
     else:

@@ -23,7 +23,7 @@ def print_in_full(messages: Iterable[Message]) -> None:
 
 def _told(message: Message) -> Iterator[tuple[str, str]]:
     fields: Message = {"body": "(left out, since it does not fit one reply with the result)"} | message
-    if "outcome" in fields:
+    if "outcome" in fields and "flow" not in fields:  # A member stays as long as its flow.
         fields["lapses_at_ms"] = fields["ended_at_ms"] + fields["keep_ms"]
     if any(failure["error"] == fields.get("error") for failure in fields.get("failures", ())):
         fields.pop("error", None)

@@ -18,7 +18,6 @@ import click
 from qd.cli.activity import TREND, Activity, Reading, Row
 from qd.cli.connection import connected
 from qd.cli.output import counted, note, print_table, safe
-from qd.cli.parameters import STATES
 from qd.cli.units import DURATION, show_duration
 from qd.settings.sizes import show_size
 from qd_client import Client, QdError
@@ -59,6 +58,7 @@ class _Column(NamedTuple):
 _COLUMNS = {
     "ready": _Column(lambda row: f"{row.ready:,}"),
     "delayed": _Column(lambda row: f"{row.delayed:,}"),
+    "pending": _Column(lambda row: f"{row.pending:,}"),
     "leased": _Column(lambda row: f"{row.leased:,}"),
     "dead": _Column(lambda row: f"{row.dead:,}", "red"),
     "done": _Column(lambda row: f"{row.done:,}"),
@@ -67,7 +67,9 @@ _COLUMNS = {
     "oldest": _Column(lambda row: _age(row.oldest_ms) if row.ready else "-"),
     "trend": _Column(lambda row: _sparkline(row.trend), "cyan"),
 }
-_DROPPED_FIRST = ("done", "oldest", "delayed", "trend", "leased", "put/s", "done/s", "dead")
+_COUNTS = ("ready", "delayed", "pending", "leased", "dead", "done")
+_SHOWN_WHERE_USED = ("pending", "done")
+_DROPPED_FIRST = ("done", "oldest", "delayed", "pending", "trend", "leased", "put/s", "done/s", "dead")
 _ORDERS: dict[str, Callable[[Row], Any]] = {
     "ready": lambda row: -row.ready,
     "dead": lambda row: -row.dead,
@@ -105,8 +107,8 @@ def top(client: Client, prefix: str | None, sort: str, interval_ms: int) -> None
 
 
 def _in_use(titles: Iterable[str], rows: list[Row]) -> list[str]:
-    """Those who keep nothing get no figure for it."""
-    return [title for title in titles if title != "done" or any(row.done for row in rows)]
+    """Those who keep nothing, or have no flows, get no figure for it."""
+    return [it for it in titles if it not in _SHOWN_WHERE_USED or any(getattr(row, it) for row in rows)]
 
 
 def _print_once(rows: list[Row]) -> None:
@@ -179,7 +181,7 @@ def _about(reading: Reading) -> str:
 
 
 def _totals(rows: list[Row]) -> str:
-    figures = [f"{sum(getattr(row, state) for row in rows):,} {state}" for state in _in_use(STATES, rows)]
+    figures = [f"{sum(getattr(row, state) for row in rows):,} {state}" for state in _in_use(_COUNTS, rows)]
     if rows and rows[0].put_per_s is not None:
         figures.append(f"{_rate(sum(row.put_per_s or 0 for row in rows))} put/s")
         figures.append(f"{_rate(sum(row.done_per_s or 0 for row in rows))} done/s")

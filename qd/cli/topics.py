@@ -8,10 +8,11 @@ import click
 from qd.cli import content, messages, parameters
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
-from qd.cli.loading import Destination, load
+from qd.cli.loading import load_lines
 from qd.cli.output import json_option, note, print_json, print_table, report
 from qd.cli.parameters import given
 from qd.cli.reading import by_cursor
+from qd.cli.steps import Destination
 from qd_client import Client
 
 _WILDCARDS = ("*", "#")
@@ -41,7 +42,7 @@ def publish(
     options = given(**rest, must=not allow_none)
     if lines:
         source = content.source_of_lines(body, file, options)
-        loaded = load(client, Destination(topic, is_topic=True), source, lambda line: (line, options))
+        loaded = load_lines(client, Destination(topic, is_topic=True), source, options)
         ids = {queue: copies.tolist() for queue, copies in loaded.copies.items()}
         result: dict[str, Any] = {"queues": ids, "skipped": sorted(loaded.skipped)}
         titles = ["queue", "stored", "skipped"]

@@ -3,7 +3,9 @@
 import math
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -17,9 +19,11 @@ from qd_client import Busy, Client, NotFound, NotLeader, Unreachable
 from qd_client._info import ENDED
 from qd_client._lost_results import is_lost
 
+FOR_A_MESSAGE = "Wait until the message is done or dead, at most this long."
+
 _FLAGS = ("-w", "--wait")
 _FOREVER = "forever"
-_FOREVER_MS = 2**62
+FOREVER_MS = 2**62
 _LONGEST_REQUEST_MS = 3_600_000
 _PAUSE_S = 0.2
 _DEFAULT_KEEP_MS = 3_600_000
@@ -29,20 +33,21 @@ _SHORTEST_KEEP_MS = 60_000
 
 def _parse_wait(text: str) -> int:
     try:
-        return _FOREVER_MS if text == _FOREVER else parse_duration(text)
+        return FOREVER_MS if text == _FOREVER else parse_duration(text)
     except ValueError as error:
         raise ValueError(f"{error}; to wait without a limit, write --wait last") from None
 
 
-wait_option = click.option(
-    *_FLAGS,
-    "wait_ms",
-    type=Parsed("duration", _parse_wait),
-    metavar="[DURATION]",
-    is_flag=False,
-    flag_value=_FOREVER,
-    help="Wait until the message is done or dead, at most this long.",
-)
+def wait_option(help_text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        *_FLAGS,
+        "wait_ms",
+        type=Parsed("duration", _parse_wait),
+        metavar="[DURATION]",
+        is_flag=False,
+        flag_value=_FOREVER,
+        help=help_text,
+    )
 
 
 class WaitingCommand(click.Command):
@@ -74,28 +79,39 @@ def has_ended(message: Message) -> bool:
 
 
 def await_end(client: Client, queue: str, message_id: int, wait_ms: int, log_id: str) -> Message:
-    """The message at its end, or as it is after `wait_ms`. The wait lasts through the daemon's outages."""
+    """The message at its end, or as it is after `wait_ms`."""
+
+    def ask(asked_ms: int) -> Message:
+        return messages.of_get(client.call("get", queue=queue, id=message_id, wait_ms=asked_ms))
+
+    return await_answer(client, f"message {message_id}", ask, has_ended, wait_ms, log_id)
+
+
+def await_answer(
+    client: Client,
+    subject: str,
+    ask: Callable[[int], dict[str, Any]],
+    is_final: Callable[[dict[str, Any]], bool],
+    wait_ms: int,
+    log_id: str,
+) -> dict[str, Any]:
+    """Ask, with the time that is left, until the answer is final. The wait lasts through outages."""
     deadline = time.monotonic() + wait_ms / 1000
     told = False
     while True:
         left_ms = max(math.ceil((deadline - time.monotonic()) * 1000), 0)
         try:
-            asked_ms = min(left_ms, _LONGEST_REQUEST_MS)
-            message = messages.of_get(client.call("get", queue=queue, id=message_id, wait_ms=asked_ms))
+            answer = ask(min(left_ms, _LONGEST_REQUEST_MS))
             if client.hello()["log_id"] != log_id:
-                raise Failure(
-                    f"the daemon serves another log than that of message {message_id}", Exit.NOTHING
-                )
+                raise Failure(f"the daemon serves another log than that of {subject}", Exit.NOTHING)
             # A daemon that stops answers early.
-            if has_ended(message) or time.monotonic() >= deadline:
-                return message
+            if is_final(answer) or time.monotonic() >= deadline:
+                return answer
         except (Unreachable, NotLeader, Busy) as error:
             if not left_ms:
-                raise Failure(
-                    f"gave up waiting for message {message_id}: {error.message}", Exit.UNFINISHED
-                ) from None
+                raise Failure(f"gave up waiting for {subject}: {error.message}", Exit.UNFINISHED) from None
             if not told:
-                note(f"Still waiting for message {message_id}: {error.message}")
+                note(f"Still waiting for {subject}: {error.message}")
                 told = True
         time.sleep(min(_PAUSE_S, left_ms / 1000))
 

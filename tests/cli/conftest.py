@@ -1,11 +1,13 @@
 import itertools
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from qd.testing import Daemon
+from qd_client import Client
 from tests.support.command import Qd
 from tests.support.wire import Wire
 
@@ -29,6 +31,26 @@ def shell_env(daemon):
     """An environment in which a child process finds `qd` and the daemon."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return os.environ | {"PATH": path, "QD_URL": daemon.url, "TERM": "xterm", "COLUMNS": "80"}
+
+
+@pytest.fixture
+def after_each_request(monkeypatch):
+    """Lets a test change things between any two requests of a command."""
+
+    @contextmanager
+    def meddling(meanwhile):
+        call = Client.call
+
+        def call_and_meddle(*arguments, **options):
+            result = call(*arguments, **options)
+            meanwhile()
+            return result
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Client, "call", call_and_meddle)
+            yield
+
+    return meddling
 
 
 class Queue(str):

@@ -7,7 +7,6 @@ from collections import defaultdict
 import pytest
 
 from qd.testing import Daemon
-from qd_client import Client
 
 PAGE = 8
 HOUR_MS = 3_600_000
@@ -20,19 +19,11 @@ def daemon(tmp_path_factory):
 
 
 @pytest.fixture
-def export(qd, monkeypatch):
+def export(qd, after_each_request):
     """The exported records, with `meanwhile` run after each of the command's requests."""
 
     def export(queue, meanwhile=lambda: None, *flags):
-        call = Client.call
-
-        def call_and_meddle(*arguments, **options):
-            result = call(*arguments, **options)
-            meanwhile()
-            return result
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Client, "call", call_and_meddle)
+        with after_each_request(meanwhile):
             return [json.loads(line) for line in qd("export", queue, *flags).stdout.splitlines()]
 
     return export

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from qd.cli.loading import _BATCH_MESSAGES
+from qd.cli.lines import BATCH_MESSAGES
 from qd_client import Client
 from tests.support.command import Qd
 
@@ -53,12 +53,12 @@ def test_an_empty_file_stores_nothing(qd, queue):
 
 
 def test_options_apply_to_every_line_of_every_batch(qd, queue):
-    bodies = [str(number) for number in range(2 * _BATCH_MESSAGES + 1)]
+    bodies = [str(number) for number in range(2 * BATCH_MESSAGES + 1)]
     qd("put", queue, "--lines", "--group", "g", input="\n".join(bodies))
     assert [(message["body"], message["group"]) for message in queue.messages()] == [(b, "g") for b in bodies]
 
 
-@pytest.mark.parametrize("good_lines", [2, _BATCH_MESSAGES + 2])
+@pytest.mark.parametrize("good_lines", [2, BATCH_MESSAGES + 2])
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -101,10 +101,10 @@ def test_a_line_too_large_is_named_before_anything_is_stored(qd, queue, mebibyte
 
 
 def test_a_queue_that_fills_up_midway_says_where_to_go_on(qd, queue):
-    queue.call("configure", settings={"max_messages": _BATCH_MESSAGES + 5})
-    error = qd("put", queue, "--lines", input="x\n" * (2 * _BATCH_MESSAGES), code=1).stderr
-    assert f"go on from line {_BATCH_MESSAGES + 1}" in error
-    assert len(queue.bodies()) == _BATCH_MESSAGES
+    queue.call("configure", settings={"max_messages": BATCH_MESSAGES + 5})
+    error = qd("put", queue, "--lines", input="x\n" * (2 * BATCH_MESSAGES), code=1).stderr
+    assert f"go on from line {BATCH_MESSAGES + 1}" in error
+    assert len(queue.bodies()) == BATCH_MESSAGES
 
 
 def test_import_counts_lines_whose_key_is_held(qd, queue):

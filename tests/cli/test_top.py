@@ -1,7 +1,5 @@
 import os
-import pty
 import re
-import select
 import signal
 import subprocess
 import sys
@@ -15,32 +13,16 @@ from rich.cells import cell_len
 
 from qd.cli import activity
 from qd_client import Client
+from tests.cli.terminal import CONTROL, Terminal
 from tests.support.command import Qd
 from tests.support.environment import eventually
 from tests.support.transcript import check_transcript
 
 HOME, LEAVE_SCREEN, SHOW_CURSOR = "\x1b[H", "\x1b[?1049l", "\x1b[?25h"
-CONTROL = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
 LAST_LINE = "q quit"
 
 
-class Terminal:
-    def __init__(self, columns, lines):
-        self.ours, self.theirs = pty.openpty()
-        self.resize(columns, lines)
-        self.output = b""
-
-    def resize(self, columns, lines):
-        termios.tcsetwinsize(self.ours, (lines, columns))
-
-    def type(self, keys):
-        os.write(self.ours, keys.encode())
-
-    def read(self):
-        while select.select([self.ours], [], [], 0.02)[0]:
-            self.output += os.read(self.ours, 65536)
-        return self.output.decode(errors="replace")
-
+class Screen(Terminal):
     def shows(self, check):
         """The lines of the latest whole frame, once they pass the check."""
 
@@ -59,7 +41,7 @@ class Terminal:
 def top(shell_env):
     @contextmanager
     def run(*arguments, columns=100, lines=12):
-        terminal = Terminal(columns, lines)
+        terminal = Screen(columns, lines)
         command = [sys.executable, "-m", "qd", "top", "--interval", "200ms", *arguments]
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.theirs)
         with subprocess.Popen(
@@ -73,8 +55,7 @@ def top(shell_env):
                 yield terminal
             finally:
                 terminal.process.kill()
-                os.close(terminal.ours)
-                os.close(terminal.theirs)
+                terminal.close()
 
     return run
 
