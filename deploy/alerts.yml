@@ -77,6 +77,13 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} has dead letters"
 
+      - alert: QdFlowFailed
+        expr: qd_flows{status="failed"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A flow on {{ $labels.instance }} has stopped at a dead member"
+
       - alert: QdScheduleLate
         expr: qd_schedule_late_seconds > 60
         for: 1m

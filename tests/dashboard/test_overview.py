@@ -45,7 +45,7 @@ def test_depth_is_shown_by_state_and_rates_follow_from_the_totals(page, url, cli
     client.take_many("jobs", 2)
     stop_clock(page)
     page.goto(url)
-    figures = rows(page).locator("td.number:nth-child(-n+8)")
+    figures = rows(page).locator("td.number:nth-child(-n+9):visible")
     expect(figures).to_have_text(["1,200", "3", "2", "1", "\N{EN DASH}", "\N{EN DASH}"])
     expect(legend(page, "Messages")).to_have_text(["1,200", "3", "2", "1"])
 
@@ -54,7 +54,7 @@ def test_depth_is_shown_by_state_and_rates_follow_from_the_totals(page, url, cli
     client.put_many("new", ["x"] * 30)
     page.clock.run_for(1000)
     expect(legend(page, "Per second")).to_have_text(["100", "20"])
-    expect(rows(page).first.locator("td.number:nth-child(-n+8)")).to_have_text(
+    expect(rows(page).first.locator("td.number:nth-child(-n+9):visible")).to_have_text(
         ["1,250", "3", "2", "1", "70", "20"]
     )
     assert "L" in page.locator(".chart .ready .line").get_attribute("d")

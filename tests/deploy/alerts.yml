@@ -161,6 +161,21 @@ tests:
             exp_annotations: {summary: mail has dead letters}
       - {alertname: QdDeadLetters, eval_time: 6m}
 
+  - name: a failed flow fires until it is resumed, and others never do
+    interval: 1m
+    input_series:
+      - {series: 'qd_flows{instance="a",status="failed"}', values: 1x5 0}
+      - {series: 'qd_flows{instance="a",status="running"}', values: 9x6}
+      - {series: 'qd_flows{instance="a",status="ended"}', values: 9x6}
+    alert_rule_test:
+      - {alertname: QdFlowFailed, eval_time: 4m}
+      - alertname: QdFlowFailed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, status: failed}
+            exp_annotations: {summary: A flow on a has stopped at a dead member}
+      - {alertname: QdFlowFailed, eval_time: 6m}
+
   - name: a schedule is late until it fires, and a moment's delay is none
     interval: 1m
     input_series:

@@ -6,6 +6,7 @@ import { button, h, replace } from "./dom.js";
 import { counted, sentence, visible } from "./format.js";
 
 const TOAST_MS = 6000;
+const DEPENDANTS = " In a flow, whatever needs the success of such a message is cancelled too.";
 let fading;
 
 /** A failure stays until it is dismissed or replaced. */
@@ -80,18 +81,20 @@ export async function purge(queue, state, count) {
     `Every ${state} message in `,
     named(queue),
     " is deleted for good, including any that the list does not show or that arrive meanwhile.",
+    state === "done" ? " Flows lose the results of those that are their members." : DEPENDANTS,
   ];
   if (!(await confirmed(`Purge ${counted(count, `${state} message`)}?`, consequence, "Purge"))) return false;
   return change("purge", { queue, state }, (result) => `Purged ${counted(result.count, "message")}.`);
 }
 
-export async function cancel(queue, id, state) {
+export async function cancel(queue, { id, flow }, state) {
   const force = state === "leased";
   const consequence = [
     "It is never delivered from ",
     named(queue),
     " again.",
     force && " A worker holds it, and may still finish the job.",
+    flow && DEPENDANTS,
   ];
   if (!(await confirmed(`Cancel message ${id}?`, consequence, "Cancel message"))) return false;
   return change("cancel", { queue, id, force }, (result) => {

@@ -2,7 +2,7 @@
 
 const TOKEN = "qd-token";
 const PATIENCE_MS = 10_000;
-const READS = new Set(["stats", "queues", "tenants", "schedules", "subscriptions", "scan", "get"]);
+const READS = new Set(["stats", "queues", "tenants", "schedules", "subscriptions", "scan", "get", "flow"]);
 
 /** `code` is one of the protocol's, or "unreachable". */
 export class Failure extends Error {

@@ -4,6 +4,7 @@ import { tell } from "./actions.js";
 import { Activity, SHORTEST_REST_MS } from "./activity.js";
 import { token } from "./api.js";
 import { replace, setText } from "./dom.js";
+import { FlowPage } from "./flow.js";
 import { duration, sentence, visible } from "./format.js";
 import { Overview } from "./overview.js";
 import { QueuePage } from "./queue.js";
@@ -26,16 +27,21 @@ function start() {
 function navigate() {
   if (!overview) return;
   const place = here();
-  if (!page || place.queue !== page.name) {
+  if (!page || place.queue !== page.name || place.flow !== page.flow) {
     closeDialogs();
     const arriving = !page;
-    page = place.queue ? new QueuePage(overview.activity, place.queue) : overview;
+    page = pageAt(place);
     document.title = `${page.title} · qd`;
     replace(main, page.node);
     if (!arriving) main.querySelector("h1").focus();
     read();
   }
   page.go?.(place);
+}
+
+function pageAt({ queue, flow }) {
+  if (queue) return new QueuePage(overview.activity, queue);
+  return flow ? new FlowPage(flow) : overview;
 }
 
 function closeDialogs() {

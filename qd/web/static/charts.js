@@ -2,7 +2,7 @@
 
 import { HISTORY_MS } from "./activity.js";
 import { h, replace, setText, svg } from "./dom.js";
-import { QUEUED_STATES, capital, compact, count, duration, rate } from "./format.js";
+import { compact, count, duration, rate } from "./format.js";
 
 const SPANS_MS = [60_000, 120_000, HISTORY_MS];
 const SPARK_SAMPLES = 60;
@@ -110,7 +110,7 @@ class Chart {
 /** The pair that heads both the overview and a queue's page. */
 export function charts() {
   const pair = [
-    new Chart("Messages", Object.fromEntries(QUEUED_STATES.map((state) => [state, capital(state)])), count),
+    new Chart("Messages", { ready: "Ready", delayed: "Delayed", leased: "Leased", dead: "Dead" }, count),
     new Chart("Per second", { put: "Put", done: "Done" }, rate),
   ];
   return {

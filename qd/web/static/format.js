@@ -1,8 +1,10 @@
 // Numbers, times and other people's text, as they are shown.
 
-export const STATES = ["ready", "delayed", "leased", "dead", "done"];
+export const STATES = ["ready", "delayed", "leased", "dead", "done", "waiting"];
 /** Done messages are history: they add nothing to a queue's depth or size. */
 export const QUEUED_STATES = STATES.filter((state) => state !== "done");
+/** Among a queue's counts, `waiting` is its consumers. */
+export const inState = (counts, state) => counts[state === "waiting" ? "pending" : state];
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const FRACTIONAL = new Intl.NumberFormat("en", { maximumSignificantDigits: 15 });

@@ -5,6 +5,7 @@ import { call } from "./api.js";
 import { readable, resultOf, sizeOf, toBlob } from "./body.js";
 import { button, facts, h, replace } from "./dom.js";
 import { moment, relative, sentence, size, visible } from "./format.js";
+import { link } from "./route.js";
 
 const DOWNLOAD_MS = 60_000;
 
@@ -50,7 +51,13 @@ function failure({ attempt, at_ms, holder, error }) {
   ];
 }
 
+function lapses({ ended_at_ms, keep_ms, flow }) {
+  if (!keep_ms) return "With its flow";
+  return when(ended_at_ms + keep_ms) + (flow ? ", or with its flow if that is later" : "");
+}
+
 function details(queue, message) {
+  const { flow } = message;
   const headers = Object.entries(message.headers ?? {}).map((pair) => pair.map((it) => visible(it)));
   // A job that succeeded in the end has its errors among its failures.
   const error = message.outcome !== "acked" && message.error;
@@ -58,6 +65,7 @@ function details(queue, message) {
     error && [h("h3", {}, "Error"), h("pre", { class: "error" }, visible(error))],
     facts([
       ["Queue", text(queue)],
+      ["Flow", flow && h("a", { href: link({ flow }), class: "name" }, text(flow))],
       ["Schedule", text(message.schedule)],
       ["Scheduled for", when(message.scheduled_at_ms)],
       ["Topic", text(message.topic)],
@@ -69,7 +77,7 @@ function details(queue, message) {
       ["Attempts", String(message.attempt)],
       ["Last taken", when(message.taken_at_ms)],
       ["Ended", when(message.ended_at_ms)],
-      ["Lapses", message.outcome && when(message.ended_at_ms + message.keep_ms)],
+      ["Lapses", message.outcome && lapses(message)],
       ["Held by", text(message.holder)],
       ["Lease ends", when(message.deadline_at_ms)],
       ["Priority", message.priority?.toString()],
@@ -113,7 +121,7 @@ export function showMessage(queue, id, onAction) {
         state !== "done" &&
           button(
             "Cancel message…",
-            act(() => cancel(queue, id, state)),
+            act(() => cancel(queue, message, state)),
             "danger",
           ),
       );

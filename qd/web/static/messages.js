@@ -2,7 +2,7 @@
 
 import { purge, redriveMany } from "./actions.js";
 import { button, h, linkedRow, replace, setText } from "./dom.js";
-import { STATES, capital, count, counted, moment, relative, sentence, visible } from "./format.js";
+import { STATES, capital, count, counted, inState, moment, relative, sentence, visible } from "./format.js";
 import { link } from "./route.js";
 import { FIELDS, Search } from "./search.js";
 
@@ -16,6 +16,7 @@ const CELLS = {
   Tenant: ({ tenant }) => optional(tenant, "tenant"),
   From: ({ schedule, topic }) =>
     optional(schedule ? `schedule ${schedule}` : topic && `topic ${topic}`, "origin"),
+  Flow: (message) => line(message.flow),
   State: (message) => h("td", {}, message.state),
   Body: ({ preview }) =>
     h("td", { class: `clipped ${preview.text ? "code" : "muted"}` }, preview.text ?? preview.remark),
@@ -34,6 +35,7 @@ const COLUMNS = {
   delayed: ["Tenant", "From", "Body", "Error", "Attempts", "Due"],
   leased: ["Tenant", "From", "Body", "Holder", "Progress", "Attempts", "Lease ends"],
   dead: ["Tenant", "From", "Body", "Error", "Attempts", "Put"],
+  waiting: ["Tenant", "Flow", "Body", "Put"],
   done: ["Tenant", "From", "Body", "Outcome", "Attempts", "Ended"],
   any: ["Tenant", "From", "Body", "State", "Attempts", "Put"],
 };
@@ -73,11 +75,7 @@ export class Messages {
       onAction(redriveMany(queue, this.#ids.length, [...this.#ids])),
     );
     this.redriveAll = button("Redrive all…", () => onAction(redriveMany(queue, this.#counts.dead)));
-    this.purge = button(
-      "Purge…",
-      () => onAction(purge(queue, this.#state, this.#counts[this.#state])),
-      "danger",
-    );
+    this.purge = button("Purge…", () => onAction(purge(queue, this.#state, this.#count)), "danger");
     this.head = h("tr");
     this.body = h("tbody");
     this.table = h("table", { class: "messages", hidden: true }, h("thead", {}, this.head), this.body);
@@ -108,10 +106,10 @@ export class Messages {
 
   setCounts(counts) {
     this.#counts = counts;
-    for (const [state, tab] of this.tabs) setText(tab.lastChild, count(counts[state]));
+    for (const [state, tab] of this.tabs) setText(tab.lastChild, count(inState(counts, state)));
     for (const time of this.body.querySelectorAll("time")) setText(time, relative(Number(time.dataset.at)));
     // With no rows there is nothing to hold still.
-    const arrived = !this.#search?.text && !this.#failed && counts[this.#state] !== this.#countWhenListed;
+    const arrived = !this.#search?.text && !this.#failed && this.#count !== this.#countWhenListed;
     const due = !this.#ids.length && !this.#busy && (arrived || this.#failed === "passing");
     if (!this.#search || due) this.list();
     this.#drawButtons();
@@ -126,7 +124,7 @@ export class Messages {
       this.text.value.trim(),
       this.#counts,
     );
-    this.#countWhenListed = this.#counts[this.#state];
+    this.#countWhenListed = this.#count;
     this.#ids = [];
     replace(this.body);
     replace(
@@ -141,6 +139,10 @@ export class Messages {
     this.list();
     const focused = document.activeElement;
     if (focused === document.body || focused.hidden) this.tabs.get(this.#state).focus();
+  }
+
+  get #count() {
+    return this.#counts && inState(this.#counts, this.#state);
   }
 
   get #columns() {
@@ -193,9 +195,10 @@ export class Messages {
 
   #drawButtons() {
     const [state, search] = [this.#state, this.#search];
-    const some = this.#counts?.[state] > 0;
+    const some = this.#count > 0;
     const keeps = this.#counts?.done || this.#counts?.settings.keep_ms;
     this.tabs.get("done").hidden = !keeps && state !== "done";
+    this.tabs.get("waiting").hidden = !this.#counts?.pending && state !== "waiting";
     this.table.hidden = !this.#ids.length;
     this.redriveAll.hidden = !(some && state === "dead" && !search?.text);
     this.redriveFound.hidden = !(this.#ids.length && search.text && this.#columns === COLUMNS.dead);

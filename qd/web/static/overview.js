@@ -3,7 +3,7 @@
 import { token } from "./api.js";
 import { charts, sparkline } from "./charts.js";
 import { button, h, linkedRow, replace, setText } from "./dom.js";
-import { QUEUED_STATES, capital, count, counted, duration, rate, size, visible } from "./format.js";
+import { QUEUED_STATES, capital, count, counted, duration, inState, rate, size, visible } from "./format.js";
 import { link } from "./route.js";
 
 const ROWS = 50;
@@ -11,7 +11,7 @@ const NAME = { title: "Queue" };
 const FIGURES = [
   ...QUEUED_STATES.map((state) => ({
     title: capital(state),
-    of: (queue) => queue.counts[state],
+    of: (queue) => inState(queue.counts, state),
     show: count,
     state,
   })),
@@ -30,7 +30,9 @@ class Row {
     this.figures = FIGURES.map(({ state }) =>
       state ? h("a", { href: link({ queue: name, state }), tabindex: -1 }) : h("span"),
     );
-    const cells = this.figures.map((figure) => h("td", { class: "number" }, figure));
+    const cells = FIGURES.map(({ state }, index) =>
+      h("td", { class: "number", "data-state": state }, this.figures[index]),
+    );
     this.node = linkedRow(
       open,
       h("th", { scope: "row" }, h("div", {}, open, this.paused)),
@@ -82,7 +84,7 @@ export class Overview {
         column,
         h(
           "th",
-          { scope: "col", class: column !== NAME && "number" },
+          { scope: "col", class: column !== NAME && "number", "data-state": column.state },
           button(column.title, () => this.#sortBy(column)),
         ),
       ]),
@@ -144,6 +146,7 @@ export class Overview {
     const { daemon, queues, total } = this.activity;
     this.empty.hidden = queues.size > 0;
     this.content.hidden = queues.size === 0;
+    this.content.classList.toggle("none-waiting", !daemon?.pending);
     const about = daemon && [
       counted(queues.size, "queue"),
       "disk_bytes" in daemon && `${size(daemon.disk_bytes)} on disk`,

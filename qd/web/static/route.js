@@ -10,6 +10,7 @@ export function here() {
   const given = new URLSearchParams(location.hash.slice(1));
   return {
     queue: given.get("queue") || undefined,
+    flow: (!given.get("queue") && given.get("flow")) || undefined,
     state: STATES.find((state) => state === given.get("state")) ?? STATES[0],
     id: Number(given.get("id")) || undefined,
   };

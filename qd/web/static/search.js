@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { preview } from "./body.js";
-import { QUEUED_STATES } from "./format.js";
+import { QUEUED_STATES, inState } from "./format.js";
 
 const ROWS = 50;
 const CALLS_PER_TURN = 20;
@@ -37,7 +37,7 @@ function listed(message) {
 
 /** The mean size of the messages in this state. `counts` are the queue's. */
 function meanBytesOf(state, counts) {
-  const queued = QUEUED_STATES.reduce((sum, it) => sum + counts[it], 0);
+  const queued = QUEUED_STATES.reduce((sum, it) => sum + inState(counts, it), 0);
   const [bytes, messages] = state === "done" ? [counts.done_bytes, counts.done] : [counts.bytes, queued];
   return Math.max(1, bytes / Math.max(1, messages));
 }
