@@ -9,7 +9,18 @@ import click
 from bench.harness import Bench, peers_option, with_bench
 from bench.offered import RATES, run_latency, run_ramp
 from bench.postgres import run_postgres
-from bench.scale import BACKLOGS, FULL_SIZE, HISTORY, SCHEDULES, SIZES, STALLS, TENANTS, TOPICS, run_scale
+from bench.scale import (
+    BACKLOGS,
+    FLOWS,
+    FULL_SIZE,
+    HISTORY,
+    SCHEDULES,
+    SIZES,
+    STALLS,
+    TENANTS,
+    TOPICS,
+    run_scale,
+)
 from bench.servers import Qd, Server
 from bench.throughput import run_compare, run_http, run_slow_sync
 from bench.workers.race import PUBLISHED, run_workers
@@ -53,6 +64,7 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "tenant-jobs": lambda it: run_scale(it.bench, ["tenant-jobs"], FULL_SIZE, it.rounds(3)),
     "schedules": lambda it: run_scale(it.bench, list(SCHEDULES), FULL_SIZE, it.rounds(3)),
     "topics": lambda it: run_scale(it.bench, list(TOPICS), FULL_SIZE, it.rounds(3)),
+    "flows": lambda it: run_scale(it.bench, list(FLOWS), FULL_SIZE, 1),
 }
 
 

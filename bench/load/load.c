@@ -17,6 +17,7 @@
  *   keep_ms      qd: each single put asks to be kept for this long
  *   tenants      qd: each put has a random one of this many tenants
  *   tenant_run   qd: this many messages in a row share their tenant; for puts in batches, give `batch`
+ *   flow         qd: each put joins the flow that is named as `queue` is
  *   results      qd: each ack of a job has a result
  *   least_ms     fail if a put is answered sooner than this
  *   keep         leave the queue as it is at the end, instead of sweeping it empty to check every message
@@ -41,7 +42,7 @@
 enum { SWEEP_BATCH = 100, SILENCE_S = 60, PUSH_PATIENCE_S = 5, FRAMING_BYTES = 512, CROWD = 128 };
 
 const char *queue;
-int size, spread, once, jobs, headers, keys, groups, results, sweeping;
+int size, spread, once, jobs, headers, keys, groups, results, flow, sweeping;
 uint64_t polls, keep_ms, tenants, tenant_run;
 u8 *o;
 
@@ -263,7 +264,7 @@ static void configure(void) {
     queue = text("queue", 0);
     connections = value("connections", 0), batch = value("batch", 0), size = value("size", 0);
     spread = value("spread", "0"), once = value("once", "0"), rate = value("rate", "0");
-    keep_ms = value("keep_ms", "0"), results = value("results", "0");
+    keep_ms = value("keep_ms", "0"), results = value("results", "0"), flow = value("flow", "0");
     tenants = value("tenants", "0"), tenant_run = value("tenant_run", "1");
     headers = value("headers", "0"), keys = value("keys", "0"), least_s = value("least_ms", "0") / 1000;
     if ((jobs = !strcmp(mode, "job") || !strcmp(mode, "keyed"))) {

@@ -40,7 +40,7 @@ extern const Protocol qd, redis, beanstalkd, rabbitmq;
 
 /* load.c */
 extern const char *queue;
-extern int size, spread, once, jobs, headers, keys, groups, results, sweeping;
+extern int size, spread, once, jobs, headers, keys, groups, results, flow, sweeping;
 extern uint64_t keep_ms, tenants, tenant_run;
 extern uint64_t polls;
 extern u8 *o; /* the end of the output */

@@ -52,6 +52,9 @@ static void name_tenant(uint64_t serial) {
     char text[LABEL_BYTES];
     if (tenants) str("tenant"), str(tenant_of(serial, text));
 }
+static void name_flow(void) {
+    if (flow) str("flow"), str(queue);
+}
 static void label(uint64_t serial) {
     char text[LABEL_BYTES];
     if (headers) {
@@ -76,11 +79,12 @@ static int greet(Conn *c, int round) {
 static int put_singly(Conn *c) {
     for (int i = 0; i < c->want; i++) {
         uint64_t serial = next_serial();
-        begin(i, "put", 2 + headers + keys + groups + !!tenants + !!keep_ms + once);
+        begin(i, "put", 2 + headers + keys + groups + !!tenants + !!keep_ms + flow + once);
         name_queue(jobs ? c->queue : spread ? ledger.issued % spread : 0);
         str("body"), body();
         label(serial);
         if (keep_ms) str("keep_ms"), integer(keep_ms);
+        name_flow();
         name_once(c, i);
         end();
     }
@@ -88,9 +92,10 @@ static int put_singly(Conn *c) {
 }
 static int put(Conn *c) {
     if (spread || c->want == 1) return put_singly(c);
-    begin(1, "put", 2 + !!tenants + once);
+    begin(1, "put", 2 + !!tenants + flow + once);
     name_queue(0);
     name_tenant(next_serial());
+    name_flow();
     str("bodies"), *o++ = 0xdc, big_endian(c->want, 2);
     for (int i = 0; i < c->want; i++) body();
     name_once(c, 0);

@@ -13,6 +13,7 @@ from bench.scale import (
     crowds,
     depth,
     extremes,
+    flows,
     history,
     schedules,
     stalls,
@@ -65,8 +66,15 @@ SCHEDULES: dict[str, Scenario] = {
     "schedules-spread": schedules.in_many_queues,
 }
 TOPICS: dict[str, Scenario] = {"topics": topics.publishing}
+FLOWS: dict[str, Scenario] = {
+    "batch": flows.batch,
+    "batch-singly": flows.batch_singly,
+    "dependants": flows.dependants,
+    "chain": flows.chain,
+    "small-flows": flows.small_flows,
+}
 JOBS: dict[str, Scenario] = {"keeping": history.keeping, "tenant-jobs": turns.traffic}
-SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | SCHEDULES | TOPICS | JOBS
+SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | SCHEDULES | TOPICS | FLOWS | JOBS
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:

@@ -36,8 +36,9 @@ def random_key(serial: int) -> Fields:
 class Application:
     """Fills one queue, and can prove later that the queue holds just what it was given."""
 
-    def __init__(self, rig: Rig, labels: Labels, queue: str = "backlog") -> None:
-        self.rig, self.queue, self.count = rig, queue, 0
+    def __init__(self, rig: Rig, labels: Labels, queue: str = "backlog", **options: object) -> None:
+        """`options` go with each put, and are not read back."""
+        self.rig, self.queue, self.count, self._options = rig, queue, 0, options
         self._labels, self._ledger = labels, Ledger(BODY_BYTES)
         self._client, self._seq = os.urandom(16), 0
 
@@ -94,7 +95,7 @@ class Application:
         return {"headers": headers_of(serial)} | self._labels(serial)
 
     def _put_args(self, body: bytes) -> Fields:
-        args = {"queue": self.queue, "body": body} | self._fields(body)
+        args = {"queue": self.queue, "body": body} | self._options | self._fields(body)
         args.pop("error", None)
         args.pop("result", None)
         if "due_at_ms" in args:

@@ -14,6 +14,7 @@ from bench.report import Table, figure
 from bench.scale import SCENARIOS
 from bench.scale.application import Application, random_key
 from bench.scale.crowds import Crowd
+from bench.scale.flows import Summarised
 from bench.scale.rig import Finding, Rig, row_of
 from bench.scale.schedules import Timetable
 from bench.scale.topics import Audience
@@ -200,6 +201,21 @@ def test_copy_that_is_lost_or_goes_astray_fails_its_check(rig, fault):
         audience.rig.call("pop", queue=audience.queues[-1][-1])
     with pytest.raises(WrongAnswer, match=fault):
         audience.verify()
+
+
+@pytest.mark.parametrize("fault", ["early", "twice", "never"])
+def test_final_step_that_does_not_run_once_and_last_fails_its_check(rig, fault):
+    flow = Summarised(rig, fault)
+    flow.add("work")
+    final = flow.add_final_step()
+    if fault == "never":
+        rig.call("cancel", queue=flow.final_queue, id=final)
+    if fault == "twice":
+        flow.add_final_step()
+    if fault == "early":
+        rig.call("put", queue=flow.final_queue, body="")
+    with pytest.raises(WrongAnswer, match="final step"):
+        flow.finish("work", acked=2)
 
 
 def test_no_server_or_data_outlives_a_benchmark_that_is_stopped(tmp_path):
