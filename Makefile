@@ -7,8 +7,15 @@ SOAK_SECONDS ?= 60
 run: .venv/installed-http
 	$(BIN)/qd serve --http 127.0.0.1:7780 $(ARGS)
 
+# Many tests wait for a process or a timer, so it takes three to keep two cores busy. The rough clients run
+# alone, since beside two other tests the daemon takes even those that keep up for too slow.
 test: .venv/installed-dev
+ifdef ARGS
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+else
+	$(BIN)/python -m pytest -n 3 --dist loadfile --ignore tests/test_rough_clients.py
+	$(BIN)/python -m pytest tests/test_rough_clients.py
+endif
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
