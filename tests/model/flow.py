@@ -98,8 +98,12 @@ class Flow:
             return None
         inputs = self.inputs(member)
         states = {it.state for it in inputs}
+        if member.needs == "success" and "cancelled" in states:
+            return CANCEL
+        if member.after == "flow" and self.expects_more:
+            return None
         if member.needs == "success":
-            return CANCEL if "cancelled" in states else FREE if states <= {"acked"} else None
+            return FREE if states <= {"acked"} else None
         if member.after == "flow":
             return None if self._is_moving(inputs) else FREE
         return FREE if states <= {"acked", "cancelled", "dead"} else None

@@ -256,3 +256,30 @@ def test_a_flow_that_is_cancelled_before_its_last_part_is_not_done(harness, flow
     assert (flow.summary(), harness.call("stats")["flows_running"]) == (("cancelled", {"acked": 1}), 0)
     harness.advance(DAY + 1)
     assert forgotten(flow)
+
+
+@pytest.mark.parametrize("needs", ["success", "end"])
+@pytest.mark.parametrize("joins", ["before the first part", "beside it", "after it has run"])
+def test_a_final_step_waits_for_the_parts_to_come(harness, flow, needs, joins):
+    first = flow.add()
+    final = joins == "before the first part" and flow.add_final(needs=needs)
+    second = flow.add(more=True)
+    final = final or (joins == "beside it" and flow.add_final(needs=needs))
+    flow.run()
+    final = final or flow.add_final(needs=needs)
+    be_down_for(harness, DAY)
+    assert flow.summary() == ("running", {"acked": 2, "waiting": 1})
+
+    last = flow.add(more=False)
+    assert flow.fate(final) == "waiting"
+    flow.run()
+    assert (flow.fate(final), ids_of(flow.inputs(final))) == ("ready", [first, second, last])
+
+
+@pytest.mark.parametrize(("needs", "fate"), [("success", "waiting"), ("end", "ready")])
+def test_a_last_part_without_work_frees_the_final_steps(flow, needs, fate):
+    flow.add_dead(more=True)
+    final = flow.add_final(needs=needs)
+    assert flow.fate(final) == "waiting"
+    flow.add_final(more=False)
+    assert flow.fate(final) == fate

@@ -90,6 +90,15 @@ class Flow:
         return "cancelled" if counts[_CANCELLED] or self.expects_more else "done"
 
     @property
+    def has_done_its_work(self) -> bool:
+        return not (undone_in(self.work_counts) or self.expects_more)
+
+    @property
+    def has_run_out_of_work(self) -> bool:
+        """Whatever is left of it is dead or waiting."""
+        return not (active_in(self.work_counts) or self.expects_more)
+
+    @property
     def is_over(self) -> bool:
         return self.status_by_counts in ("done", "cancelled")
 
@@ -271,10 +280,7 @@ class Flows:
                 self._leave_notice(flow, before, stage, id_, count)
         self.tally(flow, 1)
         if stage >= _DEAD:
-            if self._atomic_depth:
-                self._to_review[flow.name] = None
-            else:
-                self._review(flow)
+            self.review(flow)
 
     def take_back_pop(self, name: str, id_: int) -> bool:
         """It has turned out to deliver nothing. Return whether the member is under way again."""
@@ -295,16 +301,19 @@ class Flows:
         if self._to_review and not self._atomic_depth:
             names, self._to_review = self._to_review, {}
             for flow in filter(None, map(self.get, names)):
-                self._review(flow)
+                self.review(flow)
 
-    def _review(self, flow: Flow) -> None:
-        """Members have ended. Final steps get their notice now, before any more work can join."""
+    def review(self, flow: Flow) -> None:
+        """The work may have run out. Final steps get their notice now, before any more can join."""
+        if self._atomic_depth:
+            self._to_review[flow.name] = None
+            return
         work_counts = flow.work_counts
         if flow.awaited_for_success and work_counts[_CANCELLED]:
             self.notify_final_steps(flow, ALL_FOR_SUCCESS, _CANCELLED)
         if active_in(work_counts):
             return
-        if not undone_in(work_counts):
+        if flow.has_done_its_work:
             if flow.awaited_for_success:
                 self.notify_final_steps(flow, ALL_FOR_SUCCESS, _ACKED)
             if flow.awaited_for_end:

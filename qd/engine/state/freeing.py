@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from qd.engine.state import dissolving
 from qd.engine.state.adding import end_wait
 from qd.engine.state.ending import finish
-from qd.engine.state.flows import Flow, Flows, active_in
+from qd.engine.state.flows import Flow, Flows
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.flows import blocks_over, first_of_flow, holding, overlap
@@ -47,7 +47,7 @@ def must_wait(state: State, flow: Flow, in_flux: Sequence[str]) -> bool:
 
 def _is_stuck(flow: Flow) -> bool:
     """With nothing else to do: whether a final step waits only for work that is behind the dead."""
-    return flow.awaited_for_end and not active_in(flow.work_counts)
+    return flow.awaited_for_end and flow.has_run_out_of_work
 
 
 def _step(state: State, flow: Flow, at: int, rows: int) -> int:

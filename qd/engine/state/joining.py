@@ -6,7 +6,7 @@ from typing import Any
 from qd.engine.state.adding import admit
 from qd.engine.state.ending import End, finish
 from qd.engine.state.flow_drafts import DraftFlows
-from qd.engine.state.flows import Flow, Flows, active_in, undone_in
+from qd.engine.state.flows import Flow, Flows, undone_in
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Span
 from qd.engine.tables.spans import merged
@@ -59,6 +59,7 @@ def expect(state: State, name: str, more: bool) -> None:
         flow.expects_more = more
         flows.tally(flow, 1)
         flows.set_lapse(flow, 0)
+        flows.review(flow)
         flows.wake(flow)
 
 
@@ -81,12 +82,12 @@ def put_ended(
 
 def _wait_for_work(state: State, flow: Flow, dependant: int, needs_end: bool) -> int:
     """Return the `unmet` of its wait."""
-    flows, work = state.flows, flow.work_counts
-    if work[Stage.CANCELLED] and not needs_end:
+    flows = state.flows
+    if flow.work_counts[Stage.CANCELLED] and not needs_end:
         return DOOMED
-    if not undone_in(work):
+    if flow.has_done_its_work:
         return FREED
-    if needs_end and not active_in(work):
+    if needs_end and flow.has_run_out_of_work:
         if not (flow.is_busy or state.queues_in_flux(flow)):
             return FREED  # Whatever waits is stuck behind the dead.
         flows.wake(flow)
