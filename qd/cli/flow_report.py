@@ -29,7 +29,10 @@ _DETAIL_LENGTH = 200
 def headline(flow: Flow) -> str:
     counts = flow["counts"]
     rest = (f"{counts[name]:,} {name}" for name in COUNTS if counts[name] and name != "acked")
-    missing = ["and its producer has not sent the rest"] if flow.get("more") else []
+    why = (
+        "the rest was never added" if flow["status"] == "cancelled" else "its producer has not sent the rest"
+    )
+    missing = [f"and {why}"] if flow.get("more") else []
     return ", ".join([f"{flow['status']}: {counts['acked']:,} of {counts['total']:,} acked", *rest, *missing])
 
 

@@ -96,7 +96,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
             consuming.ack,
             rights.consume_lease,
             Effect.DRAINS,
-            settling | {"result": a.body},
+            settling | {"result": a.body, "more": a.flag},
             ["lease", _WHICH],
             once=True,
             touches=atomic.its_lease,

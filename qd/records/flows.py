@@ -48,7 +48,7 @@ class FlowRow(NamedTuple):
     """The id from which its members have yet to be cancelled or forgotten. Otherwise 0."""
     lapses_at: int = 0
     expects_more: bool = False
-    """Whether its producer has said that further parts follow."""
+    """Whether further parts follow, or would have if it had not been cancelled."""
 
 
 class MemberRow(NamedTuple):

@@ -117,7 +117,8 @@ def _recount(state: State, flow: Flow, messages: list[_Messages]) -> set[int]:
             table.discard(row)
     flows.tally(flow, -1)
     flow.counts, flow.work_counts, flow.levels = list(NO_MEMBERS), list(NO_MEMBERS), 0
-    flow.awaited_for_success = flow.awaited_for_end = flow.expects_more = False
+    flow.awaited_for_success = flow.awaited_for_end = False
+    flow.expects_more &= flow.is_cancelled  # Any other would wait for ever if its last part is lost.
     flow.cursor = number if flow.is_cancelled else 0
     for it in messages:
         flows.add_members(flow, it.queue, it.id, it.n, it.stage, it.id in final_steps)

@@ -94,6 +94,14 @@ class Flowing(Operations):
             require(not message.is_called_off, f"{message.id} is next, though its flow is cancelled")
         return name, batch
 
+    def op_ack(self, reply, lease, more=False, **args):
+        flows = [flow for flow in self.flows.values() if more and flow.is_cancelled]
+        leased = [(flow, it) for flow in flows for it in flow.members if it.state == "leased"]
+        result = super().op_ack(reply, lease, **args)
+        for flow, member in leased:
+            flow.expects_more |= member.state == "acked"
+        return result
+
     def op_purge(self, reply, queue, state):
         return self._erasing(super().op_purge(reply, queue, state), queue)
 

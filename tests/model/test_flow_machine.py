@@ -61,8 +61,9 @@ readings = st.one_of(
         max=d.maybe(d.one_of(1, 2)),
     ),
 )
+acks_with_more = d.draft("ack", which=st.none(), more=st.booleans())
 ways_to_end = st.one_of(
-    d.draft("ack", which=st.none()),
+    acks_with_more,
     d.draft("ack", which=st.just([0]), result=d.results),
     d.draft("nack", which=st.none(), dead=st.just(True), error=d.maybe(d.errors)),
     d.settlements,
@@ -197,7 +198,11 @@ class FlowMachine(Machine):
             ops = [(joining[0], joining[1] | {"flow": name}), ("ack", {"lease": -1, "which": None})]
             self.run_drafts(("atomic", {"ops": ops[::-1] if acks_first else ops}))
 
-    @rule(take=d.takes, cancel=cancellings, rest=st.lists(d.settlements | joinings | d.takes, max_size=3))
+    @rule(
+        take=d.takes,
+        cancel=cancellings,
+        rest=st.lists(d.settlements | acks_with_more | joinings | d.takes, max_size=3),
+    )
     def cancel_a_flow(self, take, cancel, rest):
         self.run_drafts(take)
         self.run_drafts(cancel, *rest)

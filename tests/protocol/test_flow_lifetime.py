@@ -283,3 +283,21 @@ def test_a_last_part_without_work_frees_the_final_steps(flow, needs, fate):
     assert flow.fate(final) == "waiting"
     flow.add_final(more=False)
     assert flow.fate(final) == fate
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+@pytest.mark.parametrize("more", [False, True])
+@pytest.mark.parametrize("in_atomic", [False, True])
+def test_an_ack_with_more_keeps_a_cancelled_flow_from_being_done(
+    harness, flow, is_cancelled, more, in_atomic
+):
+    flow.add()
+    ack = ack_of(flow.work.take(), more=more)
+    if is_cancelled:
+        flow.cancel()
+    flow.atomic(ack) if in_atomic else harness.call(ack[0], **ack[1])
+    be_down_for(harness, HOUR)
+    assert flow.summary() == ("cancelled" if is_cancelled and more else "done", {"acked": 1})
+    assert harness.call("stats")["flows_running"] == 0
+    harness.advance(DAY)
+    assert forgotten(flow)

@@ -75,6 +75,8 @@ class Graphs(Workload):
 
     def _perhaps_once(self, op, args):
         for inner, its_args in args.get("ops", [(op, args)]):
+            if inner == "ack" and its_args["lease"] % 2:
+                its_args["more"] = True
             if inner == "put" and "flow" not in its_args and self._rng.random() < self._joining_share:
                 its_args |= self._membership(self._name())
                 for options in its_args.get("messages", [its_args]):

@@ -74,6 +74,7 @@ def test_a_job_whose_flow_was_cancelled_ends_quietly(client, worker, work, caplo
     job = Handle("jobs", enqueue(client, "jobs", "split", flow="f"), client=client)
     work(worker, client)
     assert (job.result(0), job.info().attempt, client.length("added")) == (7, 1, 0)
+    assert client.flow(name="f").wait(30).status == "cancelled"
     assert [it for it in caplog.records if it.levelno > logging.INFO] == []
 
 

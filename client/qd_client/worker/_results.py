@@ -73,7 +73,7 @@ class Ack:
     def retreat(self, refusal: QdError) -> Ending | None:
         """Ask for less from now on, or return how the job fails, or else raise the refusal."""
         if self._members and isinstance(refusal, FlowCancelled):
-            self._members = ()
+            self._members, self._which = (), self._which | {"more": True}  # Or the flow could end as done.
         elif self._members and refusal.index != 0 and not isinstance(refusal, (LeaseLost, ClientClosed)):
             return _failure_of_members(refusal)
         elif self._is_needed and isinstance(refusal, DiskFull):

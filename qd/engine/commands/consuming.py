@@ -236,10 +236,25 @@ def throttled_until(engine: Engine, name: str) -> int | None:
     return engine.state.now + max(1, at - engine.rate_time)
 
 
-def ack(engine: Engine, lease: int, ids: Sequence[int] | None = None, result: Body | None = None) -> Result:
+def ack(
+    engine: Engine,
+    lease: int,
+    ids: Sequence[int] | None = None,
+    result: Body | None = None,
+    more: bool = False,
+) -> Result:
     _, spans, runs = _named(engine, lease, ids)
     stored = None if result is None else _result_to_keep(engine, runs, result)
+    if more:
+        _note_cut_short(engine, runs)
     return _settle(engine, ("ack", lease, spans, engine.wall, stored), runs)
+
+
+def _note_cut_short(engine: Engine, runs: list[Run]) -> None:
+    """They had members to add, which a cancelled flow does not take. So it must not pass for done."""
+    for name in dict.fromkeys(run.flow for run in runs if run.flow):
+        if (flow := engine.state.flows.look(name)) and flow.is_cancelled and not flow.expects_more:
+            engine.emit("expect", name, True)
 
 
 def _result_to_keep(engine: Engine, runs: list[Run], result: Body) -> Ref | None:

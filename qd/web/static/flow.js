@@ -79,7 +79,8 @@ export class FlowPage {
     this.content.hidden = this.status.hidden = false;
     this.status.className = `key ${status}`;
     setText(this.status, status);
-    setText(this.about, `started ${moment(started_at_ms)}${more ? "; its producer has not sent the rest" : ""}`);
+    const missing = status === "cancelled" ? "the rest was never added" : "its producer has not sent the rest";
+    setText(this.about, `started ${moment(started_at_ms)}${more ? `; ${missing}` : ""}`);
     for (const [name, value] of this.counts) setText(value, count(counts[name]));
     this.dead.hidden = !counts.dead;
     if (counts.dead === this.#deadWhenListed) return;
