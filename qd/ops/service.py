@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from qd import __version__
 from qd.engine.commands import reading, tenants
 from qd.engine.commands.core import Fetch, Result
+from qd.engine.commands.flows import may_be_freeing
 from qd.errors import Refusal
 from qd.ops import rights
 from qd.records.schema import DEAD, DONE
@@ -125,7 +126,8 @@ def stats(call: Call, queue: str | None = None) -> object:
     queues = writer.engine.state.queues
     if queue is not None:
         settings = queues[queue].settings if queue in queues else Settings()
-        return _queue_stats(writer, queue) | {"settings": settings._asdict()}
+        freeing = {"freeing": True} if may_be_freeing(writer.engine.state, queue) else {}
+        return _queue_stats(writer, queue) | freeing | {"settings": settings._asdict()}
     names = list(visible(call.session, queues))
     if len(names) > _QUEUES_IN_SLICE:
         return _stats_in_slices(call, names)

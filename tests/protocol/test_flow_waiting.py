@@ -236,3 +236,18 @@ def test_a_final_step_waits_for_no_other_flow_and_no_plain_message(harness, flow
     flow.work.put("plain")
     Flow(harness, "other").add()
     assert (flow.run(most=1), flow.run("final")) == ([work], [last])
+
+
+@pytest.mark.parametrize("cause", ["pop", "purge", "delete"])
+def test_stats_tell_while_dependants_are_being_freed(harness, flow, cause):
+    flow.add_many(after=flow.add_many("first"), needs="end")
+    other = Flow(harness, "other", work="apart")
+    other.add(after=[other.add("never")])
+    assert "freeing" not in flow.work.stats()
+
+    harness.send(cause, queue="first", **{"pop": {"max": MANY}, "purge": {"state": "all"}}.get(cause, {}))
+    ours, theirs = (harness.send("stats", queue=name) for name in ("work", "apart"))
+    assert harness.result(ours).items() >= {"freeing": True, "ready": 0}.items()
+    assert cause != "pop" or "freeing" not in harness.result(theirs)
+    assert flow.summary()[1]["ready"] == MANY
+    assert "freeing" not in flow.work.stats()

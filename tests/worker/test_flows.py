@@ -200,3 +200,16 @@ def test_a_command_knows_its_flow_and_its_output_is_the_result(qd_client, start)
     code = "import os; print(os.environ['QD_JOB_FLOW'])"
     assert start("words", "--burst", "--", sys.executable, "-c", code).wait(60) == 0
     assert qd_client.get("words", id).result == b"f\n"
+
+
+def test_a_burst_waits_for_dependants_that_are_being_freed(client, worker, work):
+    worker.job("step")(lambda job: None)
+    with client.flow("f") as flow:
+        first = enqueue(flow, "jobs", "step")
+        # The daemon tells all of these before it frees any, which takes many commits.
+        for number in range(9000):
+            flow.put("elsewhere", "", after=first, key=str(number))
+        last = enqueue(flow, "jobs", "step", after=first)
+        behind = enqueue(flow, "jobs", "step", after="flow")
+    work(worker, client)
+    assert [client.get("jobs", it.id).state for it in (last, behind)] == ["done", "waiting"]

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from qd_client import Client, LeaseLost, Message, QdError
 from qd_client._holding import take_and_keep
-from qd_client.worker._dispatch.dispatcher import BURST_WAIT_S, is_throttled
+from qd_client.worker._dispatch.dispatcher import BURST_WAIT_S, has_work_coming
 from qd_client.worker._endings import DONE, RELEASED, Report
 from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.failures import ending_of
@@ -154,7 +154,7 @@ def _ready(program: Program, client: Client) -> Iterator[Message | None]:
     while True:
         if taken := take_and_keep(client, queues, 1, wait_s, None):
             yield taken[0]
-        elif not any(is_throttled(client.stats(name)) for name in queues):
+        elif not any(has_work_coming(client.stats(name)) for name in queues):
             return
         elif wait_s:
             yield None

@@ -8,6 +8,7 @@ from qd.engine.state.flows import Flow, undone_in
 from qd.engine.state.state import State
 from qd.errors import NotYet, Refusal
 from qd.records.flows import STAGE_NAMES, Stage
+from qd.records.schema import WAITING
 
 STATUSES = "running", "failed", "cancelled", "done"
 
@@ -31,6 +32,17 @@ def status_of(state: State, flow: Flow) -> str:
 def has_ended(state: State, name: str) -> bool:
     flow = state.flows.look(name)
     return flow is None or status_of(state, flow) != "running"
+
+
+def may_be_freeing(state: State, name: str) -> bool:
+    """Whether members that wait in this queue may yet be freed with no further request. In doubt, true."""
+    flows, queue = state.flows, state.queues.get(name)
+    if not (queue and queue.tables[WAITING].count):
+        return False
+    busy = [flow for _, flow in islice(flows.busy.starting_at(), _FLOWS_IN_SLICE)]
+    if len(busy) == _FLOWS_IN_SLICE or flows.sweeps.pages or any(map(flows.has_any_in, state.queues_to_tidy)):
+        return True
+    return any(flows.spans(flow, name) for flow in filter(None, map(flows.look, busy)))
 
 
 def summary(state: State, flow: Flow) -> Result:

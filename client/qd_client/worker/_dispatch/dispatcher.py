@@ -38,9 +38,10 @@ _NO_ROOM = Ending("released", "no slot was free for it")
 _ON_HOLD = Ending("released", "its tenant is on hold")
 
 
-def is_throttled(stats: Args) -> bool:
-    """Whether only a rate or a lack of slots keeps some of the queue's ready messages from being taken."""
-    return bool(not stats["paused"] and stats["ready"] > stats["blocked"] + stats.get("stopped", 0))
+def has_work_coming(stats: Args) -> bool:
+    """Whether only a rate, a lack of slots or the freeing of dependants keeps messages from being taken."""
+    is_throttled = stats["ready"] > stats["blocked"] + stats.get("stopped", 0)
+    return not stats["paused"] and (is_throttled or "freeing" in stats)
 
 
 class Dispatcher:
@@ -198,7 +199,7 @@ class Dispatcher:
         try:
             result = await self._request(most, 0 if is_last_look else BURST_WAIT_S if burst else _WAIT_S)
             if is_last_look and not result["messages"]:
-                if not await self._is_throttled():
+                if not await self._has_work_coming():
                     del self._takes[task]
                     self._retire_all()
                     return
@@ -235,9 +236,9 @@ class Dispatcher:
         while monotonic() < deadline and (self.leases.open or not was_open):
             await asyncio.sleep(0.002)
 
-    async def _is_throttled(self) -> bool:
+    async def _has_work_coming(self) -> bool:
         for name in list(self._queues):
-            if is_throttled(await self._channel.request("stats", {"queue": name})):
+            if has_work_coming(await self._channel.request("stats", {"queue": name})):
                 return True
         return False
 
