@@ -77,7 +77,10 @@ class FlowExporter:
             raise Failure(f"flow {name!r} was forgotten while it was read, and its name used again")
         if after["counts"] != before["counts"]:
             self._moved.append(name)
-        yield given(flow=name, members=count, keep_ms=keep_ms)
+        # Parts that came during the listing may be missing from it.
+        more = before.get("more") or after.get("more")
+        cancelled = (more and after["status"] == "cancelled") or None
+        yield given(flow=name, members=count, keep_ms=keep_ms, more=more, cancelled=cancelled)
 
     def among(self, exported: Iterable[Message], queue: str, shelf: Shelf) -> Iterator[Message]:
         """A queue's messages, with each flow that lies wholly in it made whole, and no member of any other.

@@ -35,6 +35,9 @@ class _Flow:
     is_whole: bool = False
     keep_ms: int | None = None
     """That of its first member, which says how long the flow stays."""
+    expects_more: bool = False
+    is_cancelled: bool = False
+    """These two are true of one that lacked its last part, and of one that was cancelled so."""
     stored: int = 0
 
 
@@ -162,8 +165,10 @@ class FlowImporter:
             self._require_own(name, flow)
             if not flow.stored:  # The first member here need not be the one that was first there.
                 members[0].options["keep_ms"] = flow.keep_ms
-            if len(members) < len(flow.line_of_id):
-                members[-1].options["more"] = flow.stored + len(members) < len(flow.line_of_id)
+            if flow.expects_more or flow.stored + len(members) < len(flow.line_of_id):
+                members[0].options["more"] = True
+            elif flow.stored:
+                members[-1].options["more"] = False
 
     def note_stored(self, entries: list[Entry], ids: Iterable[int]) -> None:
         for entry, id_ in zip(entries, ids, strict=True):
@@ -171,7 +176,10 @@ class FlowImporter:
                 self._last_plain_line = entry.line
             else:
                 self.id_of_line[entry.line] = id_
-                self._flows[entry.options["flow"]].stored += 1
+                flow = self._flows[name := entry.options["flow"]]
+                flow.stored += 1
+                if flow.is_cancelled and flow.stored == len(flow.line_of_id):
+                    self._client.cancel_flow(name)
 
     def so_far(self) -> str:
         told = []
@@ -218,6 +226,7 @@ def _close(flow: _Flow, record: dict[str, Any]) -> None:
             f"{len(flow.line_of_id):,}"
         )
     flow.is_whole = True
+    flow.expects_more, flow.is_cancelled = record.get("more") is True, record.get("cancelled") is True
     if record.get("keep_ms") is not None:
         flow.keep_ms = _number(record, "keep_ms")
 

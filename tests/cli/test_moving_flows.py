@@ -274,3 +274,18 @@ def test_lines_written_by_hand_are_the_arguments_of_puts(qd, queue):
 )
 def test_a_queue_and_flows_exclude_each_other(qd, command):
     qd(*command.split(), code=2)
+
+
+@pytest.mark.parametrize("size", [1, 2 * PAGE])
+@pytest.mark.parametrize("status", ["running", "cancelled"])
+def test_the_copy_of_a_half_sent_flow_is_not_whole(qd, queue, new_queue, size, status):
+    for _ in range(size):
+        queue.fill("work", flow=queue, more=True)
+        queue.call("pop")
+    if status == "cancelled":
+        queue.wire.call("cancel_flow", name=queue)
+    else:
+        queue.fill("final", flow=queue, after="flow")
+    qd("import", new_queue(), *COPY, input=qd("export", "--flow", queue).stdout)
+    original, copy = (queue.wire.call("flow", name=name) for name in (queue, f"{queue}+"))
+    assert (copy["status"], copy["more"], copy["counts"]) == (status, True, original["counts"])
