@@ -127,6 +127,21 @@ def test_a_full_disk_acks_no_member_without_its_result(tmp_path, worker):
         with pytest.raises(DiskFull):
             worker.drain(client)
         assert [client.get("jobs", it).state for it in (quiet, needed)] == ["done", "leased"]
+        assert Handle("jobs", quiet, client=client).result(0) is None
+
+
+def test_an_input_that_was_acked_without_a_result_reads_as_none(client, worker):
+    @worker.job("read")
+    def read(job):
+        with pytest.raises(ResultLost):
+            list(job.results(int))
+        return [*job.results(), *job.results(int | None)]
+
+    with client.flow("f") as flow:
+        reader = enqueue(flow, "jobs", "read", after=flow.put("plain", "x"))
+    client.take("plain").ack()
+    worker.drain(client)
+    assert result(client, reader) == [None, None]
 
 
 def test_a_step_that_needs_only_the_end_sees_each_outcome(client, worker):

@@ -1,6 +1,7 @@
 """What a worker stores with a kept job: JSON text, a command's bytes, or a note on why it has neither.
 
-Even `None` is stored, as `null`, so that a missing result is never taken for it.
+Even `None` is stored, as `null`, so that a missing result is never taken for it. Only a member of a flow can
+do without, since it is never acked without any other result.
 """
 
 import traceback
@@ -58,11 +59,12 @@ class Ack:
 
     The members that it has added go with it. Only in a cancelled flow is it acked without them. A full disk
     makes a member with a result fail, since its dependants could never get that result once it was acked.
+    One that has returned nothing is acked, so that such a disk can be drained.
     """
 
     def __init__(self, message: Args, which: Args, result: Result, members: Sequence[Step]) -> None:
         self._which, self._members = which, members
-        self._is_needed = "flow" in message and result not in (NULL, b"") and not is_lost(result)
+        self._is_member, self._is_empty = "flow" in message, result in (NULL, b"")
         self._options: Args = {"result": result}
         self.ending = Ending("done", result) if is_lost(result) else DONE
 
@@ -76,12 +78,13 @@ class Ack:
             self._members, self._which = (), self._which | {"more": True}  # Or the flow could end as done.
         elif self._members and refusal.index != 0 and not isinstance(refusal, (LeaseLost, ClientClosed)):
             return _failure_of_members(refusal)
-        elif self._is_needed and isinstance(refusal, DiskFull):
-            return Ending(
-                "failed", f"its result, which its flow may need, was refused: {refusal}", by_daemon=True
-            )
         elif not (self._options and isinstance(refusal, _REFUSALS)):
             raise refusal
+        elif self._is_member and self._is_empty:
+            self._options = {}
+        elif self._is_member and (self.ending.error or isinstance(refusal, DiskFull)):
+            reason = f"its result, which its flow may need, was refused: {refusal}"
+            return Ending("failed", reason, by_daemon=True)
         elif self.ending.error:
             self._options = {}
         else:

@@ -33,7 +33,9 @@ def result_of(info: MessageInfo | MemberInfo, codec: "Codec | None", returns_non
     if result is None:
         if returns_none:
             return None
-        raise ResultLost(f"{name} is done, but has no result: its ack gave none, or the disk was full")
+        if isinstance(info, MessageInfo) and not info.flow:
+            raise ResultLost(f"{name} is done, but has no result: its ack gave none, or the disk was full")
+        result = "null"  # A worker acks a member without a result only if it has returned nothing.
     try:
         if codec:
             return codec.decode(result)
