@@ -159,6 +159,8 @@ def id_of(member: int | HasId) -> int:
     found = getattr(member, "id", member)
     if type(found) is not int:
         raise TypeError(f"after= names members, handles or ids, not {member!r}")
+    if not 0 <= found < 2**64:
+        raise ValueError(f"after= names {found}, which cannot be an id")
     return found
 
 

@@ -119,12 +119,21 @@ class Graph:
         runs = self.final_steps if is_final else self.work
         with self._lock:
             if not runs or runs[-1].options != options or runs[-1].inputs != inputs or "key" in options:
-                runs.append(Run(self._block, options, len(self._pack(options)), inputs, is_final))
+                runs.append(Run(self._block, options, self._checked_bytes(options), inputs, is_final))
                 size += runs[-1].options_bytes
             run = runs[-1]
             run.bodies += frozen
             self.size += size
             return run, len(run.bodies) - len(frozen)
+
+    def _checked_bytes(self, options: Args) -> int:
+        """What a job adds is unpacked by its worker, which could not tell whose fault an error was."""
+        packed = self._pack(options)
+        try:
+            msgpack.unpackb(packed)
+        except ValueError as error:
+            raise TypeError(f"the keys of a map such as headers= are str: {error}") from None
+        return len(packed)
 
     def _inputs(self, after: After, needs: Needs | None) -> Inputs:
         if isinstance(after, str) and after == WHOLE_FLOW:
