@@ -228,3 +228,26 @@ def test_a_burst_waits_for_dependants_that_are_being_freed(client, worker, work)
         behind = enqueue(flow, "jobs", "step", after="flow")
     work(worker, client)
     assert [client.get("jobs", it.id).state for it in (last, behind)] == ["done", "waiting"]
+
+
+@pytest.mark.parametrize("on_loop", [False, True])
+def test_a_handler_that_raises_adds_nothing_though_a_middleware_swallows_it(client, worker, on_loop):
+    def swallow(job):
+        try:
+            yield
+        except ValueError:
+            job.flow.put("added", "by the middleware")
+
+    async def swallow_async(job):
+        with contextlib.contextmanager(swallow)(job):
+            yield
+
+    @worker.job("split")
+    def split(job):
+        job.flow.put("added", "half")
+        raise ValueError("bad row")
+
+    worker.middleware(swallow_async if on_loop else swallow)
+    enqueue(client, "jobs", "split", flow="f")
+    worker.drain(client)
+    assert [it.body for it in client.scan("added", bodies=True)] == ["by the middleware"]

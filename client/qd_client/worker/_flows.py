@@ -29,6 +29,11 @@ class JobFlow(Adding):
         super().__init__(client, name)
         self._graph = Graph(_MOST_BYTES)
 
+    def _drop_if_raised(self, kind: type[BaseException] | None, *_: object) -> None:
+        """An `__exit__` around the handler, for when a middleware swallows its error."""
+        if kind and self._graph:
+            self._graph = Graph(_MOST_BYTES)
+
     def _steps_after_ack(self) -> list[Step]:
         graph = self._close()
         return Parts(graph).steps_from(1) if graph else []

@@ -175,6 +175,8 @@ class _Function(Handler):
         with ExitStack() as stack:
             for layer in self._on_thread:
                 stack.enter_context(layer.around(job))
+            if run.flow:
+                stack.push(run.flow._drop_if_raised)
             self._call_function(run, job)
 
     def _call_function(self, run: Run, job: Job) -> None:
@@ -195,6 +197,8 @@ class _Function(Handler):
                     await stack.enter_async_context(manager)
                 else:
                     stack.enter_context(manager)
+            if run.flow:
+                stack.push(run.flow._drop_if_raised)
             if self.needs_thread:
                 await run.on_thread(partial(self._call_plain, run, job))
             else:
