@@ -86,3 +86,17 @@ def test_node_acks_a_job_whose_result_finds_no_room(tmp_path, ending, warned):
             assert script.lines() == []
             assert ("acked without its result" in script.errors) == warned
         assert (client.get("q", job).outcome, client.get("q", job).result) == ("acked", None)
+
+
+@pytest.mark.parametrize(("value", "is_acked"), [("5", False), ("5n", False), ("undefined", True)])
+def test_node_acks_no_member_without_its_result(tmp_path, value, is_acked):
+    code = f"""
+    const client = new Client(), stop = new AbortController();
+    await client.consume("q", () => (stop.abort(), {value}), {{ signal: stop.signal }});
+    """
+    with FillableDaemon(tmp_path) as daemon, Client(daemon.url) as client:
+        member = client.put("q", "x", flow="f")
+        daemon.fill()
+        with start_node(code, QD_URL=daemon.url) as script:
+            assert script.lines() == []
+        assert (client.get("q", member).outcome == "acked") == is_acked

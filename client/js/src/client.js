@@ -248,7 +248,8 @@ async function handle(message, handler) {
 
 /**
  * The work is done, so a result that cannot be stored is no reason to do it again. A note takes its place,
- * in the form that the Python worker gives it, or else nothing does.
+ * in the form that the Python worker gives it, or else nothing does. But on a full disk a member of a flow
+ * fails, since its dependants could never get the result, and would take a missing one for null.
  * @type {(message: Message, value: unknown) => Promise<void>}
  */
 async function ackWithResult(message, value) {
@@ -256,10 +257,13 @@ async function ackWithResult(message, value) {
     await message.ack(value instanceof Uint8Array ? value : toJson(value));
   } catch (error) {
     if (error instanceof QdError && !hasCode(error, ...RESULT_REFUSALS)) throw error;
+    if (message.flow && hasCode(error, "disk_full")) {
+      return value == null ? message.ack() : message.nack({ error });
+    }
     warn(`message ${message.id} is acked without its result: ${error}`);
     await message.ack(`result lost: ${error}`.slice(0, MAX_NOTE_LENGTH).toWellFormed()).catch((refusal) => {
       if (!hasCode(refusal, ...RESULT_REFUSALS)) throw refusal;
-      return message.ack();
+      return message.flow ? message.nack({ error: refusal }) : message.ack();
     });
   }
 }

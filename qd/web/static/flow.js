@@ -79,8 +79,8 @@ export class FlowPage {
     this.content.hidden = this.status.hidden = false;
     this.status.className = `key ${status}`;
     setText(this.status, status);
-    const missing = status === "cancelled" ? "the rest was never added" : "its producer has not sent the rest";
-    setText(this.about, `started ${moment(started_at_ms)}${more ? `; ${missing}` : ""}`);
+    const why = status === "cancelled" ? "the rest was never added" : "its producer has not sent the rest";
+    setText(this.about, `started ${moment(started_at_ms)}${more ? `; ${why}` : ""}`);
     for (const [name, value] of this.counts) setText(value, count(counts[name]));
     this.dead.hidden = !counts.dead;
     if (counts.dead === this.#deadWhenListed) return;
