@@ -28,12 +28,14 @@ _DETAIL_LENGTH = 200
 
 def headline(flow: Flow) -> str:
     counts = flow["counts"]
-    rest = (f"{counts[name]:,} {name}" for name in COUNTS if counts[name] and name != "acked")
-    why = (
-        "the rest was never added" if flow["status"] == "cancelled" else "its producer has not sent the rest"
-    )
-    missing = [f"and {why}"] if flow.get("more") else []
-    return ", ".join([f"{flow['status']}: {counts['acked']:,} of {counts['total']:,} acked", *rest, *missing])
+    told = [f"{flow['status']}: {counts['acked']:,} of {counts['total']:,} acked"]
+    told += [f"{counts[name]:,} {name}" for name in COUNTS if counts[name] and name != "acked"]
+    if flow.get("more"):
+        is_cancelled = flow["status"] == "cancelled"
+        told.append(
+            "and the rest was never added" if is_cancelled else "and its producer has not sent the rest"
+        )
+    return ", ".join(told)
 
 
 def notable(client: Client, flow: Flow) -> dict[str, list[Message]]:

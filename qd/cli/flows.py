@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import get_args
 
 import click
 
@@ -21,8 +22,8 @@ from qd.cli.reading import by_name, members
 from qd.cli.units import show_duration
 from qd.ops.jsonform import to_records
 from qd_client import Client, Forbidden, NotFound
+from qd_client._flows.base import Status
 
-_STATUSES = ("running", "failed", "cancelled", "done")
 _EXIT_OF_STATUS = {"running": Exit.UNFINISHED, "failed": Exit.DEAD, "cancelled": Exit.DROPPED}
 _ROWS_UNASKED = 100
 _REDRAW_MS = 250
@@ -37,7 +38,7 @@ _max_option = click.option(
 
 @click.command()
 @click.argument("prefix", required=False)
-@click.option("-s", "--status", type=click.Choice(_STATUSES), help="Only those with this status.")
+@click.option("-s", "--status", type=click.Choice(get_args(Status)), help="Only those with this status.")
 @click.option("--after", metavar="NAME", help="Begin after this name.")
 @_max_option
 @json_option

@@ -32,20 +32,22 @@ def by_name(client: Client, op: str, after: str | None = None, **where: Any) -> 
 
 def by_cursor(client: Client, op: str, **where: Any) -> Iterator[dict[str, Any]]:
     """Every row of `schedules` or of `subscriptions`."""
-    most, cursor = names_in_one_reply(client), None
-    while True:
-        result = client.call(op, **given(**{"max": most, "cursor": cursor} | where))
-        yield from result[op]
-        if (cursor := result.get("cursor")) is None:
-            return
+    return _to_the_last_cursor(client, op, op, {"max": names_in_one_reply(client)} | where)
 
 
 def members(client: Client, flow: str, state: str | None = None, page: int = PAGE) -> Iterator[Message]:
     """Those of a flow by id, without their bodies."""
-    most, cursor = min(page, limits(client).messages), None
+    args = {"name": flow, "state": state, "max": min(page, limits(client).messages)}
+    return _to_the_last_cursor(client, "flow", "messages", args)
+
+
+def _to_the_last_cursor(
+    client: Client, op: str, field: str, args: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    cursor = None
     while True:
-        result = client.call("flow", **given(name=flow, state=state, cursor=cursor), max=most)
-        yield from result["messages"]
+        result = client.call(op, **given(**args, cursor=cursor))
+        yield from result[field]
         if (cursor := result.get("cursor")) is None:
             return
 

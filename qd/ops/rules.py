@@ -11,6 +11,7 @@ from qd.engine.commands.joining import MOST_INPUTS, Membership, too_many_inputs
 from qd.errors import Refusal
 from qd.ops import arguments as a
 from qd.ops.arguments import Check, bad
+from qd.ops.jsonform import FLOW_OPTIONS
 from qd.records.flows import STAGE_NAMES, Stage
 from qd.records.schema import SCHEDULE, STANDS_FOR, TOPIC
 from qd.settings.config import Limits
@@ -18,7 +19,6 @@ from qd.settings.config import Limits
 T = TypeVar("T")
 
 _WHEN = ("delay_ms", "at_ms")
-_OF_FLOW = ("flow", "after", "after_ops", "needs", "ended", "more")
 _FACTS_OF_ORIGIN = {"topic": TOPIC, "schedule": SCHEDULE, "due_at_ms": STANDS_FOR}
 
 
@@ -77,12 +77,12 @@ def put_rule(limits: Limits, args: dict[str, Any]) -> None:
         raise bad("`replace` needs a `key`")
     elif "max_delay_ms" in args and not args.get("replace"):
         raise bad("`max_delay_ms` needs `replace`")
-    elif not args.keys().isdisjoint(_OF_FLOW):
+    elif not args.keys().isdisjoint(FLOW_OPTIONS):
         _gather_membership(args)
 
 
 def _gather_membership(args: dict[str, Any]) -> None:
-    given = {name: args.pop(name) for name in _OF_FLOW if name in args}
+    given = {name: args.pop(name) for name in FLOW_OPTIONS if name in args}
     if "flow" not in given:
         raise bad(f"`{next(iter(given))}` needs a `flow`")
     args["membership"] = terms = Membership(**given)

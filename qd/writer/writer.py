@@ -138,11 +138,8 @@ class Writer(FailStop):
         self._wanted, self._wakeup = True, self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
-        self._timer_rows, self._flows, self._flow_rows = (
-            tuning.slice_rows,
-            found.state.flows,
-            tuning.flow_rows,
-        )
+        self._timer_rows, self._flow_rows = tuning.slice_rows, tuning.flow_rows
+        self._flows = found.state.flows
         self._served_at = self._client_weight = 0
         self._background_weight = 0
         """The part of the batch's weight that no client asked for."""
