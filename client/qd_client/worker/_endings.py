@@ -56,7 +56,7 @@ class Ending(NamedTuple):
     holds_tenant: bool = False
     """Of a snooze: whether the job's whole tenant waits out the delay."""
     by_daemon: bool = False
-    """Whether the handler returned, and the daemon refused what it had added to its flow."""
+    """Whether the handler returned, and the daemon refused its result or additions, which its flow needs."""
 
     @property
     def reason(self) -> str:

@@ -1,7 +1,7 @@
 """What a worker stores with a kept job: JSON text, a command's bytes, or a note on why it has neither.
 
-Even `None` is stored, as `null`, so that a missing result is never taken for it. Only a member of a flow can
-do without, since it is never acked without any other result.
+Even `None` is stored, as `null`, so that a missing result is never taken for it. A member of a flow is the
+exception: it is acked without a result only if it has returned nothing.
 """
 
 import traceback
