@@ -14,7 +14,6 @@ from qd_client._holding import take_and_keep
 from qd_client.worker._dispatch.dispatcher import BURST_WAIT_S, has_work_coming
 from qd_client.worker._endings import DONE, RELEASED, Report
 from qd_client.worker._host.app import Program, Run
-from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.hooks import awaited, hooks_around, hooks_on_this_loop
 from qd_client.worker._host.progress import Relay
 from qd_client.worker._jobs import Snooze
@@ -41,7 +40,7 @@ class _InlineRun(Run):
         except (KeyboardInterrupt, asyncio.CancelledError):
             raise
         except BaseException as error:
-            ending = ending_of(error, "tenant" in self.message)
+            ending = self.failure(error)
             if not isinstance(error, Snooze):
                 raise
         finally:

@@ -24,6 +24,8 @@ class Notice:
     """What the worker and a handler tell each other while it runs."""
 
     stop_reason: StopReason | None = None
+    is_last_attempt = False
+    """Set by a framework with a limit of its own: an exception then makes the job dead."""
 
     def report(self, text: str) -> None:
         """A `Job` that a test has made reports to nobody."""

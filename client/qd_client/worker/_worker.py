@@ -227,7 +227,7 @@ class Worker:
 
     @contextmanager
     def _app(self, client: Client | None) -> Iterator[tuple[App, Client]]:
-        if not self._registry.handlers:
+        if not self._registry.has_handlers:
             raise ValueError(
                 "this worker has no handlers: register one with @worker.job(TYPE) or .task(TYPE)"
             )

@@ -1,6 +1,7 @@
 """What a host serves: the handlers of some `Worker`s, each within its middleware, and their hooks."""
 
 import inspect
+import json
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -15,7 +16,9 @@ from qd_client import Client
 from qd_client._flows.parts import Step
 from qd_client._info import moment
 from qd_client._requests import Args
+from qd_client.worker._endings import Ending
 from qd_client.worker._flows import JobFlow
+from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.progress import Progress, Relay
 from qd_client.worker._jobs import TYPE_HEADER, Failed, GiveUp, Job, Notice, running_job, type_and_version
 from qd_client.worker._link import Manifest
@@ -53,11 +56,17 @@ class Registry:
     middleware: list[Middleware] = field(default_factory=list)
     startup: list[Hook] = field(default_factory=list)
     shutdown: list[Hook] = field(default_factory=list)
+    find: Callable[[Job], Callable[[Job], Any]] | None = None
+    """Loads the handler of a type that has none yet, on its first job's thread, or raises."""
     is_served: bool = False
     """Whether it is between its start-up hooks and its shutdown hooks."""
 
+    @property
+    def has_handlers(self) -> bool:
+        return bool(self.handlers or self.find)
+
     def as_owner(self) -> Owner:
-        types = [type for type, _ in self.handlers]
+        types = [type for type, _ in list(self.handlers)]
         beside = [(it.queue, it.name) for other in self.neighbours() for it in other.schedules.values()]
         owner = Owner(self.name, self.module, list(self.queues), types, [], beside)
         for declaration in self.schedules.values():
@@ -88,6 +97,11 @@ class Run(Notice, ABC):
         if self.returned is _NOT_RETURNED:
             return lost("the handler raised, and a middleware swallowed the exception")
         return encoded(self.handler.encode, self.returned)
+
+    def failure(self, error: BaseException) -> Ending:
+        ending = ending_of(error, "tenant" in self.message)
+        is_dead = self.is_last_attempt and ending.outcome == "failed" and not ending.by_signal
+        return ending._replace(outcome="dead") if is_dead else ending
 
     def members(self) -> list[Step]:
         """The puts of what it has added to its flow. It can then add no more."""
@@ -154,9 +168,9 @@ class _NoHandler(Handler):
 class _Function(Handler):
     """Middleware runs on the handler's thread if all within it is plain, and otherwise on the event loop."""
 
-    def __init__(self, key: tuple[str, str], registry: Registry, client: Client) -> None:
+    def __init__(self, key: tuple[str, str], found: Registration, registry: Registry, client: Client) -> None:
         self._type, self._version, self._client = key[0], int(key[1]), client
-        self._function, self._decode, self.time_limit, self.encode = registry.handlers[key]
+        self._function, self._decode, self.time_limit, self.encode = found
         self.needs_thread = not inspect.iscoroutinefunction(self._function)
         layers = registry.middleware
         split = len(layers)
@@ -233,6 +247,12 @@ class _Function(Handler):
         return job
 
 
+def _find_and_call(registry: Registry, find: Callable[[Job], Callable[[Job], Any]], job: Job) -> object:
+    function = find(job)
+    registry.handlers[job.type, str(job.version)] = Registration(function, json.loads, None)
+    return function(job)
+
+
 async def _note_return(run: Run, work: Awaitable[object]) -> None:
     run.returned = await work
 
@@ -279,13 +299,15 @@ class App(Program):
         self._handlers.clear()
         self.manifest.handlers.clear()
         for queues, registry in self._served:
+            self.needs_threads |= registry.find is not None
             for (type, version), queue in product(registry.handlers, dict.fromkeys(queues)):
                 if (queue, type, version) in self._handlers:
                     raise ValueError(f"two workers handle {type!r} version {version} on queue {queue!r}")
                 self._add(queue, type, version, registry)
 
     def _add(self, queue: str, type: str, version: str, registry: Registry) -> Handler:
-        handler = self._handlers[queue, type, version] = _Function((type, version), registry, self._client)
+        handler = _Function((type, version), registry.handlers[type, version], registry, self._client)
+        self._handlers[queue, type, version] = handler
         self.manifest.handlers.append((queue, type, version, handler.time_limit))
         self.needs_threads |= handler.needs_thread
         return handler
@@ -299,6 +321,10 @@ class App(Program):
         for queues, registry in self._served:
             if queue in queues and (type, version) in registry.handlers:
                 return self._add(queue, type, version, registry)
+        for queues, registry in self._served:
+            if queue in queues and registry.find and version == "1":
+                on_demand = Registration(partial(_find_and_call, registry, registry.find), json.loads, None)
+                return _Function((type, version), on_demand, registry, self._client)
         return self._missing
 
 

@@ -19,7 +19,6 @@ from qd_client._flows.parts import Step
 from qd_client._requests import Args
 from qd_client.worker._endings import Report
 from qd_client.worker._host.app import Program, Run
-from qd_client.worker._host.failures import ending_of
 from qd_client.worker._host.interruption import Interruptible
 from qd_client.worker._host.offshoots import tasks_of_this_job
 from qd_client.worker._host.progress import Relay
@@ -350,7 +349,7 @@ class Host:
         self._link.send("stopped", slot)
 
     def _fail(self, run: _Run, error: BaseException) -> None:
-        ending = ending_of(error, "tenant" in run.message)
+        ending = run.failure(error)
         duration_s = monotonic() - run.started_at
         if ending.outcome != "snoozed":
             with suppress(Exception):  # A faulty log handler must not leave the job unsettled.

@@ -58,7 +58,7 @@ def _find(target: str) -> Worker:
     found = getattr(module, name, None)
     if not isinstance(found, Worker):
         raise Unservable(f"{where} has no Worker named {name!r}")
-    if not found._registry.handlers:
+    if not found._registry.has_handlers:
         raise Unservable(f"{target} has no handlers: register one with @{name}.job(TYPE)")
     return found
 
