@@ -1,0 +1,90 @@
+"""A put as a row, and what a database must do with rows."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+import msgpack
+
+from qd_client import _tracing
+from qd_client._requests import Args
+
+TABLE = "qd_outbox"
+TOKEN_CHARS = 20
+QUEUE_CHARS = 255
+_DEDUP_MS = 86_400_000
+
+
+def now_ms() -> int:
+    return round(time.time() * 1000)
+
+
+def new_token() -> str:
+    return secrets.token_hex(TOKEN_CHARS // 2)
+
+
+class Row(NamedTuple):
+    """Its table has three more columns: a rising `id`, `retry_at_ms` (0 at first) and `error`."""
+
+    token: str
+    """Names the row and, unless the put has a key of its own, is the message's key."""
+    queue: str
+    request: bytes
+    added_at_ms: int
+    refusals: int = 0
+
+    @classmethod
+    def of(cls, put: Args, token: str | None = None) -> "Row":
+        """`put` has the wire's arguments for one body."""
+        options = dict(_tracing.stamped(put))
+        queue = options.pop("queue")
+        # The database would refuse some of these itself, and so spoil the caller's transaction.
+        if not isinstance(queue, str) or not 0 < len(queue.encode()) <= QUEUE_CHARS or "\0" in queue:
+            raise ValueError(f"a queue's name is a str of 1 to {QUEUE_CHARS} bytes, not {queue!r}")
+        return cls(token or new_token(), queue, msgpack.packb(options), now_ms())
+
+    def message(self) -> Args:
+        """The body and options to put now. Raises ValueError if the row is damaged."""
+        message = msgpack.unpackb(self.request)
+        if not isinstance(message, dict):
+            raise ValueError("it is not a map")
+        if isinstance(delay_ms := message.get("delay_ms"), int) and delay_ms > 0:
+            message["delay_ms"] = max(0, delay_ms - max(0, now_ms() - self.added_at_ms))
+        if "key" not in message:
+            # The key must outlast the ack, or a relay that died after its put would have the job run twice.
+            message |= {"key": self.token, "dedup_ms": _DEDUP_MS}
+        return message
+
+
+class Claim(Protocol):
+    """Rows that nobody else can claim until this transaction ends."""
+
+    @property
+    def rows(self) -> Sequence[Row]: ...
+
+    def delete(self, tokens: Sequence[str]) -> None: ...
+
+    def park(self, row: Row, error: str, retry_at_ms: int) -> None:
+        """Store both, and one more than the row's `refusals`."""
+
+
+class Table(Protocol):
+    """A row is *due* when its `retry_at_ms` is not after now."""
+
+    @property
+    def name(self) -> str:
+        """For the log. It holds no password."""
+
+    def has_due(self, now_ms: int) -> bool:
+        """Takes no lock, and leaves no transaction open."""
+
+    def claim(self, now_ms: int, max: int, tokens: Sequence[str] | None) -> AbstractContextManager[Claim]:
+        """Lock the first `max` due rows by `id`, among `tokens` if given, in a transaction of its own.
+
+        Rows that another has claimed are skipped, or else waited for. Leaving the block commits.
+        """
+
+    def pause_s(self) -> float:
+        """How long to rest between claims. Where a claim stops all writers, they need their turn."""
