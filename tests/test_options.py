@@ -16,8 +16,9 @@ from qd.server import daemon, logs
 from qd.server.listener import Listener
 from qd.settings.config import KIB, MIB, Limits
 from qd.settings.configuration import SETTINGS, stray_variables
-from qd.settings.options import Endpoint, Options
+from qd.settings.options import Options
 from qd.testing import Daemon
+from qd_client._units import Endpoint
 from tests.support.wire import Refused, Wire
 
 

@@ -12,11 +12,11 @@ from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, note, print_fields, print_json, report
 from qd.cli.parameters import TENANT, given
 from qd.cli.tenants import Settings, look_up
-from qd.cli.units import parse_duration, show_duration
+from qd.cli.units import show_duration
 from qd.settings.config import tenant_defaults
 from qd.settings.parameter_types import Parsed, within_64_bits
-from qd.settings.sizes import parse_size
 from qd_client import Client
+from qd_client._units import parse_duration, parse_size
 
 
 def _parse_setting(text: str) -> tuple[str, object]:

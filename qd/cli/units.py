@@ -1,23 +1,11 @@
 """Durations and times, as people type and read them. Values are milliseconds."""
 
 import json
-import re
 from datetime import UTC, datetime, tzinfo
-from fractions import Fraction
 
 from qd.settings.parameter_types import Parsed
 from qd.settings.sizes import show_size
-
-_MS = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-_DURATION_TERM = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(ms|[wdhms]) ?")
-
-
-def parse_duration(text: str) -> int:
-    if text == "0":
-        return 0
-    if not text or _DURATION_TERM.sub("", text):
-        raise ValueError(f"{text!r} is not a duration: give a unit, as in 500ms, 5s, 2m, 1h30m, 7d or 2w")
-    return round(sum(Fraction(number) * _MS[unit] for number, unit in _DURATION_TERM.findall(text)))
+from qd_client._units import MS, parse_duration
 
 
 def parse_time(text: str, zone: tzinfo | None = None) -> int:
@@ -35,7 +23,7 @@ def show_duration(ms: int, terms: int | None = None) -> str:
     """Exact, so that it can be typed back, unless cut to its largest `terms`."""
     parts: list[str] = []
     for unit in ("d", "h", "m", "s", "ms"):
-        count, ms = divmod(ms, _MS[unit])
+        count, ms = divmod(ms, MS[unit])
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:terms]) or "0"

@@ -13,11 +13,11 @@ from qd.cli import messages
 from qd.cli.exits import Exit, Failure
 from qd.cli.messages import Message
 from qd.cli.output import note
-from qd.cli.units import parse_duration
 from qd.settings.parameter_types import Parsed
 from qd_client import Busy, Client, NotFound, NotLeader, Unreachable
 from qd_client._info import ENDED
 from qd_client._lost_results import is_lost
+from qd_client._units import parse_duration
 
 FOR_A_MESSAGE = "Wait until the message is done or dead, at most this long."
 

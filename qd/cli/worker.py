@@ -1,12 +1,9 @@
 """`qd worker`: run Python workers, or a program, for each message."""
 
-import importlib.util
-import logging
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,36 +12,17 @@ import uvloop
 
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
-from qd.cli.units import DURATION
-from qd.settings.options import Endpoint, parse_endpoint
 from qd.settings.parameter_types import Parsed
-from qd.settings.sizes import parse_size
 from qd_client import Client
-from qd_client.worker._dispatch.slots import Options
-from qd_client.worker._endings import LOGGER
-from qd_client.worker._host.child import Setup
-from qd_client.worker._supervisor.child import CannotStart, Lifespan
-from qd_client.worker._supervisor.output import Output
-from qd_client.worker._supervisor.supervisor import Supervisor, log_failed_start
+from qd_client._units import parse_endpoint
+from qd_client.worker._supervisor import service
+from qd_client.worker._supervisor.child import CannotStart
 
-_log = logging.getLogger(LOGGER)
 _COUNT = click.IntRange(min=1)
-_LEAST_MEMORY = 2**20
+_SECONDS = Parsed("duration", service.parse_positive_seconds)
 
 
-def _seconds(_context: click.Context, option: click.Parameter, ms: int | None) -> float | None:
-    if ms == 0 and option.name != "grace":
-        raise click.BadParameter("must be more than 0")
-    return None if ms is None else ms / 1000
-
-
-def _memory(text: str) -> int:
-    if (size := parse_size(text)) < _LEAST_MEMORY:
-        raise ValueError(f"{text!r} is {size} bytes; give a unit, as in 500MB or 2GiB")
-    return size
-
-
-def _one_of(*choices: str) -> click.Choice[str]:
+def _one_of(choices: Sequence[str]) -> click.Choice[str]:
     return click.Choice(choices, case_sensitive=False)
 
 
@@ -61,7 +39,7 @@ class _Command(click.Command):
     "-c",
     "--concurrency",
     metavar="N",
-    type=click.IntRange(1, 100_000),
+    type=click.IntRange(1, service.MOST_SLOTS),
     default=1,
     help="Slots in each process (1).",
 )
@@ -69,27 +47,33 @@ class _Command(click.Command):
     "-p",
     "--processes",
     metavar="N",
-    type=click.IntRange(1, 1000),
+    type=click.IntRange(1, service.MOST_PROCESSES),
     default=1,
     help="Processes that run jobs (1).",
 )
 @click.option(
     "-q", "--queue", "queues", metavar="QUEUE", multiple=True, help="Serve this instead; may be repeated."
 )
-@click.option("--time-limit", type=DURATION, callback=_seconds, help="Fail a job that runs longer.")
-@click.option("--lease", type=DURATION, callback=_seconds, help="How soon a dead worker's jobs run again.")
-@click.option("--grace", type=DURATION, callback=_seconds, help="How long SIGTERM waits for running jobs.")
+@click.option("--time-limit", type=_SECONDS, help="Fail a job that runs longer.")
+@click.option("--lease", type=_SECONDS, help="How soon a dead worker's jobs run again.")
+@click.option(
+    "--grace", type=Parsed("duration", service.parse_seconds), help="How long SIGTERM waits for running jobs."
+)
 @click.option("--burst", is_flag=True, help="Exit once no job is ready, or all are paused or on hold.")
 @click.option("--max-jobs", metavar="N", type=_COUNT, help="Replace a process after this many jobs.")
 @click.option(
-    "--max-memory", type=Parsed("size", _memory), help="Replace a process that has grown past this."
+    "--max-memory",
+    type=Parsed("size", service.parse_memory),
+    help="Replace a process that has grown past this.",
 )
 @click.option("--reload", is_flag=True, help="Replace the processes when a source file changes.")
 @click.option("--http", type=Parsed("host:port", parse_endpoint), help="Serve /health and /metrics here.")
-@click.option("--log-format", type=_one_of("text", "json"), default="text", help="Of standard error (text).")
+@click.option(
+    "--log-format", type=_one_of(service.LOG_FORMATS), default="text", help="Of standard error (text)."
+)
 @click.option(
     "--log-level",
-    type=_one_of("debug", "info", "warning", "error"),
+    type=_one_of(service.LOG_LEVELS),
     default="info",
     help="From warning up, a job that is done has no line (info).",
 )
@@ -99,13 +83,6 @@ def worker(
     first: str,
     rest: Sequence[str],
     queues: Sequence[str],
-    processes: int,
-    max_jobs: int | None,
-    max_memory: int | None,
-    reload: bool,
-    http: Endpoint | None,
-    log_format: str,
-    log_level: str,
     **options: Any,
 ) -> None:
     """Run a handler for each message.
@@ -120,28 +97,14 @@ def worker(
     The worker sits out any outage; --retry (10s) is how long before it says so, or gives up with --burst.
     """
     targets, queues, command = _what_to_serve(first, rest, queues)
-    if reload:
-        _require("--reload", "watchfiles")
-    if http:
-        _require("--http", "prometheus_client")
-    as_json = log_format == "json"
-    level = logging.DEBUG if _log.isEnabledFor(logging.DEBUG) else getattr(logging, log_level.upper())
-    with ExitStack() as stack:
-        output = stack.enter_context(_output(as_json, level))
-        url, token = stack.enter_context(_address_for_children(client))
-        setup = Setup(
-            targets, queues, command, url, token, client._settings.retry_for_s, as_json, level, sys.argv
-        )
-        lifespan = Lifespan(max_jobs=max_jobs, max_memory=max_memory, reload=reload)
-        supervisor = Supervisor(client, setup, Options(**options), lifespan, processes, output)
-        if http:
-            stack.enter_context(_monitoring(supervisor, http))
+    with _address_for_children(client) as (url, token):
         try:
-            uvloop.run(supervisor.run())
+            service.serve(client, service.Work(targets, queues, command, url, token), uvloop.run, **options)
+        except service.Unavailable as problem:
+            raise Failure(str(problem)) from None
         except CannotStart as problem:
             if problem.is_misuse:
                 raise Failure(problem.reason, Exit.USAGE) from None
-            log_failed_start(problem)
             raise click.exceptions.Exit(Exit.REFUSED) from None
 
 
@@ -167,23 +130,6 @@ def _is_target(text: str) -> bool:
     return bool(where) and name.isidentifier()
 
 
-def _require(flag: str, module: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        remedy = "in qd's source, run: pip install '.[worker]'"
-        raise Failure(f"{flag} needs {module}, which is not installed; {remedy}")
-
-
-@contextmanager
-def _output(as_json: bool, level: int) -> Iterator[Output]:
-    output = Output(as_json, level)
-    logging.basicConfig(handlers=[output], level=max(level, logging.INFO), force=True)
-    try:
-        yield output
-    finally:
-        output.finish()
-        logging.basicConfig(force=True)
-
-
 @contextmanager
 def _address_for_children(client: Client) -> Iterator[tuple[str, str | None]]:
     """The URL and the token of `job.client`."""
@@ -193,16 +139,3 @@ def _address_for_children(client: Client) -> Iterator[tuple[str, str | None]]:
     else:
         with tempfile.TemporaryDirectory(prefix="qd-") as private:
             yield client._listen(Path(private, "socket")), None  # type: ignore[attr-defined]
-
-
-@contextmanager
-def _monitoring(supervisor: Supervisor, where: Endpoint) -> Iterator[None]:
-    from qd_client.worker._supervisor.monitor import monitoring
-
-    with ExitStack() as stack:
-        try:
-            port = stack.enter_context(monitoring(supervisor, where.host, where.port))
-        except OSError as error:
-            raise Failure(f"cannot listen on {where}: {error.strerror}") from None
-        _log.info("listening on http://%s", Endpoint(where.host, port))
-        yield

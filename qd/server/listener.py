@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from qd.errors import Fatal
 from qd.server.tcp import HELLO_S
-from qd.settings.options import Endpoint
+from qd_client._units import Endpoint
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,11 @@ import click
 
 from qd.errors import Fatal
 from qd.settings.config import KIB, MIB, Limits
-from qd.settings.options import Endpoint, Options, parse_endpoint, parse_listen_address
+from qd.settings.options import Options, parse_listen_address
 from qd.settings.parameter_types import Parsed, UserPath
-from qd.settings.sizes import parse_size, show_size
+from qd.settings.sizes import show_size
 from qd.settings.toml import read_toml
+from qd_client._units import Endpoint, parse_endpoint, parse_size
 
 # For the clients, or set by Kubernetes for a service whose name starts with "qd".
 _NOT_SETTINGS = re.compile(r"QD_(CONFIG|URL|TOKEN|(\w+_)?(SERVICE_HOST|PORT(_\w+)?))")

@@ -1,37 +1,14 @@
 """What a daemon is told at its start. `configuration` reads it from flags, variables and a file."""
 
 import os
-import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from qd.settings.config import Limits
+from qd_client._units import Endpoint, parse_endpoint
 from qd_client._wire import DEFAULT_HOST, DEFAULT_PORT
 
-_HOST = re.compile(r"[\w.:%-]+", re.ASCII)
 _UNIX_PREFIXES = ("qd+unix://", "unix://", "unix:")
-
-
-class Endpoint(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def parse_endpoint(text: str) -> Endpoint:
-    # A template such as "[$POD_IP]:7733" also puts brackets around IPv4, which `urlsplit` refuses.
-    netloc = text.replace("[", "").replace("]", "") if text.count(":") == 1 else text
-    with suppress(ValueError):
-        url = urlsplit(f"//{netloc}")
-        host = url.hostname or DEFAULT_HOST
-        if url.netloc == netloc and url.username is None and url.port is not None and _HOST.fullmatch(host):
-            return Endpoint(host, url.port)
-    raise ValueError(f"{text!r} must be HOST:PORT, such as 127.0.0.1:7733 or [::1]:7733")
 
 
 def parse_listen_address(text: str) -> Endpoint | Path:

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from qd.cli.output import safe
 from qd.cli.parameters import parse_rows
-from qd.cli.units import parse_duration, parse_time, show_duration
-from qd.settings.sizes import parse_size, show_size
+from qd.cli.units import parse_time, show_duration
+from qd.settings.sizes import show_size
+from qd_client._units import parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from qd.server.listener import Listener
 from qd.server.node import file_node
 from qd.settings.access import Keyring
 from qd.settings.config import Limits, Tuning
-from qd.settings.options import Endpoint, Options
+from qd.settings.options import Options
 from qd.web import health, server
+from qd_client._units import Endpoint
 from tests.support.wire import Wire
 from tests.web.http import Http
 

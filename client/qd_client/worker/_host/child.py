@@ -40,7 +40,7 @@ class Setup(NamedTuple):
     queues: list[str]
     command: list[str]
     """If there is one, it runs for each message of the one queue, and there are no targets."""
-    url: str
+    url: str | None
     token: str | None
     retry_for_s: float
     log_as_json: bool
