@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOAK_SECONDS ?= 60
+DJANGO_BIN = $(patsubst %/django-admin,%,$(firstword $(wildcard $(BIN)/django-admin .venv/django/bin/django-admin)))
 
 .PHONY: run test lint bench soak clean
 
@@ -21,6 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(if $(DJANGO_BIN),$(DJANGO_BIN)/mypy --config-file= --strict --cache-dir .django_mypy_cache client/qd_client/django,@echo "no types checked in qd_client.django: it needs Python 3.12")
 	$(BIN)/lint-imports
 
 bench: .venv/installed-bench
