@@ -10,8 +10,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
+from . import _tracing
 from ._errors import ClientClosed, QdError, from_wire
 from ._greeting import NO_GREETING, Greeting
 from ._requests import Args
@@ -270,9 +272,17 @@ class Channel:
             self._reset(owner)
 
     async def request(
-        self, op: str, args: Args, retry_for_s: float | None = None, log_id: str | None = None
+        self,
+        op: str,
+        args: Args,
+        retry_for_s: float | None = None,
+        log_id: str | None = None,
+        traced: bool = True,
     ) -> Args:
         """`log_id` is that of the lease that it names. The result of a `take` gains one."""
+        if (tracer := _tracing.tracer) and traced and tracer.sees(op):
+            send = partial(self.request, op, retry_for_s=retry_for_s, log_id=log_id, traced=False)
+            return await tracer.send_async(op, args, self._route.current, send)
         self._adopt()
         if retry_for_s is None:
             retry_for_s = self._settings.retry_for_s

@@ -7,7 +7,9 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
+from . import _tracing
 from ._errors import ClientClosed, QdError, from_wire
 from ._greeting import NO_GREETING, Greeting
 from ._requests import Args
@@ -166,9 +168,17 @@ class Pool:
         _pools.add(self)
 
     def request(
-        self, op: str, args: Args, retry_for_s: float | None = None, log_id: str | None = None
+        self,
+        op: str,
+        args: Args,
+        retry_for_s: float | None = None,
+        log_id: str | None = None,
+        traced: bool = True,
     ) -> Args:
         """`log_id` is that of the lease that it names. The result of a `take` gains one."""
+        if (tracer := _tracing.tracer) and traced and tracer.sees(op):
+            send = partial(self.request, op, retry_for_s=retry_for_s, log_id=log_id, traced=False)
+            return tracer.send(op, args, self._route.current, send)
         if self._pid != os.getpid():  # servers that fork from C run no hooks
             self.leave_parent()
         try:

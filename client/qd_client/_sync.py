@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from . import _requests as requests
@@ -76,6 +77,11 @@ class Client(Flows, Schedules, Topics):
         from ._channel import Channel
 
         return Channel(self._settings, Route(self._settings), gather=True)
+
+    def _without_tracing(self) -> Self:
+        """For a framework that has an instrumentation of its own."""
+        self._request = partial(self._pool.request, traced=False)
+        return self
 
     def call(self, op: str, /, **args: Any) -> dict[str, Any]:
         """Any operation, with the protocol's own names and units. It is resent where that is safe."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Self
 
+from .. import _tracing
 from .._errors import NotFound, QdError
 from .._info import MemberInfo, members_of
 from .._listings import pages_async
@@ -21,8 +22,9 @@ class AsyncFlow(BaseFlow):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if sending := self._end(error):
             try:
-                for args in sending.requests(await self._client.hello()):
-                    sending.note_stored(await self._client._request("atomic", args))
+                with _tracing.in_one_trace("flow"):
+                    for args in sending.requests(await self._client.hello()):
+                        sending.note_stored(await self._client._request("atomic", args))
             except BaseException as failure:
                 for op, args in sending.after_failure(failure):
                     with sending.noting_refusal(failure):

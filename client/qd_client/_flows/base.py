@@ -3,11 +3,12 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
-from .._errors import NotFound, OutcomeUnknown, QdError
+from .. import _tracing
+from .._errors import NotFound, OutcomeUnknown, QdError, TooLarge
 from .._info import moment
 from .._listings import PER_PAGE
 from .._patience import Patience
@@ -129,6 +130,9 @@ class Sending:
 
     def requests(self, hello: Args) -> Iterator[Args]:
         self._plan = self._parts.plan(hello["limits"])
+        if len(self._plan) > 1 and (tracer := _tracing.tracer):
+            with suppress(TooLarge):  # Parts are filled to the brim, and would go without their trace.
+                self._plan = self._parts.plan(hello["limits"], *tracer.room_for_trace())
         return self._parts.requests(self._plan)
 
     def after_failure(self, error: BaseException) -> list[Step]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
+from .. import _tracing
 from .._errors import NotFound, QdError
 from .._info import MemberInfo, members_of
 from .._listings import pages
@@ -21,8 +22,9 @@ class Flow(BaseFlow):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if sending := self._end(error):
             try:
-                for args in sending.requests(self._client.hello()):
-                    sending.note_stored(self._client._request("atomic", args))
+                with _tracing.in_one_trace("flow"):
+                    for args in sending.requests(self._client.hello()):
+                        sending.note_stored(self._client._request("atomic", args))
             except BaseException as failure:
                 for op, args in sending.after_failure(failure):
                     with sending.noting_refusal(failure):

@@ -22,7 +22,8 @@ _ID_BYTES = 9
 class _Room:
     """What one more request can still take."""
 
-    def __init__(self, limits: Mapping[str, float]) -> None:
+    def __init__(self, limits: Mapping[str, float], spare_bytes: int, spare_headers: int) -> None:
+        self._put_bytes, self._put_values = _PUT_BYTES + spare_bytes, _PUT_VALUES + 2 * spare_headers
         self.messages, self.bytes = limits["messages"], limits["frame"] - _REQUEST_BYTES
         self.inputs, self.values = MOST_INPUTS, _MOST_VALUES - _REQUEST_VALUES
 
@@ -30,8 +31,8 @@ class _Room:
         """Make room for a put of the bodies from `start` on, and return where those that fit end."""
         options, inputs = run.options, run.inputs.number
         self.inputs -= inputs
-        self.bytes -= _PUT_BYTES + run.options_bytes + _ID_BYTES * inputs
-        self.values -= _PUT_VALUES + 2 * (len(options) + len(options.get("headers", ()))) + inputs
+        self.bytes -= self._put_bytes + run.options_bytes + _ID_BYTES * inputs
+        self.values -= self._put_values + 2 * (len(options) + len(options.get("headers", ()))) + inputs
         most = int(min(stop - start, self.messages, self.values)) if self.inputs >= 0 else 0
         count = max(0, min(most, bisect_right(offsets, offsets[start] + self.bytes, start) - 1 - start))
         self.messages, self.values = self.messages - count, self.values - count
@@ -64,10 +65,15 @@ class Parts:
     def _puts(self, cuts: Mapping[Run, set[int]], run: Run) -> Iterator[tuple[int, int]]:
         return pairwise(sorted({0, len(run.bodies), *cuts.get(run, ())}))
 
-    def plan(self, limits: Mapping[str, float]) -> list[list[Span]]:
-        """The puts of each request. What no request can carry is refused now, before any is sent."""
+    def plan(
+        self, limits: Mapping[str, float], spare_bytes: int = 0, spare_headers: int = 0
+    ) -> list[list[Span]]:
+        """The puts of each request. What no request can carry is refused now, before any is sent.
+
+        Each put is left room for that many more bytes and headers.
+        """
         parts: list[list[Span]] = [[]]
-        room, cuts = _Room(limits), self._cuts()
+        room, cuts = _Room(limits, spare_bytes, spare_headers), self._cuts()
         for run in self._runs:
             if (largest := max(map(bytes_of, run.bodies))) > limits["body"]:
                 raise TooLarge(f"a member's body is {largest} bytes, and the daemon takes {limits['body']}")
@@ -82,7 +88,7 @@ class Parts:
                         )
                     if (start := end) < stop:
                         parts.append([])
-                        room = _Room(limits)
+                        room = _Room(limits, spare_bytes, spare_headers)
         return parts
 
     def requests(self, plan: list[list[Span]]) -> Iterator[Args]:

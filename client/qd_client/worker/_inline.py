@@ -9,13 +9,14 @@ from functools import partial
 from time import monotonic
 from typing import Any, Self
 
-from qd_client import Client, LeaseLost, Message, QdError
+from qd_client import Client, LeaseLost, Message, QdError, _tracing
 from qd_client._holding import take_and_keep
 from qd_client.worker._dispatch.dispatcher import BURST_WAIT_S, has_work_coming
 from qd_client.worker._endings import DONE, RELEASED, Report
 from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.hooks import awaited, hooks_around, hooks_on_this_loop
 from qd_client.worker._host.progress import Relay
+from qd_client.worker._host.traced import Traced
 from qd_client.worker._jobs import Snooze
 from qd_client.worker._results import Ack, is_kept
 
@@ -24,6 +25,8 @@ class _InlineRun(Run):
     def __init__(self, program: Program, message: Message) -> None:
         self.queue, self.log_id, self.message = message.queue, message.log_id, message._fields
         self.handler, self.relay = program.handler_for(self.queue, self.message), Relay()
+        if tracer := _tracing.tracer:
+            self.handler = Traced(self.handler, tracer)
         self._leased, self._started_at = message, monotonic()
 
     def send_progress(self, text: str) -> None:
@@ -57,7 +60,7 @@ class _InlineRun(Run):
         ack = Ack(self.message, lease.which([message.id]), self.result(), self.members())
         while message._open():
             try:
-                lease.client._request(*ack.request(), log_id=lease.log_id)
+                lease.client._request(*ack.request(), log_id=lease.log_id, traced=False)
             except QdError as refusal:
                 if failure := ack.retreat(refusal):
                     message._settle(*failure.request())

@@ -26,6 +26,8 @@ from qd_client.worker._endings import DONE, Ending, cut
 
 Result = str | bytes
 NULL = "null"
+TRACED_HEADERS = "traced_headers"
+"""Among the arguments of a member that a job has added: its headers with the trace, to send if they fit."""
 _REFUSALS = (TooLarge, DiskFull, BadRequest)
 """The daemon's answers to an ack that may be down to its result."""
 
@@ -64,17 +66,28 @@ class Ack:
 
     def __init__(self, message: Args, which: Args, result: Result, members: Sequence[Step]) -> None:
         self._which, self._members = which, members
+        self._is_traced = any(TRACED_HEADERS in args for _, args in members)
         self._is_member, self._is_empty = "flow" in message, result in (NULL, b"")
         self._options: Args = {"result": result}
         self.ending = Ending("done", result) if is_lost(result) else DONE
 
     def request(self) -> Step:
         ack = "ack", self._which | self._options
-        return ("atomic", {"ops": [ack, *self._members]}) if self._members else ack
+        return ("atomic", {"ops": [ack, *map(self._as_sent, self._members)]}) if self._members else ack
+
+    def _as_sent(self, member: Step) -> Step:
+        op, args = member
+        if TRACED_HEADERS not in args:
+            return member
+        args = dict(args)
+        headers = args.pop(TRACED_HEADERS)
+        return op, args | {"headers": headers} if self._is_traced else args
 
     def retreat(self, refusal: QdError) -> Ending | None:
         """Ask for less from now on, or return how the job fails, or else raise the refusal."""
-        if self._members and isinstance(refusal, FlowCancelled):
+        if self._is_traced and isinstance(refusal, TooLarge) and refusal.index != 0:
+            self._is_traced = False
+        elif self._members and isinstance(refusal, FlowCancelled):
             self._members, self._which = (), self._which | {"more": True}  # Or the flow could end as done.
         elif self._members and refusal.index != 0 and not isinstance(refusal, (LeaseLost, ClientClosed)):
             return _failure_of_members(refusal)

@@ -292,7 +292,7 @@ class Leases:
         try:
             while True:
                 try:
-                    await self._channel.request(op, dict(args), resend_s, log_id)
+                    await self._channel.request(op, dict(args), resend_s, log_id, traced=False)
                     return
                 except OUTAGES:
                     await asyncio.sleep(PAUSE_S)

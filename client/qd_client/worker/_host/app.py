@@ -86,6 +86,7 @@ class Run(Notice, ABC):
     returned: Any = _NOT_RETURNED
     progress: Progress | None = None
     flow: JobFlow | None = None
+    is_undecodable = False
 
     @property
     def body(self) -> bytes:
@@ -105,7 +106,9 @@ class Run(Notice, ABC):
 
     def members(self) -> list[Step]:
         """The puts of what it has added to its flow. It can then add no more."""
-        return self.flow._steps_after_ack() if self.flow else []
+        if members := self.flow._steps_after_ack() if self.flow else []:
+            self.handler.prepare_members(members)
+        return members
 
     def report(self, text: str) -> None:
         if self.progress is None:
@@ -134,6 +137,9 @@ class Handler:
 
     async def call_async(self, run: Run) -> None:
         raise NotImplementedError
+
+    def prepare_members(self, members: list[Step]) -> None:
+        """The last word on the puts that go with its ack. Who sends them may run none of this code."""
 
 
 class Program(ABC):
@@ -222,6 +228,7 @@ class _Function(Handler):
         try:
             data = self._decode(run.body)
         except Exception as error:
+            run.is_undecodable = True
             raise GiveUp(f"cannot decode the body: {error.__class__.__name__}: {error}") from error
         message = run.message
         if "flow" in message:

@@ -15,7 +15,7 @@ import traceback
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-from qd_client import Client
+from qd_client import Client, _tracing
 from qd_client.worker._endings import Ending, Report, stand_in_error
 from qd_client.worker._host.app import App, Program
 from qd_client.worker._host.default_log import DefaultLog
@@ -126,6 +126,7 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
             follow_tasks(runner.get_loop())
             stack.enter_context(catching_stops(runner.get_loop(), lambda _: link.send("signalled")))
             link.send("loaded", os.getpid())
+            stack.callback(_tracing.flush)  # Not left to `atexit`, which waits for the application's threads.
             context = stack.enter_context(hooks_around(program, runner))
             default_log.install()
         except Unservable as error:

@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import Any, NamedTuple
 
+from qd_client import _tracing
 from qd_client._flows.parts import Step
 from qd_client._requests import Args
 from qd_client.worker._endings import Report
@@ -22,6 +23,7 @@ from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.interruption import Interruptible
 from qd_client.worker._host.offshoots import tasks_of_this_job
 from qd_client.worker._host.progress import Relay
+from qd_client.worker._host.traced import Traced
 from qd_client.worker._jobs import StopReason
 from qd_client.worker._link import CELLS_PER_SLOT, DONE_AT, RESULT_FOLLOWS, STARTED_AT, THREAD, Board, HostEnd
 from qd_client.worker._results import as_json, is_kept
@@ -37,6 +39,8 @@ class _Run(Run, Interruptible):
         self.host, self.slot, self.message, self.older_threads = host, slot, message, host.known_threads
         self.lease, self.queue, self.log_id = taken
         self.handler, self.relay = host.program.handler_for(self.queue, message), host.relay
+        if tracer := _tracing.tracer:
+            self.handler = Traced(self.handler, tracer)
 
     @property
     def ticket(self) -> list[int]:
