@@ -1,9 +1,13 @@
-"""qd as Celery's broker. Importing this module registers the `qd://`, `qds://` and `qd+unix://` schemes."""
+"""qd as Celery's broker and result backend. Importing this registers `qd://`, `qds://` and `qd+unix://`."""
 
+from celery.app.backends import BACKEND_ALIASES
 from kombu.transport import TRANSPORT_ALIASES
 
+from qd_client.celery._results.backend import Backend
 from qd_client.celery._transport import Transport
 
-__all__ = ["Transport"]
+__all__ = ["Backend", "Transport"]
 
-TRANSPORT_ALIASES.update(dict.fromkeys(("qd", "qds"), f"{__name__}:Transport"))
+_SCHEMES = ("qd", "qds")
+TRANSPORT_ALIASES.update(dict.fromkeys(_SCHEMES, f"{__name__}:Transport"))
+BACKEND_ALIASES.update(dict.fromkeys(_SCHEMES, f"{__name__}:Backend"))

@@ -1,0 +1,1 @@
+"""qd as Celery's result backend."""

@@ -1,0 +1,191 @@
+"""Celery's ways to wait for results, on a `Watch`. Each wait runs in its caller's thread."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+from celery import states
+from celery.exceptions import TimeoutError
+from celery.result import ResultSet
+
+from qd_client.celery._results.cells import Cell, Cells, key_of
+from qd_client.celery._results.promises import Promises
+from qd_client.celery._results.watch import Watch
+
+Meta = dict[str, Any]
+Hook = Callable[..., object] | None
+
+_GRACE_S = 1.0  # Even a timeout of 0 allows one look.
+_SHORTEST_INTERVAL_S = 0.01
+_watched: ContextVar[tuple[object, dict[Any, Meta]] | None] = ContextVar("watched", default=None)
+
+
+class Waiting:
+    """A part of `Backend`."""
+
+    is_async = True
+    _results: Cells
+    get_key_for_task: Callable[[Any], bytes]
+    decode_result: Callable[[bytes], Meta]
+    _ensure_not_eager: Callable[[], None]
+
+    def _task_key(self, task_id: Any) -> str:
+        return key_of(self.get_key_for_task(task_id))
+
+    def _meta(self, cell: Cell | None) -> Meta:
+        value = cell.value if cell else None
+        return self.decode_result(value) if value else {"status": states.PENDING, "result": None}
+
+    def get_task_meta(self, task_id: Any, cache: bool = True) -> Meta:
+        """At each interval Celery asks after a result's parents. The wait knows, so qd is not polled."""
+        backend, metas = _watched.get() or (None, {})
+        if backend is self and task_id in metas:
+            return metas[task_id]
+        return super().get_task_meta(task_id, cache)  # type: ignore[misc,no-any-return]
+
+    def _ready(
+        self,
+        task_ids: Iterable[Any],
+        timeout: float | None,
+        interval: float | None,
+        on_message: Hook,
+        on_interval: Hook,
+    ) -> Generator[tuple[Any, Meta], None, None]:
+        """Each task with its result, as they come."""
+        self._ensure_not_eager()
+        metas = {task_id: self._meta(None) for task_id in task_ids}
+        unready = {self._task_key(task_id): task_id for task_id in metas}
+        interval = max(interval or 0.5, _SHORTEST_INTERVAL_S) if on_interval else math.inf
+        now = time.monotonic()
+        deadline, next_interval = now + (math.inf if timeout is None else timeout), now + interval
+        grace_ends = now + _GRACE_S
+        with self._results.link.pipeline(endless=timeout is not None) as pipeline:
+            watch = Watch(self._results, pipeline, _is_ready, every_change=on_message is not None)
+            for key in unready:
+                watch.add(key)
+            while unready:
+                unread, now = len(watch.unread), time.monotonic()
+                end = max(deadline, grace_ends) if unread else deadline
+                if now >= end:
+                    raise TimeoutError("The operation timed out.") from pipeline.trouble
+                for key, cell in watch.news(min(end, next_interval) - now, max(end - now, _GRACE_S)):
+                    meta = metas[unready[key]] = self._meta(cell)
+                    if on_message:
+                        on_message(meta)
+                    if _is_ready(cell):
+                        yield unready.pop(key), meta
+                if len(watch.unread) < unread:
+                    grace_ends = time.monotonic() + _GRACE_S
+                if on_interval and time.monotonic() >= next_interval:
+                    previous = _watched.set((self, metas))
+                    try:
+                        on_interval()
+                    finally:
+                        _watched.reset(previous)
+                    next_interval = time.monotonic() + interval
+
+    def wait_for_pending(
+        self,
+        result: Any,
+        timeout: float | None = None,
+        interval: float | None = 0.5,
+        on_message: Hook = None,
+        on_interval: Hook = None,
+        callback: Hook = None,
+        propagate: bool = True,
+        **_: Any,
+    ) -> Any:
+        nodes = _by_id([result, *(node for node in _ancestors(result) if node.backend is self)])
+        with closing(self._ready(nodes, timeout, interval, on_message, on_interval)) as ready:
+            for task_id, meta in ready:
+                for node in nodes[task_id]:
+                    node._maybe_set_cache(meta)
+                # Celery's `on_interval` raises a parent's own error, which says more than its echo.
+                if on_interval and result.parent and meta["status"] in states.PROPAGATE_STATES:
+                    on_interval()
+                if task_id == result.id:
+                    break
+        return result.maybe_throw(propagate=propagate, callback=callback)
+
+    def iter_native(
+        self,
+        result: Any,
+        timeout: float | None = None,
+        interval: float | None = 0.5,
+        on_message: Hook = None,
+        on_interval: Hook = None,
+        **_: Any,
+    ) -> Iterator[tuple[Any, Any]]:
+        """A nested group comes once it is all ready, since Celery then gets its members without a timeout."""
+        members = list(result.results)
+        lacking = [_by_id(node for node in _unready(member) if not node.ignored) for member in members]
+        positions: dict[Any, list[int]] = defaultdict(list)
+        for position, member in enumerate(members):
+            for task_id in lacking[position]:
+                positions[task_id].append(position)
+            if not lacking[position]:
+                yield _outcome(member)
+        for task_id, meta in self._ready(positions, timeout, interval, on_message, on_interval):
+            for position in positions[task_id]:
+                for node in lacking[position].pop(task_id):
+                    node._maybe_set_cache(meta)
+                if not lacking[position]:
+                    yield _outcome(members[position])
+
+    def wait_for(
+        self,
+        task_id: Any,
+        timeout: float | None = None,
+        interval: float = 0.5,
+        on_interval: Hook = None,
+        **_: Any,
+    ) -> Meta:
+        [(_id, meta)] = self._ready([task_id], timeout, interval, None, on_interval)
+        return meta
+
+    @cached_property
+    def _promises(self) -> Promises:
+        return Promises(self._results, self._task_key, self._meta, _is_ready)
+
+    def add_pending_result(self, result: Any, weak: bool = False) -> Any:
+        self._promises.add(result, weak)
+        return result
+
+    def remove_pending_result(self, result: Any) -> Any:
+        self._promises.remove(result)
+        return result
+
+
+def _is_ready(cell: Cell) -> bool:
+    return cell.labels.get("state") in states.READY_STATES
+
+
+def _unready(node: Any) -> Iterator[Any]:
+    if isinstance(node, ResultSet):
+        for member in node.results:
+            yield from _unready(member)
+    elif not node._cache:
+        yield node
+
+
+def _ancestors(node: Any) -> Iterator[Any]:
+    while node := node.parent:
+        yield from _unready(node)
+
+
+def _by_id(nodes: Iterable[Any]) -> dict[Any, list[Any]]:
+    by_id: dict[Any, list[Any]] = {}
+    for node in nodes:
+        by_id.setdefault(node.id, []).append(node)
+    return by_id
+
+
+def _outcome(member: Any) -> tuple[Any, Any]:
+    if isinstance(member, ResultSet):
+        return getattr(member, "id", None), member.results
+    return member.id, member._cache or {"status": states.IGNORED, "result": None}
