@@ -132,9 +132,11 @@ def test_a_group_outside_any_trace_is_one_trace_with_a_span_for_each_queue(clien
 
 
 def test_a_flow_of_many_full_requests_is_one_trace(client, queue, spans):
+    token = context.attach(baggage.set_baggage("note", "x" * 200))
     with client.flow("f") as flow:
         for number in range(400):
             flow.put(queue, "x" * 300, headers={"n": str(number)})
+    context.detach(token)
     sends = spans.all("send")
     assert len(sends) > 2
     assert {tuple(spans.ancestry(span)) for span in sends} == {("flow", f"send {queue}")}
