@@ -5,12 +5,12 @@ import os
 import socket
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from . import _tracing
-from ._errors import ClientClosed, QdError, from_wire
+from ._errors import ClientClosed, OutcomeUnknown, QdError, from_wire
 from ._greeting import NO_GREETING, Greeting
 from ._requests import Args
 from ._retry import REPEATABLE, TAKES_ONCE, Retry, Route, patience_s
@@ -19,6 +19,7 @@ from ._watch import TICKS_PER_HEARTBEAT, Step, Watch
 from ._wire import ReplyReader, frame_encoder
 
 Dial = Callable[[Address, float], socket.socket]
+Answers = dict[int, Args | QdError]
 
 _READ_BYTES = 96 * 1024  # below the size at which malloc turns to mmap
 _WRITE_BYTES = 256 * 1024  # TLS reports progress only once a whole write is out
@@ -64,12 +65,31 @@ class _Link:
         self.greeting = Greeting(self.exchange(hello, within_s))
         self.address = address
 
-    def exchange(self, frame: bytes, allowed_s: float, cutoff: float = math.inf) -> Args:
-        """The reply may take `allowed_s`, not counting the time for which it or the request is on its way."""
+    def exchange_each(self, op: str, each: Sequence[Args], allowed_s: float) -> list[Args | QdError]:
+        """Nothing is read until all have left, so either the requests or the replies must be small."""
+        tags, frames = range(_REQUEST_TAG, _REQUEST_TAG + len(each)), bytearray()
+        answers: Answers = {}
+        for tag, args in zip(tags, each, strict=True):
+            try:
+                frames += self.greeting.frame(self.encode, tag, op, args)
+            except QdError as error:
+                answers[tag] = error
+        while len(answers) < len(each):
+            self.exchange(bytes(frames), allowed_s, answers=answers)
+            frames.clear()
+        return [answers[tag] for tag in tags]
+
+    def exchange(
+        self, frame: bytes, allowed_s: float, cutoff: float = math.inf, answers: Answers | None = None
+    ) -> Args:
+        """The reply may take `allowed_s`, not counting the time for which it or the request is on its way.
+
+        With `answers`, return as soon as any has been added to them.
+        """
         sock = self.socket
         assert sock is not None
         unsent: bytes | memoryview = frame
-        watch, pinging, moved_at = None, False, 0.0
+        watch, pinging, moved_at = None, False, 0.0 if frame else time.monotonic()
         while True:
             try:
                 if unsent:
@@ -79,7 +99,7 @@ class _Link:
                     if pinging:
                         continue
                     moved_at = time.monotonic()
-                elif (result := self._receive(sock)) is not None:
+                elif (result := self._receive(sock, answers)) is not None:
                     return result
                 elif self._reader.mid_reply:
                     moved_at = time.monotonic()
@@ -103,19 +123,23 @@ class _Link:
             if moved_at > cutoff:
                 raise TimeoutError("it is too slow to send it again safely")
 
-    def _receive(self, sock: socket.socket) -> Args | None:
+    def _receive(self, sock: socket.socket, answers: Answers | None) -> Args | None:
         data = sock.recv(_READ_BYTES)
         if not data:
             raise ConnectionResetError("it closed the connection")
+        answered = False
         for tag, error, result in self._reader.feed(data):
             if tag == _PING_TAG:
+                continue
+            if answers is not None and tag is not None:
+                answers[tag], answered = result if error is None else from_wire(error), True
                 continue
             if error is None:
                 return result
             if tag is None:
                 self.drop()
             raise from_wire(error)
-        return None
+        return {} if answered else None
 
     def _probe(self) -> bool:
         """Whether the daemon answers on a second connection."""
@@ -179,13 +203,7 @@ class Pool:
         if (tracer := _tracing.tracer) and traced and tracer.sees(op):
             send = partial(self.request, op, retry_for_s=retry_for_s, log_id=log_id, traced=False)
             return tracer.send(op, args, self._route.current, send)
-        if self._pid != os.getpid():  # servers that fork from C run no hooks
-            self.leave_parent()
-        try:
-            link = self._idle.pop()
-        except IndexError:
-            link = _Link(self._settings, self._open_socket)
-            self._links.append(link)
+        link = self._borrow()
         try:
             return self._request(
                 link, op, args, self._settings.retry_for_s if retry_for_s is None else retry_for_s, log_id
@@ -196,9 +214,41 @@ class Pool:
             link.drop()  # interrupted: its reply must not reach the next call
             raise
         finally:
-            self._idle.append(link)
-            if self.closed:
-                self._drop_idle()
+            self._give_back(link)
+
+    def request_each(self, op: str, each: Sequence[Args]) -> Sequence[Args | QdError]:
+        """Pipelined, so that they keep their order and share commits. Each has one try."""
+        if len(each) <= 1:
+            try:
+                return [self.request(op, args, 0) for args in each]
+            except QdError as error:
+                return [error]
+        link = self._borrow()
+        try:
+            if link.address != self._route.current or link.hung_up():
+                self._request(link, "ping", {}, 0, None)  # finds the leader
+            return link.exchange_each(op, each, self._settings.timeout_s)
+        except BaseException as error:
+            link.drop()
+            if isinstance(error, OSError):
+                raise OutcomeUnknown(f"{len(each)} requests were not all answered: {error}") from error
+            raise
+        finally:
+            self._give_back(link)
+
+    def _borrow(self) -> _Link:
+        if self._pid != os.getpid():  # servers that fork from C run no hooks
+            self.leave_parent()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            self._links.append(link := _Link(self._settings, self._open_socket))
+            return link
+
+    def _give_back(self, link: _Link) -> None:
+        self._idle.append(link)
+        if self.closed:
+            self._drop_idle()
 
     def _request(self, link: _Link, op: str, args: Args, retry_for_s: float, log_id: str | None) -> Args:
         if retry_for_s and op in TAKES_ONCE and "once" not in args:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import msgpack
 
 from qd_client import _tracing
-from qd_client._requests import Args
+from qd_client._requests import Args, Body
 
 TABLE = "qd_outbox"
 TOKEN_CHARS = 20
@@ -26,7 +26,7 @@ def new_token() -> str:
 
 
 class Row(NamedTuple):
-    """Its table has three more columns: a rising `id`, `retry_at_ms` (0 at first) and `error`."""
+    """Its table has three more columns: a rising `id`, `retry_at_ms` (0 at first) and `error` (NULL)."""
 
     token: str
     """Names the row and, unless the put has a key of its own, is the message's key."""
@@ -43,13 +43,17 @@ class Row(NamedTuple):
         # The database would refuse some of these itself, and so spoil the caller's transaction.
         if not isinstance(queue, str) or not 0 < len(queue.encode()) <= QUEUE_CHARS or "\0" in queue:
             raise ValueError(f"a queue's name is a str of 1 to {QUEUE_CHARS} bytes, not {queue!r}")
+        if not isinstance(body := options["body"], Body):
+            raise TypeError(f"a body is bytes or str, not {type(body).__name__}")
+        if options.get("replace") and "key" not in options:  # Or the row would replace its own message.
+            raise ValueError("replace=True needs a key")
         return cls(token or new_token(), queue, msgpack.packb(options), now_ms())
 
     def message(self) -> Args:
         """The body and options to put now. Raises ValueError if the row is damaged."""
-        message = msgpack.unpackb(self.request)
+        message = None if isinstance(self.request, str) else msgpack.unpackb(self.request)
         if not isinstance(message, dict):
-            raise ValueError("it is not a map")
+            raise ValueError("it is not a msgpack map")
         if isinstance(delay_ms := message.get("delay_ms"), int) and delay_ms > 0:
             message["delay_ms"] = max(0, delay_ms - max(0, now_ms() - self.added_at_ms))
         if "key" not in message:
@@ -67,7 +71,7 @@ class Claim(Protocol):
     def delete(self, tokens: Sequence[str]) -> None: ...
 
     def park(self, row: Row, error: str, retry_at_ms: int) -> None:
-        """Store both, and one more than the row's `refusals`."""
+        """Store both, and the row's `refusals`."""
 
 
 class Table(Protocol):

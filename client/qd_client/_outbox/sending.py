@@ -1,8 +1,12 @@
-"""Puts the rows of one claim, so that each is stored once and none holds up another."""
+"""Puts the rows of one claim, so that each is stored once and none holds up another.
+
+A sender may die between its put and its delete, and the next cannot tell. So each row has a request of its
+own, whose `once` is made of the row: qd answers a repeat as it did the first, whatever became of the message.
+When qd has forgotten that, the message's key still stands guard.
+"""
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 from qd_client import (
     BadRequest,
@@ -11,6 +15,7 @@ from qd_client import (
     FlowCancelled,
     Forbidden,
     NotFound,
+    OutcomeUnknown,
     QdError,
     QueueFull,
     TooLarge,
@@ -18,97 +23,88 @@ from qd_client import (
 from qd_client._outbox.rows import Claim, Row, now_ms
 from qd_client._requests import Args
 
-Request = Callable[[str, Args], Args]
+RequestEach = Callable[[str, Sequence[Args]], Sequence[Args | QdError]]
+"""Sends the requests in order without waiting for replies, so that they share qd's commits."""
 LOGGER = "qd_client.outbox"
 
 _log = logging.getLogger(LOGGER)
-_OF_THE_ROW = (BadRequest, TooLarge, NotFound, FlowCancelled)
-_OF_THE_QUEUE = (QueueFull, Forbidden, Busy)
+_OF_THE_ROW = (BadRequest, TooLarge, NotFound, FlowCancelled, QueueFull, Forbidden, Busy)
+_CLAIM_BYTES = 1 << 20  # On SQLite the application's writers wait for the upload.
+_SURELY_REMEMBERED_MS = 60_000
 _LONGEST_PARKING_S = 60
 _ERROR_CHARS = 1000
 
 
 class Sending:
-    """Any error that is not of a row or of a queue is an outage, which counts against no row."""
+    """Any error that is not of a row is an outage, which delays no row beyond its end."""
 
-    def __init__(self, claim: Claim, request: Request) -> None:
-        self._claim, self._request = claim, request
-        self._refused_queues: dict[str, QdError] = {}
-        self.stored: list[str] = []
-        """The tokens of the rows that qd has."""
+    def __init__(self, claim: Claim, request_each: RequestEach) -> None:
+        self._claim, self._request_each, self._now_ms = claim, request_each, now_ms()
+        self._stored: list[str] = []
+        self._outage: QdError | None = None
+        count = _how_many_fit(claim.rows)
+        self._rows = claim.rows[:count]
+        self.untried = [row.token for row in claim.rows[count:]]
+        """The tokens that are left for the next claim."""
 
-    def run(self, may_be_stored: bool) -> QdError | None:
+    def run(self) -> QdError | None:
         """Delete the rows that qd has, park those that it refuses, and return any outage that left others."""
-        outage = None
-        try:
-            for run in self._runs(may_be_stored):
-                self._put(run)
-        except QdError as error:
-            outage = error
-        if self.stored:
-            self._claim.delete(self.stored)
-        return outage
+        puts = self._puts(self._not_in_history())
+        for row, answer in zip(puts, self._request_each("put", list(puts.values())), strict=True):
+            self._settle(row, answer)
+        if self._stored:
+            self._claim.delete(self._stored)
+        return self._outage
 
-    def _runs(self, may_be_stored: bool) -> list[list[tuple[Row, Args]]]:
-        """One for each request, in order within each queue."""
-        by_queue: dict[str, list[list[tuple[Row, Args]]]] = {}
-        for row in self._claim.rows:
+    def _not_in_history(self) -> list[Row]:
+        """A message that is dead or cancelled has let go of its key, but may be kept."""
+        old = [row for row in self._rows if self._now_ms - row.added_at_ms > _SURELY_REMEMBERED_MS]
+        answers = self._request_each("get", [{"queue": row.queue, "key": row.token} for row in old])
+        for row, answer in zip(old, answers, strict=True):
+            if not isinstance(answer, QdError):
+                self._stored.append(row.token)
+            elif not isinstance(answer, NotFound | Forbidden | BadRequest):
+                raise answer
+        return [row for row in self._rows if row.token not in self._stored]
+
+    def _puts(self, rows: Sequence[Row]) -> dict[Row, Args]:
+        puts = {}
+        for row in rows:
+            # qd remembers a refusal too, so the try after one is a new request.
+            once = row.token, row.refusals + 1, row.refusals + 1
             try:
-                message = row.message()
+                puts[row] = row.message() | {"queue": row.queue, "once": once}
             except ValueError as error:
                 self._park(row, f"its request is damaged: {error!r}")
-                continue
-            runs = by_queue.setdefault(row.queue, [[]])
-            if _has_own_key(row, message):
-                runs += [[(row, message)], []]
-            elif may_be_stored and self._is_known(row):
-                self.stored.append(row.token)
-            else:
-                runs[-1].append((row, message))
-        return [run for runs in by_queue.values() for run in runs if run]
+        return puts
 
-    def _is_known(self, row: Row) -> bool:
-        """A message that is dead or cancelled has let go of its key, but its history may still tell."""
-        with suppress(NotFound, Forbidden, BadRequest, Busy):
-            return bool(self._request("get", {"queue": row.queue, "key": row.token}))
-        return False
-
-    def _put(self, run: list[tuple[Row, Args]]) -> None:
-        first, message = run[0]
-        if refusal := self._refused_queues.get(first.queue):
-            for row, _ in run:
-                self._park(row, str(refusal))
-            return
-        args: Args = dict(message) if len(run) == 1 else {"messages": [it for _, it in run]}
-        args["queue"] = first.queue
-        if has_once := _has_own_key(first, message):
-            # Its key means what the application chose. A refusal is remembered too, so the next try is new.
-            args["once"] = (first.token, first.refusals + 1, first.refusals + 1)
-        try:
-            self._request("put", args)
-        except (*_OF_THE_ROW, *_OF_THE_QUEUE, DiskFull) as error:
-            if isinstance(error, DiskFull) and not has_once:
-                raise
-            self._retreat(run, error)
+    def _settle(self, row: Row, answer: Args | QdError) -> None:
+        if not isinstance(answer, QdError):
+            self._stored.append(row.token)
+        elif isinstance(answer, _OF_THE_ROW):
+            self._park(row, str(answer))
+        elif isinstance(answer, OutcomeUnknown) and not answer.__cause__:  # qd's word, not a lost reply.
+            self._park(row, f"its count of refusals was lowered: {answer}")
         else:
-            self.stored += [row.token for row, _ in run]
-
-    def _retreat(self, run: list[tuple[Row, Args]], refusal: QdError) -> None:
-        if half := len(run) // 2:
-            self._put(run[:half])
-            self._put(run[half:])
-            return
-        row, _ = run[0]
-        if isinstance(refusal, _OF_THE_QUEUE):
-            self._refused_queues[row.queue] = refusal
-        self._park(row, str(refusal))
+            self._outage = answer
+            if isinstance(answer, DiskFull):
+                self._count_refusal(row, str(answer), 0)
 
     def _park(self, row: Row, error: str) -> None:
         if not row.refusals:
             _log.error("outbox row %s for queue %r is parked, and will be tried again: %s", *row[:2], error)
         wait_s = min(2 ** min(row.refusals, 10), _LONGEST_PARKING_S)
-        self._claim.park(row, error[:_ERROR_CHARS].replace("\0", ""), now_ms() + 1000 * wait_s)
+        self._count_refusal(row, error, self._now_ms + 1000 * wait_s)
+
+    def _count_refusal(self, row: Row, error: str, retry_at_ms: int) -> None:
+        refused = row._replace(refusals=row.refusals + 1)
+        self._claim.park(refused, error[:_ERROR_CHARS].replace("\0", ""), retry_at_ms)
 
 
-def _has_own_key(row: Row, message: Args) -> bool:
-    return bool(message["key"] != row.token)
+def _how_many_fit(rows: Sequence[Row]) -> int:
+    size = 0
+    for count, row in enumerate(rows, 1):
+        size += len(row.request)
+        if size >= _CLAIM_BYTES:
+            return count
+    return len(rows)

@@ -25,7 +25,7 @@ class Clients(NamedTuple):
 def _clients(url: str | None, token: str | None, retry_for: Duration) -> Clients:
     """Shared, since Django makes a backend for each thread and each async request."""
     quick = Client(url, token=token, timeout=TIMEOUT_S, retry_for=0)
-    return Clients(Client(url, token=token, retry_for=retry_for), quick, Sender(quick._request))
+    return Clients(Client(url, token=token, retry_for=retry_for), quick, Sender(quick._pool.request_each))
 
 
 @dataclass(frozen=True, repr=False)  # It holds a token.
