@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from celery import current_app, states
+from celery.app.task import Context
 from celery.backends.base import BaseKeyValueStoreBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError, ImproperlyConfigured, WorkerLostError
@@ -43,9 +44,8 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         if url and url.startswith("unix://"):  # Celery cuts `qd+unix://` at the plus sign.
             url = f"qd+{url}"
         super().__init__(app=app, url=url, expires_type=float, **options)
-        self.thread_safe = (
-            True  # Or each thread and greenlet would get a backend, and connections, of its own.
-        )
+        # Or each thread and greenlet would get a backend, and connections, of its own.
+        self.thread_safe = True
         self._lifetime_ms = self._lifetime_of("result_expires", self.expires)
         self._failure_lifetime_ms, self._chord_lifetime_ms = (
             self._lifetime_ms if app.conf.get(name) is None else self._lifetime_of(name, app.conf[name])
@@ -61,7 +61,7 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
                 raise ValueError("lease must be above 0")
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"the qd result backend: {error}") from error
-        self._results = Cells(link, f"{prefix}celery.results")
+        self._keep_results_in(Cells(link, f"{prefix}celery.results"))
         self._tallies = Cells(link, f"{prefix}celery.chords")
 
     def _lifetime_of(self, setting: str, value: Any) -> int:
@@ -175,6 +175,21 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         except ChordError as error:
             log.exception("Chord %r raised: %r", request.group, error)
             self.chord_error_from_stack(body, error)
+            self._fail_ends(body, error)
+
+    def _fail_ends(self, body: Any, error: ChordError) -> None:
+        """The body's last tasks will never run. Celery leaves a chord around them waiting for good."""
+        for end in _ends_of(body, self.app):
+            if end.id:
+                options = end.options
+                request = Context(
+                    id=end.id,
+                    group=options.get("group_id"),
+                    group_index=options.get("group_index"),
+                    chord=options.get("chord"),
+                )
+                unready = self.get_state(end.id) not in states.READY_STATES
+                self.mark_as_failure(end.id, error, request=request, store_result=unready)
 
     def _join(self, cells: list[Cell], shape: Cell | None) -> list[Any]:
         parts = []
@@ -198,6 +213,22 @@ def _is_success(cell: Cell) -> bool:
 def _part_name(request: Any) -> str:
     """With its place, as a header may hold one frozen signature twice."""
     return key_of(_as_bytes(f"{request.id} {request.group_index}"))
+
+
+def _ends_of(signature: Any, app: Any) -> list[Any]:
+    signature = maybe_signature(signature, app=app)
+    if rest := signature.options.get("chain"):  # The last task comes first.
+        return _ends_of(rest[0], app)
+    if signature.subtask_type == "chord":
+        return _ends_of(signature.body, app)
+    if signature.subtask_type in ("chain", "group"):
+        tasks = list(signature.tasks)
+        return [
+            end
+            for task in (tasks[-1:] if signature.subtask_type == "chain" else tasks)
+            for end in _ends_of(task, app)
+        ]
+    return [signature]
 
 
 def _shape_of(results: Iterable[Any]) -> list[Any]:

@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from functools import partial
 
 from qd_client import FlowCancelled, NotFound, QdError
+from qd_client._patience import OUTAGES
 from qd_client._requests import Args
 from qd_client.celery._results.cells import Cell, Cells, key_of, lasting
 from qd_client.celery._results.link import NO_ROOM, patiently
@@ -61,7 +62,11 @@ class Chord:
                     "put", **where, body=b"", flow=self._flow, ended={"outcome": "acked"}, keep_ms=1
                 )
 
-        patiently(lambda: patiently(note), NO_ROOM)
+        # The header may still be on its way, and a flow of notes alone would be forgotten at once.
+        if not self._link.find("get", **self._cells.at(self._size)):
+            self._join(self._size, b"")
+        with suppress(FlowCancelled):  # A late redelivery.
+            patiently(note, OUTAGES + NO_ROOM)
 
     def count(self, part: str, value: bytes, finish: Finish) -> None:
         """The first value of a part stands. If the tally is full, the chord has ended when this returns."""
@@ -108,10 +113,11 @@ class Chord:
                 *(("get", self._cells.at(key)) for key in (self._size, self._seal)),
             ]
         )
-        if not (flow and size) or size["message"].get("outcome") == "cancelled":
+        stated = size and size["message"].get("outcome") != "cancelled" and Cell(size["message"]).value
+        if not (flow and stated):
             return Cell.current(seal), None
         added = flow["counts"]["acked"]
-        expected = int(Cell(size["message"]).value or 0) + added
+        expected = int(stated) + added
         return Cell.current(seal), expected if flow["counts"]["total"] - added - 1 >= expected else None
 
     def _await_seal(self, seal: Cell | None) -> bool:
@@ -126,7 +132,7 @@ class Chord:
         with self._holding(claim) as renew:
             expected = self._look()[1]
             members = self._members()
-            # The count was an upper bound. It includes the shape, and twice a part that outlived its key.
+            # The count was an upper bound: it includes the shape, old sizes and expired copies of parts.
             parts: dict[str, Cell] = {}
             for member in members:
                 if "part" in member.labels:

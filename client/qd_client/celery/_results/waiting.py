@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 from celery import states
@@ -29,10 +28,13 @@ class Waiting:
     """A part of `Backend`."""
 
     is_async = True
-    _results: Cells
     get_key_for_task: Callable[[Any], bytes]
     decode_result: Callable[[bytes], Meta]
     _ensure_not_eager: Callable[[], None]
+
+    def _keep_results_in(self, cells: Cells) -> None:
+        self._results = cells
+        self._promises = Promises(cells, self._task_key, self._meta, _is_ready)
 
     def _task_key(self, task_id: Any) -> str:
         return key_of(self.get_key_for_task(task_id))
@@ -147,10 +149,6 @@ class Waiting:
     ) -> Meta:
         [(_id, meta)] = self._ready([task_id], timeout, interval, None, on_interval)
         return meta
-
-    @cached_property
-    def _promises(self) -> Promises:
-        return Promises(self._results, self._task_key, self._meta, _is_ready)
 
     def add_pending_result(self, result: Any, weak: bool = False) -> Any:
         self._promises.add(result, weak)
