@@ -83,7 +83,7 @@ def test_more_parked_rows_than_a_relay_can_retry_hold_up_no_new_one(lite, monkey
     monkeypatch.setattr(sending, "_LONGEST_PARKING_S", 0)
     lite.leave(*"xyz", priority=999)
     lite.leave("new")
-    with lite.relaying():
+    with lite.relaying(lite.new_outbox()):
         eventually(lambda: lite.ready() == ["new"])
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -70,18 +71,23 @@ def test_an_idle_relay_takes_no_lock_on_sqlite(lite):
     assert len(lite.rows()) == 1
 
 
-def test_writers_get_their_turn_on_sqlite_while_a_slow_qd_takes_a_backlog(lite, daemon, monkeypatch):
+def test_writers_get_their_turn_on_sqlite_while_a_relay_works_off_a_backlog(lite, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(relay, "_BATCH", 2)
-    lite.leave(*map(str, range(100)))
-    with Proxy(daemon.port) as proxy:
-        proxy.delay = 0.02
-        with lite.relaying(lite.new_outbox(proxy.url)):
-            eventually(lite.puts)
-            for _ in range(3):
-                with Session(lite.engine) as session, session.begin():
-                    session.add(Order(item="tea"))
-            assert lite.puts() < 100
+    monkeypatch.setattr(relay, "_BATCH", 1)
+    lite.leave(*map(str, range(40)))
+    slow = lite.new_engine()
+
+    @sa.event.listens_for(slow, "after_cursor_execute")
+    def hold_the_lock(_connection, _cursor, statement, *_):
+        time.sleep(0.15 if statement.startswith("DELETE") else 0)
+
+    with lite.relaying(lite.new_outbox(), slow):
+        for turn in range(3):
+            before = lite.puts()
+            eventually(lambda before=before: lite.puts() > before)
+            with Session(lite.engine) as session, session.begin():
+                session.add(Order(item=str(turn)))
+        assert lite.puts() < 20
 
 
 def test_a_commit_goes_on_with_the_rows_that_a_claim_had_no_room_for(postgres, monkeypatch):

@@ -12,7 +12,8 @@ from sqlalchemy import Connection, Dialect, Table, event, false
 
 from qd_client._outbox.databases import POSTGRESQL_CLAIM, SQLITE_PAUSE_S
 
-_KNOWN = ("postgresql", "mysql", "mariadb", "sqlite")
+MYSQL = ("mysql", "mariadb")
+_KNOWN = ("postgresql", "sqlite", *MYSQL)
 
 _guarded: WeakSet[Connection] = WeakSet()
 

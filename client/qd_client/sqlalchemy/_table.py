@@ -23,7 +23,7 @@ def define(metadata: sa.MetaData) -> sa.Table:
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), sa.Identity(), primary_key=True),
         sa.Column("token", sa.String(TOKEN_CHARS), nullable=False, unique=True),
         sa.Column("queue", sa.String(QUEUE_CHARS), nullable=False),
-        sa.Column("request", sa.LargeBinary().with_variant(LONGBLOB, "mysql", "mariadb"), nullable=False),
+        sa.Column("request", sa.LargeBinary().with_variant(LONGBLOB, *_dialects.MYSQL), nullable=False),
         sa.Column("added_at_ms", sa.BigInteger, nullable=False),
         sa.Column("refusals", sa.Integer, nullable=False),
         sa.Column("retry_at_ms", sa.BigInteger, nullable=False),
@@ -43,7 +43,10 @@ class _Claim:
         self._connection, self._table, self.rows = connection, table, rows
 
     def delete(self, tokens: Sequence[str]) -> None:
-        self._connection.execute(self._table.delete().where(self._table.c.token.in_(tokens)))
+        # For a list MySQL may scan the table, and so deadlock on the rows that others have claimed.
+        one_by_one = self._connection.dialect.name in _dialects.MYSQL
+        for some in ([token] for token in tokens) if one_by_one else [tokens]:
+            self._connection.execute(self._table.delete().where(self._table.c.token.in_(some)))
 
     def park(self, row: Row, error: str, retry_at_ms: int) -> None:
         update = self._table.update().where(self._table.c.token == row.token)
