@@ -1,17 +1,18 @@
 """Django 6 needs Python 3.12. Where it is missing, one test runs the others in `.venv/django`."""
 
 import importlib.util
+from pathlib import Path
 
 import pytest
 
-HAS_DJANGO = importlib.util.find_spec("django") is not None
+LAUNCHER = "test_in_own_environment.py"
 
-if HAS_DJANGO:
+if importlib.util.find_spec("django"):
     from tests.django_tasks.site import Site
 
-    collect_ignore = ["test_in_own_environment.py"]
+    collect_ignore = [LAUNCHER]
 else:
-    collect_ignore = ["test_backend.py", "test_outbox.py", "test_page.py", "test_worker.py"]
+    collect_ignore = [it.name for it in Path(__file__).parent.glob("test_*.py") if it.name != LAUNCHER]
 
 
 @pytest.fixture(scope="session")
