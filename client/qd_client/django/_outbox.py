@@ -13,7 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 
-from qd_client._outbox.databases import POSTGRESQL_CLAIM, SQLITE_PAUSE_S
+from qd_client._outbox.databases import POSTGRESQL_CLAIM, SQLITE_PAUSE_S, groups_to_delete
 from qd_client._outbox.relay import Sender
 from qd_client._outbox.rows import TABLE, Row
 
@@ -33,7 +33,8 @@ class _Claim:
         self._table, self.rows = table, rows
 
     def delete(self, tokens: Sequence[str]) -> None:
-        self._table.filter(token__in=tokens).delete()
+        for some in groups_to_delete(tokens, connections[self._table.db].vendor == "mysql"):
+            self._table.filter(token__in=some).delete()
 
     def park(self, row: Row, error: str, retry_at_ms: int) -> None:
         parked = self._table.filter(token=row.token)

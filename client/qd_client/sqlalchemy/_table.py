@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGBLOB
 from sqlalchemy.exc import DBAPIError
 
+from qd_client._outbox.databases import groups_to_delete
 from qd_client._outbox.rows import QUEUE_CHARS, TABLE, TOKEN_CHARS, Row
 from qd_client.sqlalchemy import _dialects
 
@@ -43,9 +44,7 @@ class _Claim:
         self._connection, self._table, self.rows = connection, table, rows
 
     def delete(self, tokens: Sequence[str]) -> None:
-        # For a list MySQL may scan the table, and so deadlock on the rows that others have claimed.
-        one_by_one = self._connection.dialect.name in _dialects.MYSQL
-        for some in ([token] for token in tokens) if one_by_one else [tokens]:
+        for some in groups_to_delete(tokens, self._connection.dialect.name in _dialects.MYSQL):
             self._connection.execute(self._table.delete().where(self._table.c.token.in_(some)))
 
     def park(self, row: Row, error: str, retry_at_ms: int) -> None:
