@@ -33,12 +33,13 @@ def send(to: str, *, times: int = 1) -> None:
     assert to != "broken"
 """
 
-CELERY_TASKS = """
+CELERY_OPTIONS = {"global_keyprefix": "shop.", "sep": ":"}
+CELERY_TASKS = f"""
 import os
 from celery import Celery
 import qd_client.celery
 
-app = Celery("tasks", broker=os.environ["QD_URL"], broker_transport_options={"queue_prefix": "shop."})
+app = Celery("tasks", broker=os.environ["QD_URL"], broker_transport_options={CELERY_OPTIONS})
 """
 
 BULLMQ_JOBS = """
@@ -175,9 +176,13 @@ def test_a_killed_move_from_rq_loses_and_doubles_nothing(move, client, redis_url
     assert [it.headers["old-id"] for it in due_in_a_month(client, "mail")] == [later.id]
 
 
+def celery_app(broker):
+    return Celery(broker=broker, broker_transport_options=CELERY_OPTIONS, set_as_current=False)
+
+
 def test_a_killed_move_from_celery_loses_and_doubles_nothing(move, daemon, client, redis_url, tmp_path):
     (tmp_path / "tasks.py").write_text(CELERY_TASKS)
-    with Celery(broker=redis_url, set_as_current=False) as old, Redis.from_url(redis_url) as redis:
+    with celery_app(redis_url) as old, Redis.from_url(redis_url) as redis:
         old.send_task("send", ["ada"], task_id="first-task")
         old.send_task("send", ["bob"], task_id="second-task", compression="gzip")
         old.send_task("send", task_id="later-task", eta=datetime.now(UTC) + timedelta(seconds=MONTH))
@@ -185,16 +190,12 @@ def test_a_killed_move_from_celery_loses_and_doubles_nothing(move, daemon, clien
 
         move.prepare("celery", redis_url, "celery")
         move.kill_once_stored(b"second-task")
-        assert (redis.llen("celery"), client.length("shop.celery")) == (3, 2)
+        assert (redis.llen("shop.celery"), client.length("shop.celery")) == (3, 2)
         assert client.take("shop.celery") is None
-        assert move.run().count("left in Redis") == redis.llen("celery") == 1
+        assert move.run().count("left in Redis") == redis.llen("shop.celery") == 1
 
     assert [it.headers["task-id"] for it in due_in_a_month(client, "shop.celery")] == ["later-task"]
-    options = {"queue_prefix": "shop."}
-    with (
-        Celery(broker=daemon.url, broker_transport_options=options, set_as_current=False) as new,
-        new.connection_for_read() as connection,
-    ):
+    with celery_app(daemon.url) as new, new.connection_for_read() as connection:
         tasks = [connection.default_channel.basic_get("celery", no_ack=True) for _ in range(2)]
         assert [task.decode()[0] for task in tasks] == [["ada"], ["bob"]]
     assert counts(client, "shop.celery") == {"delayed": 1}
