@@ -2,13 +2,14 @@
 
 import math
 import os
-import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 
+from . import _real_threads
 from ._errors import ClientClosed, LeaseLost, QdError
 from ._messages import Lease
 from ._pool import Pool
@@ -45,16 +46,17 @@ class Keeper:
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._changed = threading.Condition()
+        self._guard = _real_threads.lock()
+        self._changed = _real_threads.Bell()
         # Weak, so that a message which its program has dropped is delivered again.
         self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
         self._running = False
         self._wake_at = math.inf
 
-    def _lock(self) -> threading.Condition:
+    def _lock(self) -> AbstractContextManager[object]:
         if self._pid != os.getpid():
             self._reset()  # the parent's leases stay the parent's business
-        return self._changed
+        return self._guard
 
     def keep(self, lease: Lease) -> None:
         if not lease.holds():
@@ -62,7 +64,7 @@ class Keeper:
         with self._lock():
             self._leases.add(lease)
             if not self._running:
-                threading.Thread(target=self._run, name="qd-leases", daemon=True).start()
+                _real_threads.start(self._run, self.stop, "qd-leases")
                 self._running = True
         self.reconsider(lease)
 
@@ -70,7 +72,7 @@ class Keeper:
         """The lease is new here, or has a new length."""
         with self._lock():
             if lease.renewed + _interval_s(lease) < self._wake_at:
-                self._changed.notify()
+                self._changed.ring()
 
     def stock(self, lease: Lease) -> Iterator[Args]:
         """Keep a lease, and return its messages for `consume` to hand out one by one."""
@@ -92,35 +94,49 @@ class Keeper:
     def stop(self) -> None:
         with self._lock():
             self._leases.clear()
-            self._changed.notify()
+            self._changed.ring()
 
     def _run(self) -> None:
-        while True:
-            with self._changed:
-                self._wake_at = self._next_due()
-                if self._wake_at == math.inf:
-                    self._running = False
-                    return
-                self._changed.wait(self._wake_at - time.monotonic())
-            self._extend_due()
+        shared = self._pool
+        pool = (
+            Pool(shared._settings, shared._open_socket, shared._route)
+            if _real_threads.are_green()
+            else shared
+        )
+        try:
+            while self._await_due():
+                self._extend_due(pool)
+        finally:
+            if pool is not shared:
+                pool.close()
+
+    def _await_due(self) -> bool:
+        """False if no lease is left to keep."""
+        with self._guard:
+            self._wake_at = wake_at = self._next_due()
+            if wake_at == math.inf:
+                self._running = False
+                return False
+        self._changed.wait(wake_at - time.monotonic())
+        return True
 
     def _next_due(self) -> float:
         open_leases = (lease for lease in self._leases if lease.holds())
         return min((lease.renewed + _interval_s(lease) for lease in open_leases), default=math.inf)
 
-    def _extend_due(self) -> None:
-        with self._changed:
+    def _extend_due(self, pool: Pool) -> None:
+        with self._guard:
             leases = list(self._leases)
         for lease in leases:
             if lease.holds() and time.monotonic() >= lease.renewed + _interval_s(lease):
-                self._extend(lease)
+                self._extend(pool, lease)
 
-    def _extend(self, lease: Lease) -> None:
+    def _extend(self, pool: Pool, lease: Lease) -> None:
         try:
-            lease.extended(self._pool.request("extend", lease.extension(None), log_id=lease.log_id))
+            lease.extended(pool.request("extend", lease.extension(None), log_id=lease.log_id))
         except (LeaseLost, ClientClosed):
             lease.renewed = -math.inf
-            with self._changed:
+            with self._guard:
                 self._leases.discard(lease)
         except QdError:
             # A daemon that returns gives the lease its full length again, so go on trying.
