@@ -1,5 +1,6 @@
 """An ordinary Celery app. Nothing in its tasks knows of qd."""
 
+import ctypes
 import json
 import os
 import signal
@@ -10,7 +11,7 @@ from kombu import Exchange, Queue
 from kombu.common import Broadcast
 
 import qd_client.celery  # noqa: F401
-from tests.worker.processes import mark, wait_at
+from tests.worker.processes import is_open, mark, wait_at
 
 
 def make_app(url, **settings):
@@ -53,6 +54,20 @@ def gated(self, gate):
     mark(f"end {gate}")
 
 
+@shared_task(name="gated_acked_early", ignore_result=True)
+def gated_acked_early(gate):
+    mark(f"start {gate}")
+    wait_at(gate)
+
+
+@shared_task(name="blocking", acks_late=True, ignore_result=True)
+def blocking(gate):
+    """It never yields to another greenlet."""
+    mark(f"start {gate}")
+    while not is_open(gate):
+        ctypes.CDLL(None).usleep(10_000)
+
+
 @shared_task(name="third_time_lucky", bind=True)
 def third_time_lucky(self):
     if self.request.retries < 2:
@@ -67,5 +82,5 @@ def poison():
 
 
 @shared_task(name="refuse", acks_late=True, ignore_result=True)
-def refuse():
-    raise Reject("never", requeue=False)
+def refuse(requeue=False):
+    raise Reject("never", requeue=requeue)

@@ -2,9 +2,8 @@ import pytest
 from kombu import Connection, Exchange, Queue
 
 from qd_client import Client, DiskFull
-from qd_client.celery import _routing
+from tests.celery_broker.plain import drain
 from tests.celery_broker.site import open_site
-from tests.celery_broker.test_transport import drain
 from tests.client.full_disk import FillableDaemon
 from tests.support.environment import eventually
 from tests.worker.processes import counts
@@ -39,7 +38,7 @@ def test_a_running_worker_drains_a_full_disk(daemon, tmp_path, pool):
             site.send("note", "refused")
 
 
-def test_an_ack_gets_past_a_refused_nack_and_a_refused_renewal(daemon, monkeypatch):
+def test_an_ack_gets_past_a_refused_nack(daemon):
     with Connection(daemon.url, transport_options={"lease": 600}) as connection, Client(daemon.url) as client:
         queue, received = Queue("q", Exchange("e"), "q", auto_delete=True), []
         with connection.Consumer([queue], on_message=received.append, prefetch_count=2) as consumer:
@@ -48,7 +47,6 @@ def test_an_ack_gets_past_a_refused_nack_and_a_refused_renewal(daemon, monkeypat
             assert drain(connection, 20)
             assert drain(connection, 20)
             daemon.fill()
-            monkeypatch.setattr(_routing, "_TEMPORARY_BINDING_MS", 1)
             consumer.channel._in_outage = True  # So both are owed, and settled in a row.
             received[0].reject()
             received[1].ack()

@@ -92,6 +92,11 @@ def test_an_eta_is_the_due_time_in_any_zone(site):
     assert site.send("add", 2, 2, eta=datetime(1990, 1, 1, tzinfo=UTC)).get(30) == 4
 
 
+def test_a_task_that_expires_is_marked_as_revoked(site):
+    with pytest.raises(TaskRevokedError):
+        site.send("add", 1, 1, expires=0.001, countdown=0.05).get(30)
+
+
 def test_a_late_acked_task_outlasts_its_lease_and_runs_once(site):
     site.send("gated", "long")
     site.processes.await_mark("start long")
@@ -107,6 +112,13 @@ def test_a_task_that_kills_its_process_ends_up_dead(site):
     assert dead_one(site).attempt == 2
     assert site.processes.marks("poison") == ["poison"] * 2
     assert site.send("add", 1, 1).get(30) == 2  # In a child forked beside the transport's threads.
+
+
+def test_a_task_of_protocol_1_that_is_always_requeued_ends_up_dead(site):
+    site.client.configure("celery", max_attempts=2, backoff=0)
+    with site.app.producer_or_acquire() as producer:
+        producer.publish({"task": "refuse", "id": "old", "args": [True], "kwargs": {}}, routing_key="celery")
+    assert dead_one(site).attempt == 2
 
 
 @pytest.mark.parametrize("task", ["refuse", "not_registered"])
@@ -185,3 +197,16 @@ def test_beat_sends_periodic_tasks(site):
     beat = site.celery("beat", beat_schedule={"tick": {"task": "note", "args": ["tick"], "schedule": 0.1}})
     site.processes.await_mark("tick", times=3)
     site.processes.kill(beat)
+
+
+def test_a_new_worker_mingles_and_gossips_with_the_others(site):
+    site.app.control.revoke("told to one", destination=[NAME], reply=True, timeout=30)
+    second = site.worker("--hostname=two@test", "--pool=solo", "--queues=unused", mingle=True)
+    site.processes.await_log("two@test ready.")
+    assert "told to one" in site.app.control.inspect(["two@test"], timeout=30).revoked()["two@test"]
+    site.processes.await_log("sync with two@test")
+    listening = [each for each in site.client.subscriptions() if each["topic"].endswith("celeryev.worker.#")]
+    assert len(listening) == 2
+    for each in listening:
+        eventually(lambda queue=each["queue"]: site.client.stats(queue)["done_total"])
+    site.processes.kill(second)

@@ -18,21 +18,25 @@ from typing import Any
 
 from celery.worker import state as worker_state
 from kombu.exceptions import ChannelError
+from kombu.utils.scheduling import cycle_by_name
 
-from qd_client import DiskFull, LeaseLost, Message
+from qd_client import DiskFull, Forbidden, LeaseLost, Message, QueueFull, TooLarge
 from qd_client._holding import WAIT_S, let_go, take_and_keep
 from qd_client._patience import OUTAGES, PAUSE_S
-from qd_client.celery._envelope import TASK_ID_HEADER, Delivery, unpack
+from qd_client.celery._envelope import TASK_ID_HEADER, Delivery, requeued, unpack
+from qd_client.celery._queues import is_for_results
 from qd_client.celery._routing import RoutingChannel
 from qd_client.celery._tables import Revocations
 
 _log = logging.getLogger("qd_client.celery")
 _READ_AHEAD = 100
 _PARTING_S = 3.0
+_SLOT_POLL_S = 0.01  # Celery does not tell a channel that a task has ended.
 
 
 @dataclass(frozen=True)
 class _Consumer:
+    queue: str
     tag: str
     callback: Callable[[Delivery], object]
     no_ack: bool
@@ -42,7 +46,6 @@ class _Consumer:
 class _Unacked:
     message: Message
     delivery: Delivery
-    polled: bool
 
 
 class Channel(RoutingChannel):
@@ -51,12 +54,18 @@ class Channel(RoutingChannel):
         self._pid = os.getpid()
         self._wake: Callable[[], None] = connection.wake
         self._consumer_of: dict[str, _Consumer] = {}
-        self._turns = deque[str]()
+        strategy = connection.client.transport_options.get("queue_order_strategy", "round_robin")
+        self._new_turns = cycle_by_name(strategy)
+        self._turns = self._new_turns([])
+        self.runs_tasks = False
+        self.free_slots: Callable[[], int] | None = None
+        self._handing_over = False
         self._prefetch = 0
         self._tags = itertools.count(1)
         self._room_changed = threading.Event()
         self._paying = threading.Lock()
         self._feeder: threading.Thread | None = None
+        self._has_event_loop = False
         self._ending = False
         self._in_outage = False
         self._failure: Exception | None = None
@@ -70,6 +79,10 @@ class Channel(RoutingChannel):
     def consuming(self) -> bool:
         return bool(self._consumer_of)
 
+    @property
+    def fed(self) -> bool:
+        return self._feeder is not None
+
     def basic_qos(self, prefetch_size: int = 0, prefetch_count: int = 0, apply_global: bool = False) -> None:
         self._prefetch = prefetch_count
         self._room_changed.set()
@@ -77,24 +90,33 @@ class Channel(RoutingChannel):
     def basic_consume(
         self, queue: str, no_ack: bool, callback: Callable[[Delivery], object], consumer_tag: str, **_: Any
     ) -> None:
-        self._consumer_of[self._queue(queue).name] = _Consumer(consumer_tag, callback, no_ack)
-        self._set_turns()
+        self._queues.start_consuming(queue)
+        self.used_queues.add(queue)
+        consumer = _Consumer(queue, consumer_tag, callback, no_ack)
+        self._set_consumers(self._consumer_of | {self._queues[queue].name: consumer})
 
     def basic_cancel(self, consumer_tag: str) -> None:
-        self._consumer_of = {
-            name: each for name, each in self._consumer_of.items() if each.tag != consumer_tag
-        }
-        self._set_turns()
+        others = {name: each for name, each in self._consumer_of.items() if each.tag != consumer_tag}
+        self._set_consumers(others)
+        for entry in list(self._inbox):  # The caller may never drain again.
+            if entry[0].queue not in others:
+                self._inbox.remove(entry)
+                self._settle(entry[0], entry[0].release)
 
-    def _set_turns(self) -> None:
-        self._turns = deque(self._consumer_of)
+    def _set_consumers(self, consumer_of: dict[str, _Consumer]) -> None:
+        for name, consumer in self._consumer_of.items():
+            if consumer_of.get(name) is not consumer:
+                self._queues.stop_consuming(consumer.queue)
+        self._consumer_of, self._turns = consumer_of, self._new_turns(list(consumer_of))
         self._room_changed.set()
         self._wake()
 
     def basic_get(self, queue: str, no_ack: bool = False, **_: Any) -> Delivery | None:
-        turns = deque([self._queue(queue).name])
+        declared = self._queues[queue]
+        self._queues.use(self._link.patient, declared)
+        turns = deque([declared.name])
         while messages := take_and_keep(self._link.patient, turns, 1, 0, self._link.lease):
-            if delivery := self._hand_out(messages[0], no_ack=no_ack, polled=True):
+            if delivery := self._hand_out(messages[0], no_ack=no_ack):
                 return delivery
         return None
 
@@ -107,11 +129,22 @@ class Channel(RoutingChannel):
     def basic_reject(self, delivery_tag: int, requeue: bool = False) -> None:
         if unacked := self._claim(delivery_tag):
             message = unacked.message
-            if requeue and unacked.polled and TASK_ID_HEADER not in message.headers:
-                self._settle(message, message.release)  # How the rpc:// backend looks at a state.
-            else:  # Spending the attempt ends a task that always kills its process.
-                error = unacked.delivery.fault or "rejected by the Celery worker; its log says why"
+            if not requeue or self.runs_tasks or TASK_ID_HEADER in message.headers:
+                # Spending the attempt ends a task that always kills its process.
+                error = unacked.delivery.fault or "rejected by its consumer, whose log may say why"
                 self._settle(message, partial(message.nack, error=error, dead=not requeue))
+            elif is_for_results(message.queue.removeprefix(self._link.prefix)):
+                self._settle(message, message.release)  # How rpc:// looks at a state. Their order matters.
+            else:
+                self._settle(message, partial(self._send_to_the_back, message))
+
+    def _send_to_the_back(self, message: Message) -> None:
+        try:
+            with self._link.patient.atomic() as together:
+                together.ack(message)
+                together._add("put", requeued(message))
+        except (DiskFull, QueueFull, TooLarge, Forbidden):
+            message.release()  # There can be no copy, so it returns to its place.
 
     def basic_recover(self, requeue: bool = False) -> None:
         if not requeue:
@@ -152,17 +185,16 @@ class Channel(RoutingChannel):
         try:
             self._room_changed.clear()
             self._pay_what_is_owed()
-            self._renew_bindings()
             turns, room = self._turns, self._room()
-            if turns and room > 0 and not self._taken:
+            if turns.items and room > 0 and not self._taken:
                 try:
-                    self._taken += take_and_keep(self._link.brief, turns, room, wait, self._link.lease)
+                    self._take(turns, room, wait)
                 except DiskFull as error:
                     self._room_changed.wait(min(wait, self._link.refused.pause_after(error)))
             elif self._in_outage:
                 self._link.brief.ping()
             elif not self._taken:
-                self._room_changed.wait(wait)
+                self._room_changed.wait(min(wait, _SLOT_POLL_S) if self.free_slots else wait)
             self._admit_taken()
         except OUTAGES as error:
             if not self._in_outage:
@@ -174,12 +206,21 @@ class Channel(RoutingChannel):
                 _log.warning("the qd daemon is back")
             self._in_outage = False
 
+    def _take(self, turns: Any, room: int, wait: float) -> None:
+        names = deque(turns.consume(len(turns.items)))
+        if taken := take_and_keep(self._link.brief, names, room, wait, self._link.lease):
+            self._taken += taken
+            turns.rotate(taken[0].queue)
+
     def _room(self) -> int:
-        # Without a feeder nothing is read ahead unasked, since the caller may never drain again.
-        most = _READ_AHEAD if self._feeder or self._prefetch else 1
-        waiting = len(self._inbox)  # Counted first: a message that moves on meanwhile must not be missed.
+        # Without an event loop little is read ahead unasked, since the caller may never drain again.
+        most = _READ_AHEAD if self._prefetch or self._has_event_loop else 1
+        # Counted in the order in which a message passes them, so that one which moves on is not missed.
+        waiting = len(self._inbox)
         if self._prefetch:
             most = min(most, self._prefetch - len(self._unacked))
+        if self.free_slots:
+            most = min(most, -self._handing_over + self.free_slots())
         return most - waiting
 
     def _admit_taken(self) -> None:
@@ -204,17 +245,21 @@ class Channel(RoutingChannel):
             if consumer is None:
                 self._settle(message, message.release)
             else:
-                delivery = self._hand_out(message, no_ack=consumer.no_ack, polled=False)
+                delivery = self._hand_out(message, no_ack=consumer.no_ack)
+            self._handing_over = True
             self._inbox.popleft()  # Only now, so that the feeder never sees more room than there is.
             self._room_changed.set()
-            if consumer and delivery:
-                if revoked:  # Celery then discards the task and records its state, as for any revoke.
-                    worker_state.revoked.add(message.headers[TASK_ID_HEADER])
-                consumer.callback(delivery)
-                return True
+            try:
+                if consumer and delivery:
+                    if revoked:  # Celery then discards the task and records its state, as for any revoke.
+                        worker_state.revoked.add(message.headers[TASK_ID_HEADER])
+                    consumer.callback(delivery)
+                    return True
+            finally:
+                self._handing_over = False
         return False
 
-    def _hand_out(self, message: Message, *, no_ack: bool, polled: bool) -> Delivery | None:
+    def _hand_out(self, message: Message, *, no_ack: bool) -> Delivery | None:
         tag = next(self._tags)
         try:
             delivery = unpack(message, self, tag)
@@ -226,11 +271,12 @@ class Channel(RoutingChannel):
         if no_ack:
             self._settle(message, message.ack)
         else:
-            self._unacked[tag] = _Unacked(message, delivery, polled)
+            self._unacked[tag] = _Unacked(message, delivery)
         return delivery
 
-    def start_feeder(self) -> None:
-        """Fetch in the background, for an event loop that must not wait."""
+    def start_feeder(self, *, for_event_loop: bool) -> None:
+        """Fetch in the background, for a caller that cannot wait on this channel alone."""
+        self._has_event_loop |= for_event_loop
         if self._feeder is None and self.consuming:
             self._feeder = threading.Thread(target=self._feed, name="qd-celery", daemon=True)
             self._feeder.start()
@@ -248,8 +294,7 @@ class Channel(RoutingChannel):
         self._ending = True
         try:
             if ours:
-                self._consumer_of = {}
-                self._set_turns()
+                self._set_consumers({})
                 if self._feeder is not None:
                     self._feeder.join(WAIT_S + _PARTING_S)
                 self._give_everything_back()

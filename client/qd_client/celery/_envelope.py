@@ -23,9 +23,8 @@ def is_task(envelope: Envelope) -> bool:
     return "task" in envelope["headers"] and "id" in envelope["headers"]
 
 
-def is_disposable(envelope: Envelope) -> bool:
-    """True of events, control commands and `rpc://` results."""
-    return envelope["properties"].get("delivery_mode") == _TRANSIENT and not is_task(envelope)
+def is_transient(envelope: Envelope) -> bool:
+    return bool(envelope["properties"].get("delivery_mode") == _TRANSIENT)
 
 
 def put_arguments(envelope: Envelope, exchange: str, routing_key: str) -> dict[str, Any]:
@@ -39,11 +38,28 @@ def put_arguments(envelope: Envelope, exchange: str, routing_key: str) -> dict[s
         "body": json.dumps({**envelope, "body": body, "properties": properties}),
         "priority": min(max(int(properties.get("priority") or 0), 0), _HIGHEST_PRIORITY),
     }
+    # A worker discards a task that `expires` and marks it REVOKED. Dropped here, it would stay PENDING.
+    left_to_worker = is_task(envelope) and envelope["headers"].get("expires")
+    if properties.get("expiration") is not None and not left_to_worker:
+        arguments["ttl_ms"] = max(int(properties["expiration"]), 1)  # 0 would turn it off.
     if is_task(envelope):
         headers = envelope["headers"]
         arguments["headers"] = {TASK_HEADER: str(headers["task"]), TASK_ID_HEADER: str(headers["id"])}
         arguments["at_ms"] = _future_ms(headers.get("eta"))
     return arguments
+
+
+def requeued(message: Message) -> dict[str, Any]:
+    """The `put` of a copy that is marked as redelivered, and expires when the original would have."""
+    envelope = json.loads(message.body)
+    properties = envelope["properties"]
+    properties.setdefault("delivery_info", {})["redelivered"] = True
+    arguments: dict[str, Any] = {"queue": message.queue, "priority": message.priority}
+    if properties.get("expiration") is not None:
+        age_ms = round((time.time() - message.put_at.timestamp()) * 1000)
+        arguments["ttl_ms"] = max(int(properties["expiration"]) - age_ms, 1)
+        properties["expiration"] = str(arguments["ttl_ms"])
+    return arguments | {"body": json.dumps(envelope)}
 
 
 def _future_ms(eta: str | None) -> int | None:
@@ -76,5 +92,6 @@ def unpack(message: Message, channel: virtual.Channel, tag: int) -> Delivery:
     envelope = json.loads(message.body)
     properties = envelope["properties"]
     properties["delivery_tag"] = tag
-    properties.setdefault("delivery_info", {})["redelivered"] = message.attempt > 1
+    route = properties.setdefault("delivery_info", {})
+    route["redelivered"] = message.attempt > 1 or route.get("redelivered", False)
     return Delivery(envelope, channel=channel)

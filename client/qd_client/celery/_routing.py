@@ -1,48 +1,19 @@
-"""The publishing half of a channel: declarations, bindings, and the way from an exchange to qd's queues."""
+"""The half of a channel that declares, binds and publishes, in kombu's terms."""
 
 import contextlib
-import logging
-import secrets
-import time
-from dataclasses import dataclass, field
 from typing import Any
 
-from kombu import compression, serialization
 from kombu.exceptions import ChannelError
 from kombu.transport import base, virtual
-from kombu.utils.functional import maybe_list
 
-from qd_client import Client, DiskFull
-from qd_client._full_disk import RefusedTakes
 from qd_client._patience import OUTAGES
-from qd_client.celery._batching import send_in_batches
-from qd_client.celery._envelope import Envelope, is_disposable, is_task, put_arguments
-from qd_client.celery._tables import DAY_MS, FOREVER_MS, Binding, Bindings, Revocations
+from qd_client.celery._envelope import Envelope
+from qd_client.celery._link import Link
+from qd_client.celery._publishing import Outgoing, PublishBatch, Publisher
+from qd_client.celery._queues import Queues
+from qd_client.celery._topics import Topics
 
-_log = logging.getLogger("qd_client.celery")
-_TEMPORARY_BINDING_MS = 300_000  # How long a killed consumer's queue goes on receiving.
-_RENEWALS_PER_LIFETIME = 5
-
-
-@dataclass(frozen=True)
-class Link:
-    """A connection's way to the daemon. `patient` sits out an outage; `brief` reports it at once."""
-
-    patient: Client
-    brief: Client
-    prefix: str
-    patience: float
-    lease: float | None
-    refused: RefusedTakes = field(default_factory=RefusedTakes)
-
-
-@dataclass
-class _Declared:
-    name: str
-    ttl_ms: int | None = None
-    durable: bool = True
-    auto_delete: bool = False
-    private: bool = False
+_UNNAMED_EXCHANGE = "amq.direct"
 
 
 class RoutingChannel(virtual.Channel):  # type: ignore[misc]
@@ -51,146 +22,91 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
     def __init__(self, connection: Any, **options: Any) -> None:
         super().__init__(connection, **options)
         self._link: Link = connection.link
-        self._declared: dict[str, _Declared] = {}
-        self._bound: dict[tuple[str, str, str], Binding] = {}
-        self._renewed_at = time.monotonic()
-
-    def _queue(self, queue: str) -> _Declared:
-        return self._declared.get(queue) or _Declared(self._link.prefix + queue)
-
-    def _bindings(self, exchange: str, client: Client | None = None) -> Bindings:
-        return Bindings(client or self._link.patient, self._link.prefix, exchange)
+        self._queues: Queues = connection.queues
+        self._publisher = Publisher(self._link, self._queues, self.deadletter_queue)
+        self.used_queues: set[str] = set()
 
     def prepare_queue_arguments(self, arguments: dict[str, Any], **options: Any) -> Any:
         return base.to_rabbitmq_queue_arguments(arguments, **options)
 
-    def _new_queue(self, queue: str, **options: Any) -> None:
-        declared = _Declared(
-            self._link.prefix + queue,
-            ttl_ms=(options.get("arguments") or {}).get("x-message-ttl"),
-            durable=options.get("durable", True),
+    def _has_queue(self, queue: str, **_: Any) -> bool:
+        return self._queues.exists(queue)
+
+    def queue_declare(self, queue: str | None = None, passive: bool = False, **options: Any) -> Any:
+        return super().queue_declare(queue, passive, only_looking=passive, **options)
+
+    def _new_queue(self, queue: str, only_looking: bool = False, **options: Any) -> None:
+        if only_looking:
+            return
+        arguments = options.get("arguments") or {}
+        ttl_ms, expires_ms = arguments.get("x-message-ttl"), arguments.get("x-expires")
+        # As on Redis, an exclusive queue that is named and never expires can be shared: see SimpleBuffer.
+        unshared = expires_ms is not None or queue.startswith("amq.gen-")
+        self.used_queues.add(queue)
+        self._queues.declare(
+            queue,
+            ttl_ms=None if ttl_ms is None else max(int(ttl_ms), 1),
+            expires_ms=None if expires_ms is None else int(expires_ms),
             auto_delete=options.get("auto_delete", False),
-            private=options.get("exclusive", False),
+            exclusive=unshared and options.get("exclusive", False),
         )
-        self._declared.setdefault(queue, declared)
+
+    def _stats(self, queue: str) -> dict[str, Any]:
+        return self._link.patient.stats(self._queues[queue].name)
 
     def _size(self, queue: str) -> int:
-        return int(self._link.patient.call("stats", queue=self._queue(queue).name)["ready"])
+        return int(self._stats(queue)["ready"])
 
     def _purge(self, queue: str) -> int:
-        name, call = self._queue(queue).name, self._link.patient.call
+        name, call = self._queues[queue].name, self._link.patient.call
         return sum(call("purge", queue=name, state=state)["count"] for state in ("delayed", "ready"))
 
-    def queue_bind(self, queue: str, exchange: str | None = None, routing_key: str = "", **_: Any) -> None:
-        exchange = exchange or "amq.direct"
-        type = self.state.exchanges.get(exchange, {}).get("type", "direct")
-        if type not in self.exchange_types:
+    def _type_of(self, exchange: str) -> str | None:
+        """If this connection has declared it."""
+        type: str | None = self.state.exchanges.get(exchange, {}).get("type")
+        if type and type not in self.exchange_types:
             raise ChannelError(f"qd has no {type!r} exchanges: use direct, topic or fanout")
-        declared = self._queue(queue)
-        is_mailbox = type == "fanout" and declared.auto_delete and not declared.durable
-        if is_mailbox and declared.name == self._link.prefix + queue:
-            # Workers of one name must each get every command, and none meant for a predecessor.
-            declared.name += f".{secrets.token_hex(4)}"
-            declared.private = True
-        binding = Binding(declared.name, routing_key or "", type, declared.ttl_ms)
-        self._bindings(exchange).add(binding, _TEMPORARY_BINDING_MS if declared.auto_delete else FOREVER_MS)
-        self._bound[queue, exchange, binding.routing_key] = binding
+        return type
+
+    def queue_bind(self, queue: str, exchange: str | None = None, routing_key: str = "", **_: Any) -> None:
+        exchange = exchange or _UNNAMED_EXCHANGE
+        self._queues.bind(queue, exchange, self._type_of(exchange) or "direct", routing_key or "")
 
     def queue_unbind(self, queue: str, exchange: str | None = None, routing_key: str = "", **_: Any) -> None:
-        exchange, routing_key = exchange or "amq.direct", routing_key or ""
-        self._bound.pop((queue, exchange, routing_key), None)
-        self._bindings(exchange).discard(self._queue(queue).name, routing_key)
+        exchange = exchange or _UNNAMED_EXCHANGE
+        known = self._type_of(exchange)
+        for type in [known] if known else self.exchange_types:
+            self._queues.unbind(queue, exchange, type, routing_key or "")
 
-    def queue_delete(self, queue: str, if_unused: bool = False, if_empty: bool = False, **_: Any) -> None:
-        if not (if_empty and self._size(queue)):
-            self._remove(queue, self._link.patient)
+    def get_table(self, exchange: str) -> list[tuple[str, str, str]]:
+        topics, prefix = Topics(self._link.prefix, exchange), self._link.prefix
+        bound = self._queues.bound_to(self._link.patient, exchange)
+        return [(topics.routing_key(pattern), pattern, name.removeprefix(prefix)) for name, pattern in bound]
 
-    def exchange_delete(self, exchange: str, *_: Any, **__: Any) -> None:
-        self._bound = {route: binding for route, binding in self._bound.items() if route[1] != exchange}
-        self._bindings(exchange).clear()
-        self.state.exchanges.pop(exchange, None)
+    def queue_delete(self, queue: str, if_unused: bool = False, if_empty: bool = False, **_: Any) -> int:
+        if if_unused or if_empty:
+            stats = self._stats(queue)
+            if if_unused and (self._queues[queue].consumers or stats["waiting"] or stats["leased"]):
+                return 0
+            if if_empty and any(stats[state] for state in ("ready", "delayed", "leased", "dead")):
+                return 0
+        self.used_queues.discard(queue)
+        return self._queues.delete(self._link.patient, queue)
 
-    def _remove(self, queue: str, client: Client) -> None:
-        name = self._queue(queue).name
-        for route in [route for route in self._bound if route[0] == queue]:
-            self._bindings(route[1], client).discard(name, self._bound.pop(route).routing_key)
-        client.call("delete", queue=name)
-        self._declared.pop(queue, None)
+    def exchange_delete(self, exchange: str, if_unused: bool = False, **_: Any) -> None:
+        if not (if_unused and self.get_table(exchange)):
+            self._queues.unbind_all(exchange)
+            self.state.exchanges.pop(exchange, None)
 
     def _remove_private_queues(self) -> None:
-        with contextlib.suppress(*OUTAGES):  # Their bindings and messages expire.
-            for queue in [queue for queue, declared in self._declared.items() if declared.private]:
-                self._remove(queue, self._link.brief)
-
-    def _renew_bindings(self) -> None:
-        if (time.monotonic() - self._renewed_at) * 1000 < _TEMPORARY_BINDING_MS / _RENEWALS_PER_LIFETIME:
-            return
-        for (queue, exchange, _), binding in list(self._bound.items()):
-            if self._queue(queue).auto_delete:
-                with contextlib.suppress(DiskFull):  # The first renewal that finds room restores it.
-                    self._bindings(exchange, self._link.brief).add(binding, _TEMPORARY_BINDING_MS)
-        self._renewed_at = time.monotonic()
+        others = (channel.used_queues for channel in self.connection.channels if channel is not self)
+        for queue in self.used_queues.difference(*others):
+            if self._queues[queue].private:
+                with contextlib.suppress(*OUTAGES):  # A sweep ends it.
+                    self._queues.delete(self._link.brief, queue)
 
     def basic_publish(self, message: Envelope, exchange: str, routing_key: str, **_: Any) -> None:
-        routing_key = routing_key or ""
-        if exchange and is_disposable(message) and routing_key.startswith(("worker.", "task.")):
-            # A worker sends events from its main loop, which must stay free to handle signals.
-            try:
-                self._publish(self._link.brief, message, exchange, routing_key)
-            except (*OUTAGES, DiskFull) as error:
-                _log.debug("dropped the event %s: %s", routing_key, error)
-        else:
-            try:
-                self._publish(self._link.patient, message, exchange, routing_key)
-            except DiskFull as error:
-                task_id = message["properties"].get("correlation_id")
-                if exchange or not task_id or not is_disposable(message):
-                    raise
-                # An rpc:// result. Raising would not save it, and ends a worker whose pool is solo.
-                _log.warning("dropped the result of task %s: %s", task_id, error)
+        self._publisher.publish(Outgoing(message, exchange, routing_key))
 
-    def _publish(self, client: Client, envelope: Envelope, exchange: str, routing_key: str) -> None:
-        arguments = put_arguments(envelope, exchange, routing_key)
-        revocations = Revocations(client, self._link.prefix)
-        if arguments.get("at_ms"):
-            revocations.expect_task_at(arguments["at_ms"])
-        command = _control_command(envelope, exchange)
-        if command.get("method") == "revoke" and not (command.get("destination") or command.get("pattern")):
-            revocations.add(map(str, maybe_list(command["arguments"]["task_id"]) or ()))
-
-        targets = self._route(client, exchange, routing_key)
-        if not targets and is_task(envelope):
-            raise ChannelError(
-                f"no queue is bound to exchange {exchange!r} for routing key {routing_key!r}, "
-                "so the task would be lost: start its worker once, or send it to a queue by name"
-            )
-        if not targets and command.get("method") == "revoke_by_stamped_headers":
-            raise ChannelError("no worker is listening, and only running workers can revoke by header")
-
-        usual_ttl_ms = DAY_MS if is_disposable(envelope) else None
-        puts = [{**arguments, "queue": name, "ttl_ms": ttl or usual_ttl_ms} for name, ttl in targets.items()]
-        send_in_batches(client, [("put", put) for put in puts])
-
-    def _route(self, client: Client, exchange: str, routing_key: str) -> dict[str, int | None]:
-        """The queues that get a copy, each with its time to live."""
-        if not exchange:
-            declared = self._queue(routing_key)
-            return {declared.name: declared.ttl_ms}
-        bindings = self._bindings(exchange, client).read()
-        return {each.queue: each.ttl_ms for each in bindings if self._matches(each, exchange, routing_key)}
-
-    def _matches(self, binding: Binding, exchange: str, routing_key: str) -> bool:
-        rules = self.exchange_types[binding.type]
-        table = [rules.prepare_bind(binding.queue, exchange, binding.routing_key, None)]
-        return bool(rules.lookup(table, exchange, routing_key, None))
-
-
-def _control_command(envelope: Envelope, exchange: str) -> dict[str, Any]:
-    """The remote control command that this process is about to broadcast, or else nothing."""
-    if not exchange or not exchange.endswith(".pidbox") or exchange.startswith("reply."):
-        return {}
-    body, method = envelope["body"], envelope["headers"].get("compression")
-    if method:
-        body = compression.decompress(body, method)
-    content_type = envelope["content-type"]
-    return dict(serialization.loads(body, content_type, envelope["content-encoding"], accept={content_type}))
+    def create_publish_batch(self, max_size: int) -> PublishBatch:
+        return PublishBatch(self, self._publisher, max_size)

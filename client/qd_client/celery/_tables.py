@@ -1,4 +1,4 @@
-"""What all of an app's processes must agree on, kept in the daemon: bindings and revoked task ids.
+"""The ids of revoked tasks, kept in the daemon.
 
 A row is a keyed, delayed message that expires as soon as it falls due. So rows end by themselves, survive
 whatever the daemon survives, and never look like a backlog.
@@ -8,14 +8,17 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
 
 from qd_client import Client, MessageInfo, NotFound
 from qd_client.celery._batching import Step, send_in_batches
 
 DAY_MS = 86_400_000
-FOREVER_MS = 50 * 365 * DAY_MS
+_FOREVER_MS = 50 * 365 * DAY_MS
 _REVOKED_MARGIN_MS = 7 * DAY_MS
+
+
+def row_key(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 class _Table:
@@ -24,7 +27,7 @@ class _Table:
         self._queue = queue
 
     def _where(self, key: object) -> dict[str, str]:
-        return {"queue": self._queue, "key": hashlib.sha256(json.dumps(key).encode()).hexdigest()}
+        return {"queue": self._queue, "key": row_key(key)}
 
     def set(self, rows: Iterable[tuple[object, str]], lifetime_ms: int) -> None:
         steps: list[Step] = []
@@ -35,12 +38,6 @@ class _Table:
 
     def add(self, key: object, until_ms: int) -> None:
         self._client.call("put", **self._where(key), body="", at_ms=until_ms, ttl_ms=1)
-
-    def discard(self, key: object) -> None:
-        self._client.call("cancel", **self._where(key))
-
-    def clear(self) -> None:
-        self._client.call("delete", queue=self._queue)
 
     def rows(self) -> list[MessageInfo]:
         """One that is set again meanwhile may come twice."""
@@ -55,34 +52,6 @@ class _Table:
             return bool(self._client.call("get", **self._where(key))["state"] != "done")
         except NotFound:
             return False
-
-
-@dataclass(frozen=True)
-class Binding:
-    """It carries the exchange's type and the queue's time to live, which a publisher may never declare."""
-
-    queue: str
-    routing_key: str
-    type: str
-    ttl_ms: int | None
-
-
-class Bindings:
-    def __init__(self, client: Client, prefix: str, exchange: str) -> None:
-        self._table = _Table(client, f"{prefix}celery.bindings.{exchange}")
-
-    def add(self, binding: Binding, lifetime_ms: int) -> None:
-        self._table.set([((binding.queue, binding.routing_key), json.dumps(asdict(binding)))], lifetime_ms)
-
-    def discard(self, queue: str, routing_key: str) -> None:
-        self._table.discard((queue, routing_key))
-
-    def clear(self) -> None:
-        self._table.clear()
-
-    def read(self) -> list[Binding]:
-        rows = (row.json() for row in self._table.rows())
-        return [Binding(row["queue"], row["routing_key"], row["type"], row["ttl_ms"]) for row in rows]
 
 
 class Revocations:
@@ -104,7 +73,7 @@ class Revocations:
         now_ms = _now_ms()
         days_end_ms = (round(row.due_at.timestamp() * 1000) for row in self._horizon.rows() if row.due_at)
         horizon_ms = max([now_ms + DAY_MS, *days_end_ms])
-        lifetime_ms = min(horizon_ms - now_ms + _REVOKED_MARGIN_MS, FOREVER_MS)
+        lifetime_ms = min(horizon_ms - now_ms + _REVOKED_MARGIN_MS, _FOREVER_MS)
         self._revoked.set(((task_id, task_id) for task_id in task_ids), lifetime_ms)
 
     def among(self, task_ids: set[str]) -> set[str]:
