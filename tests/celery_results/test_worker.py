@@ -54,10 +54,11 @@ CANVASES = {
 
 
 @pytest.mark.parametrize("name", CANVASES)
-def test_canvas(s, name):
+def test_a_canvas_gives_its_value_and_leaves_no_tally(site, s, name):
     build, expected = CANVASES[name]
     value = build(s).delay().get(timeout=60)
     assert (sorted(value) if name == "add_to_chord" else value) == expected
+    eventually(lambda: not site.client.flows(prefix=site.prefix))
 
 
 def test_a_started_task_says_so(site, s):
@@ -86,6 +87,13 @@ def test_a_failure_in_the_header_reaches_the_body_and_its_errback(site, s, faili
     assert site.processes.marks(failing) == [f"{failing} ChordError"]
     with pytest.raises((KeyError, ChordError), match="no good"):
         result.get()
+
+
+def test_a_group_behind_a_failed_task_raises_its_error(s):
+    result = (s("fail") | group(s("echo"), s("echo"))).delay()
+    for _ in range(2):
+        with pytest.raises(KeyError, match="no good"):
+            result.get(timeout=60)
 
 
 def test_the_body_runs_once_wherever_the_last_part_is_killed(site, s):

@@ -3,6 +3,7 @@
 import json
 import operator
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ from qd_client.celery._results.waiting import Waiting
 _RETRY_FOR_S = 30
 _CLAIM_S = 10
 _TRAIL_MS = 10_000  # For so long after its end, `on_message` can still fetch a passing state.
+_unsized: ContextVar[frozenset[Any]] = ContextVar("chords whose header is being sent", default=frozenset())
 
 
 def _as_bytes(name: object) -> bytes:
@@ -138,6 +140,7 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
 
     def apply_chord(self, header_result_args: tuple[Any, Any], body: Any, **_: Any) -> None:
         group_id, results = header_result_args
+        _unsized.set(_unsized.get() | {group_id})
         # A lazy header is not looked at, since that would hold its first tasks back until it is spent.
         nested = not isinstance(results, _regen) and any(isinstance(each, GroupResult) for each in results)
         self._chord(self._chord_name(group_id)).begin(
@@ -145,7 +148,10 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         )
 
     def set_chord_size(self, group_id: Any, chord_size: int) -> None:
-        self._chord(self._chord_name(group_id)).set_size(chord_size)
+        # A worker also reports the size of a mere group within a header: in Celery 5.4, as the chord's own.
+        if group_id in _unsized.get() or not in_worker():
+            _unsized.set(_unsized.get() - {group_id})
+            self._chord(self._chord_name(group_id)).set_size(chord_size)
 
     def add_to_chord(self, group_id: Any, result: Any) -> None:
         self._chord(self._chord_name(group_id)).expect(ascii(result.id))

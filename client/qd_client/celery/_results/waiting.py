@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from contextvars import ContextVar
+from itertools import compress
 from typing import Any
 
 from celery import states
@@ -102,13 +103,13 @@ class Waiting:
         propagate: bool = True,
         **_: Any,
     ) -> Any:
-        nodes = _by_id([result, *(node for node in _ancestors(result) if node.backend is self)])
+        nodes = _by_id([result, *self._ancestors(result)])
         with closing(self._ready(nodes, timeout, interval, on_message, on_interval)) as ready:
             for task_id, meta in ready:
                 for node in nodes[task_id]:
                     node._maybe_set_cache(meta)
                 # Celery's `on_interval` raises a parent's own error, which says more than its echo.
-                if on_interval and result.parent and meta["status"] in states.PROPAGATE_STATES:
+                if on_interval and result.parent and _has_failed(meta):
                     on_interval()
                 if task_id == result.id:
                     break
@@ -125,19 +126,39 @@ class Waiting:
     ) -> Iterator[tuple[Any, Any]]:
         """A nested group comes once it is all ready, since Celery then gets its members without a timeout."""
         members = list(result.results)
-        lacking = [_by_id(node for node in _unready(member) if not node.ignored) for member in members]
+        lacking = [
+            _by_id(task for task in _tasks_of(member) if not (task._cache or task.ignored))
+            for member in members
+        ]
         positions: dict[Any, list[int]] = defaultdict(list)
         for position, member in enumerate(members):
             for task_id in lacking[position]:
                 positions[task_id].append(position)
             if not lacking[position]:
                 yield _outcome(member)
-        for task_id, meta in self._ready(positions, timeout, interval, on_message, on_interval):
-            for position in positions[task_id]:
-                for node in lacking[position].pop(task_id):
-                    node._maybe_set_cache(meta)
-                if not lacking[position]:
-                    yield _outcome(members[position])
+        parents = [node.id for node in self._ancestors(result)] if positions else []
+        with closing(
+            self._ready([*positions, *parents], timeout, interval, on_message, on_interval)
+        ) as ready:
+            for task_id, meta in ready:
+                if task_id not in positions and _has_failed(meta):
+                    # What follows it will never run, and Celery stores no failure for a group's members.
+                    yield from ((getattr(member, "id", None), meta) for member in compress(members, lacking))
+                    return
+                for position in positions.pop(task_id, ()):
+                    for node in lacking[position].pop(task_id):
+                        node._maybe_set_cache(meta)
+                    if not lacking[position]:
+                        yield _outcome(members[position])
+                if not positions:
+                    return
+
+    def _ancestors(self, node: Any) -> Iterator[Any]:
+        """Those that are not known to have succeeded."""
+        while node := node.parent:
+            for task in _tasks_of(node):
+                if task.backend is self and (not task._cache or _has_failed(task._cache)):
+                    yield task
 
     def wait_for(
         self,
@@ -163,17 +184,16 @@ def _is_ready(cell: Cell) -> bool:
     return cell.labels.get("state") in states.READY_STATES
 
 
-def _unready(node: Any) -> Iterator[Any]:
+def _has_failed(meta: Meta) -> bool:
+    return meta["status"] in states.PROPAGATE_STATES
+
+
+def _tasks_of(node: Any) -> Iterator[Any]:
     if isinstance(node, ResultSet):
         for member in node.results:
-            yield from _unready(member)
-    elif not node._cache:
+            yield from _tasks_of(member)
+    else:
         yield node
-
-
-def _ancestors(node: Any) -> Iterator[Any]:
-    while node := node.parent:
-        yield from _unready(node)
 
 
 def _by_id(nodes: Iterable[Any]) -> dict[Any, list[Any]]:

@@ -34,12 +34,8 @@ class Watch:
         self, cells: Cells, pipeline: Pipeline, is_last: Callable[[Cell], bool], every_change: bool = False
     ) -> None:
         self.unread: set[str] = set()
-        self._cells, self._pipeline, self._is_last, self._every_change = (
-            cells,
-            pipeline,
-            is_last,
-            every_change,
-        )
+        self._cells, self._pipeline = cells, pipeline
+        self._is_last, self._every_change = is_last, every_change
         self._seen: dict[str, int] = {}  # For each key, the id of its latest cell.
         self._trails: dict[str, list[Cell]] = {}  # Cells yet to be reported, the newest first.
         self._seated: set[str] = set()  # The keys that may wait.
