@@ -5,7 +5,7 @@ import json
 import os
 import signal
 
-from celery import Celery, shared_task
+from celery import Celery
 from celery.exceptions import Reject
 from kombu import Exchange, Queue
 from kombu.common import Broadcast
@@ -13,10 +13,19 @@ from kombu.common import Broadcast
 import qd_client.celery  # noqa: F401
 from tests.worker.processes import is_open, mark, wait_at
 
+_TASKS = []
+
+
+def task(**options):
+    """Not `shared_task`, which would take these names in every other app of the tests' process."""
+    return lambda function: _TASKS.append((function, options))
+
 
 def make_app(url, **settings):
     app = Celery("tests", broker=url, backend="rpc://", set_as_current=False)
     app.conf.update(accept_content=["json", "msgpack"], **settings)
+    for function, options in _TASKS:
+        app.task(function, shared=False, **options)
     return app
 
 
@@ -37,30 +46,30 @@ def __getattr__(name):
     return app
 
 
-@shared_task(name="add")
+@task(name="add")
 def add(x, y):
     return x + y
 
 
-@shared_task(name="note", ignore_result=True)
+@task(name="note", ignore_result=True)
 def note(text):
     mark(text)
 
 
-@shared_task(name="gated", bind=True, acks_late=True, ignore_result=True)
+@task(name="gated", bind=True, acks_late=True, ignore_result=True)
 def gated(self, gate):
     mark(f"start {gate}{' again' if self.request.delivery_info['redelivered'] else ''}")
     wait_at(gate)
     mark(f"end {gate}")
 
 
-@shared_task(name="gated_acked_early", ignore_result=True)
+@task(name="gated_acked_early", ignore_result=True)
 def gated_acked_early(gate):
     mark(f"start {gate}")
     wait_at(gate)
 
 
-@shared_task(name="blocking", acks_late=True, ignore_result=True)
+@task(name="blocking", acks_late=True, ignore_result=True)
 def blocking(gate):
     """It never yields to another greenlet."""
     mark(f"start {gate}")
@@ -68,19 +77,19 @@ def blocking(gate):
         ctypes.CDLL(None).usleep(10_000)
 
 
-@shared_task(name="third_time_lucky", bind=True)
+@task(name="third_time_lucky", bind=True)
 def third_time_lucky(self):
     if self.request.retries < 2:
         raise self.retry(countdown=0.1)
     return self.request.retries
 
 
-@shared_task(name="poison", acks_late=True, reject_on_worker_lost=True, ignore_result=True)
+@task(name="poison", acks_late=True, reject_on_worker_lost=True, ignore_result=True)
 def poison():
     mark("poison")
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-@shared_task(name="refuse", acks_late=True, ignore_result=True)
+@task(name="refuse", acks_late=True, ignore_result=True)
 def refuse(requeue=False):
     raise Reject("never", requeue=requeue)

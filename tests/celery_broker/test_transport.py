@@ -175,3 +175,10 @@ def test_messages_whose_lease_ran_out_before_the_reply_was_read_are_left_to_othe
     monkeypatch.setattr(client, "take_many", read_late)
     client.put(prefix, "x")
     assert take_and_keep(client, deque([prefix]), 1, 0, 0.05) == []
+
+
+def test_an_event_that_nobody_listens_to_costs_no_commit(qd_daemon, qd_client, tmp_path):
+    with open_site(qd_daemon.url, tmp_path) as site, site.app.events.default_dispatcher() as events:
+        before = qd_client.stats()["commits"]
+        events.send("task-started", uuid="1")
+        assert qd_client.stats()["commits"] == before

@@ -126,7 +126,8 @@ class Publisher:
         """False if no queue is bound."""
         if fits(arguments["topic"]):
             try:
-                client.call("publish", **arguments)
+                # An event may be doubled, since `once` would cost a sync even while nobody listens.
+                client.call("publish", **arguments, **({"once": None} if message.is_event else {}))
             except NotFound:
                 again = not message.is_event and self._queues.found_more_bindings(client, message.exchange)
                 return again and self._route(client, message, arguments)
