@@ -117,7 +117,7 @@ def test_a_failed_task_can_be_redriven(site, tasks):
 
 @pytest.mark.parametrize(("failures", "status"), [(2, "SUCCESSFUL"), (3, "FAILED")])
 def test_max_attempts_retries_exceptions(site, tasks, failures, status):
-    site.client.configure("patient", backoff=0)
+    site.client.configure("patient", backoff=0, max_attempts=2)
     result = tasks.flaky.using(backend="patient", queue_name="patient", priority=4).enqueue(failures)
     for attempt in range(1, failures + 1):
         with pytest.raises(tasks.OutOfStock):
@@ -130,6 +130,15 @@ def test_max_attempts_retries_exceptions(site, tasks, failures, status):
     assert [line.split()[2] for line in site.processes.marks(result.id)] == [*["RUNNING"] * 3, status]
     if status == "SUCCESSFUL":
         assert result.return_value == [result.id, "RUNNING", 2, 4]
+
+
+def test_a_retry_in_the_last_of_max_attempts_finishes_the_task(site, tasks):
+    result = tasks.flaky.using(backend="patient", queue_name="patient").enqueue(9, retry=True)
+    for _ in range(3):
+        with pytest.raises(Retry):
+            task_backends["patient"].drain()
+    assert [line.split()[2] for line in site.processes.marks(result.id)] == [*["RUNNING"] * 3, "FAILED"]
+    assert task_backends["patient"].get_result(result.id).status == "FAILED"
 
 
 def test_retry_passes_max_attempts_and_attempts_count_beyond_the_kept_errors(site, tasks):
@@ -308,3 +317,12 @@ def test_a_check_asks_for_the_app(site):
 def test_the_migration_matches_the_model(site, capsys):
     call_command("makemigrations", "qd", check=True, dry_run=True)
     assert "No changes" in capsys.readouterr().out
+
+
+def test_a_projects_tests_and_its_real_queues_do_not_meet(site, tasks):
+    tasks.echo.enqueue("real")
+    databases = {alias: site.databases[alias] for alias in ("default", "legacy")}
+    assert site.manage("test", "shop", DATABASES=databases).wait(60) == 0
+    assert "Ran 2 tests" in site.processes.log
+    assert site.processes.marks("echo") == ["echo ['tea']"]
+    assert (site.queued(), [it["name"] for it in site.client.queues()]) == (["real"], ["default"])

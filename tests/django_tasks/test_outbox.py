@@ -9,12 +9,15 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connections, transaction
+from django.db.models.signals import post_delete, post_save
 from django.tasks import default_task_backend
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.test import override_settings
 
 from tests.django_tasks.site import finished
 from tests.support.environment import eventually
+
+IMPORTS = "import os; from django.db import transaction; from shop.tasks import echo\n"
 
 
 def test_tasks_reach_qd_at_the_commit_in_order(site, tasks, database):
@@ -78,6 +81,33 @@ def test_a_transaction_without_the_table_is_refused_unless_it_is_left_out(site, 
         assert site.queued() == ["follows default", "direct"]
 
 
+def test_a_read_only_database_has_no_outbox(site, tasks):
+    options = {"OPTIONS": {"options": "-c default_transaction_read_only=on"}}
+    databases = site.databases | {"replica": site.databases[site.require("pg")] | options}
+    code = IMPORTS + "with transaction.atomic('replica'): echo.enqueue('read')"
+    assert site.manage("shell", "-c", code, DATABASES=databases).wait(30) == 0
+    with suppress(KeyError), transaction.atomic("pg"):
+        transaction.on_commit(lambda: {}["the hooks behind this one are dropped"], "pg")
+        tasks.echo.enqueue("left")
+    site.burst(DATABASES={"replica": databases["replica"]} | databases)
+    assert site.processes.marks("echo") == ["echo ['read']", "echo ['left']"]
+
+
+def test_rows_send_no_model_signals(site, tasks, database):
+    heard = []
+
+    def for_all_models(sender, **_):
+        heard.append(sender)
+
+    for model_signal in post_save, post_delete:
+        model_signal.connect(for_all_models)
+    with transaction.atomic(database):
+        tasks.echo.enqueue("quiet")
+    for model_signal in post_save, post_delete:
+        model_signal.disconnect(for_all_models)
+    assert (heard, site.queued()) == ([], ["quiet"])
+
+
 def test_a_frozen_daemon_delays_one_commit_and_fails_none(site, tasks):
     with transaction.atomic():
         tasks.echo.enqueue(0)
@@ -134,8 +164,7 @@ def test_a_burst_relays_whatever_was_left(site, tasks):
             f"    transaction.on_commit(lambda: os.kill(os.getpid(), 9), {database!r})\n"
             f"    echo.enqueue({name!r})"
         )
-        imports = "import os; from django.db import transaction; from shop.tasks import echo\n"
-        assert site.manage("shell", "--no-imports", "-c", imports + code).wait(30) == -signal.SIGKILL
+        assert site.manage("shell", "--no-imports", "-c", IMPORTS + code).wait(30) == -signal.SIGKILL
 
     def in_an_outage(database, name):
         with transaction.atomic(database):

@@ -82,13 +82,22 @@ def test_connections_are_looked_after_between_tasks(site, tasks):
     assert tasks.Order.objects.get().name == "tea"
 
 
+def test_a_pools_dead_connections_fail_no_task(site, tasks):
+    pool = {"CONN_MAX_AGE": 0, "OPTIONS": {"pool": {"min_size": 1}}}
+    site.manage("qd_worker", DATABASES=site.databases | {"pg": site.databases[site.require("pg")] | pool})
+    pooled = finished(tasks.backend_pid.enqueue()).return_value
+    connections["pg"].cursor().execute("SELECT pg_terminate_backend(%s, 10000)", [pooled])
+    assert finished(tasks.backend_pid.enqueue()).return_value != pooled
+
+
 def test_a_failure_is_logged_once_and_a_time_limit_sends_no_finished_signal(site, tasks):
     site.client.configure("default", max_attempts=1)
     failed, slow = tasks.fail.enqueue("own"), tasks.wait.enqueue("never")
     in_mail = tasks.echo.using(queue_name="mail").enqueue()
-    site.burst("--time-limit", "1s", "--queue", "default")
+    site.burst("--time-limit", "1s", "--queue", "default", DEBUG=True)
 
     assert site.processes.log.count("Traceback") == 1
+    assert "Task id=" not in site.processes.log
     assert "shop.tasks.fail dead" in site.processes.log
     assert finished(failed).errors[0].exception_class is tasks.OutOfStock
     assert (finished(slow).status, slow.errors[0].exception_class) == ("FAILED", JobFailed)

@@ -13,8 +13,9 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from qd_client import Client, MessageInfo, NotFound, QdError
-from qd_client._outbox.rows import Row, new_token, now_ms
+from qd_client._outbox.rows import Row, new_token
 from qd_client.django import _messages as messages
+from qd_client.django import _testing
 from qd_client.django._finding import find_task
 from qd_client.django._messages import AnyResult, AnyTask
 from qd_client.django._options import Options
@@ -44,6 +45,10 @@ class Backend(BaseTaskBackend):
         """Of the same daemon, for what Django has no words for."""
         return self._clients.patient
 
+    @property
+    def _prefix(self) -> str:
+        return _testing.prefix_in_tests(self._options.test_prefix)
+
     def validate_task(self, task: AnyTask) -> None:
         super().validate_task(task)
         if not messages.token_and_queue(messages.result_id(new_token(), task.queue_name)):
@@ -71,7 +76,9 @@ class Backend(BaseTaskBackend):
             errors=[],
             worker_ids=[],
         )
-        put = messages.put_of(result, self._options.keep)
+        put = messages.put_of(result, self)
+        if self._prefix and self._options.test_prefix is None:
+            put = _testing.short_lived(put, self._clients.quick)
         if table := table_of_transaction(self._tables):
             table.add(Row.of(put, token), self._clients.sender)
         else:
@@ -85,8 +92,8 @@ class Backend(BaseTaskBackend):
         if not place or (self.queues and place[1] not in self.queues):
             raise TaskResultDoesNotExist(result_id)
         try:
-            info = self._read(*place)
-            return messages.task_result(find_task(info.headers.get(TYPE_HEADER, "")), self.alias, info)
+            info = self._read(place[0], self._prefix + place[1])
+            return messages.task_result(find_task(info.headers.get(TYPE_HEADER, "")), self, info)
         except (NotFound, UnknownJobType, GiveUp, ValueError) as error:
             raise TaskResultDoesNotExist(result_id) from error
 
@@ -95,8 +102,9 @@ class Backend(BaseTaskBackend):
         with suppress(QdError):
             return self._clients.quick.get(queue, key=token)
         for table in self._tables:
-            if (row := table.find(token)) and row.queue == queue:
-                return MessageInfo(row.message() | {"id": 0, "put_at_ms": row.added_at_ms}, queue)
+            with _testing.unless_forbidden():
+                if (row := table.find(token)) and row.queue == queue:
+                    return MessageInfo(row.message() | {"id": 0, "put_at_ms": row.added_at_ms}, queue)
         return self.client.get(queue, key=token)
 
     def drain(self) -> int:
@@ -105,13 +113,20 @@ class Backend(BaseTaskBackend):
         A task's exception is raised.
         """
         worker, count = Runner(self, "drain", in_test=True).worker(sorted(self.queues)), 0
+        self._send_outboxes()
         while True:
-            for table in self._tables:
-                while self._clients.sender.send_due(table):
-                    pass
             count += worker.drain(self.client)
-            if not any(table.has_due(now_ms()) for table in self._tables):
+            if not self._send_outboxes():
                 return count
+
+    def _send_outboxes(self) -> bool:
+        """Return whether any had a row."""
+        had_rows = False
+        for table in self._tables:
+            with _testing.unless_forbidden():
+                while self._clients.sender.send_due(table):
+                    had_rows = True
+        return had_rows
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         if apps.is_installed(APP):

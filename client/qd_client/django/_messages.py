@@ -17,11 +17,13 @@ from django.utils import timezone
 from qd_client import MessageInfo, ResultLost
 from qd_client import _requests as requests
 from qd_client._outbox.rows import TOKEN_CHARS
-from qd_client._requests import Args, Duration
+from qd_client._requests import Args
 from qd_client.worker import job_headers
 from qd_client.worker._tasks.outcomes import result_of
 
 if TYPE_CHECKING:
+    from qd_client.django._backend import Backend
+
     AnyTask = Task[Any, Any]
     AnyResult = TaskResult[Any, Any]
 else:
@@ -59,27 +61,31 @@ def token_and_queue(id: object) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
-def put_of(result: AnyResult, keep: Duration) -> Args:
+def put_of(result: AnyResult, backend: "Backend") -> Args:
     """Without its key."""
     task = result.task
     body = {"args": result.args, "kwargs": result.kwargs, "enqueued_at": _as_text(result.enqueued_at)}
     options: requests.PutOptions = {
         "headers": job_headers(task.module_path),
         "priority": int(task.priority) - TASK_MIN_PRIORITY,
-        "keep": keep,
+        "keep": backend._options.keep,
     }
+    if (max_attempts := backend._options.max_attempts) > 1:
+        options["max_attempts"] = max_attempts  # Or the queue's own limit could end it first.
     if task.run_after is not None:
         body["run_after"] = _as_text(task.run_after)
         if (run_after := _aware(task.run_after)) > datetime.now(UTC):
             options["at"] = run_after
-    return requests.put(task.queue_name, None, body, options)
+    return requests.put(backend._prefix + task.queue_name, None, body, options)
 
 
 def stored_result(return_value: object, worker_id: str) -> Args:
     return {"return_value": return_value, "worker_id": worker_id}
 
 
-def task_result(task: AnyTask, backend: str, info: MessageInfo, worker_id: str | None = None) -> AnyResult:
+def task_result(
+    task: AnyTask, backend: "Backend", info: MessageInfo, worker_id: str | None = None
+) -> AnyResult:
     """Raises `ValueError` if the body is not a task's. `worker_id` is that of the attempt which now runs."""
     body = info.json()
     args, kwargs = (body.get("args", []), body.get("kwargs", {})) if isinstance(body, dict) else (None, None)
@@ -101,14 +107,15 @@ def task_result(task: AnyTask, backend: str, info: MessageInfo, worker_id: str |
         worker_ids.append(worker_id or stored.get("worker_id") or info._fields.get("holder", UNKNOWN_WORKER))
     # The daemon keeps the end of a failed attempt, and only the start of the latest.
     started_at = failures[0].at if failures and info.attempt > 1 else info.taken_at
+    queue_name = info.queue.removeprefix(backend._prefix)
     result = Result(
         task=task.using(
-            backend=backend,
-            queue_name=info.queue,
+            backend=backend.alias,
+            queue_name=queue_name,
             priority=min(info.priority + TASK_MIN_PRIORITY, TASK_MAX_PRIORITY),
             run_after=_from_text(body.get("run_after")),
         ),
-        id=result_id(info.key or str(info.id), info.queue),
+        id=result_id(info.key or str(info.id), queue_name),
         status=status,
         enqueued_at=_from_text(body.get("enqueued_at")) or _as_in_django(info.put_at),
         started_at=_as_in_django(started_at),
@@ -116,7 +123,7 @@ def task_result(task: AnyTask, backend: str, info: MessageInfo, worker_id: str |
         finished_at=_as_in_django(info.ended_at),
         args=args,
         kwargs=kwargs,
-        backend=backend,
+        backend=backend.alias,
         errors=errors,
         worker_ids=worker_ids,
     )

@@ -36,6 +36,7 @@ class Options:
     keep: Duration = timedelta(days=1)
     max_attempts: int = 1
     databases: Sequence[str] | None = None
+    test_prefix: str | None = None
 
     @classmethod
     def of(cls, alias: str, given: Mapping[str, Any]) -> "Options":

@@ -34,7 +34,7 @@ class _Claim:
 
     def delete(self, tokens: Sequence[str]) -> None:
         for some in groups_to_delete(tokens, connections[self._table.db].vendor == "mysql"):
-            self._table.filter(token__in=some).delete()
+            self._table.filter(token__in=some)._raw_delete(self._table.db)  # Without model signals.
 
     def park(self, row: Row, error: str, retry_at_ms: int) -> None:
         parked = self._table.filter(token=row.token)
@@ -59,12 +59,19 @@ class Table:
         return OutboxRow.objects.using(self._database).filter(backend=self._backend)
 
     def exists(self) -> bool:
-        """A project may have databases that it never migrates."""
+        """A project may have databases that it never migrates, and a replica's table is not its own."""
         known = self._database, self._connection.settings_dict["NAME"]
-        is_new = apps.is_installed(APP) and known not in _migrated
+        is_new = apps.is_installed(APP) and known not in _migrated and not self.is_read_only()
         if is_new and TABLE in self._connection.introspection.table_names(include_views=True):
             _migrated.add(known)
         return known in _migrated
+
+    def is_read_only(self) -> bool:
+        if self._connection.vendor != "postgresql":
+            return False
+        with self._connection.cursor() as cursor:
+            cursor.execute("SHOW transaction_read_only")
+            return bool(cursor.fetchone()[0] == "on")
 
     def is_in_transaction(self) -> bool:
         connection = self._connection
@@ -73,7 +80,8 @@ class Table:
         return connection.in_atomic_block or not connection.autocommit
 
     def add(self, row: Row, sender: Sender) -> None:
-        self._all.create(backend=self._backend, **row._asdict())
+        # No model signals: a receiver for all models may itself enqueue.
+        self._all.bulk_create([self._all.model(backend=self._backend, **row._asdict())])
         connection = self._connection
         if connection.in_atomic_block:  # Django tells of no other commit, so a relay sends those.
             unsent = _unsent.setdefault(connection, {}).setdefault(self._backend, deque(maxlen=_MOST_UNSENT))
@@ -133,7 +141,8 @@ def _read(rows: "QuerySet[OutboxRow]") -> list[Row]:
 def databases_of(chosen: Sequence[str] | None) -> Sequence[str]:
     if chosen is not None:
         return chosen
-    real = [alias for alias, it in connections.settings.items() if it["ENGINE"] != _NO_DATABASE]
+    known = connections.settings.items()
+    real = [alias for alias, it in known if it["ENGINE"] != _NO_DATABASE and not it["TEST"]["MIRROR"]]
     return sorted(real, key=lambda alias: alias != DEFAULT_DB_ALIAS)
 
 
@@ -143,9 +152,9 @@ def table_of_transaction(tables: Sequence[Table]) -> Table | None:
     for table in candidates:
         if table.exists():
             return table
-    if candidates:
+    if writable := [table for table in candidates if not table.is_read_only()]:
         raise ImproperlyConfigured(
-            f"A task was enqueued in a transaction of {candidates[0].name}, which has no table {TABLE}. "
+            f"A task was enqueued in a transaction of {writable[0].name}, which has no table {TABLE}. "
             f"Put {APP!r} in INSTALLED_APPS and run `manage.py migrate` for that database, "
             "or leave it out of the backend's option DATABASES."
         )

@@ -36,7 +36,7 @@ class Runner:
     def worker(self, queues: Sequence[str]) -> Worker:
         if not queues:
             raise ValueError(f"TASKS[{self._backend.alias!r}] has no QUEUES, so name the queues to serve")
-        worker = Worker(*queues)
+        worker = Worker(*(self._backend._prefix + name for name in queues))
         worker._registry.find = self._find
         return worker
 
@@ -52,7 +52,10 @@ class Runner:
             try:
                 value = normalize_json(self._call(result, run))
             except BaseException as error:
-                if not job.stop_reason and (ending := run.failure(error)).outcome == "dead":
+                ending, is_spent = run.failure(error), job.attempt == run.message.get("max_attempts")
+                if not job.stop_reason and (
+                    ending.outcome == "dead" or (ending.outcome == "retry" and is_spent)
+                ):
                     result.errors.append(messages.task_error(ending.error))
                     self._finish(result, TaskResultStatus.FAILED)
                 raise
@@ -66,9 +69,7 @@ class Runner:
             with suppress(QdError):
                 fields["failures"] = job.client.get(job.queue, job.id)._fields.get("failures", [])
         try:
-            return messages.task_result(
-                task, self._backend.alias, MessageInfo(fields, job.queue), self._worker_id
-            )
+            return messages.task_result(task, self._backend, MessageInfo(fields, job.queue), self._worker_id)
         except (ValueError, InvalidTask) as error:
             raise GiveUp(f"the message is not a call of {job.type}: {error}") from None
 
@@ -96,12 +97,10 @@ class Runner:
 
 @contextmanager
 def _fresh_connections() -> Iterator[None]:
-    """As around a request. A worker may have been idle for long, so a kept connection is tried first."""
+    """As around a request."""
     reset_queries()
     for connection in connections.all(initialized_only=True):
         connection.close_if_unusable_or_obsolete()
-        if connection.connection is not None and not connection.is_usable():
-            connection.close()
     try:
         yield
     finally:

@@ -240,7 +240,11 @@ class Host:
     def on_stop(self, ticket: list[int], reason: StopReason) -> None:
         if (run := self._find(ticket)) and not run.must_stop:
             run.must_stop, run.stop_reason = True, reason
-            noticed = "noticed", ticket, run.stack()
+            noticed = (
+                "noticed",
+                ticket,
+                "" if run.task else run.stack(),
+            )  # Its thread merely waits for the task.
             if run.task:
                 self._call_on_loop(self._link.send, *noticed)
                 self._call_on_loop(run.cancel)

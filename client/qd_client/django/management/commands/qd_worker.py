@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.db import Error as DatabaseError
 from django.tasks import DEFAULT_TASK_BACKEND_ALIAS, task_backends
 
 from qd_client import Client, QdError
@@ -87,7 +86,7 @@ class Command(BaseCommand):
         try:
             with Client(work.url, token=work.token, name=worker_id, retry_for=settings.retry_for) as client:
                 service.serve(client, work, asyncio.run, relays, **{name: options[name] for name in _SHARED})
-        except (QdError, DatabaseError, service.Unavailable) as error:
+        except (QdError, service.Unavailable) as error:
             raise CommandError(str(error)) from None
         except CannotStart as problem:
             raise CommandError(f"cannot start: {problem.reason}") from None
