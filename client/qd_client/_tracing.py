@@ -13,7 +13,7 @@ tracer: "Tracer | None" = None
 
 
 def stamped(put: Args) -> Args:
-    """For a put that is stored now and sent later: the same, with the current trace in its headers."""
+    """For a put that is stored now and sent later: make its span, and put the trace in its headers."""
     return tracer.stamped(put) if tracer else put
 
 

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from qd_client import DiskFull, OutcomeUnknown, Unreachable
 from qd_client._outbox import relay, sending
 from qd_client._outbox.databases import POSTGRESQL_CLAIM
-from qd_client._outbox.rows import now_ms
+from qd_client._outbox.rows import Row, now_ms
 from qd_client.sqlalchemy import _dialects, _outbox
 from qd_client.sqlalchemy._table import BoundTable
 from tests.outbox.rig import Order, frozen
@@ -216,3 +216,34 @@ def test_a_relay_in_the_application_waits_for_its_table(app, caplog):
         app.table.create(app.engine)
         app.leave("job")
         eventually(app.ready)
+
+
+def test_rows_are_few_clients_to_qd_even_from_a_thread_each():
+    def once(_):
+        return Row.of({"queue": "q", "body": ""}).message()["once"]
+
+    with ThreadPoolExecutor(50) as pool:
+        onces = list(pool.map(once, range(3000)))
+    assert len(set(onces)) == 3000
+    assert len({client for client, _, _ in onces}) <= 4
+
+
+def test_an_engine_whose_begin_hook_queries_still_sends(postgres):
+    engine = postgres.new_engine(isolation_level="REPEATABLE READ", pool_size=1, max_overflow=0)
+    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("SELECT 1"))
+    postgres.commit("a", engine=engine)
+    assert postgres.ready() == ["a"]
+
+
+def test_dedup_says_how_long_a_rows_key_outlasts_its_ack(lite):
+    def is_held(outbox, **options):
+        with lite.engine.begin() as connection:
+            key = outbox.put(connection, lite.queue, "a", **options)
+        lite.relay()
+        lite.client.pop(lite.queue)
+        lite.client.put(lite.queue, "again", key=key)
+        return lite.client.pop(lite.queue) is None
+
+    brief = lite.new_outbox(dedup=0)
+    assert [is_held(lite.outbox), is_held(brief, dedup=60)] == [True, True]
+    assert [is_held(lite.outbox, dedup=0), is_held(brief)] == [False, False]

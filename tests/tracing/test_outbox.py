@@ -26,15 +26,24 @@ def outbox(daemon, engine):
 def test_a_row_that_is_sent_at_its_commit_continues_its_request(client, queue, spans, engine, outbox):
     with spans.start("request") as request, Session(engine) as session, session.begin():
         outbox.put(session, queue, "a")
-    assert client.pop(queue).headers == {"traceparent": traceparent(request)}
-    assert {spans.ancestry(span)[0] for span in spans.all()} == {"request"}
+        outbox.put(session, queue, "b")
+    *sends, last = spans.all()
+    assert last.context == request.get_span_context()
+    assert [spans.ancestry(span) for span in sends] == [["request", f"send {queue}"]] * 2
+    assert [it.headers for it in client.pop_many(queue, 9)] == [
+        {"traceparent": traceparent(it)} for it in sends
+    ]
 
 
 def test_a_relay_keeps_each_rows_trace_and_begins_none(client, queue, spans, engine, outbox):
     with engine.begin() as connection:
-        with spans.start("request") as request:
+        with spans.start("request"):
             outbox.put(connection, queue, "a")
         outbox.put(connection, queue, "b")
     outbox.relay(engine, burst=True)
-    assert [it.headers for it in client.pop_many(queue, 9)] == [{"traceparent": traceparent(request)}, {}]
-    assert [span.name for span in spans.all()] == ["request"]
+    first, _, second = spans.all()
+    assert [spans.ancestry(it) for it in (first, second)] == [["request", f"send {queue}"], [f"send {queue}"]]
+    assert [it.headers["traceparent"] for it in client.pop_many(queue, 9)] == [
+        traceparent(first),
+        traceparent(second),
+    ]

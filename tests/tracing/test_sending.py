@@ -266,19 +266,19 @@ def test_a_stored_put_takes_as_much_of_the_trace_as_any_daemon_accepts(client, q
     puts = [{"queue": queue, "body": "a", "headers": {"h": "x" * size}} for size in (1, 950, 1000)]
     before = copy.deepcopy(puts)
     token = context.attach(baggage.set_baggage("plan", "gold"))
-    with spans.start("request") as request:
+    with spans.start("request"):
         stamped = list(map(_tracing.stamped, puts))
     context.detach(token)
     assert puts == before
-    assert _tracing.stamped(puts[0]) == before[0]
+    sends = spans.all("send")
 
     with _tracing.quiet():  # As a relay does.
         for put in stamped:
             client.call("put", **put)
-    trace = {"traceparent": traceparent(request)}
+    first, second, _ = ({"traceparent": traceparent(it)} for it in sends)
     added = [{name: it for name, it in each.items() if name != "h"} for each in headers_in(client, queue)]
-    assert added == [trace | {"baggage": "plan=gold"}, trace, {}]
-    assert spans.all("send") == []
+    assert added == [first | {"baggage": "plan=gold"}, second, {}]
+    assert spans.all("send") == sends
 
 
 def test_the_client_of_a_framework_with_its_own_instrumentation_is_left_alone(client, queue, spans):

@@ -48,7 +48,8 @@ class Sender:
         try:
             while tokens:
                 batch = tokens[: self._batch]
-                _, untried = self._send(table, now_ms(), batch)
+                with _tracing.quiet():  # Each row has had its span.
+                    _, untried = self._send(table, now_ms(), batch)
                 if tokens := [*untried, *tokens[len(batch) :]]:
                     self._sleep(table.pause_s())
         except Exception as error:

@@ -1,10 +1,13 @@
 """A put as a row, and what a database must do with rows."""
 
+import functools
+import itertools
+import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
@@ -15,6 +18,7 @@ TABLE = "qd_outbox"
 TOKEN_CHARS = 20
 QUEUE_CHARS = 255
 _DEDUP_MS = 86_400_000
+_ROWS_PER_SERIES = 1000
 
 
 def now_ms() -> int:
@@ -23,6 +27,21 @@ def now_ms() -> int:
 
 def new_token() -> str:
     return secrets.token_hex(TOKEN_CHARS // 2)
+
+
+@functools.cache
+def _numbering(_process: int) -> tuple[bytes, Iterator[int]]:
+    return os.urandom(16), itertools.count()
+
+
+def _place_in_series() -> tuple[bytes, int]:
+    """For `once`, in which a series of rows is one client.
+
+    The daemon remembers 100,000 clients. With one for each row, a relay's backlog would push out all others.
+    """
+    name, numbers = _numbering(os.getpid())
+    series, number = divmod(next(numbers), _ROWS_PER_SERIES)
+    return name + series.to_bytes(6), number
 
 
 class Row(NamedTuple):
@@ -47,19 +66,26 @@ class Row(NamedTuple):
             raise TypeError(f"a body is bytes or str, not {type(body).__name__}")
         if options.get("replace") and "key" not in options:  # Or the row would replace its own message.
             raise ValueError("replace=True needs a key")
-        return cls(token or new_token(), queue, msgpack.packb(options), now_ms())
+        return cls(
+            token or new_token(), queue, msgpack.packb(options | {"once": _place_in_series()}), now_ms()
+        )
 
     def message(self) -> Args:
-        """The body and options to put now. Raises ValueError if the row is damaged."""
-        message = None if isinstance(self.request, str) else msgpack.unpackb(self.request)
-        if not isinstance(message, dict):
-            raise ValueError("it is not a msgpack map")
+        """The body, the options and the `once` to put now. Raises ValueError if the row is damaged."""
+        message: Any = None if isinstance(self.request, str) else msgpack.unpackb(self.request)
+        match message:
+            case {"once": [bytes(series), int(number)]}:
+                # qd remembers a refusal too, so the try after one is a new request. Rows are sent in any
+                # order, so the floor cannot rise.
+                message["once"] = series + b"%d" % self.refusals, number, 0
+            case _:
+                raise ValueError("it is not the msgpack of a put")
         if isinstance(delay_ms := message.get("delay_ms"), int) and delay_ms > 0:
             message["delay_ms"] = max(0, delay_ms - max(0, now_ms() - self.added_at_ms))
         if "key" not in message:
             # The key must outlast the ack, or a relay that died after its put would have the job run twice.
-            message |= {"key": self.token, "dedup_ms": _DEDUP_MS}
-        return message
+            message = {"key": self.token, "dedup_ms": _DEDUP_MS} | message
+        return dict(message)
 
 
 class Claim(Protocol):

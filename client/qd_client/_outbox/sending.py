@@ -1,8 +1,8 @@
 """Puts the rows of one claim, so that each is stored once and none holds up another.
 
 A sender may die between its put and its delete, and the next cannot tell. So each row has a request of its
-own, whose `once` is made of the row: qd answers a repeat as it did the first, whatever became of the message.
-When qd has forgotten that, the message's key still stands guard.
+own, whose `once` is stored in the row: qd answers a repeat as it did the first, whatever became of the
+message. When qd has forgotten that, the message's key still stands guard.
 """
 
 import logging
@@ -15,7 +15,6 @@ from qd_client import (
     FlowCancelled,
     Forbidden,
     NotFound,
-    OutcomeUnknown,
     QdError,
     QueueFull,
     TooLarge,
@@ -70,10 +69,8 @@ class Sending:
     def _puts(self, rows: Sequence[Row]) -> dict[Row, Args]:
         puts = {}
         for row in rows:
-            # qd remembers a refusal too, so the try after one is a new request.
-            once = row.token, row.refusals + 1, row.refusals + 1
             try:
-                puts[row] = row.message() | {"queue": row.queue, "once": once}
+                puts[row] = row.message() | {"queue": row.queue}
             except ValueError as error:
                 self._park(row, f"its request is damaged: {error!r}")
         return puts
@@ -83,8 +80,6 @@ class Sending:
             self._stored.append(row.token)
         elif isinstance(answer, _OF_THE_ROW):
             self._park(row, str(answer))
-        elif isinstance(answer, OutcomeUnknown) and not answer.__cause__:  # qd's word, not a lost reply.
-            self._park(row, f"its count of refusals was lowered: {answer}")
         else:
             self._outage = answer
             if isinstance(answer, DiskFull):

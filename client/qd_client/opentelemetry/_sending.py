@@ -8,7 +8,7 @@ from opentelemetry.trace import Span, SpanKind, Tracer, set_span_in_context
 
 from qd_client._requests import Args
 from qd_client._settings import Address
-from qd_client.opentelemetry._headers import Put, span_in, trace_headers
+from qd_client.opentelemetry._headers import Headers, Put, span_in, trace_headers
 from qd_client.opentelemetry._spans import (
     BATCH_SIZE,
     MESSAGE_ID,
@@ -51,6 +51,7 @@ class Sends:
     ) -> None:
         self.traced: dict[int, Args] = {}
         """By position: the arguments of each step that has gained a trace."""
+        self.latest_trace: Headers = {}
         self._spans: list[Span] = []
         self._of_one_message: dict[int, Span] = {}
         is_in_trace = span_in(parent) is not None
@@ -66,7 +67,7 @@ class Sends:
             )
             self._spans.append(span)
             context = set_span_in_context(span, parent)
-            trace = trace_headers(context)
+            self.latest_trace = trace = trace_headers(context)
             for at, put in puts.items():
                 if (args := put.carrying(trace)) is not put.args:
                     self.traced[at] = args

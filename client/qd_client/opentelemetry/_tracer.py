@@ -77,7 +77,10 @@ class Tracer:
             return {at: args["headers"] for at, args in sends.traced.items()}
 
     def stamped(self, put: Args) -> Args:
-        return put if _is_suppressed() else Put(put).carrying_what_surely_fits(trace_headers(None))
+        if _is_suppressed():
+            return put
+        with Sends(self._tracer, [("put", put)], contexts.get_current(), None) as sends:
+            return Put(put).carrying_what_surely_fits(sends.latest_trace)
 
     def room_for_trace(self) -> tuple[int, int]:
         """About how many bytes, and how many headers, the current trace adds to a put."""

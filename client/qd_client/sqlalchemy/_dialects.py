@@ -56,7 +56,8 @@ def _begin(connection: Connection, table: Table) -> bool:
         dbapi_connection: Any = connection.connection.dbapi_connection
         if autocommits := dialect.detect_autocommit_setting(dbapi_connection):
             run("BEGIN")
-        for statement in POSTGRESQL_CLAIM:
+        # The application's `begin` hook may have queried, and then the level stays as it is.
+        for statement in POSTGRESQL_CLAIM[1:] if connection.dispatch.begin else POSTGRESQL_CLAIM:
             run(statement)
         return autocommits
     run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")  # MySQL's default would lock out inserts.

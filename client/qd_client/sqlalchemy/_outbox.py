@@ -18,7 +18,7 @@ from qd_client import Client, QdError
 from qd_client import _requests as requests
 from qd_client._outbox.relay import TIMEOUT_S, Relay, Sender, Stopping
 from qd_client._outbox.rows import Row
-from qd_client._requests import NO_JSON, Args, Body, PutOptions
+from qd_client._requests import NO_JSON, Args, Body, Duration, PutOptions
 from qd_client.sqlalchemy import _table
 from qd_client.sqlalchemy._commits import send_at_commit
 from qd_client.worker import Prepared
@@ -36,15 +36,24 @@ Transacting = Session | scoped_session[Any] | Connection
 class Outbox:
     """Adds the table `qd_outbox` to `metadata`. `url` and `token` default to QD_URL and QD_TOKEN.
 
+    `dedup` is for the jobs that have no key of their own.
     Threads, forked processes and event loops may share one.
     """
 
-    def __init__(self, metadata: MetaData, url: str | None = None, *, token: str | None = None) -> None:
+    def __init__(
+        self,
+        metadata: MetaData,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        dedup: Duration | None = None,
+    ) -> None:
         if not isinstance(metadata, MetaData):
             raise TypeError(f"an Outbox takes a MetaData, such as Base.metadata, not {metadata!r}")
         self._client = client = Client(url, token=token, timeout=TIMEOUT_S, retry_for=0)
         self._sender = Sender(client._pool.request_each)
         self._async_sender = Sender(lambda op, each: await_only(_request_each(client, op, each)), _sleep)
+        self._unless_keyed = requests.to_wire(dedup=dedup)
         self.table = _table.define(metadata)
 
     def put(
@@ -107,7 +116,7 @@ class Outbox:
         return requests.put(options["queue"], job._body, NO_JSON, _put_options(options))
 
     def _add(self, session: Transacting, put: Args) -> str:
-        row = Row.of(put)
+        row = Row.of(put if "key" in put else self._unless_keyed | put)
         if isinstance(session, scoped_session):
             session = session()
         if isinstance(session, Connection):
