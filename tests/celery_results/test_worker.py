@@ -89,6 +89,15 @@ def test_a_failure_in_the_header_reaches_the_body_and_its_errback(site, s, faili
         result.get()
 
 
+@pytest.mark.filterwarnings("ignore:task_allow_error_cb_on_chord_header")
+def test_an_errback_that_celery_copies_into_inner_chords_is_called_once(site, s):
+    nested = chord([chord([chord([s("fail")], s("echo"))], s("echo"))], s("echo"))
+    nested.link_error(s("errback", name="outermost"))
+    with pytest.raises(ChordError):
+        site.result(nested.delay().id).get(timeout=60)
+    assert site.processes.marks("outermost") == ["outermost ChordError"]
+
+
 def test_a_group_behind_a_failed_task_raises_its_error(s):
     result = (s("fail") | group(s("echo"), s("echo"))).delay()
     for _ in range(2):

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery import current_app, states
 from celery.app.task import Context
@@ -13,7 +13,7 @@ from celery.backends.base import BaseKeyValueStoreBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError, ImproperlyConfigured, WorkerLostError
 from celery.result import GroupResult
-from celery.utils.functional import _regen
+from celery.utils.functional import _regen, maybe_list
 from kombu.utils.encoding import bytes_to_str, ensure_bytes
 
 from qd_client._patience import OUTAGES
@@ -29,6 +29,14 @@ _RETRY_FOR_S = 30
 _CLAIM_S = 10
 _TRAIL_MS = 10_000  # For so long after its end, `on_message` can still fetch a passing state.
 _unsized: ContextVar[frozenset[Any]] = ContextVar("chords whose header is being sent", default=frozenset())
+
+
+class _Part(NamedTuple):
+    task_id: str
+    place: int | None
+    state: str
+    value: Any
+    errbacks_told: list[str]
 
 
 def _as_bytes(name: object) -> bytes:
@@ -163,53 +171,58 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
             stored = self._results.read(self._task_key(request.id))
             if stored and _is_success(stored):  # The child died only after that.
                 state, result = states.SUCCESS, self._meta(stored)["result"]
-        part = self.encode([str(request.id), request.group_index, state, self.encode_result(result, state)])
+        value, told = self.encode_result(result, state), getattr(request, "errbacks_told", [])
+        part = ensure_bytes(self.encode([str(request.id), request.group_index, state, value, told]))
         finish = partial(self._finish_chord, request)
-        self._chord(self._chord_name(request.group)).count(_part_name(request), ensure_bytes(part), finish)
+        self._chord(self._chord_name(request.group)).count(_part_name(request), part, finish)
 
-    def _finish_chord(self, request: Any, parts: list[Cell], shape: Cell | None) -> None:
+    def _finish_chord(self, request: Any, cells: list[Cell], shape: Cell | None) -> None:
         body = maybe_signature(request.chord, app=self.app)
+        parts: list[_Part] = []
         try:
             try:
-                values = self._join(parts, shape)
+                parts += (_Part(*self.decode(cell.value)) for cell in cells)
                 # From 5.7 on, Celery has a way to pause between the tries of a callback.
-                getattr(self.app.amqp, "_retry_publish", operator.call)(body.delay, values)
+                getattr(self.app.amqp, "_retry_publish", operator.call)(body.delay, self._join(parts, shape))
             except ChordError:
                 raise
             except Exception as error:
                 raise ChordError(f"Callback error: {error!r}") from error
         except ChordError as error:
             log.exception("Chord %r raised: %r", request.group, error)
-            self.chord_error_from_stack(body, error)
-            self._fail_ends(body, error)
+            self._fail_body(body, error, [name for part in parts for name in part.errbacks_told])
 
-    def _fail_ends(self, body: Any, error: ChordError) -> None:
-        """The body's last tasks will never run. Celery leaves a chord around them waiting for good."""
+    def _fail_body(self, body: Any, error: ChordError, told: list[str]) -> None:
+        """And any chord around it, which Celery would leave waiting for good.
+
+        Celery copies that chord's errbacks onto this body, so they go up as `told`, and are called once.
+        """
+        errbacks = [
+            each for each in maybe_list(body.options.get("link_error")) or () if _name_of(each) not in told
+        ]
+        body.options["link_error"] = errbacks
+        told = [*told, *map(_name_of, errbacks)]
+        self.chord_error_from_stack(body, error)
         for end in _ends_of(body, self.app):
             if end.id:
-                options = end.options
                 request = Context(
-                    id=end.id,
-                    group=options.get("group_id"),
-                    group_index=options.get("group_index"),
-                    chord=options.get("chord"),
+                    end.options, id=end.id, group=end.options.get("group_id"), errbacks_told=told
                 )
                 unready = self.get_state(end.id) not in states.READY_STATES
-                self.mark_as_failure(end.id, error, request=request, store_result=unready)
+                self.mark_as_failure(
+                    end.id, error, request=request, store_result=unready, call_errbacks=False
+                )
 
-    def _join(self, cells: list[Cell], shape: Cell | None) -> list[Any]:
-        parts = []
-        for cell in cells:
-            task_id, index, state, value = self.decode(cell.value)
-            if state in states.PROPAGATE_STATES:
-                cause = self.exception_to_python(value)
-                raise ChordError(f"Dependency {task_id} raised {cause!r}") from cause
-            parts.append((task_id, index, value))
+    def _join(self, parts: list[_Part], shape: Cell | None) -> list[Any]:
+        for part in parts:
+            if part.state in states.PROPAGATE_STATES:
+                cause = self.exception_to_python(part.value)
+                raise ChordError(f"Dependency {part.task_id} raised {cause!r}") from cause
         if shape:
-            return _filled(json.loads(shape.value or b""), {task_id: value for task_id, _, value in parts})
+            return _filled(json.loads(shape.value or b""), {part.task_id: part.value for part in parts})
         if self._ordered:
-            parts.sort(key=lambda part: (part[1] is None, part[1] or 0))
-        return [value for *_, value in parts]
+            parts.sort(key=lambda part: (part.place is None, part.place or 0))
+        return [part.value for part in parts]
 
 
 def _is_success(cell: Cell) -> bool:
@@ -219,6 +232,10 @@ def _is_success(cell: Cell) -> bool:
 def _part_name(request: Any) -> str:
     """With its place, as a header may hold one frozen signature twice."""
     return key_of(_as_bytes(f"{request.id} {request.group_index}"))
+
+
+def _name_of(errback: Any) -> str:
+    return key_of(ascii((errback["task"], list(errback.get("args", ())), errback.get("kwargs"))).encode())
 
 
 def _ends_of(signature: Any, app: Any) -> list[Any]:
