@@ -266,6 +266,15 @@ def test_another_producer_can_enqueue_a_task(site, tasks):
             drain()
 
 
+def test_the_senders_max_attempts_holds_in_any_worker(site, tasks):
+    with with_options(MAX_ATTEMPTS=2):
+        result = tasks.fail.enqueue("own")
+    with pytest.raises(tasks.OutOfStock):
+        drain()
+    result.refresh()
+    assert (result.status, result.attempts) == ("READY", 1)
+
+
 def test_threads_share_their_connections_to_the_daemon(site, tasks):
     before = site.client.stats()["connections"]
     for _ in range(10):

@@ -46,16 +46,16 @@ class Runner:
     def _run(self, task: AnyTask, job: Job) -> Args:
         run = cast(Run, job._notice)
         result = self._running(task, job, run)
-        run.is_last_attempt = job.attempt >= self._backend._options.max_attempts
+        limit = run.message.get("max_attempts", self._backend._options.max_attempts)  # The sender's, if any.
+        run.is_last_attempt = 0 < limit <= job.attempt
         with nullcontext() if self._in_test else _fresh_connections():
             task_started.send_robust(type(self._backend), task_result=result)
             try:
                 value = normalize_json(self._call(result, run))
             except BaseException as error:
                 ending, is_spent = run.failure(error), job.attempt == run.message.get("max_attempts")
-                if not job.stop_reason and (
-                    ending.outcome == "dead" or (ending.outcome == "retry" and is_spent)
-                ):
+                is_dead = ending.outcome == "dead" or (ending.outcome == "retry" and is_spent)
+                if is_dead and not job.stop_reason:
                     result.errors.append(messages.task_error(ending.error))
                     self._finish(result, TaskResultStatus.FAILED)
                 raise
