@@ -1,5 +1,7 @@
 """kombu without Celery."""
 
+from qd_client.celery._lifetimes import Lifetimes
+
 
 def drain(connection, timeout):
     try:
@@ -19,3 +21,11 @@ def declared(connection, *queues):
     for queue in bound:
         queue.declare()
     return bound
+
+
+def lapse(client, prefix):
+    """Sweep as if the time of every temporary queue had run out, and then its notice."""
+    for _ in range(2):
+        for row in list(client.scan(f"{prefix}celery.temporary")):
+            client.reschedule(row.queue, row.id, delay=0)
+        Lifetimes(client, prefix).sweep(3_600_000)

@@ -103,6 +103,7 @@ def test_more_bindings_and_revoked_ids_than_a_request_holds_all_count(tmp_path):
             assert list(map(emptied, queues)) == [["hello"]] * 10
 
             (mailbox,) = declared(connection, site.app.control.mailbox.get_queue("worker"))
+            mailbox.get()
             task_ids = [f"{number:0500}" for number in range(40)]
             site.app.control.revoke(task_ids, terminate=True)
             commands = [command["arguments"] for command in emptied(mailbox)]

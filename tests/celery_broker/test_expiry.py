@@ -86,18 +86,18 @@ def test_an_auto_delete_queue_is_unbound_after_its_last_user_and_keeps_its_messa
     assert counts(client, f"{prefix}mine") == {"ready": 1}
 
 
-def test_a_sweep_gives_notice_so_that_an_outage_ends_no_living_queue(client, prefix):
-    lifetimes, ending = Lifetimes(client, prefix), Ending("q", delete=True, notice_ms=3_600_000)
-    client.put(f"{prefix}q", "waiting")
+def test_a_sweep_gives_notice_so_that_an_outage_ends_no_living_queue(connection, client, prefix):
+    lifetimes, ending = Lifetimes(client, prefix), Ending("q", "expires", notice_ms=3_600_000)
+    connection.Producer().publish("waiting", routing_key="q")
     client.put(f"{prefix}celery.temporary", "a stray message")
     lifetimes.put_off(ending, 0)
-    lifetimes.sweep()
-    lifetimes.sweep()
+    lifetimes.sweep(1)
+    lifetimes.sweep(1)
     assert client.length(f"{prefix}q") == 1
 
     (notice,) = client.scan(f"{prefix}celery.temporary")
     client.reschedule(notice.queue, notice.id, delay=0)
-    lifetimes.sweep()
+    lifetimes.sweep(1)
     assert names(client, prefix) == set()
 
 

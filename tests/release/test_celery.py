@@ -2,9 +2,9 @@
 
 import pytest
 from kombu import Connection, Exchange, Queue
+from kombu.common import Broadcast
 
-from qd_client.celery._lifetimes import Lifetimes
-from tests.celery_broker.plain import declared, emptied
+from tests.celery_broker.plain import declared, emptied, lapse
 from tests.celery_broker.site import open_site
 from tests.support.environment import eventually
 from tests.worker.processes import counts
@@ -64,9 +64,7 @@ connection.Producer().publish("old", exchange=media, routing_key="image.png")
 Queue("late", media, "#")(channel).declare()
 """)
         qd_client.delete("shop.deleted")
-        (lapse,) = qd_client.scan("shop.celery.temporary")
-        qd_client.reschedule(lapse.queue, lapse.id, delay=0)
-        Lifetimes(qd_client, "shop.").sweep()
+        lapse(qd_client, "shop.")
 
     with Connection(qd_daemon.url, transport_options=OPTIONS) as connection:
         declared(connection, Queue("newest", MEDIA, "#"))
@@ -81,3 +79,27 @@ Queue("late", media, "#")(channel).declare()
             "late": ["last"],
         }
         assert {name: emptied(Queue(name)(connection.default_channel)) for name in expected} == expected
+
+
+def test_an_adopted_temporary_queue_keeps_its_time_to_live_and_ends(run_released, qd_daemon, qd_client):
+    run_released('Queue("monitor", media, "#", auto_delete=True, message_ttl=0.05)(channel).declare()')
+    with Connection(qd_daemon.url, transport_options=OPTIONS) as connection:
+        connection.Producer().publish("event", exchange=MEDIA, routing_key="key")
+    eventually(lambda: qd_client.stats("shop.monitor")["expired_total"] == 1)
+    lapse(qd_client, "shop.")
+    assert qd_client.queues("shop.monitor") == []
+
+
+def test_a_named_broadcast_queue_yields_what_the_release_sent_and_nothing_twice(run_released, qd_daemon):
+    script = """
+queue = Queue("bq", Exchange("b", "fanout"), auto_delete=True)
+connection.Producer().publish("old", exchange="b", declare=[queue])
+"""
+    with Connection(qd_daemon.url, transport_options=OPTIONS) as connection:
+        for _ in ("before the new reader starts", "beside it"):
+            run_released(script)
+            with connection.clone() as producer:
+                (queue,) = declared(connection, Broadcast("b", queue="bq"))
+                assert emptied(queue) == ["old"]
+                producer.Producer().publish("new", exchange="b")
+            assert emptied(queue) == ["new"]

@@ -93,7 +93,7 @@ class Channel(RoutingChannel):
         self._queues.start_consuming(queue)
         self.used_queues.add(queue)
         consumer = _Consumer(queue, consumer_tag, callback, no_ack)
-        self._set_consumers(self._consumer_of | {self._queues[queue].name: consumer})
+        self._set_consumers(self._consumer_of | dict.fromkeys(self._queues[queue].names, consumer))
 
     def basic_cancel(self, consumer_tag: str) -> None:
         others = {name: each for name, each in self._consumer_of.items() if each.tag != consumer_tag}
@@ -104,17 +104,15 @@ class Channel(RoutingChannel):
                 self._settle(entry[0], entry[0].release)
 
     def _set_consumers(self, consumer_of: dict[str, _Consumer]) -> None:
-        for name, consumer in self._consumer_of.items():
-            if consumer_of.get(name) is not consumer:
-                self._queues.stop_consuming(consumer.queue)
+        gone = {each.queue for name, each in self._consumer_of.items() if consumer_of.get(name) is not each}
+        for queue in gone:
+            self._queues.stop_consuming(queue)
         self._consumer_of, self._turns = consumer_of, self._new_turns(list(consumer_of))
         self._room_changed.set()
         self._wake()
 
     def basic_get(self, queue: str, no_ack: bool = False, **_: Any) -> Delivery | None:
-        declared = self._queues[queue]
-        self._queues.use(self._link.patient, declared)
-        turns = deque([declared.name])
+        turns = deque(self._queues.before_reading(queue).names)
         while messages := take_and_keep(self._link.patient, turns, 1, 0, self._link.lease):
             if delivery := self._hand_out(messages[0], no_ack=no_ack):
                 return delivery

@@ -10,9 +10,11 @@ from kombu.transport import virtual
 from kombu.utils import json
 
 from qd_client import Message
+from qd_client.celery._tables import DAY_MS
 
 TASK_HEADER = "task"
 TASK_ID_HEADER = "task-id"
+DISPOSABLE_MS = DAY_MS
 _HIGHEST_PRIORITY = 255
 _TRANSIENT = 1  # AMQP's delivery mode.
 
@@ -25,6 +27,16 @@ def is_task(envelope: Envelope) -> bool:
 
 def is_transient(envelope: Envelope) -> bool:
     return bool(envelope["properties"].get("delivery_mode") == _TRANSIENT)
+
+
+def may_be_task(envelope: Envelope) -> bool:
+    """Outside its body, a task of protocol 1 looks like any request that wants a reply."""
+    return is_task(envelope) or all(name in envelope["properties"] for name in ("correlation_id", "reply_to"))
+
+
+def is_disposable(envelope: Envelope) -> bool:
+    """Such a message is given up after `DISPOSABLE_MS` where its reader may be gone."""
+    return is_transient(envelope) and not may_be_task(envelope)
 
 
 def put_arguments(envelope: Envelope, exchange: str, routing_key: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import time
 
 from qd_client import Client, MessageInfo
 from qd_client.celery._lifetimes import Ending, Lifetimes
+from qd_client.celery._mailboxes import has_listening_mailbox
 from qd_client.celery._tables import DAY_MS, row_key
 from qd_client.celery._topics import Topics
 
@@ -47,10 +48,12 @@ class OldBindings:
         binding = row.json()
         name, topics = binding["queue"], Topics(self._prefix, exchange)
         left_ms = round((row.due_at.timestamp() - time.time()) * 1000) if row.due_at else 0
-        if left_ms < DAY_MS:  # A temporary one. Its owner renews only the row, so its queue is left alone.
-            ending = Ending(name.removeprefix(self._prefix), delete=False, notice_ms=0)
+        if left_ms < DAY_MS:  # A temporary one. Its owner renews only the row.
+            if binding["type"] == "fanout" and has_listening_mailbox(client, name):
+                return  # Its consumer also reads this queue, and would get each message twice.
+            ending = Ending(name.removeprefix(self._prefix), "auto_delete", notice_ms=0)
             Lifetimes(client, self._prefix).put_off(ending, max(left_ms, 0))
-        elif binding["ttl_ms"]:
+        if binding["ttl_ms"]:
             client.call("configure", queue=name, settings={"ttl_ms": binding["ttl_ms"]})
         client.subscribe(name, topics.of_binding(binding["type"], binding["routing_key"]))
 

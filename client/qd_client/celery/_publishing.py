@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import math
+import time
 import warnings
 from typing import Any
 
@@ -16,7 +18,14 @@ from qd_client._patience import OUTAGES
 from qd_client._requests import milliseconds
 from qd_client.celery._batching import Step, send_in_batches
 from qd_client.celery._commands import Command
-from qd_client.celery._envelope import Envelope, is_task, is_transient, put_arguments
+from qd_client.celery._envelope import (
+    DISPOSABLE_MS,
+    Envelope,
+    is_disposable,
+    is_task,
+    is_transient,
+    put_arguments,
+)
 from qd_client.celery._link import Link
 from qd_client.celery._queues import Queues, is_for_results
 from qd_client.celery._results.once import put_once
@@ -24,6 +33,7 @@ from qd_client.celery._tables import Revocations
 from qd_client.celery._topics import Topics, fits
 
 _log = logging.getLogger("qd_client.celery")
+_REMEMBERED_S = 1.0
 
 
 class Outgoing:
@@ -37,6 +47,7 @@ class Outgoing:
         self.arguments = put_arguments(envelope, self.exchange, self.routing_key)
         if self.is_task:
             self.arguments |= put_once(envelope["headers"]["id"])
+        self.is_disposable = is_disposable(envelope) and not self.is_result
         # Only the caller declares the queue with `result_expires`, and it may be gone by now.
         if self.is_result and (expires := maybe_timedelta(current_app.conf.result_expires)):
             self.arguments.setdefault("ttl_ms", milliseconds(expires))
@@ -54,6 +65,14 @@ class Outgoing:
 class Publisher:
     def __init__(self, link: Link, queues: Queues, deadletter_queue: str | None) -> None:
         self._link, self._queues, self._deadletter_queue = link, queues, deadletter_queue
+        # What the daemon said a moment ago.
+        self._unheard: set[str] = set()  # Topics of events.
+        self._has_ttl: dict[str, bool] = {}
+        self._forgotten_at = -math.inf
+
+    def _forget_what_is_stale(self) -> None:
+        if time.monotonic() - self._forgotten_at >= _REMEMBERED_S:
+            self._unheard, self._has_ttl, self._forgotten_at = set(), {}, time.monotonic()
 
     def publish(self, message: Outgoing) -> None:
         if message.is_event:
@@ -87,15 +106,26 @@ class Publisher:
 
     def _prepare(self, client: Client, message: Outgoing) -> Step:
         """Store what must be there before the message is. It can be repeated."""
+        self._forget_what_is_stale()
         revocations = Revocations(client, self._link.prefix)
         if at_ms := message.arguments.get("at_ms"):
             revocations.expect_task_at(at_ms)
         if not message.exchange:
-            return self._put(client, message.routing_key, message.arguments)
+            op, put = self._put(client, message.routing_key, message.arguments)
+            if message.is_disposable and not (put["ttl_ms"] or self._queue_has_ttl(client, put["queue"])):
+                put["ttl_ms"] = DISPOSABLE_MS  # A put brings back the queue of a client that is gone.
+            return op, put
         if message.command.is_for_everyone and (task_ids := message.command.revoked_ids):
             revocations.add(task_ids)
         self._queues.before_publishing(client, message.exchange)
         return self._publish(message)
+
+    def _queue_has_ttl(self, client: Client, name: str) -> bool:
+        """A message's own would override it."""
+        has_ttl = self._has_ttl.get(name)
+        if has_ttl is None:
+            has_ttl = self._has_ttl[name] = bool(client.stats(name)["settings"]["ttl_ms"])
+        return has_ttl
 
     def _put(self, client: Client, queue: str, arguments: dict[str, Any]) -> Step:
         declared = self._queues[queue]
@@ -124,12 +154,19 @@ class Publisher:
 
     def _route(self, client: Client, message: Outgoing, arguments: dict[str, Any]) -> bool:
         """False if no queue is bound."""
+        if message.is_event and message.routing_key.startswith("worker."):
+            self._unheard.clear()  # A monitor that starts asks for a heartbeat.
+        if message.is_event and arguments["topic"] in self._unheard:
+            return False
         if fits(arguments["topic"]):
             try:
                 # An event may be doubled, since `once` would cost a sync even while nobody listens.
                 client.call("publish", **arguments, **({"once": None} if message.is_event else {}))
             except NotFound:
-                again = not message.is_event and self._queues.found_more_bindings(client, message.exchange)
+                if message.is_event:
+                    self._unheard.add(arguments["topic"])
+                    return False
+                again = self._queues.found_more_bindings(client, message.exchange)
                 return again and self._route(client, message, arguments)
             except TooLarge:
                 pass  # One request cannot hold all the copies.

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import re
-import secrets
 import time
 import weakref
 from collections.abc import Callable
@@ -13,8 +12,9 @@ from functools import partial
 
 from qd_client import Client, DiskFull, Forbidden, QdError, _real_threads
 from qd_client._patience import OUTAGES
-from qd_client.celery._lifetimes import Ending, Lifetimes
+from qd_client.celery._lifetimes import Ending, Kind, Lifetimes
 from qd_client.celery._link import Link
+from qd_client.celery._mailboxes import new_mailbox
 from qd_client.celery._old_bindings import OldBindings
 from qd_client.celery._topics import Topics
 
@@ -36,8 +36,9 @@ class Declared:
     expires_ms: int | None = None
     auto_delete: bool = False
     exclusive: bool = False
-    mailbox: bool = False
-    deaf: bool = False  # A mailbox whose consumer was cancelled.
+    mailbox: str | None = None  # It has the bindings, while `name` gets what is sent by name.
+    deaf: bool = False  # A mailbox that has not been read yet, or whose consumer was cancelled.
+    read: bool = False  # By this connection. Senders declare queues too.
     consumers: int = 0
     # Each pattern with its exchange. Replaced and never changed, since the caretaker's thread reads it.
     bindings: dict[str, str] = field(default_factory=dict)
@@ -45,8 +46,23 @@ class Declared:
     renewed_at: float = -math.inf
 
     @property
+    def bound_name(self) -> str:
+        return self.mailbox or self.name
+
+    @property
+    def names(self) -> list[str]:
+        return [self.mailbox, self.name] if self.mailbox else [self.name]
+
+    @property
+    def kind(self) -> Kind:
+        """If it is temporary."""
+        if self.private:
+            return "mailbox" if self.mailbox else "exclusive"
+        return "expires" if self.expires_ms else "auto_delete"
+
+    @property
     def private(self) -> bool:
-        return self.exclusive or self.mailbox
+        return self.exclusive or bool(self.mailbox)
 
     @property
     def goes_with_connection(self) -> bool:
@@ -97,13 +113,13 @@ class Queues:
     def bind(self, queue: str, exchange: str, type: str, routing_key: str) -> None:
         client, declared = self._link.patient, self._declared.setdefault(queue, self[queue])
         pattern = Topics(self._link.prefix, exchange).of_binding(type, routing_key)
-        if type == "fanout" and declared.auto_delete and not declared.mailbox:
+        if type == "fanout" and declared.auto_delete and not (declared.mailbox or declared.consumers):
             # Consumers of one name must each get every message, and none meant for a predecessor.
-            self._forget(client, declared)
-            declared.name += f".{secrets.token_hex(4)}"
-            declared.mailbox = True
+            if declared.temporary:  # From now on nobody renews the row of the name, so it may not delete.
+                ending = Ending(queue, "auto_delete", self._lifetime_ms)
+                Lifetimes(client, self._link.prefix).put_off(ending, self._lifetime_ms)
+            declared.mailbox, declared.deaf, declared.read = new_mailbox(declared.name), True, False
         declared.bindings = declared.bindings | {pattern: exchange}
-        declared.deaf = False
         with contextlib.suppress(Forbidden):  # A publish to the exchange insists on it.
             self._old.adopt(client, exchange)
         if declared.temporary:
@@ -119,13 +135,14 @@ class Queues:
             self._watched.add(declared)
 
     def _subscribe(self, client: Client, declared: Declared, patterns: list[str]) -> None:
+        name = declared.bound_name
         try:
             if declared.ttl_ms and patterns:  # A publisher does not know which queues it reaches.
-                client.call("configure", queue=declared.name, settings={"ttl_ms": declared.ttl_ms})
+                client.call("configure", queue=name, settings={"ttl_ms": declared.ttl_ms})
             for pattern in patterns:
-                client.subscribe(declared.name, pattern)
+                client.subscribe(name, pattern)
         except Forbidden:
-            if not {each["topic"] for each in client.subscriptions(declared.name)}.issuperset(patterns):
+            if not {each["topic"] for each in client.subscriptions(name)}.issuperset(patterns):
                 raise
 
     def unbind(self, queue: str, exchange: str, type: str, routing_key: str) -> None:
@@ -134,7 +151,8 @@ class Queues:
         declared.bindings = {each: to for each, to in declared.bindings.items() if each != pattern}
         self._old.adopt(client, exchange, fresh=True)
         self._old.discard(client, exchange, declared.name, routing_key)
-        client.unsubscribe(declared.name, pattern)
+        for name in declared.names:
+            client.unsubscribe(name, pattern)
 
     def bound_to(self, client: Client, exchange: str) -> list[tuple[str, str]]:
         """Each binding's queue in qd, and its pattern. This reads all of the daemon's subscriptions."""
@@ -151,23 +169,42 @@ class Queues:
             client.unsubscribe(name, pattern)
 
     def delete(self, client: Client, queue: str) -> int:
-        declared = self[queue]
-        self._declared.pop(queue, None)
-        self._watched.discard(declared)
-        if not declared.private:  # Or a binding that is adopted later would bring it back.
-            for exchange in self._old.exchanges(client, fresh=True):
-                self._old.adopt(client, exchange)
-        count = client.call("delete", queue=declared.name)["count"]
+        declared = self._drop(queue)
+        for exchange in self._old.exchanges(client, fresh=True):
+            self._old.adopt(client, exchange)  # Or a binding that is adopted later would bring it back.
+        count = sum(client.call("delete", queue=name)["count"] for name in declared.names)
         if declared.temporary:
             self._forget(client, declared)
         return int(count)
 
-    def start_consuming(self, queue: str) -> None:
+    def leave_private(self, client: Client, queue: str) -> None:
+        """One that this connection has not read may be another's, and is left to a sweep."""
+        declared = self._drop(queue)
+        if declared.read:
+            Lifetimes(client, self._link.prefix).end_now(self._ending(declared))
+
+    def _drop(self, queue: str) -> Declared:
         declared = self[queue]
-        if declared.deaf:
-            declared.deaf, declared.renewed_at = False, -math.inf
-        self.use(self._link.patient, declared)
-        declared.consumers += 1
+        self._declared.pop(queue, None)
+        self._watched.discard(declared)
+        return declared
+
+    def before_reading(self, queue: str) -> Declared:
+        client, declared = self._link.patient, self[queue]
+        was_deaf, declared.deaf, declared.read = declared.deaf, False, True
+        if was_deaf:
+            declared.renewed_at = -math.inf
+        if declared.temporary:
+            self._watch(declared)
+        self.use(client, declared)
+        if was_deaf:
+            with contextlib.suppress(DiskFull):
+                for pattern in declared.bindings:  # Both are read, so one of them must get no copies.
+                    client.unsubscribe(declared.name, pattern)
+        return declared
+
+    def start_consuming(self, queue: str) -> None:
+        self.before_reading(queue).consumers += 1
         self._start_caretaker()
 
     def stop_consuming(self, queue: str) -> None:
@@ -177,7 +214,7 @@ class Queues:
             declared.deaf = True
             with contextlib.suppress(*OUTAGES, DiskFull):  # It then collects until its channel closes.
                 for pattern in declared.bindings:
-                    self._link.brief.unsubscribe(declared.name, pattern)
+                    self._link.brief.unsubscribe(declared.mailbox, pattern)
 
     def before_publishing(self, client: Client, exchange: str) -> None:
         self._old.adopt(client, exchange)
@@ -203,21 +240,24 @@ class Queues:
 
     def _renew(self, client: Client, declared: Declared) -> None:
         """The row comes first, so that no binding is left without one. The bindings may have been swept."""
-        delete = declared.private or bool(declared.expires_ms)
-        ending = Ending(declared.name.removeprefix(self._link.prefix), delete, self._lifetime_ms)
-        unused_ms = 0 if declared.private else declared.expires_ms or 0
-        Lifetimes(client, self._link.prefix).put_off(ending, unused_ms + self._lifetime_ms)
+        if declared.mailbox and not declared.read:
+            return  # It does not exist yet.
+        unused_ms = 0 if declared.private and declared.read else declared.expires_ms or 0
+        Lifetimes(client, self._link.prefix).put_off(self._ending(declared), unused_ms + self._lifetime_ms)
         self._subscribe(client, declared, [] if declared.deaf else list(declared.bindings))
         declared.renewed_at = time.monotonic()
 
+    def _ending(self, declared: Declared) -> Ending:
+        return Ending(declared.bound_name.removeprefix(self._link.prefix), declared.kind, self._lifetime_ms)
+
     def _forget(self, client: Client, declared: Declared) -> None:
-        Lifetimes(client, self._link.prefix).forget(declared.name.removeprefix(self._link.prefix))
+        Lifetimes(client, self._link.prefix).forget(self._ending(declared).queue)
 
     def _sweep(self, client: Client) -> None:
         if time.monotonic() - self._swept_at >= self._renewal_s:
             self._swept_at = time.monotonic()
             with contextlib.suppress(Forbidden, DiskFull):  # It is left to a worker, or to later.
-                Lifetimes(client, self._link.prefix).sweep()
+                Lifetimes(client, self._link.prefix).sweep(self._lifetime_ms)
 
     def _watch(self, declared: Declared) -> None:
         self._watched.add(declared)
@@ -234,9 +274,17 @@ class Queues:
 
     def _care(self, client: Client) -> None:
         for declared in list(self._watched):
+            if declared.exclusive and declared.expires_ms and not declared.read:
+                self._watched.discard(declared)  # Or a server keeps the reply queue of each client it had.
+                if declared.read:  # Since this very moment, on the caller's thread.
+                    self._watched.add(declared)
             if declared in self._watched and (declared.goes_with_connection or declared.consumers):
                 with contextlib.suppress(Forbidden):  # One queue must not cost the others their renewal.
                     self.touch(client, declared)
+        for declared in list(self._declared.values()):
+            if declared.consumers and not (declared.temporary or declared.auto_delete):
+                with contextlib.suppress(Forbidden, DiskFull):
+                    self._forget(client, declared)  # As in a deploy, others may still take it for temporary.
         self._sweep(client)
 
     def close(self) -> None:

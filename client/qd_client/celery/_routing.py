@@ -1,13 +1,16 @@
 """The half of a channel that declares, binds and publishes, in kombu's terms."""
 
 import contextlib
+import itertools
 from typing import Any
 
 from kombu.exceptions import ChannelError
 from kombu.transport import base, virtual
 
+from qd_client import DiskFull
 from qd_client._patience import OUTAGES
 from qd_client.celery._envelope import Envelope
+from qd_client.celery._lifetimes import STATES
 from qd_client.celery._link import Link
 from qd_client.celery._publishing import Outgoing, PublishBatch, Publisher
 from qd_client.celery._queues import Queues
@@ -51,15 +54,17 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
             exclusive=unshared and options.get("exclusive", False),
         )
 
-    def _stats(self, queue: str) -> dict[str, Any]:
-        return self._link.patient.stats(self._queues[queue].name)
+    def _count(self, queue: str, *counts: str) -> int:
+        stats = map(self._link.patient.stats, self._queues[queue].names)
+        return sum(each[count] for each in stats for count in counts)
 
     def _size(self, queue: str) -> int:
-        return int(self._stats(queue)["ready"])
+        return self._count(queue, "ready")
 
     def _purge(self, queue: str) -> int:
-        name, call = self._queues[queue].name, self._link.patient.call
-        return sum(call("purge", queue=name, state=state)["count"] for state in ("delayed", "ready"))
+        call = self._link.patient.call
+        parts = itertools.product(self._queues[queue].names, ("delayed", "ready"))
+        return sum(call("purge", queue=name, state=state)["count"] for name, state in parts)
 
     def _type_of(self, exchange: str) -> str | None:
         """If this connection has declared it."""
@@ -84,12 +89,10 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
         return [(topics.routing_key(pattern), pattern, name.removeprefix(prefix)) for name, pattern in bound]
 
     def queue_delete(self, queue: str, if_unused: bool = False, if_empty: bool = False, **_: Any) -> int:
-        if if_unused or if_empty:
-            stats = self._stats(queue)
-            if if_unused and (self._queues[queue].consumers or stats["waiting"] or stats["leased"]):
-                return 0
-            if if_empty and any(stats[state] for state in ("ready", "delayed", "leased", "dead")):
-                return 0
+        if if_unused and (self._queues[queue].consumers or self._count(queue, "waiting", "leased")):
+            return 0
+        if if_empty and self._count(queue, *STATES):
+            return 0
         self.used_queues.discard(queue)
         return self._queues.delete(self._link.patient, queue)
 
@@ -102,8 +105,8 @@ class RoutingChannel(virtual.Channel):  # type: ignore[misc]
         others = (channel.used_queues for channel in self.connection.channels if channel is not self)
         for queue in self.used_queues.difference(*others):
             if self._queues[queue].private:
-                with contextlib.suppress(*OUTAGES):  # A sweep ends it.
-                    self._queues.delete(self._link.brief, queue)
+                with contextlib.suppress(*OUTAGES, DiskFull):  # A sweep ends it.
+                    self._queues.leave_private(self._link.brief, queue)
 
     def basic_publish(self, message: Envelope, exchange: str, routing_key: str, **_: Any) -> None:
         self._publisher.publish(Outgoing(message, exchange, routing_key))
