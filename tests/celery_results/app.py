@@ -5,6 +5,7 @@ import json
 import os
 import signal
 
+from billiard.pool import SIG_SOFT_TIMEOUT
 from celery import Celery, group
 
 import qd_client.celery  # noqa: F401
@@ -90,6 +91,17 @@ def make_app(backend, broker="memory://", **settings):
         if not is_open(name):
             interrupt_before(request_number, die)
         return name
+
+    @task(soft_time_limit=60, after_return=lambda *_: setattr(Link, "call", _CALL))
+    def stall_returning(value):
+        """Its soft limit passes while its result is stored, and again while its part is counted."""
+
+        def pass_limit():
+            os.kill(os.getpid(), SIG_SOFT_TIMEOUT)
+            mark("limit passed")
+
+        interrupt_before(0, lambda: (pass_limit(), interrupt_before(2, pass_limit)))
+        return value
 
     return app
 

@@ -6,7 +6,7 @@ import pytest
 
 from qd.testing import Daemon
 from qd_client import Client
-from qd_client.celery._results import link
+from qd_client.celery._results import backend, link
 from tests.celery_results.app import make_app
 
 SMALL = "--max-messages=2", "--max-waiting=3", "--max-key=64", "--max-body=16KiB"
@@ -59,6 +59,11 @@ def open_site(daemon, monkeypatch):
 @pytest.fixture
 def site(open_site):
     return open_site()
+
+
+@pytest.fixture
+def quick_to_free(monkeypatch):
+    monkeypatch.setattr(backend, "_TRAIL_MS", 1)
 
 
 @pytest.fixture

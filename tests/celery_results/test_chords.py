@@ -71,7 +71,7 @@ def test_parts_that_return_together_send_one_body(site, threads):
         assert header.bodies == [[0, 1, 2, 3]]
 
 
-def test_a_part_can_be_added_before_the_size_is_known(site):
+def test_a_part_can_be_added_before_the_size_is_known(site, quick_to_free):
     header = Header(site, 2)
     header.id = "still being sent"
     for _ in range(2):

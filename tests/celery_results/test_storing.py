@@ -77,7 +77,7 @@ def test_failures_can_expire_sooner(open_site):
     assert site.result("good").successful()
 
 
-def test_forgetting_frees_a_result(site):
+def test_forgetting_frees_a_result(site, quick_to_free):
     site.backend.mark_as_done("t", 1)
     site.result("t").forget()
     assert site.result("t").state == states.PENDING
@@ -161,6 +161,17 @@ def test_bad_settings_are_refused_at_once(url, settings):
     with pytest.raises(ImproperlyConfigured) as refusal:
         make_app(url, **settings).backend.as_uri()
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["qd://secret@a", "qds://:secret@a", "qd://secret@a;qd://secret@b"])
+def test_a_report_shows_no_token(url):
+    report = make_app(url, url).bugreport()
+    assert "********@a" in report
+    assert "secret" not in report
+
+
+def test_a_report_shows_other_urls_as_celery_does():
+    assert "redis://user:********@a" in make_app("redis://user:secret@a").bugreport()
 
 
 def test_addresses_and_tokens(open_site, tmp_path):

@@ -6,7 +6,7 @@ from celery.exceptions import TimeoutError
 
 from qd.testing import Daemon
 from qd_client import Unreachable
-from qd_client.celery._results import watch
+from qd_client.celery._results import pipeline, watch
 from tests.support.environment import eventually
 from tests.support.proxy import Proxy
 from tests.worker.processes import Processes
@@ -31,8 +31,7 @@ def test_a_wait_sends_nothing_while_nothing_changes_even_with_parents(open_site,
         parts = site.app.GroupResult("g", [site.result("a"), site.result("b")])
         with pytest.raises(TimeoutError):
             site.result("t", parent=parts).get(timeout=0.5, interval=0.01)
-        # Celery's own look at each parent, and then a read and a wait for each task.
-        assert proxy.sent.count(b"\xa3get") == 2 + 3 * 2
+        assert proxy.sent.count(b"\xa3get") == 3 * 2  # A read and a wait for each task.
 
 
 def test_waits_share_a_connection_one_after_another(open_site, daemon):
@@ -43,7 +42,34 @@ def test_waits_share_a_connection_one_after_another(open_site, daemon):
         assert proxy.accepted == 2
 
 
-def test_a_wait_outlasts_its_vacancy_which_then_goes(site, threads, monkeypatch):
+def test_a_burst_of_waits_leaves_few_connections_open(site, threads, monkeypatch):
+    monkeypatch.setattr(pipeline, "_MOST_IDLE", 2)
+    waits = [threads.submit(site.result(task).get, timeout=30) for task in "abcdef"]
+    await_vacancies(site, 6)
+    for task in "abcdef":
+        site.backend.mark_as_done(task, task)
+    assert [wait.result(10) for wait in waits] == list("abcdef")
+    assert len(site.backend._results.link._connections._idle) == 2
+
+
+@pytest.mark.parametrize("awaited_again", [False, True])
+def test_a_waiter_gets_a_result_that_another_reader_forgets_at_once(site, awaited_again):
+    def finish_and_forget():
+        site.backend.mark_as_done("t", 5)
+        site.result("t").forget()
+        if awaited_again:
+            with pytest.raises(TimeoutError):
+                site.result("t").get(timeout=0.05)
+
+    def on_interval():
+        if site.stats()["delayed"] and steps:
+            steps.pop()()
+
+    steps = [finish_and_forget]
+    assert site.result("t").get(timeout=30, interval=0.01, on_interval=on_interval) == 5
+
+
+def test_a_wait_outlasts_its_vacancy_which_then_goes(site, quick_to_free, threads, monkeypatch):
     monkeypatch.setattr(watch, "_VACANCY_MS", 30)
     wait = threads.submit(site.result("t").get, timeout=30)
     eventually(lambda: site.stats()["expired_total"] >= 2)
@@ -68,6 +94,15 @@ def test_on_message_misses_no_state_however_quick(site):
     site.backend.store_result("t", 0, "PROGRESS")
     assert site.result("t").get(timeout=30, on_message=on_message) == 20
     assert seen == list(range(21))
+
+
+def test_a_parents_error_is_raised_rather_than_its_echo(site):
+    site.backend.mark_as_failure("parent", KeyError("no good"))
+    site.backend.mark_as_failure("child", RuntimeError("echo"))
+    result = site.result("child", parent=site.result("parent"))
+    assert result.failed()
+    with pytest.raises(KeyError):
+        result.get(timeout=30)
 
 
 def test_a_parent_that_fails_ends_the_wait(site, threads):
@@ -151,8 +186,9 @@ def test_a_timeout_holds_while_the_daemon_is_frozen(open_site, daemon):
     with Proxy(daemon.port) as proxy:
         proxy.freeze()
         started = time.monotonic()
+        site = open_site(proxy.url)
         with pytest.raises(TimeoutError):
-            open_site(proxy.url).result("t").get(timeout=0.1)
+            site.result("t", parent=site.result("parent")).get(timeout=0.1)
         assert time.monotonic() - started < 5
 
 

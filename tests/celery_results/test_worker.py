@@ -71,6 +71,7 @@ def test_a_started_task_says_so(site, s):
 FAILING = {
     "task": lambda s: s("fail"),
     "chain": lambda s: s("fail") | s("echo"),
+    "chain into a group": lambda s: s("fail") | group(s("echo"), s("echo")),
     "chord": lambda s: chord([s("fail")], s("echo")),
     "before a chain": lambda s: chord([s("fail")], s("echo") | s("echo")),
     "before a group": lambda s: chord([s("fail")], group(s("echo"), s("echo"))),
@@ -103,6 +104,12 @@ def test_a_group_behind_a_failed_task_raises_its_error(s):
     for _ in range(2):
         with pytest.raises(KeyError, match="no good"):
             result.get(timeout=60)
+
+
+def test_a_soft_time_limit_spares_a_task_that_is_only_slow_to_store(site, s):
+    part = s("stall_returning", "stalled")
+    assert chord([part], s("echo")).delay().get(timeout=60) == ["stalled"]
+    assert site.processes.marks("limit") == ["limit passed"] * 2
 
 
 def test_the_body_runs_once_wherever_the_last_part_is_killed(site, s):

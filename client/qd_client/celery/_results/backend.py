@@ -3,6 +3,7 @@
 import json
 import operator
 from collections.abc import Iterable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,13 @@ from celery import current_app, states
 from celery.app.task import Context
 from celery.backends.base import BaseKeyValueStoreBackend
 from celery.canvas import maybe_signature
-from celery.exceptions import ChordError, ImproperlyConfigured, WorkerLostError
+from celery.exceptions import (
+    ChordError,
+    ImproperlyConfigured,
+    SoftTimeLimitExceeded,
+    TimeLimitExceeded,
+    WorkerLostError,
+)
 from celery.result import GroupResult
 from celery.utils.functional import _regen, maybe_list
 from kombu.utils.encoding import bytes_to_str, ensure_bytes
@@ -22,12 +29,13 @@ from qd_client.celery._address import masked, one_url
 from qd_client.celery._link import queue_prefix
 from qd_client.celery._results.cells import FOREVER_MS, Cell, Cells, key_of, lasting
 from qd_client.celery._results.chords import Chord
-from qd_client.celery._results.link import NO_ROOM, Link, in_worker, log, patiently
+from qd_client.celery._results.link import NO_ROOM, Link, in_worker, log, patiently, without_soft_limit
 from qd_client.celery._results.waiting import Waiting
 
 _RETRY_FOR_S = 30
 _CLAIM_S = 10
-_TRAIL_MS = 10_000  # For so long after its end, `on_message` can still fetch a passing state.
+_TRAIL_MS = 10_000  # For so long after its end, a wait can fetch a state that was replaced or forgotten.
+_INTERRUPTIONS = WorkerLostError, TimeLimitExceeded, SoftTimeLimitExceeded
 _unsized: ContextVar[frozenset[Any]] = ContextVar("chords whose header is being sent", default=frozenset())
 
 
@@ -111,14 +119,16 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         value = ensure_bytes(self.encode(meta | {"task_id": bytes_to_str(task_id)}))
         ready = state in states.READY_STATES
         lifetime_ms = self._failure_lifetime_ms if state == states.FAILURE else self._lifetime_ms
-        life = lasting(lifetime_ms) if ready else lasting(lifetime_ms, keep_ms=min(lifetime_ms, _TRAIL_MS))
+        life = lasting(lifetime_ms, keep_ms=min(lifetime_ms, _TRAIL_MS))
         labels = {"state": state if state in states.ALL_STATES else "custom"}
         in_chord = ready and getattr(request, "chord", None) and request.group
         if in_chord:
             labels |= {"chord": self._chord_name(request.group), "part": _part_name(request)}
         write = partial(self._results.write, self._task_key(task_id), value, life, labels, _is_success)
+        ends_a_run = request is not None and (ready or state == states.RETRY)
         try:
-            patiently(write, NO_ROOM if in_chord else ())
+            with without_soft_limit() if ends_a_run else nullcontext():
+                patiently(write, NO_ROOM if in_chord else ())
         except NO_ROOM as error:
             if not in_worker():
                 raise
@@ -164,12 +174,13 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
     def add_to_chord(self, group_id: Any, result: Any) -> None:
         self._chord(self._chord_name(group_id)).expect(ascii(result.id))
 
+    @without_soft_limit()
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
         if not (request.group and request.id):
             return
-        if isinstance(result, WorkerLostError):
+        if isinstance(result, _INTERRUPTIONS):
             stored = self._results.read(self._task_key(request.id))
-            if stored and _is_success(stored):  # The child died only after that.
+            if stored and _is_success(stored):  # It was interrupted only after that.
                 state, result = states.SUCCESS, self._meta(stored)["result"]
         value, told = self.encode_result(result, state), getattr(request, "errbacks_told", [])
         part = ensure_bytes(self.encode([str(request.id), request.group_index, state, value, told]))
@@ -203,7 +214,25 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         body.options["link_error"] = errbacks
         told = [*told, *map(_name_of, errbacks)]
         self.chord_error_from_stack(body, error)
-        for end in _ends_of(body, self.app):
+        self._fail_ends(_ends_of(body, self.app), error, told)
+
+    def mark_as_failure(
+        self,
+        task_id: Any,
+        exc: BaseException,
+        traceback: Any = None,
+        request: Any = None,
+        *more: Any,
+        **options: Any,
+    ) -> None:
+        """Celery tells a chord that the rest of a chain will never run, but not if that ends in a group."""
+        super().mark_as_failure(task_id, exc, traceback, request, *more, **options)
+        if rest := getattr(request, "chain", None):
+            parts = [end for end in _ends_of(rest[0], self.app) if end.options.get("chord")]
+            self._fail_ends([end for end in parts if self.get_state(end.id) == states.PENDING], exc, [])
+
+    def _fail_ends(self, ends: list[Any], error: BaseException, told: list[str]) -> None:
+        for end in ends:
             if end.id:
                 request = Context(
                     end.options, id=end.id, group=end.options.get("group_id"), errbacks_told=told

@@ -44,6 +44,10 @@ class Cell:
         return int(self.message["id"])
 
     @property
+    def ended(self) -> bool:
+        return "outcome" in self.message
+
+    @property
     def labels(self) -> Mapping[str, str]:
         return self.message.get("headers") or {}
 
@@ -60,6 +64,10 @@ class Cell:
         return None if "vacant" in self.labels else bytes(self.message["body"])
 
 
+def _following(previous: int) -> dict[str, str]:
+    return {"previous": str(previous)} if previous else {}
+
+
 class Cells:
     def __init__(self, link: Link, queue: str) -> None:
         self.link, self.queue = link, queue
@@ -67,9 +75,10 @@ class Cells:
     def at(self, key: str) -> Args:
         return {"queue": self.queue, "key": key}
 
-    def vacancy(self, key: str, lifetime_ms: int) -> Args:
+    def vacancy(self, key: str, lifetime_ms: int, previous: int) -> Args:
         """A put that gives readers a cell to wait on before there is a value."""
-        return self.at(key) | lasting(lifetime_ms) | {"body": b"", "headers": {"vacant": ""}}
+        headers = {"vacant": "", **_following(previous)}
+        return self.at(key) | lasting(lifetime_ms) | {"body": b"", "headers": headers}
 
     def read(self, key: str) -> Cell | None:
         return Cell.current(self.link.find("get", **self.at(key)))
@@ -86,8 +95,11 @@ class Cells:
         unless: Callable[[Cell], bool] = lambda _: False,
     ) -> None:
         """No other writer comes between the look that `unless` takes and the write."""
-        while not ((old := self.read(key)) and unless(old)):
-            headers = {**(labels or {}), **({"previous": str(old.id)} if old else {})}
+        while True:
+            latest = self.link.find("get", **self.at(key))
+            if (old := Cell.current(latest)) and unless(old):
+                return
+            headers = {**(labels or {}), **_following(latest["message"]["id"] if latest else 0)}
             put = self.at(key) | life | {"body": value, "headers": headers}
             if old is None:
                 if not self.link.call("put", **put).get("duplicate"):

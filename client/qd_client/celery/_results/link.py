@@ -2,11 +2,15 @@
 
 import logging
 import math
+import signal
+import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
 from celery import signals
 
 from qd_client import Client, DiskFull, NotFound, QdError, QueueFull
@@ -48,6 +52,26 @@ def patiently(action: Callable[[], T], despite: Errors = OUTAGES) -> T:
                 log.warning("waiting for the result backend: %s", error)
             logged = True
         time.sleep(PAUSE_S)
+
+
+@contextmanager
+def without_soft_limit() -> Iterator[None]:
+    """A task's clock runs on while its outcome is stored, and the limit would put a failure in its place.
+
+    The signal is dropped, since catching its exception would leave a chord's body half sent.
+    """
+    if not (
+        SIG_SOFT_TIMEOUT
+        and threading.current_thread() is threading.main_thread()
+        and signal.getsignal(SIG_SOFT_TIMEOUT) is soft_timeout_sighandler
+    ):
+        yield
+        return
+    signal.signal(SIG_SOFT_TIMEOUT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(SIG_SOFT_TIMEOUT, soft_timeout_sighandler)
 
 
 class Link:

@@ -22,6 +22,7 @@ Answer = Args | QdError
 
 _HELLO_TAG, _PING_TAG = 0, 1
 _CHUNK_BYTES = 64 * 1024
+_MOST_IDLE = 16
 _INSTANT_S = 0.001  # A timeout of 0 would make the socket raise other errors.
 
 
@@ -99,6 +100,9 @@ class Connections:
 
     def give_back(self, connection: _Connection) -> None:
         self._idle.append(connection)
+        with suppress(IndexError):
+            while len(self._idle) > _MOST_IDLE:
+                self._idle.pop(0).close()
 
     def close(self) -> None:
         while self._idle:

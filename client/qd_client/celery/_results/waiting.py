@@ -4,8 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
-from contextvars import ContextVar
+from contextlib import closing, suppress
 from itertools import compress
 from typing import Any
 
@@ -22,7 +21,6 @@ Hook = Callable[..., object] | None
 
 _GRACE_S = 1.0  # Even a timeout of 0 allows one look.
 _SHORTEST_INTERVAL_S = 0.01
-_watched: ContextVar[tuple[object, dict[Any, Meta]] | None] = ContextVar("watched", default=None)
 
 
 class Waiting:
@@ -44,12 +42,21 @@ class Waiting:
         value = cell.value if cell else None
         return self.decode_result(value) if value else {"status": states.PENDING, "result": None}
 
-    def get_task_meta(self, task_id: Any, cache: bool = True) -> Meta:
-        """At each interval Celery asks after a result's parents. The wait knows, so qd is not polled."""
-        backend, metas = _watched.get() or (None, {})
-        if backend is self and task_id in metas:
-            return metas[task_id]
-        return super().get_task_meta(task_id, cache)  # type: ignore[misc,no-any-return]
+    def raise_error_of_parent(self, result: Any) -> None:
+        """Celery would read each parent, before a wait and at each interval, with no regard for the timeout.
+
+        The wait watches them, so what is known will do. Only a failure, which may be an echo, needs a look.
+        """
+        if result._cache and _has_failed(result._cache):
+            unknown = _by_id(task for task in self._ancestors(result) if not task._cache)
+            with suppress(TimeoutError):
+                for task_id, meta in self._ready(unknown, 0, None, None, None):
+                    for task in unknown[task_id]:
+                        task._maybe_set_cache(meta)
+        for parent in reversed(list(result._parents())):
+            for task in _tasks_of(parent):
+                if task._cache or task.backend is not self:
+                    task.maybe_throw()
 
     def _ready(
         self,
@@ -61,8 +68,7 @@ class Waiting:
     ) -> Generator[tuple[Any, Meta], None, None]:
         """Each task with its result, as they come."""
         self._ensure_not_eager()
-        metas = {task_id: self._meta(None) for task_id in task_ids}
-        unready = {self._task_key(task_id): task_id for task_id in metas}
+        unready = {self._task_key(task_id): task_id for task_id in task_ids}
         interval = max(interval or 0.5, _SHORTEST_INTERVAL_S) if on_interval else math.inf
         now = time.monotonic()
         deadline, next_interval = now + (math.inf if timeout is None else timeout), now + interval
@@ -77,7 +83,7 @@ class Waiting:
                 if now >= end:
                     raise TimeoutError("The operation timed out.") from pipeline.trouble
                 for key, cell in watch.news(min(end, next_interval) - now, max(end - now, _GRACE_S)):
-                    meta = metas[unready[key]] = self._meta(cell)
+                    meta = self._meta(cell)
                     if on_message:
                         on_message(meta)
                     if _is_ready(cell):
@@ -85,11 +91,7 @@ class Waiting:
                 if len(watch.unread) < unread:
                     grace_ends = time.monotonic() + _GRACE_S
                 if on_interval and time.monotonic() >= next_interval:
-                    previous = _watched.set((self, metas))
-                    try:
-                        on_interval()
-                    finally:
-                        _watched.reset(previous)
+                    on_interval()
                     next_interval = time.monotonic() + interval
 
     def wait_for_pending(

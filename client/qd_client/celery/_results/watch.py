@@ -28,7 +28,7 @@ class _Step(Enum):
 
 
 class Watch:
-    """With `every_change`, it also fetches the values that came and went between two of its reads."""
+    """It looks back for a last value that came and went between two reads; with `every_change`, for any."""
 
     def __init__(
         self, cells: Cells, pipeline: Pipeline, is_last: Callable[[Cell], bool], every_change: bool = False
@@ -74,12 +74,14 @@ class Watch:
 
     def _advance(self, step: _Step, key: str, answer: Args | None) -> None:
         if step is _Step.READ:
-            cell = Cell.current(answer)
+            cell = Cell(answer["message"]) if answer else None
+            if cell and cell.ended and key in self.unread:  # It was forgotten before the watch began.
+                self._seen[key] = cell.id
             self._trails[key] = []
-            if cell is None or cell.id == self._seen[key]:
-                self._follow(key, cell)
-            else:
+            if cell and (cell.id > self._seen[key] if cell.ended else cell.id != self._seen[key]):
                 self._look_back(key, cell)
+            else:
+                self._follow(key, Cell.current(answer))
         elif step is _Step.LOOK_BACK:
             self._look_back(key, Cell(answer["message"]) if answer else None)
         elif step is _Step.MAKE_VACANCY and answer and not answer.get("duplicate"):
@@ -95,26 +97,31 @@ class Watch:
         trail = self._trails[key]
         if cell:
             trail.append(cell)
-            if self._every_change and key not in self.unread and cell.previous > self._seen[key]:
+            missed = key not in self.unread and cell.previous > self._seen[key]
+            if missed and (self._every_change or not self._is_last(cell)):
                 self._pipeline.ask((_Step.LOOK_BACK, key), "get", queue=self._cells.queue, id=cell.previous)
                 return
-        self._news += [(key, each) for each in reversed(trail) if each.value is not None]
+        for each in reversed(trail):
+            if each.value is not None:
+                self._news.append((key, each))
+            if self._is_last(each):
+                self._end(key)
+                return
         self._seen[key] = trail[0].id
-        self._follow(key, trail[0])
+        self._follow(key, None if trail[0].ended else trail[0])
 
     def _follow(self, key: str, cell: Cell | None) -> None:
         self.unread.discard(key)
         del self._trails[key]
-        if cell and self._is_last(cell):
-            self._end(key)
-        elif key not in self._seated and len(self._seated) >= self._pipeline.limits["waiting"]:
+        if key not in self._seated and len(self._seated) >= self._pipeline.limits["waiting"]:
             self._standing.append(key)
         else:
             self._seated.add(key)
             if cell:
                 self._wait(key)
             else:
-                self._pipeline.ask((_Step.MAKE_VACANCY, key), "put", **self._cells.vacancy(key, _VACANCY_MS))
+                vacancy = self._cells.vacancy(key, _VACANCY_MS, previous=self._seen[key])
+                self._pipeline.ask((_Step.MAKE_VACANCY, key), "put", **vacancy)
 
     def _read(self, key: str) -> None:
         self._pipeline.ask((_Step.READ, key), "get", **self._cells.at(key))
