@@ -50,7 +50,12 @@ def record_requests(monkeypatch):
     from qd_client._channel import Channel
 
     sent, send = [], Channel.request
-    monkeypatch.setattr(Channel, "request", lambda it, op, *rest: sent.append(op) or send(it, op, *rest))
+
+    def request(channel, op, *rest, **options):
+        sent.append(op)
+        return send(channel, op, *rest, **options)
+
+    monkeypatch.setattr(Channel, "request", request)
     return sent
 
 
