@@ -103,6 +103,18 @@ def make_app(backend, broker="memory://", **settings):
         interrupt_before(0, lambda: (pass_limit(), interrupt_before(2, pass_limit)))
         return value
 
+    @task(store_eager_result=True)
+    def eager():
+        return None
+
+    @task(bind=True, soft_time_limit=60, after_return=lambda *_: setattr(Link, "call", _CALL))
+    def store_for_others(self, how):
+        interrupt_before(0, lambda: os.kill(os.getpid(), SIG_SOFT_TIMEOUT))
+        if how == "apply":
+            eager.apply(throw=True)
+        else:
+            self.update_state(task_id="other", state="SUCCESS")
+
     return app
 
 

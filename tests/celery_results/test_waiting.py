@@ -31,7 +31,7 @@ def test_a_wait_sends_nothing_while_nothing_changes_even_with_parents(open_site,
         parts = site.app.GroupResult("g", [site.result("a"), site.result("b")])
         with pytest.raises(TimeoutError):
             site.result("t", parent=parts).get(timeout=0.5, interval=0.01)
-        assert proxy.sent.count(b"\xa3get") == 3 * 2  # A read and a wait for each task.
+        assert proxy.sent.count(b"\xa3get") == 3 * 3  # Two reads and a wait for each task.
 
 
 def test_waits_share_a_connection_one_after_another(open_site, daemon):
@@ -67,6 +67,15 @@ def test_a_waiter_gets_a_result_that_another_reader_forgets_at_once(site, awaite
 
     steps = [finish_and_forget]
     assert site.result("t").get(timeout=30, interval=0.01, on_interval=on_interval) == 5
+
+
+def test_a_waiter_gets_a_result_that_comes_and_goes_before_its_vacancy_is_made(site):
+    site.backend.mark_as_done("early", 1)
+    arrivals = site.app.ResultSet([site.result("late"), site.result("early")]).iter_native(timeout=30)
+    assert next(arrivals)[0] == "early"
+    site.backend.mark_as_done("late", 2)
+    site.result("late").forget()
+    assert [(task, meta["result"]) for task, meta in arrivals] == [("late", 2)]
 
 
 def test_a_wait_outlasts_its_vacancy_which_then_goes(site, quick_to_free, threads, monkeypatch):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from celery import chain, chord, group
-from celery.exceptions import ChordError
+from celery.exceptions import ChordError, SoftTimeLimitExceeded
 
 from tests.celery_results.conftest import Site
 from tests.support.environment import eventually
@@ -99,6 +99,12 @@ def test_an_errback_that_celery_copies_into_inner_chords_is_called_once(site, s)
     assert site.processes.marks("outermost") == ["outermost ChordError"]
 
 
+def test_a_chain_in_the_header_that_is_revoked_midway_fails_the_body(site, s):
+    result = chord([s("echo", 1).set(expires=-1) | s("echo"), s("echo", 2)], s("echo")).delay()
+    with pytest.raises(ChordError, match="expired"):
+        site.result(result.id).get(timeout=60)
+
+
 def test_a_group_behind_a_failed_task_raises_its_error(s):
     result = (s("fail") | group(s("echo"), s("echo"))).delay()
     for _ in range(2):
@@ -110,6 +116,12 @@ def test_a_soft_time_limit_spares_a_task_that_is_only_slow_to_store(site, s):
     part = s("stall_returning", "stalled")
     assert chord([part], s("echo")).delay().get(timeout=60) == ["stalled"]
     assert site.processes.marks("limit") == ["limit passed"] * 2
+
+
+@pytest.mark.parametrize("how", ["update_state", "apply"])
+def test_a_soft_time_limit_ends_a_task_that_stores_outcomes_itself(s, how):
+    with pytest.raises(SoftTimeLimitExceeded):
+        s("store_for_others", how).delay().get(timeout=60)
 
 
 def test_the_body_runs_once_wherever_the_last_part_is_killed(site, s):

@@ -16,6 +16,7 @@ from celery.exceptions import (
     ChordError,
     ImproperlyConfigured,
     SoftTimeLimitExceeded,
+    TaskRevokedError,
     TimeLimitExceeded,
     WorkerLostError,
 )
@@ -125,7 +126,9 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         if in_chord:
             labels |= {"chord": self._chord_name(request.group), "part": _part_name(request)}
         write = partial(self._results.write, self._task_key(task_id), value, life, labels, _is_success)
-        ends_a_run = request is not None and (ready or state == states.RETRY)
+        # A task's own code also stores outcomes, of other tasks and of eager ones, and must keep its limit.
+        is_own = getattr(request, "id", None) == task_id and not getattr(request, "is_eager", False)
+        ends_a_run = is_own and (ready or state == states.RETRY)
         try:
             with without_soft_limit() if ends_a_run else nullcontext():
                 patiently(write, NO_ROOM if in_chord else ())
@@ -225,11 +228,20 @@ class Backend(Waiting, BaseKeyValueStoreBackend):  # type: ignore[misc]
         *more: Any,
         **options: Any,
     ) -> None:
-        """Celery tells a chord that the rest of a chain will never run, but not if that ends in a group."""
         super().mark_as_failure(task_id, exc, traceback, request, *more, **options)
+        self._fail_parts_after(request, exc)
+
+    def mark_as_revoked(
+        self, task_id: Any, reason: str = "", request: Any = None, *more: Any, **options: Any
+    ) -> None:
+        super().mark_as_revoked(task_id, reason, request, *more, **options)
+        self._fail_parts_after(request, TaskRevokedError(reason))
+
+    def _fail_parts_after(self, request: Any, error: BaseException) -> None:
+        """Celery leaves a chord waiting for a chain that is revoked midway, or that fails before a group."""
         if rest := getattr(request, "chain", None):
             parts = [end for end in _ends_of(rest[0], self.app) if end.options.get("chord")]
-            self._fail_ends([end for end in parts if self.get_state(end.id) == states.PENDING], exc, [])
+            self._fail_ends([end for end in parts if self.get_state(end.id) == states.PENDING], error, [])
 
     def _fail_ends(self, ends: list[Any], error: BaseException, told: list[str]) -> None:
         for end in ends:

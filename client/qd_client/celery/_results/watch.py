@@ -1,6 +1,6 @@
 """Follows many cells at once, by waits that the daemon answers when one of them changes.
 
-Each key has one request in flight: it is read, given a vacancy if it has no cell, waited on, and read again.
+Each key has one step in flight: it is read, given a vacancy if it has no cell, waited on, and read again.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
-from qd_client import Busy
+from qd_client import Busy, QdError
 from qd_client._requests import Args
 from qd_client.celery._results.cells import Cell, Cells
 from qd_client.celery._results.link import NO_ROOM, found
@@ -23,6 +23,7 @@ _REFUSED_PAUSE_S = 0.5
 class _Step(Enum):
     READ = auto()
     LOOK_BACK = auto()
+    LAST_LOOK = auto()  # Sent with a vacancy's put, which hides any cell that came and went since the read.
     MAKE_VACANCY = auto()
     WAIT = auto()
 
@@ -38,6 +39,7 @@ class Watch:
         self._is_last, self._every_change = is_last, every_change
         self._seen: dict[str, int] = {}  # For each key, the id of its latest cell.
         self._trails: dict[str, list[Cell]] = {}  # Cells yet to be reported, the newest first.
+        self._last_looks: dict[str, Cell] = {}
         self._seated: set[str] = set()  # The keys that may wait.
         self._standing: deque[str] = deque()
         self._refused: deque[tuple[float, str]] = deque()
@@ -63,7 +65,10 @@ class Watch:
         if self._refused:
             within_s = min(within_s, self._refused[0][0] - time.monotonic())
         for (step, key), answer in self._pipeline.answers(within_s, dial_within_s):
-            if key in self._dropped:
+            if step is _Step.LAST_LOOK:
+                if key in self._seen and not isinstance(answer, QdError):
+                    self._last_looks[key] = Cell(answer["message"])
+            elif key in self._dropped:
                 self._end(key)
             elif isinstance(answer, (Busy, *NO_ROOM)):
                 self._refused.append((time.monotonic() + _REFUSED_PAUSE_S, key))
@@ -85,8 +90,13 @@ class Watch:
         elif step is _Step.LOOK_BACK:
             self._look_back(key, Cell(answer["message"]) if answer else None)
         elif step is _Step.MAKE_VACANCY and answer and not answer.get("duplicate"):
-            self._seen[key] = answer["ids"][0]
-            self._wait(key)
+            hidden = self._last_looks.pop(key, None)
+            if hidden and hidden.id > self._seen[key]:
+                self._trails[key] = []
+                self._look_back(key, hidden)
+            else:
+                self._seen[key] = answer["ids"][0]
+                self._wait(key)
         elif step is _Step.WAIT and self._standing and Cell.current(answer) and key != next(iter(self._seen)):
             self._standing.append(key)
             self._unseat(key)
@@ -121,6 +131,7 @@ class Watch:
                 self._wait(key)
             else:
                 vacancy = self._cells.vacancy(key, _VACANCY_MS, previous=self._seen[key])
+                self._pipeline.ask((_Step.LAST_LOOK, key), "get", **self._cells.at(key))
                 self._pipeline.ask((_Step.MAKE_VACANCY, key), "put", **vacancy)
 
     def _read(self, key: str) -> None:
@@ -138,6 +149,7 @@ class Watch:
     def _end(self, key: str) -> None:
         del self._seen[key]
         self._trails.pop(key, None)
+        self._last_looks.pop(key, None)
         self._dropped.discard(key)
         self.unread.discard(key)
         if key in self._seated:
