@@ -9,7 +9,7 @@ from celery.exceptions import ChordError, SoftTimeLimitExceeded
 
 from tests.celery_results.conftest import Site
 from tests.support.environment import eventually
-from tests.worker.processes import Processes
+from tests.worker.processes import Processes, counts
 
 QUICK = "--without-mingle", "--without-gossip"
 
@@ -131,10 +131,6 @@ def test_the_body_runs_once_wherever_the_last_part_is_killed(site, s):
         for number, name in enumerate(names)
     ]
     assert [result.get(timeout=90) for result in results] == [[name] for name in names]
-    eventually(
-        lambda: (
-            not any(site.client.stats(f"{site.prefix}celery")[it] for it in ("ready", "delayed", "leased"))
-        )
-    )
+    eventually(lambda: counts(site.client, f"{site.prefix}celery") == {})
     assert sorted(site.processes.marks("body")) == [f"body {[name]}" for name in names]
     assert 5 < len(site.processes.marks("died")) < len(names)  # So the last kill came after the last request.

@@ -1,6 +1,5 @@
 """A task follows its transaction. tests/outbox has the rules that all frameworks share."""
 
-import os
 import signal
 import time
 from contextlib import suppress
@@ -15,7 +14,7 @@ from django.tasks.exceptions import TaskResultDoesNotExist
 from django.test import override_settings
 
 from tests.django_tasks.site import finished
-from tests.support.environment import eventually
+from tests.support.environment import eventually, frozen
 
 IMPORTS = "import os; from django.db import transaction; from shop.tasks import echo\n"
 
@@ -111,15 +110,12 @@ def test_rows_send_no_model_signals(site, tasks, database):
 def test_a_frozen_daemon_delays_one_commit_and_fails_none(site, tasks):
     with transaction.atomic():
         tasks.echo.enqueue(0)
-    os.kill(site.daemon.pid, signal.SIGSTOP)
-    try:
+    with frozen(site.daemon):
         began = time.monotonic()
         for number in range(1, 21):
             with transaction.atomic():
                 tasks.echo.enqueue(number)
         assert time.monotonic() - began < 30  # Each that waited would add 3 s.
-    finally:
-        os.kill(site.daemon.pid, signal.SIGCONT)
     assert default_task_backend.drain() == 21
     assert site.processes.marks("echo") == [f"echo [{number}]" for number in range(21)]
 

@@ -1,8 +1,6 @@
 """An application with one table of its own and an outbox."""
 
 import asyncio
-import os
-import signal
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -102,12 +100,3 @@ class App:
 
 def text_of(url):
     return url.render_as_string(hide_password=False)
-
-
-@contextmanager
-def frozen(daemon):
-    os.kill(daemon.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(daemon.pid, signal.SIGCONT)

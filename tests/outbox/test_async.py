@@ -7,7 +7,8 @@ from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_ses
 
 from qd_client.sqlalchemy import _outbox
 from qd_client.worker import Worker
-from tests.outbox.rig import Base, frozen
+from tests.outbox.rig import Base
+from tests.support.environment import frozen
 
 
 @pytest.fixture(params=["sqlite+aiosqlite", "postgresql+asyncpg", "postgresql+psycopg"])

@@ -17,8 +17,8 @@ from qd_client._outbox.databases import POSTGRESQL_CLAIM
 from qd_client._outbox.rows import Row, now_ms
 from qd_client.sqlalchemy import _dialects, _outbox
 from qd_client.sqlalchemy._table import BoundTable
-from tests.outbox.rig import Order, frozen
-from tests.support.environment import eventually
+from tests.outbox.rig import Order
+from tests.support.environment import eventually, frozen
 from tests.support.postgres import PASSWORD
 from tests.support.proxy import Proxy
 

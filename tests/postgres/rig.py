@@ -1,12 +1,10 @@
 """Daemons that share a log, each with its own breakable links to the database."""
 
-import os
-import signal
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from qd.testing import Daemon
-from tests.support.environment import eventually
+from tests.support.environment import eventually, frozen
 from tests.support.postgres import Cluster, new_log_name, url_of
 from tests.support.proxy import Proxy
 from tests.support.wire import Refused, Wire
@@ -45,13 +43,8 @@ class Member(Daemon):
         """Once it has ended by itself."""
         return self._process.wait(30)
 
-    @contextmanager
     def frozen(self):
-        os.kill(self.pid, signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            os.kill(self.pid, signal.SIGCONT)
+        return frozen(self)
 
     def cut_off(self):
         for link in self.links.values():

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -25,3 +27,12 @@ def eventually(check, timeout=30):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
         time.sleep(0.01)
     return value
+
+
+@contextmanager
+def frozen(process):
+    os.kill(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process.pid, signal.SIGCONT)

@@ -9,7 +9,7 @@ from typing import Any
 from kombu.transport import virtual
 from kombu.utils import json
 
-from qd_client import Message
+from qd_client import Message, MessageInfo
 from qd_client.celery._tables import DAY_MS
 
 TASK_HEADER = "task"
@@ -61,6 +61,10 @@ def put_arguments(envelope: Envelope, exchange: str, routing_key: str) -> dict[s
     return arguments
 
 
+def age_ms(message: MessageInfo) -> int:
+    return round((time.time() - message.put_at.timestamp()) * 1000)
+
+
 def requeued(message: Message) -> dict[str, Any]:
     """The `put` of a copy that is marked as redelivered, and expires when the original would have."""
     envelope = json.loads(message.body)
@@ -68,8 +72,7 @@ def requeued(message: Message) -> dict[str, Any]:
     properties.setdefault("delivery_info", {})["redelivered"] = True
     arguments: dict[str, Any] = {"queue": message.queue, "priority": message.priority}
     if properties.get("expiration") is not None:
-        age_ms = round((time.time() - message.put_at.timestamp()) * 1000)
-        arguments["ttl_ms"] = max(int(properties["expiration"]) - age_ms, 1)
+        arguments["ttl_ms"] = max(int(properties["expiration"]) - age_ms(message), 1)
         properties["expiration"] = str(arguments["ttl_ms"])
     return arguments | {"body": json.dumps(envelope)}
 

@@ -10,13 +10,12 @@ queue with tasks loses only its bindings, unless it is a mailbox, which nobody e
 
 import contextlib
 import json
-import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from qd_client import Client, MessageInfo, NotFound
 from qd_client.celery._batching import send_in_batches
-from qd_client.celery._envelope import DISPOSABLE_MS, is_disposable, may_be_task
+from qd_client.celery._envelope import DISPOSABLE_MS, age_ms, is_disposable, may_be_task
 from qd_client.celery._tables import row_key
 from qd_client.celery._topics import namespace
 
@@ -106,8 +105,7 @@ class Lifetimes:
                     own_ms = int(envelope["properties"].get("expiration") or 0)
                     if not (own_ms or ttl_ms or is_disposable(envelope)):
                         return None
-                    age_ms = round((time.time() - message.put_at.timestamp()) * 1000)
-                    wanted_ms = max(wanted_ms, (own_ms or ttl_ms or DISPOSABLE_MS) - age_ms)
+                    wanted_ms = max(wanted_ms, (own_ms or ttl_ms or DISPOSABLE_MS) - age_ms(message))
             except (ValueError, TypeError, KeyError):  # It is not kombu's.
                 return None
         return wanted_ms

@@ -13,7 +13,7 @@ from qd_client import Client, MessageInfo, NotFound
 from qd_client.celery._batching import Step, send_in_batches
 
 DAY_MS = 86_400_000
-_FOREVER_MS = 50 * 365 * DAY_MS
+FOREVER_MS = 50 * 365 * DAY_MS
 _REVOKED_MARGIN_MS = 7 * DAY_MS
 
 
@@ -73,7 +73,7 @@ class Revocations:
         now_ms = _now_ms()
         days_end_ms = (round(row.due_at.timestamp() * 1000) for row in self._horizon.rows() if row.due_at)
         horizon_ms = max([now_ms + DAY_MS, *days_end_ms])
-        lifetime_ms = min(horizon_ms - now_ms + _REVOKED_MARGIN_MS, _FOREVER_MS)
+        lifetime_ms = min(horizon_ms - now_ms + _REVOKED_MARGIN_MS, FOREVER_MS)
         self._revoked.set(((task_id, task_id) for task_id in task_ids), lifetime_ms)
 
     def among(self, task_ids: set[str]) -> set[str]:

@@ -28,10 +28,11 @@ from qd_client._patience import OUTAGES
 from qd_client._requests import milliseconds
 from qd_client.celery._address import masked, one_url
 from qd_client.celery._link import queue_prefix
-from qd_client.celery._results.cells import FOREVER_MS, Cell, Cells, key_of, lasting
+from qd_client.celery._results.cells import Cell, Cells, key_of, lasting
 from qd_client.celery._results.chords import Chord
 from qd_client.celery._results.link import NO_ROOM, Link, in_worker, log, patiently, without_soft_limit
 from qd_client.celery._results.waiting import Waiting
+from qd_client.celery._tables import FOREVER_MS
 
 _RETRY_FOR_S = 30
 _CLAIM_S = 10

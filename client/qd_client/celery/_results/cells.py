@@ -14,7 +14,6 @@ from celery.exceptions import BackendError
 from qd_client._requests import Args
 from qd_client.celery._results.link import Link
 
-FOREVER_MS = 50 * 365 * 86_400_000
 _SHORTEST_KEY_LIMIT = 64
 
 

@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from functools import partial
 
 from qd_client import FlowCancelled, NotFound, QdError
+from qd_client._listings import pages
 from qd_client._patience import OUTAGES
 from qd_client._requests import Args
 from qd_client.celery._results.cells import Cell, Cells, key_of, lasting
@@ -25,7 +26,6 @@ from qd_client.celery._results.once import REMEMBERED_MS, sending_once
 Finish = Callable[[list[Cell], Cell | None], None]
 """It is given the parts in the order of their arrival, and the shape, if one was noted."""
 
-_PAGE = 10_000
 _FORGETTING_S = 0.05
 _finishing: ContextVar[tuple[str, ...]] = ContextVar("finishing", default=())
 
@@ -152,13 +152,9 @@ class Chord:
 
     def _members(self) -> list[Cell]:
         reads: list[tuple[str, Args]] = []
-        cursor = None
-        while page := self._link.find("flow", name=self._flow, max=_PAGE, cursor=cursor):
-            reads += [
-                ("get", {"queue": self._cells.queue, "id": member["id"]}) for member in page["messages"]
-            ]
-            if (cursor := page.get("cursor")) is None:
-                break
+        with suppress(NotFound):
+            for page in pages(lambda op, args: self._link.call(op, **args), "flow", {"name": self._flow}):
+                reads += [("get", {"queue": self._cells.queue, "id": it["id"]}) for it in page["messages"]]
         return [Cell(answer["message"]) for answer in self._link.find_all(reads) if answer]
 
     @contextmanager

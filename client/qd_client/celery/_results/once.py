@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from qd_client._requests import Args
+from qd_client.celery._tables import DAY_MS
 
-REMEMBERED_MS = 86_400_000
+REMEMBERED_MS = DAY_MS
 _sending: ContextVar[tuple[str, Counter[object]] | None] = ContextVar("sending", default=None)
 
 

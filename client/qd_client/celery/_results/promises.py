@@ -73,9 +73,8 @@ class Promises:
     def _update(self, watch: Watch) -> bool:
         while self._new:
             result, weak = self._new.pop()
-            if listeners := [
-                each for each in result.on_ready.listeners if each is not None
-            ]:  # `get` has none.
+            listeners = [each for each in result.on_ready.listeners if each is not None]
+            if listeners:  # `get` has none.
                 key = self._key_of_task(result.id)
                 self._awaited.setdefault(key, weakref.WeakValueDictionary())[id(result)] = result
                 # Every group listens to its members, and that must not outlive the group.

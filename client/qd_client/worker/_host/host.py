@@ -240,11 +240,8 @@ class Host:
     def on_stop(self, ticket: list[int], reason: StopReason) -> None:
         if (run := self._find(ticket)) and not run.must_stop:
             run.must_stop, run.stop_reason = True, reason
-            noticed = (
-                "noticed",
-                ticket,
-                "" if run.task else run.stack(),
-            )  # Its thread merely waits for the task.
+            stack = "" if run.task else run.stack()  # With a task, its thread merely waits.
+            noticed = "noticed", ticket, stack
             if run.task:
                 self._call_on_loop(self._link.send, *noticed)
                 self._call_on_loop(run.cancel)

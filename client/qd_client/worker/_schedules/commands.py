@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Sequence
 
 from qd_client._requests import Args
+from qd_client._units import MS
 
-_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
+_UNITS = ("d", "h", "m", "s", "ms")
 _OPERANDS = ("queue", "name", "body")
 
 
@@ -27,7 +28,7 @@ def add_command(request: Args, paused: bool) -> str:
 
 
 def _duration(ms: int) -> str:
-    return next(f"{ms // size}{unit}" for unit, size in _UNITS if ms % size == 0)
+    return next(f"{ms // MS[unit]}{unit}" for unit in _UNITS if ms % MS[unit] == 0)
 
 
 def _line(verb: str, operands: Sequence[str], flags: Sequence[str]) -> str:
