@@ -114,6 +114,13 @@ def test_a_parents_error_is_raised_rather_than_its_echo(site):
         result.get(timeout=30)
 
 
+def test_the_error_of_a_chains_first_failed_task_is_raised(site):
+    site.backend.mark_as_failure("first", KeyError("no good"))
+    site.backend.mark_as_failure("second", RuntimeError("echo"))
+    with pytest.raises(KeyError):
+        site.result("third", parent=site.result("second", parent=site.result("first"))).get(timeout=30)
+
+
 def test_a_parent_that_fails_ends_the_wait(site, threads):
     wait = threads.submit(site.result("child", parent=site.result("parent")).get, timeout=30, interval=60)
     await_vacancies(site, 2)

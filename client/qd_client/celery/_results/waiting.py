@@ -47,8 +47,9 @@ class Waiting:
 
         The wait watches them, so what is known will do. Only a failure, which may be an echo, needs a look.
         """
-        if result._cache and _has_failed(result._cache):
-            unknown = _by_id(task for task in self._ancestors(result) if not task._cache)
+        ancestors = list(self._ancestors(result))
+        if any(task._cache and _has_failed(task._cache) for task in [result, *ancestors]):
+            unknown = _by_id(task for task in ancestors if not task._cache)
             with suppress(TimeoutError):
                 for task_id, meta in self._ready(unknown, 0, None, None, None):
                     for task in unknown[task_id]:
