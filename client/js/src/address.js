@@ -1,12 +1,14 @@
 // From a URL to sockets.
 
-import { readFileSync } from "node:fs";
-import net from "node:net";
-import { homedir } from "node:os";
-import { unescape } from "node:querystring";
-import tls from "node:tls";
+"use strict";
 
-export const DEFAULT_HOST = "127.0.0.1";
+const { readFileSync } = require("node:fs");
+const net = require("node:net");
+const { homedir } = require("node:os");
+const { unescape } = require("node:querystring");
+const tls = require("node:tls");
+
+const DEFAULT_HOST = "127.0.0.1";
 const DEFAULT_PORT = 7733;
 const TLS_FILES = ["ca", "cert", "key"];
 const FORMS = "qd://host:port, qd://a:port,b:port, qds://host:port?ca=FILE or qd+unix:///path";
@@ -28,7 +30,7 @@ function badUrl(problem) {
  * @param {string} text `host`, `host:port` or `[IPv6]:port`
  * @returns {Address | undefined}
  */
-export function parseAddress(text) {
+function parseAddress(text) {
   const [, ipv6, hostname, digits] = /^(?:\[(.+)\]|([^\s:@/[\]]+))?(?::(\d+))?$/.exec(text.trim()) ?? [];
   const host = hostname?.toLowerCase() ?? ipv6 ?? (digits && DEFAULT_HOST);
   const port = Number(digits ?? DEFAULT_PORT);
@@ -67,7 +69,7 @@ function parseFiles(scheme, query) {
  * @param {string} url
  * @returns {{ addresses: Address[], tlsFiles?: TlsFiles, token?: string }}
  */
-export function parseUrl(url) {
+function parseUrl(url) {
   const [, prefix = "qd", place, query = ""] =
     /^(?:([\w+]+):\/\/)?([^?]*)(?:\?(.*))?$/s.exec(url.trim()) ?? [];
   const scheme = prefix.toLowerCase();
@@ -89,7 +91,7 @@ export function parseUrl(url) {
  * @param {TlsFiles} [tlsFiles]
  * @returns {net.Socket}
  */
-export function dial(address, tlsFiles) {
+function dial(address, tlsFiles) {
   if ("path" in address) return net.connect({ path: address.path });
   const { host, port } = address;
   if (!tlsFiles) return net.connect({ host, port });
@@ -97,3 +99,5 @@ export function dial(address, tlsFiles) {
   const [ca, cert, key] = files.map((file) => file && readFileSync(file));
   return tls.connect({ host, port, ca, cert, key, servername: net.isIP(host) ? undefined : host });
 }
+
+module.exports = { DEFAULT_HOST, parseAddress, parseUrl, dial };

@@ -1,11 +1,13 @@
 // What users call. Its documentation is in index.d.ts.
 
-import { setTimeout as sleep } from "node:timers/promises";
-import { DEFAULT_HOST } from "./address.js";
-import { QdError, hasCode } from "./error.js";
-import { Flow } from "./flow.js";
-import { Message } from "./message.js";
-import { Session } from "./session.js";
+"use strict";
+
+const { setTimeout: sleep } = require("node:timers/promises");
+const { DEFAULT_HOST } = require("./address.js");
+const { QdError, hasCode } = require("./error.js");
+const { Flow } = require("./flow.js");
+const { Message } = require("./message.js");
+const { Session } = require("./session.js");
 
 /** @import * as qd from "./index.js" */
 
@@ -19,7 +21,7 @@ const MAX_NOTE_LENGTH = 1000;
 const RESULT_REFUSALS = ["too_large", "disk_full"];
 
 /** @implements {qd.Client} */
-export class Client {
+class Client {
   #session;
   #takeRefusedAt = -Infinity;
 
@@ -274,3 +276,5 @@ function toJson(value) {
   if (text === undefined) throw new TypeError(`JSON cannot hold this ${typeof value}`);
   return text;
 }
+
+module.exports = { Client };

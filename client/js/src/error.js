@@ -1,7 +1,9 @@
+"use strict";
+
 /** @import * as qd from "./index.js" */
 
 /** @implements {qd.QdError} */
-export class QdError extends Error {
+class QdError extends Error {
   name = "QdError";
 
   /**
@@ -22,6 +24,8 @@ export class QdError extends Error {
  * @param {qd.ErrorCode[]} codes
  * @returns {error is QdError}
  */
-export function hasCode(error, ...codes) {
+function hasCode(error, ...codes) {
   return error instanceof QdError && codes.includes(error.code);
 }
+
+module.exports = { QdError, hasCode };

@@ -1,8 +1,10 @@
 // Cutting a flow's members into the ops of as few requests as the daemon's limits allow.
 
-import { isDeepStrictEqual } from "node:util";
-import { QdError } from "./error.js";
-import { encodeFrame } from "./wire.js";
+"use strict";
+
+const { isDeepStrictEqual } = require("node:util");
+const { QdError } = require("./error.js");
+const { encodeFrame } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
 
@@ -62,7 +64,7 @@ function valuesIn(value) {
  * Refuse what no part could carry, before the first part is stored.
  * @type {(members: Planned[], limits: Limits) => void}
  */
-export function checkEachFits(members, limits) {
+function checkEachFits(members, limits) {
   for (const member of members) {
     const { body, step, inputs } = member;
     const whose = `a member for queue "${step.queue}"`;
@@ -82,7 +84,7 @@ export function checkEachFits(members, limits) {
  * The puts of the members from `start` on that fit one `atomic`. Those before `start` have their ids.
  * @type {(members: Planned[], start: number, limits: Limits) => qd.AtomicStep[]}
  */
-export function nextPart(members, start, limits) {
+function nextPart(members, start, limits) {
   const room = new Room(limits);
   /** @type {["put", any][]} */
   const ops = [];
@@ -136,3 +138,5 @@ function waitsFor(inputs, positions) {
   }
   return { ...(after.length > 0 && { after }), ...(after_ops.length > 0 && { after_ops }) };
 }
+
+module.exports = { checkEachFits, nextPart };

@@ -1,8 +1,10 @@
 // A flow that is built here and then followed. Its documentation is in flows.d.ts.
 
-import { randomUUID } from "node:crypto";
-import { hasCode } from "./error.js";
-import { checkEachFits, nextPart } from "./flow-parts.js";
+"use strict";
+
+const { randomUUID } = require("node:crypto");
+const { hasCode } = require("./error.js");
+const { checkEachFits, nextPart } = require("./flow-parts.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Limits, Planned } from "./flow-parts.js" */
@@ -11,7 +13,7 @@ const WAIT_MS = 30_000;
 const NO_MEMBERS = { total: 0, waiting: 0, ready: 0, delayed: 0, leased: 0, dead: 0, acked: 0, cancelled: 0 };
 
 /** @implements {qd.Flow} */
-export class Flow {
+class Flow {
   #client;
   #readLimits;
   /** @type {Map<qd.FlowStep, Planned>} Emptied by `submit`, so that the bodies can go. */
@@ -134,3 +136,5 @@ function untilAborted(promise, signal) {
     promise.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
   });
 }
+
+module.exports = { Flow };

@@ -1,2 +1,9 @@
-export { Client } from "./client.js";
-export { QdError } from "./error.js";
+// The package is CommonJS because `import`, `require` and Jest can all load that, with no build step and one
+// copy of each class. Node finds the names for `import` by reading the last statement, so keep it a plain list.
+
+"use strict";
+
+const { Client } = require("./client.js");
+const { QdError } = require("./error.js");
+
+module.exports = { Client, QdError };

@@ -1,11 +1,13 @@
 // One connection: it says hello, carries frames, and ends when its peer falls silent.
 
-import { QdError } from "./error.js";
-import { FrameReader, VERSION, encodeFrame } from "./wire.js";
+"use strict";
+
+const { QdError } = require("./error.js");
+const { FrameReader, VERSION, encodeFrame } = require("./wire.js");
 
 /** @import { Socket } from "node:net" */
 
-export const TICK_MS = 100;
+const TICK_MS = 100;
 const OWN_TAG = 0; // For hello and ping, of which one at a time is in flight.
 const MAX_HELLO_BYTES = 65_536;
 const USUAL_UPLOAD_BYTES_PER_MS = 500;
@@ -20,7 +22,7 @@ const SLOWEST_UPLOAD_BYTES_PER_MS = 8;
  * @property {() => void} [transferring] A large request or reply is still on its way.
  */
 
-export class Link {
+class Link {
   /** @type {"greeting" | "ready" | "leaving" | "ended"} */
   state = "greeting";
   #socket;
@@ -148,3 +150,5 @@ export class Link {
     this.#probing = false;
   }
 }
+
+module.exports = { TICK_MS, Link };

@@ -1,5 +1,7 @@
-import { inspect } from "node:util";
-import { QdError, hasCode } from "./error.js";
+"use strict";
+
+const { inspect } = require("node:util");
+const { QdError, hasCode } = require("./error.js");
 
 /** @import * as qd from "./index.js" */
 
@@ -16,7 +18,7 @@ function originOf({ schedule, due_at_ms, topic }) {
 }
 
 /** @implements {qd.Message} */
-export class Message {
+class Message {
   #client;
   #data;
   #hasHistory;
@@ -140,3 +142,5 @@ export class Message {
     }
   }
 }
+
+module.exports = { Message };

@@ -4,24 +4,26 @@
 // - A lease is sent to no log but its own. In another, its number may be someone else's.
 // - A call that may have changed something, and has no answer, fails with `outcome_unknown` and no other code.
 
-import { randomBytes } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
-import { dial, parseAddress, parseUrl } from "./address.js";
-import { QdError, hasCode } from "./error.js";
-import { Link, TICK_MS } from "./link.js";
-import { PREFIX_BYTES, encodeFrame } from "./wire.js";
+"use strict";
+
+const { randomBytes } = require("node:crypto");
+const { setTimeout: sleep } = require("node:timers/promises");
+const { dial, parseAddress, parseUrl } = require("./address.js");
+const { QdError, hasCode } = require("./error.js");
+const { Link, TICK_MS } = require("./link.js");
+const { PREFIX_BYTES, encodeFrame } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Address } from "./address.js" */
 
 /** The daemon recognises a repeat of these. */
-export const ONCE = new Set([
+const ONCE = new Set([
   ..."put ack nack release extend progress cancel reschedule atomic".split(" "),
   ..."insert purge redrive configure delete".split(" "),
   ..."schedule unschedule trigger pause_schedule subscribe unsubscribe publish cancel_flow".split(" "),
 ]);
 /** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
-export const REPEATABLE = new Set([
+const REPEATABLE = new Set([
   ..."hello ping take peek scan get stats queues tenants compact".split(" "),
   ..."schedules subscriptions flow flows inputs".split(" "),
 ]);
@@ -33,7 +35,7 @@ const WATCHING = new Map([
   ["get", ({ state }) => state === "done" || state === "dead"],
   ["flow", ({ status }) => status !== "running"],
 ]);
-export const WAITING = new Set(["take", "pop", ...WATCHING.keys()]);
+const WAITING = new Set(["take", "pop", ...WATCHING.keys()]);
 /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
 const MAY_RETURN_FEWER = new Set(
   "take pop scan tenants schedules subscriptions flow flows inputs".split(" "),
@@ -93,7 +95,7 @@ function lower(call, args) {
   call.frame = encodeFrame([call.tag, call.op, call.args]);
 }
 
-export class Session {
+class Session {
   closed = false;
   /** Whether the latest daemon to greet us knows `keep_ms`. */
   hasHistory = false;
@@ -374,3 +376,5 @@ export class Session {
     call.deadline = Math.min(call.deadline, performance.now() + call.timeoutMs);
   }
 }
+
+module.exports = { ONCE, REPEATABLE, WAITING, Session };

@@ -1,10 +1,12 @@
 // The wire codec: a 4-byte big-endian length, then one msgpack value.
 
-import { Decoder, Encoder } from "@msgpack/msgpack";
-import { QdError } from "./error.js";
+"use strict";
 
-export const VERSION = 1;
-export const PREFIX_BYTES = 4;
+const { Decoder, Encoder } = require("@msgpack/msgpack");
+const { QdError } = require("./error.js");
+
+const VERSION = 1;
+const PREFIX_BYTES = 4;
 
 /**
  * The stock decoder drops the byte-order mark from a long string, and throws on a header named
@@ -58,7 +60,7 @@ function checkExact(value, name) {
 }
 
 /** @param {unknown} value */
-export function encodeFrame(value) {
+function encodeFrame(value) {
   checkExact(value, "the request");
   const payload = encoder.encodeSharedRef(value);
   const frame = Buffer.allocUnsafe(PREFIX_BYTES + payload.length);
@@ -68,7 +70,7 @@ export function encodeFrame(value) {
 }
 
 /** Turns a stream's chunks, cut anywhere, into values. */
-export class FrameReader {
+class FrameReader {
   /** @type {Buffer[]} */
   #chunks = [];
   #buffered = 0;
@@ -106,3 +108,5 @@ export class FrameReader {
     }
   }
 }
+
+module.exports = { VERSION, PREFIX_BYTES, encodeFrame, FrameReader };
