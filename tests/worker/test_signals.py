@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from qd_client.worker import enqueue, job_headers
-from tests.support.environment import eventually
+from tests.support.environment import eventually, frozen
 from tests.worker.processes import counts, is_running
 
 APP = "tests.worker.faults:worker"
@@ -108,6 +108,25 @@ def test_a_job_that_systemds_sigterm_fails_is_released(qd_client, processes, sta
     eventually(lambda: processes.numbers("sleeper"))
     for process in [worker, *psutil.Process(worker.pid).children(recursive=True)]:
         process.send_signal(signal.SIGTERM)
+
+    assert worker.wait(30) == 0
+    assert [(message.attempt, message.error) for message in qd_client.peek("jobs")] == [(0, None)]
+
+
+def test_a_failure_that_is_read_before_its_sigterm_is_released_too(qd_client, processes, start):
+    enqueue(qd_client, "jobs", "checked-subprocess")
+    worker = start(APP)
+    [sleeper] = map(psutil.Process, eventually(lambda: processes.numbers("sleeper")))
+    child = sleeper.parent()
+
+    def is_idle():
+        return {psutil.Process(thread.id).status() for thread in child.threads()} == {psutil.STATUS_SLEEPING}
+
+    with frozen(worker):
+        worker.terminate()
+        sleeper.terminate()
+        eventually(lambda: not sleeper.is_running() and is_idle())
+        child.terminate()
 
     assert worker.wait(30) == 0
     assert [(message.attempt, message.error) for message in qd_client.peek("jobs")] == [(0, None)]

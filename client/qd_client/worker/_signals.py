@@ -34,6 +34,16 @@ def catching_stops(loop: asyncio.AbstractEventLoop, callback: Callable[[int], No
             signal.signal(number, handler or signal.SIG_DFL)
 
 
+def note_stops_at_once(note: Callable[[], None]) -> None:
+    """For the rest of a `catching_stops` on asyncio's own loop, whose callback runs two turns late.
+
+    `note` runs between any two bytecodes, so it may only set a flag.
+    """
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: note())  # The loop's handler does nothing: a pipe tells the loop.
+        signal.siginterrupt(number, False)
+
+
 # A forked process would ignore `terminate()`, and its signals would wake this one through a shared pipe.
 # They are blocked during the fork, so that one which is sent at once is not lost to the old handler.
 

@@ -53,6 +53,8 @@ class Dispatcher:
         self.is_away = False
         """Whether the last take failed to reach the daemon."""
         self.stopping, self._is_hurried = asyncio.Event(), False
+        self.has_signal = False
+        """Whether a signal to stop has arrived, even if `on_signal` has yet to run."""
         self._client, self._channel = client, client._pipeline()
         self.leases = Leases(self._channel, self.spawn, watcher, self.refill, client._settings.retry_for_s)
         self.schedules = Registrar(self._channel, self.spawn, self.refill)
@@ -125,6 +127,9 @@ class Dispatcher:
             self.refill()
 
     # Stopping.
+
+    def note_signal(self) -> None:
+        self.has_signal = True
 
     def on_signal(self, number: int) -> None:
         if self._stopped_at == math.inf:

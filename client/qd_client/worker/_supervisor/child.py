@@ -277,7 +277,9 @@ class Child(Slots):
 
     def on_failed(self, slot: int, fields: list[Any]) -> None:
         ending = Ending(*fields)
-        if ending.outcome == "failed" and (ending.by_signal or self.is_retiring):
+        if ending.outcome == "failed" and (
+            ending.by_signal or self._dispatcher.has_signal or self.is_retiring
+        ):
             self._dispatcher.spawn(self._settle_unless_signalled(self._vacate(slot), ending))
         else:
             super().on_failed(slot, fields)
