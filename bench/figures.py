@@ -23,7 +23,7 @@ from bench.scale import (
 )
 from bench.servers import Qd, Server
 from bench.throughput import run_compare, run_http, run_slow_sync
-from bench.workers.race import PUBLISHED, run_workers
+from bench.workers.race import PUBLISHED, node_field, python_field, run_workers
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
         it.bench, "wire", it.bench.slowed(it.field(only="redis"), 1), (), it.rounds(3), 2
     ),
     "client": lambda it: run_compare(it.bench, "client", it.field(), (), it.rounds(5), 1),
-    "workers": lambda it: run_workers(it.bench, PUBLISHED, it.rounds(5)),
+    "workers": lambda it: run_workers(it.bench, python_field(it.bench), PUBLISHED, it.rounds(5)),
+    "node-workers": lambda it: run_workers(it.bench, node_field(it.bench), PUBLISHED, it.rounds(5)),
     "latency": lambda it: run_latency(it.bench, it.field(), RATES, it.rounds(5), 2),
     "ramp": lambda it: run_ramp(it.bench, Qd(), "cycle-64", 2),
     "slow-sync": lambda it: run_slow_sync(it.bench, 5, 2),

@@ -1,10 +1,11 @@
-"""One worker process of qd against one of Dramatiq and one of Taskiq, on a backlog of empty jobs.
+"""One worker process of qd against one of each peer in its language, on a backlog of empty jobs.
 
-Each system's application is a module here. `python -m MODULE fill` enqueues the jobs, and `work` runs them.
+Each system's application is a program here. With the argument `fill` it enqueues, and with `work` it works.
 """
 
 import importlib.metadata
 import json
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -18,10 +19,12 @@ import click
 
 from bench.harness import Bench, rounds_option, with_bench
 from bench.integrity import judge
+from bench.npm import install_dependencies
 from bench.report import Table, median_ratio, with_spread
 from bench.servers import Process, Qd, Server
 
 _ROOT = Path(__file__).parents[2]
+JS = Path(__file__).with_name("js")
 
 
 class Backlog(NamedTuple):
@@ -35,7 +38,43 @@ PUBLISHED = [Backlog(32, 5000), Backlog(32, 30_000), Backlog(1, 5000)]
 class System(NamedTuple):
     label: str
     server: Server
-    application: str
+    application: tuple[object, ...]
+
+
+class Field(NamedTuple):
+    ours: list[System]
+    peers: list[System]
+    versions: dict[str, str]
+    """Of the peers' libraries."""
+
+
+def in_python(module: str) -> tuple[object, ...]:
+    return sys.executable, "-m", f"bench.workers.{module}"
+
+
+def python_field(bench: Bench) -> Field:
+    ours = [System(label, Qd(), in_python("on_qd")) for label in ("qd", "qd, async")]
+    peers = [
+        System(name, redis, in_python(f"on_{name.lower()}"))
+        for redis in bench.peers(["redis"])
+        for name in ("Dramatiq", "Taskiq")
+    ]
+    return Field(ours, peers, {it.label: importlib.metadata.version(it.label) for it in peers})
+
+
+def node_field(bench: Bench) -> Field:
+    if not shutil.which("npm"):
+        raise click.ClickException("the race of Node workers needs Node 20 or later, with npm")
+    for package in (_ROOT / "client" / "js", JS):
+        install_dependencies(package)
+    ours = [System(label, Qd(), ("node", JS / "on_qd.js")) for label in ("qd", "qd, kept")]
+    peers = [
+        System(label, redis, ("node", JS / "on_bullmq.js"))
+        for redis in bench.peers(["redis"])
+        for label in ("BullMQ", "BullMQ, kept")
+    ]
+    version = json.loads((JS / "package.json").read_text())["dependencies"]["bullmq"]
+    return Field(ours, peers, {"BullMQ": version} if peers else {})
 
 
 @dataclass(frozen=True)
@@ -53,7 +92,7 @@ def drain(system: System, backlog: Backlog, directory: Path) -> Drain:
         settings = {"port": server.port, "report": str(report), "label": system.label, **backlog._asdict()}
 
         def run_until_report(step: str) -> dict[str, float]:
-            command = [sys.executable, "-m", f"bench.workers.{system.application}", step]
+            command = [*system.application, step]
             process = Process(command, {"BENCH_WORKER": json.dumps(settings), "PYTHONPATH": str(_ROOT)})
             try:
                 process.wait_for(report.exists, pause_s=0.05)
@@ -69,13 +108,8 @@ def drain(system: System, backlog: Backlog, directory: Path) -> Drain:
     return Drain(system.label, *backlog, backlog.jobs / found["seconds"])
 
 
-def run_workers(bench: Bench, backlogs: Sequence[Backlog], rounds: int) -> None:
-    ours = [System("qd", Qd(), "on_qd"), System("qd, async", Qd(), "on_qd")]
-    peers = [
-        System(name, redis, f"on_{name.lower()}")
-        for redis in bench.peers(["redis"])
-        for name in ("Dramatiq", "Taskiq")
-    ]
+def run_workers(bench: Bench, field: Field, backlogs: Sequence[Backlog], rounds: int) -> None:
+    ours, peers = field.ours, field.peers
     systems, drains, rows = ours + peers, [], []
     with bench.progress(len(backlogs) * rounds * len(systems)) as begin:
         for backlog in backlogs:
@@ -95,7 +129,7 @@ def run_workers(bench: Bench, backlogs: Sequence[Backlog], rounds: int) -> None:
         *(it.label for it in systems),
         *(f"{it.label} ÷ best peer" for it in ours),
     ]
-    versions = "".join(f", {it.label} {importlib.metadata.version(it.label)}" for it in peers)
+    versions = "".join(f", {name} {version}" for name, version in field.versions.items())
     bench.show(Table(f"Workers: jobs a second{versions}", columns, rows, text_columns=0), drains)
 
 
@@ -104,8 +138,10 @@ def run_workers(bench: Bench, backlogs: Sequence[Backlog], rounds: int) -> None:
     "-c", "--concurrency", type=click.IntRange(1), multiple=True, default=(32, 1), help="May be repeated."
 )
 @click.option("--jobs", type=click.IntRange(2), default=5000, help="The size of the backlog.")
+@click.option("--node", is_flag=True, help="Race the Node worker against BullMQ's.")
 @rounds_option(3)
 @with_bench
-def workers(bench: Bench, concurrency: Sequence[int], jobs: int, rounds: int) -> None:
+def workers(bench: Bench, concurrency: Sequence[int], jobs: int, node: bool, rounds: int) -> None:
     """Time one worker of qd, of Dramatiq and of Taskiq, as each drains a backlog."""
-    run_workers(bench, [Backlog(slots, jobs) for slots in concurrency], rounds)
+    field = node_field(bench) if node else python_field(bench)
+    run_workers(bench, field, [Backlog(slots, jobs) for slots in concurrency], rounds)
