@@ -2,11 +2,13 @@
 
 "use strict";
 
+const { EventEmitter } = require("node:events");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { DEFAULT_HOST } = require("./address.js");
-const { QdError, hasCode } = require("./error.js");
+const { hasCode } = require("./error.js");
 const { Flow } = require("./flow.js");
 const { Message } = require("./message.js");
+const { ackWithResult, isKept } = require("./results.js");
 const { Session } = require("./session.js");
 
 /** @import * as qd from "./index.js" */
@@ -16,12 +18,12 @@ const MAX_EXTEND_INTERVAL_MS = 60_000;
 const FULL_DISK_PAUSE_MS = 200;
 const FULL_DISK_QUIET_MS = 60_000; // Refusals closer together than this share one warning.
 const PER_PAGE = 1000;
-const MAX_NOTE_LENGTH = 1000;
-/** @type {qd.ErrorCode[]} */
-const RESULT_REFUSALS = ["too_large", "disk_full"];
 
-/** @implements {qd.Client} */
-class Client {
+/**
+ * @extends {EventEmitter<qd.ClientEvents>}
+ * @implements {qd.Client}
+ */
+class Client extends EventEmitter {
   #session;
   #takeRefusedAt = -Infinity;
 
@@ -30,7 +32,17 @@ class Client {
    * @param {qd.ClientOptions} options
    */
   constructor(url, options = {}) {
-    this.#session = new Session(url || process.env.QD_URL || DEFAULT_HOST, options);
+    super();
+    this.#session = new Session(url || process.env.QD_URL || DEFAULT_HOST, options, this);
+  }
+
+  /**
+   * For the worker, and no part of the public types.
+   * @type {(client: qd.Client) => Session}
+   */
+  static sessionOf(client) {
+    if (!(client instanceof Client)) throw new TypeError("expected a qd Client");
+    return client.#session;
   }
 
   /** @type {(op: string, args?: object, options?: qd.CallOptions) => Promise<any>} */
@@ -237,7 +249,7 @@ async function handle(message, handler) {
   let settle;
   try {
     const value = await handler(message);
-    settle = () => (message.keep_ms || message.flow ? ackWithResult(message, value) : message.ack());
+    settle = () => (isKept(message) ? ackWithResult(message, value, warn) : message.ack());
   } catch (error) {
     // Past its ack or nack, a message has no place for the error.
     if (Message.isSettled(message)) throw error;
@@ -246,35 +258,6 @@ async function handle(message, handler) {
     clearInterval(keeper);
   }
   if (!Message.isSettled(message)) await settle();
-}
-
-/**
- * The work is done, so a result that cannot be stored is no reason to do it again. A note takes its place,
- * in the form that the Python worker gives it, or else nothing does. But on a full disk a member of a flow
- * fails, since its dependants could never get the result, and would take a missing one for null.
- * @type {(message: Message, value: unknown) => Promise<void>}
- */
-async function ackWithResult(message, value) {
-  try {
-    await message.ack(value instanceof Uint8Array ? value : toJson(value));
-  } catch (error) {
-    if (error instanceof QdError && !hasCode(error, ...RESULT_REFUSALS)) throw error;
-    if (message.flow && hasCode(error, "disk_full")) {
-      return value == null ? message.ack() : message.nack({ error });
-    }
-    warn(`message ${message.id} is acked without its result: ${error}`);
-    await message.ack(`result lost: ${error}`.slice(0, MAX_NOTE_LENGTH).toWellFormed()).catch((refusal) => {
-      if (!hasCode(refusal, ...RESULT_REFUSALS)) throw refusal;
-      return message.flow ? message.nack({ error: refusal }) : message.ack();
-    });
-  }
-}
-
-/** @param {unknown} value */
-function toJson(value) {
-  const text = JSON.stringify(value ?? null);
-  if (text === undefined) throw new TypeError(`JSON cannot hold this ${typeof value}`);
-  return text;
 }
 
 module.exports = { Client };

@@ -2,6 +2,7 @@
 
 /// <reference types="node" />
 
+import { EventEmitter } from "node:events";
 import type { Ended, FlowMethods, FlowOperations, JoinOptions, Member } from "./flows.js";
 import type { Schedule, SchedulesOptions, ScheduleTerms } from "./schedules.js";
 import type { Published, PublishOptions, SubscribeOptions, Subscription } from "./topics.js";
@@ -11,7 +12,7 @@ export * from "./schedules.js";
 export * from "./topics.js";
 
 /** One connection, opened by the first call and again when lost. Any number of calls may be in flight. */
-export class Client {
+export class Client extends EventEmitter<ClientEvents> {
   /** `url` defaults to QD_URL, and then to qd://127.0.0.1:7733. */
   constructor(url?: string, options?: ClientOptions);
 
@@ -71,6 +72,13 @@ export class Client {
 }
 
 export interface Client extends FlowMethods {}
+
+export interface ClientEvents {
+  /** A daemon has accepted the client, for the first time or after an outage. */
+  connected: [daemon: { address: string; log_id: string | undefined }];
+  /** The connection is lost, or the first could not be made. Once for each outage, and not for `close`. */
+  disconnected: [error: QdError];
+}
 
 export interface ClientOptions {
   /** Defaults to the one in `qd://TOKEN@host`, and then to QD_TOKEN. */

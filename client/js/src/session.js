@@ -1,5 +1,5 @@
 // Calls that outlive connections. The rules:
-// - Every call ends by its deadline.
+// - Every call ends by its deadline, unless its `keepTrying` asks for more.
 // - After a lost connection, calls are sent again in their first order, where that is safe.
 // - A lease is sent to no log but its own. In another, its number may be someone else's.
 // - A call that may have changed something, and has no answer, fails with `outcome_unknown` and no other code.
@@ -11,6 +11,7 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const { dial, parseAddress, parseUrl } = require("./address.js");
 const { QdError, hasCode } = require("./error.js");
 const { Link, TICK_MS } = require("./link.js");
+const { onAbort } = require("./signals.js");
 const { PREFIX_BYTES, encodeFrame } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
@@ -47,6 +48,12 @@ const FIRST_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
 
 /**
+ * `keepTrying` is asked each time that a call would time out, until the client is closed. The daemon forgets what
+ * was a repeat in the end, so it suits only reads, takes, and changes that a lease guards.
+ * @typedef {qd.CallOptions & { keepTrying?: (error: QdError) => boolean }} Options
+ */
+
+/**
  * @typedef {object} Call
  * @property {number} tag Also its `seq`.
  * @property {string} op
@@ -61,6 +68,7 @@ const MAX_BACKOFF_MS = 1000;
  * @property {boolean} [inDoubt] Sent on an earlier one, and never answered.
  * @property {boolean} waits It was given a `wait_ms`.
  * @property {boolean} [aborted]
+ * @property {Options["keepTrying"]} [keepTrying]
  * @property {(error?: Error, result?: any) => void} settle
  */
 
@@ -101,6 +109,10 @@ class Session {
   hasHistory = false;
   /** The limits of that daemon. */
   limits = NO_LIMITS;
+  /** @type {string | undefined} Its log. A daemon of version 0.1.0 tells none, and passes for any log. */
+  logId;
+  #events;
+  #inOutage = false;
   #endpoint;
   #hello;
   #timeoutMs;
@@ -113,8 +125,6 @@ class Session {
   #awaited = new Set();
   /** @type {Link | undefined} */
   #link;
-  /** @type {string | undefined} A daemon of version 0.1.0 tells none, and passes for any log. */
-  #logId;
   #connecting = false;
   #failedRounds = 0;
   /** @type {Error | undefined} Why the last connection ended. */
@@ -127,9 +137,11 @@ class Session {
   /**
    * @param {string} url
    * @param {qd.ClientOptions} options
+   * @param {import("node:events").EventEmitter} events
    */
-  constructor(url, { token, name, timeout_ms = 30_000, silence_ms, ...unknown }) {
+  constructor(url, { token, name, timeout_ms = 30_000, silence_ms, ...unknown }, events) {
     for (const option in unknown) throw new TypeError(`unknown option "${option}"`);
+    this.#events = events;
     this.#endpoint = parseUrl(url);
     token = (token || this.#endpoint.token || process.env.QD_TOKEN)?.trim() || undefined;
     this.#hello = Link.hello({ token, name });
@@ -139,21 +151,22 @@ class Session {
     this.#silenceMs = checkDuration("silence_ms", silence_ms);
   }
 
-  /** @type {(op: string, args: Record<string, any>, options: qd.CallOptions) => Promise<any>} */
-  call(op, args, { signal, log_id, timeout_ms = this.#timeoutMs }) {
+  /** @type {(op: string, args: Record<string, any>, options?: Options) => Promise<any>} */
+  call(op, args, { signal, log_id, keepTrying, timeout_ms = this.#timeoutMs } = {}) {
     return new Promise((resolve, reject) => {
       if (this.closed) throw new QdError("closed", "the client is closed");
       if (signal && !WAITING.has(op)) throw new TypeError("only take, pop, get and flow accept a signal");
       if (WATCHING.has(op)) signal?.throwIfAborted();
       if (signal?.aborted) return resolve({ messages: [] });
       const call = this.#prepare(op, args, checkDuration("timeout_ms", timeout_ms), (error, result) => {
-        signal?.removeEventListener("abort", abort);
+        stopListening();
         this.#forget(call);
         error === undefined ? resolve(result) : reject(error);
       });
       call.logId = log_id;
+      call.keepTrying = keepTrying;
       const abort = () => (WATCHING.has(op) ? this.#abandon(call, signal?.reason) : this.#abort(call));
-      signal?.addEventListener("abort", abort);
+      const stopListening = onAbort(signal, abort);
       this.#calls.set(call.tag, call);
       if (ONCE.has(op)) this.#awaited.add(call.tag);
       this.#sweeper ??= setInterval(() => this.#sweep(), TICK_MS);
@@ -199,8 +212,8 @@ class Session {
 
   /** @type {(call: Call, link: Link) => void} */
   #send(call, link) {
-    if (call.logId && this.#logId && call.logId !== this.#logId) {
-      const problem = `the lease is from log ${call.logId}, and the daemon now serves log ${this.#logId}`;
+    if (call.logId && this.logId && call.logId !== this.logId) {
+      const problem = `the lease is from log ${call.logId}, and the daemon now serves log ${this.logId}`;
       return call.settle(new QdError("lease_lost", problem));
     }
     if (call.args?.max > this.limits.messages) lower(call, { max: this.limits.messages });
@@ -263,8 +276,13 @@ class Session {
     const now = performance.now();
     for (const call of this.#calls.values()) {
       if (now < call.deadline) continue;
+      const error = this.#unreachable(`did not answer within ${call.timeoutMs} ms`);
+      if (!this.closed && call.keepTrying?.(error)) {
+        call.deadline = now + call.timeoutMs;
+        continue;
+      }
       if (WAITING.has(call.op) && call.inFlight) this.#sendAbort(call);
-      this.#fail(call, this.#unreachable(`did not answer within ${call.timeoutMs} ms`));
+      this.#fail(call, error);
     }
   }
 
@@ -294,6 +312,7 @@ class Session {
       const leader = hasCode(reason, "not_leader") && parseAddress(reason.leader ?? "");
       if (leader) untried.unshift(leader);
     }
+    if (this.#trouble) this.#reportOutage(this.#trouble);
     if (!hopeless) return;
     const error = this.#trouble instanceof QdError ? this.#trouble : this.#unreachable("cannot be used");
     for (const call of this.#calls.values()) this.#fail(call, error);
@@ -306,11 +325,15 @@ class Session {
    */
   #use(address) {
     return new Promise((resolve) => {
+      let wasReady = false;
       const link = new Link(dial(address, this.#endpoint.tlsFiles), this.#hello, this.#silenceMs, {
         ready: (hello) => {
+          wasReady = true;
+          this.#inOutage = false;
+          this.#emit("connected", { address: address.name, log_id: hello.log_id });
           this.#trouble = undefined;
           this.limits = { ...NO_LIMITS, ...hello.limits };
-          this.#logId = hello.log_id;
+          this.logId = hello.log_id;
           this.hasHistory = hello.features?.includes("history") ?? false;
           for (const call of this.#calls.values()) this.#send(shortenWait(call), link);
         },
@@ -318,12 +341,28 @@ class Session {
         probe: () => this.#probe(address),
         transferring: () => this.#restartClocks(),
         ended: (reason, lasting) => {
+          if (wasReady) this.#reportOutage(reason);
           for (const call of this.#calls.values()) if (call.inFlight) this.#recover(call, reason);
           resolve({ reason, lasting });
         },
       });
       this.#link = link;
     }).catch((reason) => ({ reason, lasting: true })); // A certificate's file cannot be used.
+  }
+
+  /** @param {Error} reason */
+  #reportOutage(reason) {
+    if (this.#inOutage || this.closed) return;
+    this.#inOutage = true;
+    this.#emit("disconnected", reason instanceof QdError ? reason : this.#unreachable("is away", reason));
+  }
+
+  /**
+   * Listeners run on a stack of their own, so that one that throws or calls back finds the session whole.
+   * @type {<Name extends keyof qd.ClientEvents>(name: Name, ...args: qd.ClientEvents[Name]) => void}
+   */
+  #emit(name, ...args) {
+    queueMicrotask(() => this.#events.emit(name, ...args));
   }
 
   /** @type {(address: Address) => Promise<boolean>} */
@@ -356,7 +395,7 @@ class Session {
     if (error?.code === "not_leader") return this.#requeue(call);
     this.#failedRounds = 0;
     if (!error && this.#link && wasCutShort(call, result)) return this.#send(shortenWait(call), this.#link);
-    if (call.op === "take" && result?.lease !== undefined) result.log_id = this.#logId;
+    if (call.op === "take" && result?.lease !== undefined) result.log_id = this.logId;
     // Rights are checked before the daemon looks for a repeat.
     if (hasCode(error, "unauthorized", "forbidden")) this.#fail(call, error);
     else call.settle(error, result);
