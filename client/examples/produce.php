@@ -1,10 +1,12 @@
 <?php
+
 // Usage: php produce.php ADDRESS...    Queues a mail to each, and prints its id once it is on disk.
 
-require __DIR__ . '/qd.php';
+declare(strict_types=1);
 
-$qd = new Qd();
+require __DIR__ . '/../php/autoload.php'; // With Composer: vendor/autoload.php
+
+$qd = new Qd\Client();
 foreach (array_slice($argv, 1) as $to) {
-    $body = json_encode(['to' => $to], JSON_THROW_ON_ERROR);
-    echo $qd->call('put', ['queue' => 'mail', 'body' => $body])['ids'][0], "\n";
+    echo $qd->put('mail', json_encode(['to' => $to], JSON_THROW_ON_ERROR)), "\n";
 }
