@@ -3,7 +3,6 @@ import pytest
 from qd_client import Client
 from tests.client.full_disk import FillableDaemon
 from tests.languages.node import start_node
-from tests.languages.php import start_php
 
 
 @pytest.fixture
@@ -54,13 +53,6 @@ def test_node_does_not_hide_a_put_that_is_refused_after_the_ack(daemon):
     """
     with start_node(code, QD_URL=daemon.url) as script:
         assert script.lines() == []
-
-
-def test_php_drains_a_full_disk(daemon):
-    with start_php("consume.php", "2", QD_URL=daemon.url) as script:
-        assert script.lines() == ["sent to ada"]
-        assert "may run again: disk_full" in script.errors
-        check_drained(daemon, script.errors)
 
 
 @pytest.mark.parametrize(

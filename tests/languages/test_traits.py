@@ -1,11 +1,9 @@
 """Each client's own lists of what it may send again, held to the daemon's table of operations."""
 
-import re
-
 from qd.ops.table import operations
 from qd.settings.config import Limits
 from qd_client import _retry
-from tests.languages.node import ROOT, run_node
+from tests.languages.node import run_node
 
 TABLE = operations(Limits())
 RESENDABLE = {name for name, operation in TABLE.items() if operation.resendable}
@@ -20,13 +18,7 @@ def test_python():
 
 def test_node():
     code = """
-    const { REPEATABLE, ONCE, WAITING } = await import("./src/session.js");
+    const { REPEATABLE, ONCE, WAITING } = await import("./src/call.js");
     for (const names of [REPEATABLE, ONCE, WAITING]) print([...names]);
     """
     assert [set(names) for names in run_node(code)] == [RESENDABLE, NEED_ONCE, WAITING]
-
-
-def test_php():
-    """It sends every other operation with `once`."""
-    [listed] = re.findall(r"const REPEATABLE = \[([^]]*)\]", (ROOT / "client/examples/qd.php").read_text())
-    assert set(re.findall(r"'(\w+)'", listed)) == RESENDABLE

@@ -3,21 +3,28 @@
 "use strict";
 
 const { EventEmitter } = require("node:events");
-const { setTimeout: sleep } = require("node:timers/promises");
 const { DEFAULT_HOST } = require("./address.js");
-const { hasCode } = require("./error.js");
+const { Consumers } = require("./consume.js");
 const { Flow } = require("./flow.js");
-const { Message } = require("./message.js");
-const { ackWithResult, isKept } = require("./results.js");
+const { enqueue, jobMessage } = require("./jobs.js");
+const { Message, atomicOps } = require("./message.js");
+const { awaitResult } = require("./outcomes.js");
 const { Session } = require("./session.js");
 
 /** @import * as qd from "./index.js" */
+/** @import { Options } from "./call.js" */
 
-const POLL_MS = 30_000;
-const MAX_EXTEND_INTERVAL_MS = 60_000;
-const FULL_DISK_PAUSE_MS = 200;
-const FULL_DISK_QUIET_MS = 60_000; // Refusals closer together than this share one warning.
 const PER_PAGE = 1000;
+
+/**
+ * A string is not taken for a key, since it may as well be an id that came from a URL.
+ * @type {(queue: string, which: qd.IdOrKey) => object}
+ */
+function naming(queue, which) {
+  if (typeof which === "number") return { queue, id: which };
+  if (typeof which?.key === "string") return { queue, key: which.key };
+  throw new TypeError("name a message by its id, which is a number, or by { key }");
+}
 
 /**
  * @extends {EventEmitter<qd.ClientEvents>}
@@ -25,7 +32,7 @@ const PER_PAGE = 1000;
  */
 class Client extends EventEmitter {
   #session;
-  #takeRefusedAt = -Infinity;
+  #consumers;
 
   /**
    * @param {string} [url]
@@ -34,20 +41,31 @@ class Client extends EventEmitter {
   constructor(url, options = {}) {
     super();
     this.#session = new Session(url || process.env.QD_URL || DEFAULT_HOST, options, this);
+    this.#consumers = new Consumers(this.#session, this.take.bind(this));
   }
 
   /**
    * For the worker, and no part of the public types.
-   * @type {(client: qd.Client) => Session}
+   * @type {(client: unknown) => Session}
    */
   static sessionOf(client) {
     if (!(client instanceof Client)) throw new TypeError("expected a qd Client");
     return client.#session;
   }
 
-  /** @type {(op: string, args?: object, options?: qd.CallOptions) => Promise<any>} */
+  /** @type {(op: string, args?: object, options?: Options) => Promise<any>} */
   async call(op, args = {}, options = {}) {
-    return this.#session.call(op, args, options);
+    return this.#consumers.call(op, args, options);
+  }
+
+  /** @type {(queue: string, type: string, data?: unknown, options?: object) => Promise<number>} */
+  enqueue(queue, type, data, options) {
+    return enqueue(this, queue, type, data, options);
+  }
+
+  /** @type {(type: string, data?: unknown, options?: object) => qd.JobMessage} */
+  jobMessage(type, data, options) {
+    return jobMessage(type, data, options);
   }
 
   /** @type {qd.Client["put"]} */
@@ -127,8 +145,8 @@ class Client extends EventEmitter {
 
   /** @type {qd.Client["flow"]} */
   async flow(name, { signal, ...options } = {}) {
-    const { status, counts, started_at_ms } = await this.call("flow", { ...options, name }, { signal });
-    return { name, status, counts, started_at_ms };
+    const { status, counts, started_at_ms, more } = await this.call("flow", { ...options, name }, { signal });
+    return { name, status, counts, started_at_ms, ...(more && { more }) };
   }
 
   /** @type {qd.Client["flows"]} */
@@ -163,7 +181,11 @@ class Client extends EventEmitter {
     for await (const { messages } of this.#pages("flow", { name, state: "dead" })) {
       /** @type {Map<string, number[]>} */
       const byQueue = new Map();
-      for (const { queue, id } of messages) byQueue.get(queue)?.push(id) ?? byQueue.set(queue, [id]);
+      for (const { queue, id } of messages) {
+        const ids = byQueue.get(queue) ?? [];
+        ids.push(id);
+        byQueue.set(queue, ids);
+      }
       for (const [queue, ids] of byQueue) count += (await this.call("redrive", { queue, ids })).count;
     }
     return count;
@@ -189,75 +211,59 @@ class Client extends EventEmitter {
     } while (cursor != null);
   }
 
-  /** @type {(queue: qd.Queues, options?: qd.TakeOptions) => Promise<Message | undefined>} */
+  /** @type {(queue: qd.Queues, options?: qd.TakeOptions & Options) => Promise<Message | undefined>} */
   async take(queue, options) {
     return (await this.takeMany(queue, 1, options))[0];
   }
 
-  /** @type {(queue: qd.Queues, max: number, options?: qd.TakeOptions) => Promise<Message[]>} */
-  async takeMany(queue, max, { signal, ...options } = {}) {
-    const { messages, ...lease } = await this.call("take", { ...options, queue, max }, { signal });
+  /** @type {(queue: qd.Queues, max: number, options?: qd.TakeOptions & Options) => Promise<Message[]>} */
+  async takeMany(queue, max, { signal, keepTrying, ...options } = {}) {
+    const { messages, ...lease } = await this.call(
+      "take",
+      { ...options, queue, max },
+      { signal, keepTrying },
+    );
     const { hasHistory } = this.#session;
     return messages.map((/** @type {qd.MessageData} */ data) => new Message(this, data, lease, hasHistory));
   }
 
   /** @type {qd.Client["consume"]} */
-  async consume(queue, handler, options = {}) {
-    while (!options.signal?.aborted && !this.#session.closed) {
-      const message = await this.take(queue, { ...options, wait_ms: POLL_MS }).catch((error) =>
-        this.#waitOutFullDisk(error),
-      );
-      if (!message || this.#session.closed) continue;
-      try {
-        await (options.signal?.aborted ? message.release() : handle(message, handler));
-      } catch (error) {
-        if (Message.isRefusal(message, error)) {
-          warn(`the disk is full, so message ${message.id} returns when its lease runs out`);
-        } else if (hasCode(error, "lease_lost")) {
-          warn(`the lease on message ${message.id} was lost, so it may run again`);
-        } else throw error;
-      }
-    }
+  consume(queue, handler, options) {
+    return this.#consumers.run(queue, handler, options);
   }
 
-  /** @param {unknown} error Why a take failed. */
-  async #waitOutFullDisk(error) {
-    if (!hasCode(error, "disk_full")) throw error;
-    const now = performance.now();
-    if (now - this.#takeRefusedAt > FULL_DISK_QUIET_MS) {
-      warn(`cannot take messages, still trying: ${error.message}`);
-    }
-    this.#takeRefusedAt = now;
-    await sleep(FULL_DISK_PAUSE_MS);
+  /** @type {qd.Client["cancel"]} */
+  async cancel(queue, which, options) {
+    const found = await this.call("cancel", { ...options, ...naming(queue, which) });
+    return { ...found, undone: found.cancelled && found.delivered === false };
+  }
+
+  /** @type {qd.Client["reschedule"]} */
+  async reschedule(queue, which, change) {
+    return (await this.call("reschedule", { ...change, ...naming(queue, which) })).rescheduled;
+  }
+
+  /** @type {qd.Client["atomic"]} */
+  async atomic(steps, options) {
+    const { ops, log_id } = atomicOps(steps, options?.log_id);
+    return (await this.call("atomic", { ops }, { ...options, log_id })).results;
+  }
+
+  /** @type {(queue: string, which: qd.IdOrKey, options?: qd.WaitOptions & Options) => Promise<qd.MessageInfo>} */
+  async get(queue, which, { signal, keepTrying, ...options } = {}) {
+    const args = { ...options, ...naming(queue, which) };
+    const { message, state } = await this.call("get", args, { signal, keepTrying });
+    return { headers: {}, ...message, queue, state };
+  }
+
+  /** @type {qd.Client["result"]} */
+  result(queue, which, options) {
+    return awaitResult(this.get.bind(this), queue, which, options);
   }
 
   close() {
     return this.#session.close();
   }
-}
-
-/** @param {string} text */
-function warn(text) {
-  process.emitWarning(text, "QdWarning");
-}
-
-/** @type {(message: Message, handler: qd.Handler) => Promise<void>} */
-async function handle(message, handler) {
-  // If extending fails for good, so does the ack, which reports it.
-  const extend = () => Message.isSettled(message) || message.extend().catch(() => {});
-  const keeper = setInterval(extend, Math.min(message.lease_ms / 3, MAX_EXTEND_INTERVAL_MS)).unref();
-  let settle;
-  try {
-    const value = await handler(message);
-    settle = () => (isKept(message) ? ackWithResult(message, value, warn) : message.ack());
-  } catch (error) {
-    // Past its ack or nack, a message has no place for the error.
-    if (Message.isSettled(message)) throw error;
-    settle = () => message.nack({ error });
-  } finally {
-    clearInterval(keeper);
-  }
-  if (!Message.isSettled(message)) await settle();
 }
 
 module.exports = { Client };

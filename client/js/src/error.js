@@ -9,13 +9,15 @@ class QdError extends Error {
   /**
    * @param {qd.ErrorCode} code
    * @param {string} message
-   * @param {{ cause?: unknown, index?: number, leader?: string }} details
+   * @param {{ cause?: unknown, leader?: string } & Pick<qd.QdError, "index" | "queue" | "outcome">} details
    */
-  constructor(code, message, { index, leader, ...options } = {}) {
+  constructor(code, message, { index, leader, queue, outcome, ...options } = {}) {
     super(message, options);
     this.code = code;
     if (index != null) this.index = index;
     if (leader != null) this.leader = leader;
+    if (queue != null) this.queue = queue;
+    if (outcome != null) this.outcome = outcome;
   }
 }
 

@@ -2,7 +2,7 @@
 
 "use strict";
 
-const { isDeepStrictEqual } = require("node:util");
+const { isDeepStrictEqual, types } = require("node:util");
 const { QdError } = require("./error.js");
 const { encodeFrame } = require("./wire.js");
 
@@ -68,7 +68,7 @@ function checkEachFits(members, limits) {
   for (const member of members) {
     const { body, step, inputs } = member;
     const whose = `a member for queue "${step.queue}"`;
-    if (typeof body !== "string" && !(body instanceof Uint8Array)) {
+    if (typeof body !== "string" && !types.isUint8Array(body)) {
       throw new QdError("bad_request", `the body of ${whose} is neither a string nor a Buffer`);
     }
     if (inputs.length > MOST_INPUTS) {

@@ -5,9 +5,11 @@
 const { randomUUID } = require("node:crypto");
 const { hasCode } = require("./error.js");
 const { checkEachFits, nextPart } = require("./flow-parts.js");
+const { Plan } = require("./flow-plan.js");
+const { onAbort } = require("./signals.js");
 
 /** @import * as qd from "./index.js" */
-/** @import { Limits, Planned } from "./flow-parts.js" */
+/** @import { Limits } from "./flow-parts.js" */
 
 const WAIT_MS = 30_000;
 const NO_MEMBERS = { total: 0, waiting: 0, ready: 0, delayed: 0, leased: 0, dead: 0, acked: 0, cancelled: 0 };
@@ -16,8 +18,7 @@ const NO_MEMBERS = { total: 0, waiting: 0, ready: 0, delayed: 0, leased: 0, dead
 class Flow {
   #client;
   #readLimits;
-  /** @type {Map<qd.FlowStep, Planned>} Emptied by `submit`, so that the bodies can go. */
-  #planned = new Map();
+  #plan;
   #isEmpty = true;
   /** @type {Promise<void> | undefined} */
   #submission;
@@ -32,35 +33,17 @@ class Flow {
     this.#client = client;
     this.#readLimits = readLimits;
     this.name = `${prefix}-${randomUUID().replaceAll("-", "")}`;
+    this.#plan = new Plan(this.name);
   }
 
   /** @type {qd.Flow["add"]} */
-  add(queue, body, { after = [], ...options } = {}) {
-    if (this.#submission) throw new TypeError("the flow is submitted; to join it, give `flow` to a put");
-    if (after !== "flow" && !Array.isArray(after))
-      throw new TypeError('`after` is a list of steps, or "flow"');
-    const inputs = after === "flow" ? [] : [...new Set(after)].map((step) => this.#plannedAs(step));
-    const step = { queue, id: undefined };
-    // Copied, since the caller may reuse its buffer or its headers before `submit`.
-    const args = { ...structuredClone(options), queue, flow: this.name };
-    this.#planned.set(step, {
-      step,
-      args: after === "flow" ? { ...args, after } : args,
-      body: body instanceof Uint8Array ? Buffer.from(body) : body,
-      inputs,
-      isFinal: after === "flow" || inputs.some(({ isFinal }) => isFinal),
-      isInput: false,
-    });
-    for (const input of inputs) input.isInput = true;
-    this.#isEmpty = false;
-    return step;
+  add(queue, body, options) {
+    return this.#plan.add(queue, body, options);
   }
 
-  /** @param {qd.FlowStep} step */
-  #plannedAs(step) {
-    const planned = this.#planned.get(step);
-    if (!planned) throw new TypeError("`after` takes only what this flow's `add` returned");
-    return planned;
+  /** @type {Plan["enqueue"]} */
+  enqueue(queue, type, data, options) {
+    return this.#plan.enqueue(queue, type, data, options);
   }
 
   submit() {
@@ -68,9 +51,8 @@ class Flow {
   }
 
   async #store() {
-    // The sort is stable, and work never waits for a final step, so inputs still come before their dependants.
-    const members = [...this.#planned.values()].sort((one, other) => +one.isFinal - +other.isFinal);
-    this.#planned.clear();
+    const members = this.#plan.close();
+    this.#isEmpty = members.length === 0;
     const limits = await this.#readLimits();
     checkEachFits(members, limits);
     let stored = 0;
@@ -131,9 +113,8 @@ class Flow {
 function untilAborted(promise, signal) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
-    const abort = () => reject(signal?.reason);
-    signal?.addEventListener("abort", abort);
-    promise.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+    const stopListening = onAbort(signal, () => reject(signal?.reason));
+    promise.then(resolve, reject).finally(stopListening);
   });
 }
 

@@ -1,11 +1,21 @@
 // The types of flows, which index.d.ts exports.
 
-import type { Body, CallOptions, KeyOptions, MessageData, Outcome, PutOptions, State } from "./index.js";
+import type {
+  AnyJobs,
+  Body,
+  JobFlow,
+  KeyOptions,
+  MessageData,
+  Outcome,
+  PutOptions,
+  State,
+  WaitOptions,
+} from "./index.js";
 
 /** The methods of `Client` for flows. Its iterators read a page at a time. */
-export interface FlowMethods {
+export interface FlowMethods<Jobs = AnyJobs> {
   /** Begin a flow, whose name is `prefix` with a random ending. */
-  newFlow(prefix: string): Flow;
+  newFlow(prefix: string): Flow<Jobs>;
   /** How a flow stands: now, or with `wait_ms`, as soon as it is not running or after that long. */
   flow(name: string, options?: FlowWaitOptions): Promise<FlowSummary>;
   /** By name. */
@@ -21,10 +31,12 @@ export interface FlowMethods {
 }
 
 /** A graph to build, store and follow. `client.newFlow` makes one. */
-export interface Flow {
+export interface Flow<Jobs = AnyJobs> {
   readonly name: string;
   /** Plan a member. Nothing is sent before `submit`. */
   add(queue: string, body: Body, options?: AddOptions): FlowStep;
+  /** Plan a member that is a job, as `client.enqueue` would put it. */
+  enqueue: JobFlow<Jobs>["enqueue"];
   /**
    * Store the members: all or none if they fit one request, and else in parts, with the final steps last.
    * A second call sends nothing, and settles as the first did.
@@ -67,9 +79,7 @@ export interface Ended {
   error?: string;
 }
 
-export interface FlowWaitOptions extends Pick<CallOptions, "signal"> {
-  wait_ms?: number;
-}
+export type FlowWaitOptions = WaitOptions;
 
 export interface CancelFlowOptions {
   /** Cancel leased members too. */

@@ -5,5 +5,7 @@
 
 const { Client } = require("./client.js");
 const { QdError } = require("./error.js");
+const { jobHeaders } = require("./jobs.js");
+const { GiveUp, Retry, Snooze, Worker } = require("./worker/index.js");
 
-module.exports = { Client, QdError };
+module.exports = { Client, QdError, Worker, Retry, Snooze, GiveUp, jobHeaders };

@@ -19,7 +19,7 @@ const SLOWEST_UPLOAD_BYTES_PER_MS = 8;
  * @property {(tag: number, error: QdError | undefined, result: any) => void} reply
  * @property {(reason: Error, lasting: boolean) => void} ended `lasting`: trying again will not help
  * @property {() => Promise<boolean>} [probe] Whether the daemon answers on a second connection.
- * @property {() => void} [transferring] A large request or reply is still on its way.
+ * @property {() => void} [uploading] A large request may still be on its way.
  */
 
 class Link {
@@ -64,6 +64,11 @@ class Link {
   /** @param {{ token?: string, name?: string }} identity */
   static hello({ token, name }) {
     return encodeFrame([OWN_TAG, "hello", { version: VERSION, token, name }]);
+  }
+
+  /** Whether a reply has begun to arrive, and is getting on. */
+  get isDownloading() {
+    return this.state !== "ended" && this.#reader.midFrame && this.#silentMs <= TICK_MS;
   }
 
   /** @type {(tag: number, frame: Buffer) => void} */
@@ -127,7 +132,6 @@ class Link {
   /** Silence is counted in ticks, so that time for which this process was blocked is not held against the peer. */
   #watch() {
     if (this.state === "ready" && this.#unanswered.size === 0) return;
-    if (this.#silentMs === 0 && this.#reader.midFrame) this.#listener.transferring?.();
     this.#silentMs += TICK_MS;
     const unexplainedMs = this.#silentMs - this.#excusedMs;
     // A ping queues behind whatever is still being uploaded.
@@ -145,7 +149,7 @@ class Link {
     this.#probing = true;
     if ((await this.#listener.probe?.()) && this.state === "ready") {
       this.#excusedMs = this.#silentMs;
-      this.#listener.transferring?.();
+      this.#listener.uploading?.();
     }
     this.#probing = false;
   }

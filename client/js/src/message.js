@@ -1,7 +1,8 @@
 "use strict";
 
-const { inspect } = require("node:util");
-const { QdError, hasCode } = require("./error.js");
+const { isUint8Array } = require("node:util").types;
+const { QdError } = require("./error.js");
+const { traceOf } = require("./worker/text.js");
 
 /** @import * as qd from "./index.js" */
 
@@ -22,9 +23,6 @@ class Message {
   #client;
   #data;
   #hasHistory;
-  #settled = false;
-  /** @type {unknown} */
-  #refusal;
 
   /**
    * @param {qd.Client} client
@@ -50,16 +48,6 @@ class Message {
     this.log_id = log_id;
   }
 
-  /** @param {Message} message */
-  static isSettled(message) {
-    return message.#settled;
-  }
-
-  /** @type {(message: Message, error: unknown) => boolean} Whether a full disk refused to settle it. */
-  static isRefusal(message, error) {
-    return error !== undefined && error === message.#refusal;
-  }
-
   json() {
     return JSON.parse(this.body.toString());
   }
@@ -74,9 +62,8 @@ class Message {
   }
 
   /** @type {qd.Message["nack"]} */
-  nack({ error, ...options } = {}) {
-    const text = error == null || typeof error === "string" ? error : inspect(error);
-    return this.#settle("nack", { ...options, error: text?.slice(0, MAX_ERROR_LENGTH).toWellFormed() });
+  nack(options = {}) {
+    return this.#settle("nack", options);
   }
 
   /** @type {qd.Message["release"]} */
@@ -107,7 +94,7 @@ class Message {
     const copy = Object.fromEntries(Object.entries(this.#data).filter(([name]) => COPIED.has(name)));
     copy.origin = originOf(this.#data);
     if (this.#hasHistory) copy.keep_ms ??= 0; // Or the queue's would apply.
-    const { results } = await this.#end("atomic", {
+    const { results } = await this.#call("atomic", {
       ops: [...ending, ["put", { ...options, ...copy, queue }]],
     });
     return results.at(-1).ids[0];
@@ -115,32 +102,53 @@ class Message {
 
   /** @type {qd.Message["report"]} */
   async report(value) {
-    await this.#client.call("progress", { lease: this.lease, id: this.id, value }, { log_id: this.log_id });
+    await this.#call("progress", { lease: this.lease, id: this.id, value });
   }
 
   async extend(lease_ms = this.lease_ms) {
-    await this.#client.call("extend", { lease: this.lease, lease_ms }, { log_id: this.log_id });
+    await this.#call("extend", { lease: this.lease, lease_ms });
   }
 
-  /** @type {(op: "ack" | "nack" | "release", options: object) => Promise<void>} */
+  /** @type {(op: string, options: object) => Promise<void>} */
   async #settle(op, options) {
-    await this.#end(op, { ...options, lease: this.lease, ids: [this.id] });
+    await this.#call(op, settlement(this, options));
   }
 
-  /** @type {(op: keyof qd.Operations, args: any) => Promise<any>} Any call that lets go of the message. */
-  async #end(op, args) {
-    const before = this.#settled;
-    this.#settled = true;
-    try {
-      return await this.#client.call(op, args, { log_id: this.log_id });
-    } catch (error) {
-      // The lease is then left to run out, and a handler that catches this must not have its failure acked.
-      // Where only a result found no room, a plain ack can still follow.
-      if (hasCode(error, "disk_full") && args.result == null) this.#refusal = error;
-      else this.#settled = before;
-      throw error;
-    }
+  /** @type {(op: any, args: object) => Promise<any>} */
+  #call(op, args) {
+    return this.#client.call(op, args, { log_id: this.log_id });
   }
 }
 
-module.exports = { Message };
+/**
+ * The arguments of an ack, a nack or a release of one message.
+ * @type {(message: Message, options?: { error?: unknown }) => object}
+ */
+function settlement({ lease, id }, options = {}) {
+  const { error } = options;
+  const text = error == null || typeof error === "string" ? error : traceOf(error);
+  return { ...options, error: text?.slice(0, MAX_ERROR_LENGTH).toWellFormed(), lease, ids: [id] };
+}
+
+/**
+ * Turn the steps of `client.atomic` into the protocol's `ops`, and find the log that their leases are from.
+ * @type {(steps: readonly any[], log_id?: string) => { ops: unknown[], log_id?: string }}
+ */
+function atomicOps(steps, log_id) {
+  const ops = steps.map((step, index) => {
+    const [op, message, options] = step;
+    if (!(message instanceof Message)) return step;
+    if (options !== undefined && (typeof options !== "object" || isUint8Array(options))) {
+      throw new TypeError('the options of a step are an object, as in ["ack", message, { result }]');
+    }
+    log_id ??= message.log_id;
+    if (message.log_id !== log_id) {
+      const problem = `message ${message.id} is from log ${message.log_id}, and other steps are for log ${log_id}`;
+      throw new QdError("lease_lost", problem, { index });
+    }
+    return [op, settlement(message, options)];
+  });
+  return { ops, log_id };
+}
+
+module.exports = { Message, atomicOps };

@@ -1,5 +1,6 @@
 // Calls that outlive connections. The rules:
 // - Every call ends by its deadline, unless its `keepTrying` asks for more.
+// - Time for which this process was blocked does not count towards it, and replies are read before it is judged.
 // - After a lost connection, calls are sent again in their first order, where that is safe.
 // - A lease is sent to no log but its own. In another, its number may be someone else's.
 // - A call that may have changed something, and has no answer, fails with `outcome_unknown` and no other code.
@@ -9,6 +10,8 @@
 const { randomBytes } = require("node:crypto");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { dial, parseAddress, parseUrl } = require("./address.js");
+const { ONCE, REPEATABLE, WATCHING, WAITING, MAY_RETURN_FEWER, MAX_TIMEOUT_MS } = require("./call.js");
+const { checkDuration, lower, shortenWait, wasCutShort } = require("./call.js");
 const { QdError, hasCode } = require("./error.js");
 const { Link, TICK_MS } = require("./link.js");
 const { onAbort } = require("./signals.js");
@@ -16,92 +19,11 @@ const { PREFIX_BYTES, encodeFrame } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Address } from "./address.js" */
-
-/** The daemon recognises a repeat of these. */
-const ONCE = new Set([
-  ..."put ack nack release extend progress cancel reschedule atomic".split(" "),
-  ..."insert purge redrive configure delete".split(" "),
-  ..."schedule unschedule trigger pause_schedule subscribe unsubscribe publish cancel_flow".split(" "),
-]);
-/** These are sent again without `once`. What a lost `take` leased comes back later, with an attempt spent. */
-const REPEATABLE = new Set([
-  ..."hello ping take peek scan get stats queues tenants compact".split(" "),
-  ..."schedules subscriptions flow flows inputs".split(" "),
-]);
-/**
- * The waits that only read, each with a test of whether its result is what it waits for.
- * @type {Map<string, (result: any) => boolean>}
- */
-const WATCHING = new Map([
-  ["get", ({ state }) => state === "done" || state === "dead"],
-  ["flow", ({ status }) => status !== "running"],
-]);
-const WAITING = new Set(["take", "pop", ...WATCHING.keys()]);
-/** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
-const MAY_RETURN_FEWER = new Set(
-  "take pop scan tenants schedules subscriptions flow flows inputs".split(" "),
-);
+/** @import { Call, Options } from "./call.js" */
 
 const NO_LIMITS = { body: Infinity, frame: Infinity, messages: Infinity };
-const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and with it what was a repeat.
 const FIRST_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
-
-/**
- * `keepTrying` is asked each time that a call would time out, until the client is closed. The daemon forgets what
- * was a repeat in the end, so it suits only reads, takes, and changes that a lease guards.
- * @typedef {qd.CallOptions & { keepTrying?: (error: QdError) => boolean }} Options
- */
-
-/**
- * @typedef {object} Call
- * @property {number} tag Also its `seq`.
- * @property {string} op
- * @property {Buffer} frame
- * @property {number} timeoutMs
- * @property {number} deadline
- * @property {number} waitEnds
- * @property {number} lastDeadline No transfer, however lively, puts the deadline beyond this.
- * @property {Record<string, any>} [args] Kept if its `wait_ms` or `max` may have to be lowered.
- * @property {string} [logId] The log of the lease that it names.
- * @property {boolean} [inFlight] Sent on the present connection.
- * @property {boolean} [inDoubt] Sent on an earlier one, and never answered.
- * @property {boolean} waits It was given a `wait_ms`.
- * @property {boolean} [aborted]
- * @property {Options["keepTrying"]} [keepTrying]
- * @property {(error?: Error, result?: any) => void} settle
- */
-
-/** @type {(name: string, value: number) => number} */
-function checkDuration(name, value) {
-  if (typeof value === "number" && value > 0 && value <= MAX_TIMEOUT_MS) return value;
-  throw new RangeError(`${name} must be a number above 0 and at most ${MAX_TIMEOUT_MS}`);
-}
-
-/**
- * Time spent finding a daemon counts towards a wait.
- * @param {Call} call
- */
-function shortenWait(call) {
-  if (call.args && Number.isInteger(call.args.wait_ms) && call.args.wait_ms > 0) {
-    lower(call, { wait_ms: Math.max(0, Math.ceil(call.waitEnds - performance.now())) });
-  }
-  return call;
-}
-
-/**
- * A daemon that stops answers its waits early, and to a watcher that looks just like the answer at their end.
- * @type {(call: Call, result: any) => boolean}
- */
-function wasCutShort(call, result) {
-  return WATCHING.get(call.op)?.(result) === false && performance.now() < call.waitEnds;
-}
-
-/** @type {(call: Call, args: object) => void} */
-function lower(call, args) {
-  call.args = { ...call.args, ...args };
-  call.frame = encodeFrame([call.tag, call.op, call.args]);
-}
 
 class Session {
   closed = false;
@@ -131,6 +53,7 @@ class Session {
   #trouble;
   /** @type {NodeJS.Timeout | undefined} Runs while there are calls, and alone keeps the process alive. */
   #sweeper;
+  #tickedAt = 0;
   /** @type {(() => void)[]} */
   #onIdle = [];
 
@@ -152,24 +75,33 @@ class Session {
   }
 
   /** @type {(op: string, args: Record<string, any>, options?: Options) => Promise<any>} */
-  call(op, args, { signal, log_id, keepTrying, timeout_ms = this.#timeoutMs } = {}) {
+  call(
+    op,
+    args,
+    { signal, abandon, log_id, keepTrying, once = ONCE.has(op), timeout_ms = this.#timeoutMs } = {},
+  ) {
     return new Promise((resolve, reject) => {
       if (this.closed) throw new QdError("closed", "the client is closed");
       if (signal && !WAITING.has(op)) throw new TypeError("only take, pop, get and flow accept a signal");
       if (WATCHING.has(op)) signal?.throwIfAborted();
       if (signal?.aborted) return resolve({ messages: [] });
-      const call = this.#prepare(op, args, checkDuration("timeout_ms", timeout_ms), (error, result) => {
-        stopListening();
+      abandon?.throwIfAborted();
+      const call = this.#prepare(op, args, once, checkDuration("timeout_ms", timeout_ms), (error, result) => {
+        for (const stopListening of listening) stopListening();
         this.#forget(call);
-        error === undefined ? resolve(result) : reject(error);
+        if (error === undefined) resolve(result);
+        else reject(error);
       });
       call.logId = log_id;
       call.keepTrying = keepTrying;
       const abort = () => (WATCHING.has(op) ? this.#abandon(call, signal?.reason) : this.#abort(call));
-      const stopListening = onAbort(signal, abort);
+      const listening = [
+        onAbort(signal, abort),
+        onAbort(abandon, () => this.#abandon(call, abandon?.reason)),
+      ];
       this.#calls.set(call.tag, call);
-      if (ONCE.has(op)) this.#awaited.add(call.tag);
-      this.#sweeper ??= setInterval(() => this.#sweep(), TICK_MS);
+      if (once) this.#awaited.add(call.tag);
+      this.#sweeper ??= setInterval(() => this.#tick(), TICK_MS);
       if (this.#link?.state === "ready") this.#send(call, this.#link);
       else if (!this.#connecting) void this.#stayConnected();
     });
@@ -186,18 +118,30 @@ class Session {
     this.#link?.end(new Error("the client is closed"));
   }
 
-  /** @type {(op: string, args: Record<string, any>, timeoutMs: number, settle: Call["settle"]) => Call} */
-  #prepare(op, args, timeoutMs, settle) {
+  /** @type {(op: string, args: Record<string, any>, once: boolean, timeoutMs: number, settle: Call["settle"]) => Call} */
+  #prepare(op, args, once, timeoutMs, settle) {
     const tag = ++this.#lastTag;
     const [floor = tag] = this.#awaited;
     // Encoded now, so that a resend is the same request even if the caller has reused its buffer.
-    const frame = encodeFrame([tag, op, ONCE.has(op) ? { ...args, once: [this.#id, tag, floor] } : args]);
+    const frame = encodeFrame([tag, op, once ? { ...args, once: [this.#id, tag, floor] } : args]);
     const now = performance.now();
     const waits = WAITING.has(op) && Number.isInteger(args.wait_ms) && args.wait_ms > 0;
     const waitEnds = waits ? now + args.wait_ms : now;
     const kept = waits || (MAY_RETURN_FEWER.has(op) && args.max > 1) ? structuredClone(args) : undefined;
     const [deadline, lastDeadline] = [now + timeoutMs, waitEnds + MAX_TIMEOUT_MS];
-    return { tag, op, frame, timeoutMs, deadline, lastDeadline, waits, waitEnds, args: kept, settle };
+    return {
+      tag,
+      op,
+      frame,
+      timeoutMs,
+      madeAt: now,
+      deadline,
+      lastDeadline,
+      waits,
+      waitEnds,
+      args: kept,
+      settle,
+    };
   }
 
   /** @param {Call} call */
@@ -240,11 +184,11 @@ class Session {
   }
 
   /**
-   * End a `get` or a `flow`, whose reply nobody needs. To resolve it would pass for the end of its wait.
+   * End a call whose reply nobody needs. To resolve a `get` or a `flow` would pass for the end of its wait.
    * @type {(call: Call, reason: Error) => void}
    */
   #abandon(call, reason) {
-    if (call.inFlight) this.#sendAbort(call);
+    if (WAITING.has(call.op) && call.inFlight) this.#sendAbort(call);
     call.settle(reason);
   }
 
@@ -272,13 +216,24 @@ class Session {
     return new QdError("unreachable", `qd at ${where} ${problem}${why}`, { cause });
   }
 
-  #sweep() {
+  #tick() {
     const now = performance.now();
     for (const call of this.#calls.values()) {
-      if (now < call.deadline) continue;
+      const blockedMs = now - Math.max(this.#tickedAt, call.madeAt) - TICK_MS;
+      if (blockedMs > 0) call.deadline += blockedMs;
+    }
+    this.#tickedAt = now;
+    setImmediate(() => this.#sweep()); // Node runs timers, then reads sockets, then runs immediates.
+  }
+
+  #sweep() {
+    if (this.#link?.isDownloading) this.#restartClocks();
+    for (const call of this.#calls.values()) {
+      // Not the time now, since a callback may have blocked the loop after the sockets were read.
+      if (this.#tickedAt < call.deadline) continue;
       const error = this.#unreachable(`did not answer within ${call.timeoutMs} ms`);
       if (!this.closed && call.keepTrying?.(error)) {
-        call.deadline = now + call.timeoutMs;
+        call.deadline = performance.now() + call.timeoutMs;
         continue;
       }
       if (WAITING.has(call.op) && call.inFlight) this.#sendAbort(call);
@@ -339,7 +294,7 @@ class Session {
         },
         reply: (tag, error, result) => this.#receive(tag, error, result),
         probe: () => this.#probe(address),
-        transferring: () => this.#restartClocks(),
+        uploading: () => this.#restartClocks(),
         ended: (reason, lasting) => {
           if (wasReady) this.#reportOutage(reason);
           for (const call of this.#calls.values()) if (call.inFlight) this.#recover(call, reason);
@@ -405,7 +360,7 @@ class Session {
   #recover(call, reason) {
     call.inFlight = false;
     call.inDoubt = true;
-    if (ONCE.has(call.op) || REPEATABLE.has(call.op)) this.#requeue(call);
+    if (this.#awaited.has(call.tag) || REPEATABLE.has(call.op)) this.#requeue(call);
     else this.#fail(call, this.#unreachable("was lost", reason));
   }
 
@@ -416,4 +371,4 @@ class Session {
   }
 }
 
-module.exports = { ONCE, REPEATABLE, WAITING, Session };
+module.exports = { Session };

@@ -2,6 +2,7 @@
 
 "use strict";
 
+const { isUint8Array } = require("node:util").types;
 const { Decoder, Encoder } = require("@msgpack/msgpack");
 const { QdError } = require("./error.js");
 
@@ -10,12 +11,21 @@ const PREFIX_BYTES = 4;
 
 /**
  * The stock decoder drops the byte-order mark from a long string, and throws on a header named
- * `__proto__`, but a message must come back as it was put. The method is private to the library, which
+ * `__proto__`, but a message must come back as it was put. The methods are private to the library, which
  * is why package.json pins its version.
  */
 class ExactDecoder extends /** @type {any} */ (Decoder) {
   constructor() {
     super({ mapKeyConverter: String });
+  }
+
+  /**
+   * In a sandbox, a Buffer may be no instance of the Uint8Array there, and the library would make it one.
+   * @param {Buffer} buffer
+   */
+  setBuffer(buffer) {
+    super.setBuffer(buffer);
+    this.bytes = buffer;
   }
 
   /** @type {(this: any, length: number, headerBytes: number) => unknown} */
@@ -44,7 +54,7 @@ function checkExact(value, name) {
     throw new QdError("bad_request", `${name} holds a lone surrogate, which UTF-8 cannot carry`);
   }
   if (value == null || typeof value === "number" || typeof value === "boolean") return;
-  if (value instanceof Uint8Array) return;
+  if (isUint8Array(value)) return;
   if (Array.isArray(value)) return value.forEach((item) => checkExact(item, name));
   const type = Object.prototype.toString.call(value).slice("[object ".length, -1);
   if (type !== "Object") {
