@@ -62,7 +62,7 @@ export interface Job<Data = any, Jobs = AnyJobs> extends Readonly<
   readonly log_id: string | undefined;
   readonly headers: Readonly<Record<string, string>>;
   /** Aborts when the work is no longer wanted. Whatever the handler then returns or throws is dropped. */
-  readonly signal: AbortSignal & { readonly reason: StopReason | undefined };
+  readonly signal: JobSignal;
   /** The flow that it is a member of, and can add to. */
   readonly flow: JobFlow<Jobs> | undefined;
   /** Say how far the work is: a string as it is, and else as JSON. It neither waits nor throws. */
@@ -73,7 +73,10 @@ export interface Job<Data = any, Jobs = AnyJobs> extends Readonly<
   results<Result = any>(): AsyncIterableIterator<Result>;
 }
 
-/** The `reason` of `job.signal`. */
+export interface JobSignal extends AbortSignal {
+  readonly reason: StopReason | undefined;
+}
+
 export interface StopReason extends Error {
   name: "AbortError";
   code: "time_limit" | "shutdown" | "cancelled" | "lease_lost";

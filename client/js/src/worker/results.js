@@ -5,7 +5,7 @@
 
 const { types } = require("node:util");
 const { hasCode } = require("../error.js");
-const { toJson } = require("../jobs.js");
+const { toJson } = require("../job.js");
 const { summaryOf } = require("./text.js");
 
 /** @import * as qd from "../index.js" */
