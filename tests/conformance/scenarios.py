@@ -5,6 +5,7 @@ A command such as `stage.put` only begins the call, and the next `stage.expect` 
 
 import itertools
 import random
+import time
 
 from tests.conformance.driver import Error, Failed, Message
 from tests.conformance.stage import url_of
@@ -167,10 +168,11 @@ def frozen_late_reply(stage):
 
 @scenario
 def quiet_wait(stage):
-    """A take waits on an empty queue for over twice the timeout, and ends with no error"""
-    stage.connect_client(timeout_ms=SHORT_MS, silence_ms=SHORT_MS)
-    stage.until_answered(lambda: stage.take(wait_ms=2200))
-    stage.expect(None)
+    """A take waits on an empty queue for over twice the timeout, and gets the message that then comes"""
+    stage.connect_client(timeout_ms=SHORT_MS)
+    stage.begin_long_wait()
+    time.sleep(2.2 * SHORT_MS / 1000)  # Here the passing of time is the fault.
+    stage.expect(stage.store(b"at last"))
 
 
 @scenario
