@@ -8,6 +8,7 @@ JSON) and `proceed` (waits for `Script.proceed`) are defined:
 
 import fcntl
 import functools
+import os
 import subprocess
 from pathlib import Path
 
@@ -55,3 +56,21 @@ def run_node(code, **env):
     """Run a snippet to its end, which must be a success, and return the values that it printed."""
     with start_node(code, **env) as script:
         return script.values()
+
+
+def run_in(project, *command, **env):
+    """Run a command in a user's project, with our development tools at hand, and return its lines."""
+    path = f"{installed_package() / 'node_modules' / '.bin'}{os.pathsep}{os.environ['PATH']}"
+    quiet = {"npm_config_prefer_offline": "true", "npm_config_audit": "false", "NO_COLOR": "1"}
+    with Script(command, project, PATH=path, **quiet, **env) as script:
+        return script.lines()
+
+
+def new_project(folder, install):
+    """A user's project, in which the shell command `install` has installed the client."""
+    folder.mkdir()
+    (folder / "package.json").write_text("{}")
+    run_in(folder, "sh", "-ec", install)
+    (folder / "node_modules" / "@types").mkdir()
+    (folder / "node_modules/@types/node").symlink_to(installed_package() / "node_modules/@types/node")
+    return folder

@@ -52,8 +52,10 @@ class Script:
 
     def lines(self, status=0):
         """Wait for it to end by itself, and return the lines not yet read."""
-        assert self.process.wait(PATIENCE_S) == status, self.errors
-        return list(iter(self._lines.get, None))
+        ended_with = self.process.wait(PATIENCE_S)
+        lines = list(iter(self._lines.get, None))
+        assert ended_with == status, "\n".join([*lines, self.errors])
+        return lines
 
     def values(self):
         return [json.loads(line) for line in self.lines()]

@@ -1,53 +1,53 @@
-"""Every example in docs/other-languages.md, run as a user would: from a project of their own."""
+"""Every example of the Node client's two pages, run as a user would: from a project of their own."""
 
 import re
+import shlex
+import shutil
 
-from tests.languages.node import ROOT, installed_package
-from tests.languages.php import require_php
-from tests.languages.script import Script
-from tests.support.environment import require
+import pytest
 
-PAGE = (ROOT / "docs" / "other-languages.md").read_text()
-BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
+from tests.languages.node import PACKAGE, ROOT, new_project, run_in
 
-
-def blocks(language):
-    return [text for named, text in BLOCKS if named == language]
+README, PAGE = PACKAGE / "README.md", ROOT / "docs" / "node.md"
 
 
-def run(command, cwd, **env):
-    with Script(command, cwd, **env) as script:
-        return script.lines()
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    assert {language for language, _ in found} <= {"sh", "js", "ts"}, "no test runs this kind of example"
+    return [(language, text) for language, text in found if language in languages]
 
 
-def test_no_example_is_left_out():
-    assert {language for language, _ in BLOCKS} == {"sh", "js"}
-    assert [text.split()[0] for text in blocks("sh")] == ["npm", "php"]
+def promised(example):
+    lines = re.findall(r"// prints: (.*)", example)
+    assert lines
+    return lines
 
 
-def test_the_node_examples(qd_daemon, tmp_path):
-    installed_package()
-    project = tmp_path / "project"
-    project.mkdir()
-    (project / "package.json").write_text("{}")
-    install = blocks("sh")[0].replace("path/to/qd", '"$CLONE"')
-    run(
-        ["sh", "-ec", install],
-        project,
-        CLONE=ROOT,
-        npm_config_prefer_offline="true",
-        npm_config_audit="false",
-    )
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Installed as the pages say, from a clone in which nothing was ever installed or built."""
+    folder = tmp_path_factory.mktemp("manual")
+    shutil.copytree(PACKAGE, folder / "qd/client/js", ignore=shutil.ignore_patterns("node_modules"))
+    [(_, install)] = blocks(README, "sh")
+    assert blocks(PAGE, "sh")[0] == ("sh", install)
+    project = new_project(folder / "project", install.replace("path/to", shlex.quote(str(folder))))
     assert not (project / "node_modules" / "qd-client").is_symlink()
-    for example in blocks("js"):
-        (project / "example.mjs").write_text(example)
-        printed = run([require("node"), "example.mjs"], project, QD_URL=qd_daemon.url)
-        assert printed == re.findall(r"// prints: (.*)", example) != []
+    return project
 
 
-def test_the_php_example(qd_daemon):
-    require_php()
-    example = blocks("sh")[1]
-    *ids, first, second = run(["sh", "-ec", example], ROOT, QD_URL=qd_daemon.url)
-    assert [id_.isdigit() for id_ in ids] == [True, True]
-    assert [first, second] == ["sent to ada@example.com", "sent to bob@example.com"]
+@pytest.mark.parametrize("page", [README, PAGE], ids=lambda page: page.name)
+def test_the_examples_print_what_they_promise(project, qd_daemon, page):
+    for language, example in blocks(page, "js", "ts"):
+        (project / f"example.m{language}").write_text(example)
+        if language == "ts":
+            run_in(project, "tsc", "--strict", "--skipLibCheck", "--module", "nodenext", "example.mts")
+        assert run_in(project, "node", "example.mjs", QD_URL=qd_daemon.url) == promised(example)
+
+
+def test_the_recipe_for_an_esm_bundle(project, qd_daemon, tmp_path):
+    _, (_, recipe) = blocks(PAGE, "sh")
+    _, example = blocks(PAGE, "js")[0]
+    (project / "app.mjs").write_text(example)
+    run_in(project, "sh", "-ec", recipe.removeprefix("npx "))
+    shutil.move(project / "bundle.mjs", tmp_path)  # Away from node_modules.
+    assert run_in(tmp_path, "node", "bundle.mjs", QD_URL=qd_daemon.url) == promised(example)

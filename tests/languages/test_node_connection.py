@@ -265,6 +265,8 @@ def test_a_lease_reaches_no_log_but_its_own():
     await assert.rejects(old.extend(), { code: "lease_lost" });
     const ops = [["ack", { lease: old.lease, all: true }]];
     await assert.rejects(client.call("atomic", { ops }, { log_id: old.log_id }), { code: "lease_lost" });
+    await assert.rejects(client.atomic([["ack", old]]), { code: "lease_lost" });
+    await assert.rejects(client.atomic([["ack", fresh], ["ack", old]]), { code: "lease_lost", index: 1 });
     await fresh.ack();
     """
     with Peer(replaced_at_the_ping) as peer:

@@ -5,6 +5,7 @@
 
 const { setTimeout: sleep } = require("node:timers/promises");
 const { hasCode } = require("./error.js");
+const { SETTLING } = require("./message.js");
 const { ackWithResult, encodeResult, isKept } = require("./worker/results.js");
 
 /** @import * as qd from "./index.js" */
@@ -23,7 +24,6 @@ const POLL_MS = 30_000;
 const MAX_EXTEND_INTERVAL_MS = 60_000;
 const REFUSED_PAUSE_MS = 200;
 const QUIET_MS = 60_000; // Troubles of one kind that are closer together than this share one warning.
-const SETTLING = new Set(["ack", "nack", "release"]);
 
 class Consumers {
   #session;

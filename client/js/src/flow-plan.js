@@ -3,7 +3,7 @@
 "use strict";
 
 const { isUint8Array } = require("node:util").types;
-const { jobMessage } = require("./jobs.js");
+const { jobMessage } = require("./job.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Planned } from "./flow-parts.js" */

@@ -5,7 +5,7 @@
 
 const { Client } = require("./client.js");
 const { QdError } = require("./error.js");
-const { jobHeaders } = require("./jobs.js");
+const { jobHeaders } = require("./job.js");
 const { GiveUp, Retry, Snooze, Worker } = require("./worker/index.js");
 
 module.exports = { Client, QdError, Worker, Retry, Snooze, GiveUp, jobHeaders };

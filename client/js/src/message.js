@@ -7,6 +7,7 @@ const { traceOf } = require("./worker/text.js");
 /** @import * as qd from "./index.js" */
 
 const MAX_ERROR_LENGTH = 4096; // The daemon keeps no more.
+const SETTLING = new Set(["ack", "nack", "release"]);
 const COPIED = new Set([
   ..."body headers priority group key tenant".split(" "),
   ..."keep_ms max_attempts backoff_ms backoff_max_ms".split(" "),
@@ -138,6 +139,7 @@ function atomicOps(steps, log_id) {
   const ops = steps.map((step, index) => {
     const [op, message, options] = step;
     if (!(message instanceof Message)) return step;
+    if (!SETTLING.has(op)) throw new TypeError(`only ack, nack and release take a message, not ${op}`);
     if (options !== undefined && (typeof options !== "object" || isUint8Array(options))) {
       throw new TypeError('the options of a step are an object, as in ["ack", message, { result }]');
     }
@@ -151,4 +153,4 @@ function atomicOps(steps, log_id) {
   return { ops, log_id };
 }
 
-module.exports = { Message, atomicOps };
+module.exports = { SETTLING, Message, atomicOps };

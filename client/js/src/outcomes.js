@@ -3,7 +3,7 @@
 "use strict";
 
 const { QdError, hasCode } = require("./error.js");
-const { fromJson } = require("./jobs.js");
+const { fromJson } = require("./job.js");
 const { isKept, isLost } = require("./worker/results.js");
 
 /** @import * as qd from "./index.js" */

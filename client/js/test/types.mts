@@ -71,6 +71,40 @@ await client.call("purge", { queue, state: "waiting" });
 for await (const { name } of client.flows({ status: "failed" })) await client.redriveFlow(name);
 for await (const input of message?.inputs() ?? []) input.result satisfies string | Buffer | undefined;
 
+client.on("connected", ({ address }) => address satisfies string);
+client.on("disconnected", (error) => error.code === "unreachable");
+(await client.cancel(queue, { key: "k" }, { force: true })).undone satisfies boolean;
+(await client.reschedule(queue, id, { delay_ms: 0 })) satisfies boolean;
+(await client.get(queue, id, { wait_ms: 5 })).state === "done";
+await client.consume(queue, async (job) => {
+  const [acked, put] = await client.atomic([
+    ["ack", job, { result: "x" }],
+    ["put", { queue, ...client.jobMessage("next", 1) }],
+    ["nack", job, { error: new Error() }],
+    ["release", { lease: job.lease, all: true }],
+  ]);
+  [acked.count, put.ids[0]] satisfies number[];
+  // @ts-expect-error: each step has its own result
+  acked.ids;
+  // @ts-expect-error: a step cannot extend
+  await client.atomic([["extend", job]]);
+  // @ts-expect-error: an option of nack
+  await client.atomic([["ack", job, { dead: true }]]);
+});
+const typed = new Client<{ measure: { data: string; result: number } }>();
+const measured = await typed.result(queue, await typed.enqueue(queue, "measure", "x"));
+measured satisfies number;
+(await typed.result<string>(queue, { key: "k" })) satisfies string;
+typed.newFlow("f").enqueue(queue, "measure", "x", { after: "flow" });
+
+// @ts-expect-error: the result has the job's type
+measured satisfies string;
+// @ts-expect-error: a flow's jobs are checked too
+typed.newFlow("f").enqueue(queue, "measure", 5);
+// @ts-expect-error: a key is given as { key }
+await client.cancel(queue, "k");
+// @ts-expect-error: neither a time nor a priority
+await client.reschedule(queue, id, {});
 // @ts-expect-error: a builder's steps wait for steps, not ids
 flow.add(queue, "", { after: [id] });
 // @ts-expect-error: only within an atomic
