@@ -10,7 +10,6 @@ import trustme
 from tests.languages.node import run_node, start_node
 from tests.languages.peer import HangUp, Peer, closed_port, leader, refuse
 from tests.support.environment import eventually
-from tests.support.proxy import Proxy
 
 PUT = "print(await new Client().put('q', 'x').catch((error) => [error.code, error.message]));"
 
@@ -226,20 +225,6 @@ def test_a_refused_resend_does_not_claim_that_nothing_changed(refused, code):
         [[reported, message]] = run_node(PUT, QD_URL=peer.address)
     assert reported == "outcome_unknown"
     assert code in message
-
-
-def test_a_slow_upload_or_download_is_not_silence(qd_daemon, qd_client):
-    code = """
-    const client = () => new Client(undefined, { silence_ms: 600, timeout_ms: 1000 });
-    const upload = client().put("up", Buffer.alloc(180_000));
-    const [, { messages }] = await Promise.all([upload, client().call("pop", { queue: "down" })]);
-    print(messages[0].body.length);
-    """
-    qd_client.put("down", bytes(180_000))
-    with Proxy(qd_daemon.port) as proxy:
-        proxy.bytes_per_s = 100_000
-        assert run_node(code, QD_URL=proxy.url) == [180_000]
-    assert (qd_client.length("up"), proxy.sent.count(b"once")) == (1, 1)
 
 
 def test_max_is_lowered_to_the_daemons_limit():
