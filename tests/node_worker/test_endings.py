@@ -62,7 +62,8 @@ def test_anything_may_be_thrown(node):
           [new Error(`begin${"😀".repeat(3e6)}end`), /^Error: begin.*bytes.*end\\n +at /u],
           [new GiveUp(`begin${"x".repeat(1e6)}end`), /^begin.*end$/],
           [Object.defineProperty(new Error(), "message", { get() { throw 1; } }), /cannot be described/],
-          [loop, /^Error: loop/], [proxy, /./], [new AggregateError([new TypeError("inner")]), /TypeError: inner/],
+          [loop, /^Error: loop/], [proxy, /./],
+          [new AggregateError([new TypeError("inner")]), /TypeError: inner/],
           [Object.assign(new Error("401"), { token: "secret" }), /^(?![^]*secret)Error: 401/],
           [deep, /at mine/],
         ];

@@ -2,7 +2,6 @@
 
 "use strict";
 
-const { dirname, sep } = require("node:path");
 const { inspect, types } = require("node:util");
 
 const STORED_BYTES = 4000; // The daemon keeps 4 KiB.
@@ -10,7 +9,7 @@ const MESSAGE_BYTES = 800;
 const LINE_BYTES = 500;
 const MOST_CAUSES = 8;
 const GAP_BYTES = 40;
-const OWN_FOLDER = dirname(__dirname) + sep;
+const OWN_FRAME = /(qd-client|client[\\/]js)[\\/]src[\\/]/; // By name, since a bundle has no folder of ours.
 
 /**
  * Leave out the middle. A lone surrogate, which UTF-8 cannot carry, becomes U+FFFD.
@@ -69,7 +68,7 @@ function traceOf(thrown) {
 /** @param {Error} error */
 function framesOf({ stack = "", message }) {
   const lines = stack.replace(message, "").split("\n");
-  return lines.filter((line) => /^ +at /.test(line) && !line.includes(OWN_FOLDER));
+  return lines.filter((line) => /^ +at /.test(line) && !OWN_FRAME.test(line));
 }
 
 module.exports = { STORED_BYTES, cut, oneLine, summaryOf, traceOf };
