@@ -1,4 +1,4 @@
-// The conformance driver of the Node client. See docs/other-languages.md.
+// The conformance driver of the Node client. See docs/other-languages.md, and run `npm ci` in client/js.
 
 import { createInterface } from "node:readline";
 import { Client, QdError } from "../js/src/index.js";

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from typing import NamedTuple
 SLACK_S = 15  # Beyond the client's timeout: enough for a loaded machine, and less than a usual default.
 _LONGEST_LINE = 1 << 22
 _EXCERPT = 300
+_LAST_WORDS = 2000  # Enough for the cause at the top of a stack trace.
 
 
 class Failed(Exception):
@@ -107,8 +107,8 @@ class Driver:
 
     def _last_words(self):
         size = os.fstat(self._errors.fileno()).st_size
-        tail = os.pread(self._errors.fileno(), _EXCERPT, max(0, size - _EXCERPT)).decode(errors="replace")
-        return "; its standard error ends: " + re.sub(r"\s+", " ", tail).strip() if size else ""
+        tail = os.pread(self._errors.fileno(), _LAST_WORDS, max(0, size - _LAST_WORDS))
+        return "; its standard error ends: " + " ".join(tail.decode(errors="replace").split()) if size else ""
 
     def close(self):
         # A process that has exited may have no group left, and its input may hold unsent bytes.
