@@ -145,6 +145,29 @@ def test_a_hold_keeps_the_tenants_next_job_from_starting(node):
     """)
 
 
+def test_a_job_that_crosses_its_tenants_hold_on_the_way_is_released(node):
+    node.run("""
+        const put = () => client.enqueue(Q, "call", null, { tenant: "busy" });
+        let crossing, started = 0;
+        const worker = watched({ concurrency: 2 }).job("call", async () => {
+          if (++started > 1) return;
+          await until(async () => (await client.call("stats", { queue: Q })).waiting);
+          crossing = put();
+          await new Promise(process.nextTick);
+          block(300); // The daemon hands it to the waiting take, and the reply stays unread.
+          throw new Snooze(60_000, { hold_tenant: true });
+        });
+        const first = await put(), running = worker.run({ signal });
+        await once(worker, "snoozed");
+        stop.abort();
+        await running;
+        assert.equal(worker.endings.get(first).outcome, "snoozed");
+        assert.equal(started, 1);
+        const { state, attempt } = await get(await crossing);
+        assert.deepEqual([state, attempt], ["ready", 0]);
+    """)
+
+
 def test_failures_show_on_standard_error_unless_they_are_listened_for(node):
     with node.start("""
         const worker = new Worker(client, [Q, "misspelt"]).job("fine", () => {}).on("dead", () => {});

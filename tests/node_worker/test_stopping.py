@@ -8,10 +8,13 @@ def test_the_time_limit_fails_a_job_whatever_its_handler_then_does(node):
         worker.job("throw", (job) => sleep(60_000, null, { signal: job.signal }));
         worker.job("block", () => block(150));
         worker.job("own-limit", () => sleep(300), { time_limit_ms: Infinity });
+        worker.job("decode", (job) => reasons.push("started late"), { decode: () => sleep(300) });
         const ids = [];
-        for (const type of ["return", "throw", "block", "own-limit"]) ids.push(await client.enqueue(Q, type));
+        for (const type of ["return", "throw", "block", "decode", "own-limit"]) {
+          ids.push(await client.enqueue(Q, type));
+        }
         await worker.run({ burst: true });
-        assert.deepEqual(worker.outcomes(ids), ["timed_out", "timed_out", "timed_out", "done"]);
+        assert.deepEqual(worker.outcomes(ids), [...Array(4).fill("timed_out"), "done"]);
         assert.deepEqual(reasons.map(({ name, code }) => [name, code]), [["AbortError", "time_limit"]]);
         const { state, attempt, error } = await get(ids[0]);
         assert.deepEqual([state, attempt, error], ["delayed", 1, "stopped at the time limit of 100 ms"]);
@@ -41,11 +44,11 @@ def test_by_default_a_handler_that_hangs_holds_neither_its_lease_nor_a_stop_for_
         let skipped = 0;
         performance.now = () => clock() + skipped;
         const worker = watched().job("hang", aborted), running = worker.run({ signal });
-        const start = () => (client.enqueue(Q, "hang"), once(worker, "started").then(([job]) => job.id));
-        const first = await start();
+        const start = () => Promise.all([client.enqueue(Q, "hang"), once(worker, "started")]);
+        const [first] = await start();
         skipped += 3_600_000;
         await once(worker, "ended");
-        const second = await start();
+        const [second] = await start();
         stop.abort();
         skipped += 25_000;
         await running;
@@ -59,7 +62,7 @@ def test_abandoned_handlers_do_not_pile_up(node):
         """
         const clock = performance.now.bind(performance);
         performance.now = () => clock() * 20;
-        const worker = watched({ concurrency: 10, time_limit_ms: 1 });
+        const worker = watched({ concurrency: 10, time_limit_ms: 1, grace_ms: Infinity });
         worker.job("slow", (job) => until(() => worker.endings.has(job.id))).job("hang", never);
         const put = (type) => client.putMessages(Q, Array(120).fill(client.jobMessage(type)));
         await put("slow");
@@ -67,6 +70,7 @@ def test_abandoned_handlers_do_not_pile_up(node):
         assert.equal(worker.endings.size, 120);
         await put("hang");
         await assert.rejects(worker.run(), /handlers have ignored job.signal/);
+        await assert.rejects(worker.run({ burst: true }), /handlers have ignored job.signal/);
         const { ready, leased } = await client.call("stats", { queue: Q });
         assert.ok(ready >= 10 && ready <= 20 && leased === 0);
         """,

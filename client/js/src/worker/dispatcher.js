@@ -41,6 +41,7 @@ class Dispatcher {
   #client;
   #session;
   #terms;
+  #handlers;
   #reporter;
   #channel;
   #leases;
@@ -70,6 +71,7 @@ class Dispatcher {
     this.#client = client;
     this.#session = Client.sessionOf(client);
     this.#terms = { ...terms, queues: [...terms.queues] };
+    this.#handlers = handlers;
     this.#reporter = reporter;
     this.#mostTakes = terms.burst ? 1 : MOST_TAKES;
     this.#channel = new Channel(this.#session);
@@ -112,12 +114,6 @@ class Dispatcher {
     if (now >= this.#graceEndsAt) this.#slots.interrupt();
     this.#leases.tick(now);
     this.#slots.tick(now);
-    const { abandoned } = this.#slots;
-    if (abandoned >= Math.max(LEAST_ABANDONED_LIMIT, ABANDONED_PER_SLOT * this.#terms.concurrency)) {
-      this.#stop(
-        new Error(`${abandoned} handlers have ignored job.signal and still run; restart the process`),
-      );
-    }
     this.#stepSoon();
   }
 
@@ -131,6 +127,12 @@ class Dispatcher {
   #step() {
     this.#isStepDue = false;
     this.#settler.flush();
+    const { abandoned } = this.#handlers;
+    if (abandoned >= Math.max(LEAST_ABANDONED_LIMIT, ABANDONED_PER_SLOT * this.#terms.concurrency)) {
+      this.#stop(
+        new Error(`${abandoned} handlers have ignored job.signal and still run; restart the process`),
+      );
+    }
     if (!this.#stopping.signal.aborted) return this.#refill();
     if (this.#slots.occupied > 0) return;
     const now = performance.now();

@@ -41,10 +41,9 @@ class Snooze extends Error {
    */
   constructor(delay_ms, options = {}) {
     checkOptions(options, ["hold_tenant"]);
-    super();
+    super("snoozed");
     this.delay_ms = checkedDuration("delay_ms", delay_ms, 0);
     this.hold_tenant = Boolean(options.hold_tenant);
-    this.message = `it runs again in ${this.delay_ms} ms`;
   }
 }
 
@@ -56,9 +55,9 @@ class GiveUp extends Error {
 function endingOf(error, hasTenant) {
   try {
     if (error instanceof Snooze) {
-      const { delay_ms, message } = error;
+      const { delay_ms } = error;
       const hold_tenant = (hasTenant && error.hold_tenant) || undefined;
-      return { outcome: "snoozed", reason: message, error, delay_ms, hold_tenant };
+      return { outcome: "snoozed", reason: `it runs again in ${delay_ms} ms`, error, delay_ms, hold_tenant };
     }
     if (error instanceof Retry) {
       return { outcome: "retry", reason: cut(error.message, STORED_BYTES), error, delay_ms: error.delay_ms };

@@ -24,7 +24,7 @@ class Worker extends EventEmitter {
   #terms;
   #limitMs;
   /** @type {import("./slots.js").Handlers} */
-  #handlers = new Map();
+  #handlers = { registered: new Map(), abandoned: 0 };
   #isRunning = false;
 
   /**
@@ -63,9 +63,9 @@ class Worker extends EventEmitter {
     if (decode !== undefined && typeof decode !== "function")
       throw new TypeError("decode must be a function");
     const limitMs = checkedLimit("time_limit_ms", time_limit_ms, 1);
-    const versions = this.#handlers.get(type) ?? new Map();
+    const versions = this.#handlers.registered.get(type) ?? new Map();
     if (versions.has(String(version))) throw new Error(`"${type}" version ${version} has a handler already`);
-    this.#handlers.set(type, versions.set(String(version), { handler, limitMs, decode }));
+    this.#handlers.registered.set(type, versions.set(String(version), { handler, limitMs, decode }));
     return this;
   }
 
@@ -79,7 +79,8 @@ class Worker extends EventEmitter {
     }
     if (typeof burst !== "boolean") throw new TypeError(`burst is true or false, not ${inspect(burst)}`);
     // It would spend an attempt of every job in its queues.
-    if (this.#handlers.size === 0) throw new Error("the worker has no handler; call worker.job() first");
+    if (this.#handlers.registered.size === 0)
+      throw new Error("the worker has no handler; call worker.job() first");
     if (this.#isRunning) throw new Error("the worker is running already");
     const dispatcher = new Dispatcher(
       this.#client,

@@ -15,7 +15,10 @@ const { oneLine, summaryOf } = require("./text.js");
 
 /**
  * @typedef {{ handler: qd.JobHandler, limitMs: number, decode: qd.HandlerOptions["decode"] }} Registration
- * @typedef {Map<string, Map<string, Registration>>} Handlers By type, and then by version.
+ *
+ * @typedef {object} Handlers What a worker keeps from one run to the next.
+ * @property {Map<string, Map<string, Registration>>} registered By type, and then by version.
+ * @property {number} abandoned How many calls were abandoned, and have yet to return.
  */
 
 /** How long a handler has to return once its signal has aborted. */
@@ -26,8 +29,6 @@ const STARTING_MS = 10;
 const RELEASED = { outcome: "released", reason: "the worker is stopping" };
 
 class Slots {
-  /** How many abandoned handlers have yet to return. */
-  abandoned = 0;
   #handlers;
   #reporter;
   #onEnd;
@@ -74,7 +75,7 @@ class Slots {
   /** @type {(delivery: Delivery, now: number) => Promise<void>} */
   async #run(delivery, now) {
     const { job, message, type, version } = delivery;
-    const registered = this.#handlers.get(job.type)?.get(version);
+    const registered = this.#handlers.registered.get(job.type)?.get(version);
     if (!registered) return this.#onEnd(delivery, withoutHandler(type, version));
     const { handler, decode, limitMs } = registered;
     delivery.startedAt = now;
@@ -86,6 +87,7 @@ class Slots {
       } catch (cause) {
         throw new GiveUp(`cannot decode the body: ${summaryOf(cause)}`, { cause });
       }
+      if (decode) job.signal.throwIfAborted(); // It may have taken long.
       this.#reporter.emit("started", job);
       delivery.returned = await handler(job);
     } catch (error) {
@@ -96,7 +98,7 @@ class Slots {
 
   /** @type {(delivery: Delivery, ending: Ending) => void} */
   #afterHandler(delivery, ending) {
-    if (!this.#running.has(delivery)) return void this.abandoned--;
+    if (!this.#running.has(delivery)) return void this.#handlers.abandoned--;
     const now = performance.now();
     this.#checkLimit(delivery, now); // No tick comes while a handler blocks the event loop.
     this.#vacate(delivery, delivery.stop?.ending ?? ending, now);
@@ -116,7 +118,7 @@ class Slots {
     for (const delivery of this.#running) {
       this.#checkLimit(delivery, now);
       if (!delivery.stop || now < delivery.stop.askedAt + this.#patienceFor(delivery)) continue;
-      this.abandoned++;
+      this.#handlers.abandoned++;
       this.#reporter.warn(`the handler of job ${delivery.id} has ignored job.signal, and is left running`);
       this.#vacate(delivery, delivery.stop.ending, now);
     }
