@@ -26,7 +26,7 @@ final class Consumer
     private readonly Closure $log;
     private ?StopSignals $signals = null;
     private bool $stopping = false;
-    /** @var array<string, float> When each kind of error last made us try again. */
+    /** @var array<string, array<string, float>> When each problem last had each kind of error. */
     private array $failedAt = [];
 
     /**
@@ -135,17 +135,17 @@ final class Consumer
                     ($this->log)("message $message->id may run again: {$error->getMessage()}");
                     return;
                 }
-                $this->pauseAfter($error, "cannot settle message $message->id", $began);
+                $this->pauseAfter($error, 'cannot settle a message', $began);
             }
         }
     }
 
     private function pauseAfter(QdError $error, string $problem, float $began): void
     {
-        if ($began - ($this->failedAt[$error->kind] ?? -INF) > self::QUIET_MS) {
+        if ($began - ($this->failedAt[$problem][$error->kind] ?? -INF) > self::QUIET_MS) {
             ($this->log)("$problem, still trying: {$error->getMessage()}");
         }
-        $this->failedAt[$error->kind] = Clock::nowMs();
+        $this->failedAt[$problem][$error->kind] = Clock::nowMs();
         Clock::sleepMs(self::PAUSE_MS);
     }
 }

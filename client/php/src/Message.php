@@ -95,7 +95,6 @@ final class Message
         $this->held->call('progress', ['id' => $this->id, 'value' => $text]);
     }
 
-    /** @internal */
     public function isSettled(): bool
     {
         return $this->settled;

@@ -45,7 +45,8 @@ final class Session
     public function call(string $op, array $args, ?string $logId = null, ?Closure $until = null): array
     {
         if ($this->pid !== getmypid()) {
-            [$this->pid, $this->id, $this->link, $this->floor] = [getmypid(), random_bytes(16), null, null];
+            $this->id = bin2hex(random_bytes(16));
+            [$this->pid, $this->link, $this->floor] = [getmypid(), null, null];
         }
         $call = new Call($op, $args, $this->settings->timeoutMs, $logId, $until);
         $call->logId ??= $this->logOf($call->leases());
