@@ -6,6 +6,7 @@ import threading
 import pytest
 import trustme
 
+from qd.testing import Daemon
 from tests.languages.node import run_node, start_node
 from tests.languages.peer import Peer, closed_port, refuse
 from tests.support.environment import eventually
@@ -17,6 +18,20 @@ client.on("connected", (daemon) => print(daemon));
 client.on("disconnected", (error) => print(error instanceof QdError && error.code));
 const patiently = { timeout_ms: 60_000 };
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def slow_upload(tmp_path_factory):
+    """It takes 19 s, so it runs beside the other tests, and the last one sees how it went."""
+    code = """
+    const client = new Client();
+    await client.put("q", Buffer.alloc(600_000));
+    print((await client.call("stats")).ready);
+    """
+    with Daemon(tmp_path_factory.mktemp("upload") / "data") as daemon, Proxy(daemon.port) as proxy:
+        proxy.bytes_per_s = 32_000
+        with start_node(code, QD_URL=proxy.url) as script:
+            yield script, proxy
 
 
 def test_replies_that_came_while_the_loop_was_blocked_are_read_before_any_timeout(
@@ -73,13 +88,6 @@ def test_a_call_still_times_out_in_a_loop_that_is_always_busy():
     """
     with closed_port() as address:
         run_node(code, QD_URL=address)
-
-
-def test_a_put_of_600_kb_passes_a_link_of_32_kb_a_second(qd_daemon, qd_client):
-    with Proxy(qd_daemon.port) as proxy:
-        proxy.bytes_per_s = 32_000
-        run_node("await new Client().put('q', Buffer.alloc(600_000));", QD_URL=proxy.url)
-    assert (qd_client.length("q"), proxy.sent.count(b"once")) == (1, 1)
 
 
 def test_bytes_of_another_realm_are_bytes(qd_daemon):
@@ -263,3 +271,9 @@ def test_an_address_that_is_passed_over_is_no_outage():
             EVENTS + "await client.call('ping', {}, patiently);", QD_URL=f"{down},{peer.address}"
         )
     assert events == [{"address": peer.address}]
+
+
+def test_a_put_of_600_kb_passes_a_link_of_32_kb_a_second(slow_upload):
+    script, proxy = slow_upload
+    assert script.values() == [1]
+    assert proxy.sent.count(b"once") == 1
