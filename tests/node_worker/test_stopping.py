@@ -133,7 +133,8 @@ def test_a_stop_releases_jobs_that_have_not_started(node):
 
 def test_handlers_that_compute_in_turn_keep_their_lease(node):
     node.run("""
-        const worker = watched({ concurrency: 16, lease_ms: 1500 }).job("compute", () => block(130));
+        const worker = watched({ concurrency: 16, lease_ms: 1500 });
+        worker.job("compute", () => block(130), { decode: String });
         const { ids } = await client.putMessages(Q, Array(16).fill(client.jobMessage("compute")));
         await worker.run({ burst: true });
         for (const id of ids) assert.equal((await get(id)).attempt, 1);

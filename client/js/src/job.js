@@ -24,7 +24,7 @@ function jobHeaders(type, version = 1) {
   return { [TYPE_HEADER]: type, [VERSION_HEADER]: String(version) };
 }
 
-/** @type {(type: string, data?: unknown, options?: any) => { body: string, headers: Record<string, string> }} */
+/** @type {(type: string, data?: unknown, options?: any) => qd.JobMessage} */
 function jobMessage(type, data, { version, headers, ...options } = {}) {
   if (types.isUint8Array(data)) {
     throw new TypeError("a job's data is JSON; to send bytes, put them with the headers of jobHeaders(type)");
@@ -34,7 +34,13 @@ function jobMessage(type, data, { version, headers, ...options } = {}) {
   return { ...options, body: toJson(data), headers: { ...headers, ...jobHeaders(type, version) } };
 }
 
-/** @type {(client: Pick<qd.Client, "put">, queue: string, type: string, data?: unknown, options?: object) => Promise<number>} */
+/**
+ * @param {Pick<qd.Client, "put">} client
+ * @param {string} queue
+ * @param {string} type
+ * @param {unknown} [data]
+ * @param {object} [options]
+ */
 async function enqueue(client, queue, type, data, options) {
   const { body, ...putOptions } = jobMessage(type, data, options);
   return client.put(queue, body, putOptions);
@@ -61,7 +67,7 @@ function toJson(value) {
 }
 
 /**
- * Refuses an integer that `JSON.parse` would round, since another language's 64-bit id would name someone else.
+ * Refuses an integer that `JSON.parse` would round, since a rounded 64-bit id would name someone else.
  * @param {qd.Body} body
  */
 function fromJson(body) {

@@ -18,7 +18,7 @@ export interface JobMethods<Jobs = AnyJobs> {
     type: Type,
     ...rest: JobArguments<Jobs, Type, Version, EnqueueOptions>
   ): Promise<JobId<JobResult<Jobs, Type, Version>>>;
-  /** A job as a message, for `putMessages`, `publishMessages`, `atomic`, a schedule or a flow. Nothing is sent. */
+  /** A job as a message, for `putMessages`, `publishMessages`, `atomic` or a schedule. Nothing is sent. */
   jobMessage<Type extends JobType<Jobs>, Version extends number = 1>(
     type: Type,
     ...rest: JobArguments<Jobs, Type, Version, EnqueueOptions>

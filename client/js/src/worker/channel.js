@@ -35,7 +35,7 @@ class Channel {
   }
 
   /**
-   * For a request that names a lease. A daemon renews open leases when it returns, so their jobs need not run again.
+   * For a request that names a lease. A daemon that returns renews its leases, so no job need run again.
    * @type {(op: string, args: object, log_id: string | undefined) => Promise<any>}
    */
   async insist(op, args, log_id) {

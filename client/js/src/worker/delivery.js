@@ -114,7 +114,8 @@ class Job {
     try {
       for await (const input of this.inputs()) yield resultOf(input);
     } catch (cause) {
-      throw hasCode(cause, "result_lost") ? new GiveUp(cause.message, { cause }) : cause; // No retry brings it back.
+      // No retry brings a lost result back.
+      throw hasCode(cause, "result_lost") ? new GiveUp(cause.message, { cause }) : cause;
     }
   }
 }

@@ -18,7 +18,14 @@ const { RELEASED, Slots } = require("./slots.js");
 /** @import { Reporter } from "./reporter.js" */
 /** @import { Handlers } from "./slots.js" */
 
-/** @typedef {{ queues: string[], concurrency: number, graceMs: number, leaseMs?: number, burst: boolean }} Terms */
+/**
+ * @typedef {object} Terms
+ * @property {string[]} queues
+ * @property {number} concurrency
+ * @property {number} graceMs
+ * @property {number} [leaseMs]
+ * @property {boolean} burst
+ */
 
 const MOST_TAKES = 4; // In flight at once, so that a slot which frees up need not wait for an earlier take.
 const LEAST_HALF = 16; // Halving a smaller take would double the daemon's commits for little gain.
@@ -117,7 +124,7 @@ class Dispatcher {
     this.#stepSoon();
   }
 
-  /** After all that this turn of the event loop brings, so that jobs which end together are acked together. */
+  /** At the end of this turn of the event loop, so that jobs which end together are acked together. */
   #stepSoon() {
     if (this.#isStepDue) return;
     this.#isStepDue = true;
@@ -142,7 +149,10 @@ class Dispatcher {
     if (now >= this.#leavesAt || (!isHolding && this.#takes.count === 0)) this.#finish();
   }
 
-  /** @param {unknown} [error] Take no more, and let the running jobs finish. `run` then throws the first error. */
+  /**
+   * Take no more, and let the running jobs finish.
+   * @param {unknown} [error] For `run` to throw, if it is the first.
+   */
   #stop(error) {
     this.#error ??= error;
     if (this.#stopping.signal.aborted) return;

@@ -54,7 +54,11 @@ class Worker extends EventEmitter {
     };
   }
 
-  /** @type {(type: string, handler: qd.JobHandler, options?: qd.HandlerOptions & { version?: number }) => this} */
+  /**
+   * @param {string} type
+   * @param {qd.JobHandler} handler
+   * @param {qd.HandlerOptions & { version?: number }} options
+   */
   job(type, handler, options = {}) {
     if (typeof handler !== "function") throw new TypeError("call worker.job(type, handler, options)");
     checkOptions(options, ["version", "time_limit_ms", "decode"]);

@@ -1,4 +1,4 @@
-// The messages that a worker holds: it keeps their leases alive, sends their progress, and learns of their loss.
+// The messages that a worker holds: it extends their leases, sends their progress, and learns of their loss.
 
 "use strict";
 
@@ -174,7 +174,7 @@ class Leases {
     }
   }
 
-  /** @type {(lease: Lease, which: { id: number } | { key: string }) => Promise<qd.MessageData | undefined>} */
+  /** @type {(lease: Lease, which: { id?: number, key?: string }) => Promise<qd.MessageData | undefined>} */
   async lookUp({ queue, logId }, which) {
     try {
       return (await this.#channel.call("get", { queue, ...which }, { log_id: logId })).message;

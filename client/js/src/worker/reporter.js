@@ -1,4 +1,4 @@
-// A worker's events. Trouble that nobody listens for is written to standard error, so that it is never silent.
+// A worker's events. Trouble that nobody listens for goes to standard error, so that it is never silent.
 
 "use strict";
 

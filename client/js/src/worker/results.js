@@ -23,7 +23,7 @@ function isLost(result) {
 }
 
 /**
- * Never throws, since the work is done. Bytes are copied, as their owner may reuse them before the ack leaves.
+ * Never throws, since the work is done. Bytes are copied, as they may be reused before the ack leaves.
  * @type {(value: unknown) => qd.Body}
  */
 function encodeResult(value) {

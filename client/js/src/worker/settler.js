@@ -18,7 +18,7 @@ const { summaryOf } = require("./text.js");
 const SMALL_RESULT = 4096;
 const UNLIMITED = { body: Infinity, frame: Infinity, messages: Infinity };
 
-/** Why what a job added to its flow cannot be stored. It is no QdError, so as not to pass for the result's. */
+/** A refusal of what a job added to its flow. It is no QdError, so as not to pass for one of the result. */
 class MembersRefused extends Error {
   /** @param {unknown} refusal */
   constructor(refusal) {
@@ -30,7 +30,10 @@ class MembersRefused extends Error {
   }
 }
 
-/** @type {(delivery: Delivery, ending: Ending) => boolean} Whether it may well end otherwise than the rest. */
+/**
+ * Whether it may well end otherwise than the rest.
+ * @type {(delivery: Delivery, ending: Ending) => boolean}
+ */
 function settlesAlone({ message, result = "", members }, ending) {
   // A release holds the tenants of all that it names.
   if (ending !== DONE) return Boolean(message.key || ending.hold_tenant);

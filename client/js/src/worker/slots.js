@@ -60,7 +60,7 @@ class Slots {
     if (!isStarting) this.#startSome();
   }
 
-  /** Handlers that compute would otherwise block the loop for the sum of their times, and lose their lease. */
+  /** Handlers that compute would otherwise block the loop for the sum of their times, and lose the lease. */
   #startSome() {
     const until = performance.now() + STARTING_MS;
     for (const delivery of this.#unstarted) {
@@ -83,7 +83,9 @@ class Slots {
     this.#running.add(delivery);
     try {
       try {
-        job.data = decode ? await decode(Buffer.from(message.body)) : fromJson(message.body);
+        job.data = decode ? decode(Buffer.from(message.body)) : fromJson(message.body);
+        // A needless `await` would start the handler where `#startSome` cannot see the time that it takes.
+        if (typeof job.data?.then === "function") job.data = await job.data;
       } catch (cause) {
         throw new GiveUp(`cannot decode the body: ${summaryOf(cause)}`, { cause });
       }

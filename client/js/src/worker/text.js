@@ -27,7 +27,7 @@ function oneLine(text) {
   return cut(text, LINE_BYTES).replace(/[\s\p{Cc}]+/gu, " ");
 }
 
-/** @type {(value: unknown) => value is Error & { errors?: unknown }} Also one of another realm, as under Jest. */
+/** @type {(value: unknown) => value is Error & { errors?: unknown }} Of any realm, as Jest has two. */
 function isError(value) {
   return types.isNativeError(value) || value instanceof Error;
 }
