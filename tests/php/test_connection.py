@@ -7,6 +7,7 @@ import ssl
 import pytest
 
 from qd_client import Client
+from tests.access.test_transports import has_ipv6
 from tests.languages.peer import HangUp, Peer, closed_port, leader, refuse
 from tests.php.php import run_php, start_php
 from tests.support.environment import eventually
@@ -58,13 +59,17 @@ def test_a_unix_socket(tmp_path_factory):
         assert run_php(PUT, QD_URL=f"qd+unix://{path}") == [7]
 
 
+@pytest.mark.skipif(not has_ipv6(), reason="needs IPv6 on loopback")
 def test_ipv6():
-    try:
-        peer = Peer(family=socket.AF_INET6, address=("::1", 0))
-    except OSError:
-        pytest.skip("needs IPv6 on loopback")
-    with peer:
+    with Peer(family=socket.AF_INET6, address=("::1", 0)) as peer:
         assert run_php(PUT, QD_URL=f"qd://[::1]:{peer.port}") == [7]
+
+
+def test_a_fatal_error_brings_no_notice_from_an_open_tls_connection(tls_url):
+    code = "restore_error_handler(); $qd = patient(); $qd->call('ping'); throw new Error('own');"
+    with start_php(code, QD_URL=tls_url) as script:
+        assert script.lines(status=255) == []
+        assert script.errors.rstrip().splitlines()[-1].strip().startswith("thrown in")
 
 
 def test_tls_carries_a_large_body_both_ways(tls_url):

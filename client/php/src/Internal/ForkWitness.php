@@ -14,34 +14,28 @@ final class ForkWitness
 {
     private const MARK = '!';
 
-    /** @var array{resource, resource}|false */
-    private array|false $pair;
+    /** @var ?resource Declared first and opened last, so that PHP closes it while it has a reader. */
+    private $writer;
+    /** @var ?resource */
+    private $reader;
 
     public function __construct()
     {
-        $this->pair = Warnings::capture(fn () => stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0));
-        if ($this->pair) {
-            stream_filter_append($this->pair[0], 'convert.base64-encode', STREAM_FILTER_WRITE);
-            fwrite($this->pair[0], self::MARK);
-            stream_set_blocking($this->pair[1], false);
+        if ($pair = Warnings::capture(fn () => stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0))) {
+            [$this->reader, $this->writer] = $pair;
+            stream_set_blocking($this->reader, false);
+            stream_filter_append($this->writer, 'convert.base64-encode', STREAM_FILTER_WRITE);
+            fwrite($this->writer, self::MARK);
         }
     }
 
     /** It can be asked once. */
     public function mayHaveForked(): bool
     {
-        if (!$this->pair) {
+        if (!$this->writer) {
             return true;
         }
-        fclose($this->pair[0]);
-        return stream_get_contents($this->pair[1]) !== base64_encode(self::MARK) || !feof($this->pair[1]);
-    }
-
-    /** The writing end goes first, or its flush would fail with a warning. */
-    public function __destruct()
-    {
-        if ($this->pair && is_resource($this->pair[0])) {
-            Warnings::capture(fn () => fclose($this->pair[0]));
-        }
+        fclose($this->writer);
+        return stream_get_contents($this->reader) !== base64_encode(self::MARK) || !feof($this->reader);
     }
 }
