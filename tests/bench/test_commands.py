@@ -20,9 +20,10 @@ from bench.scale.schedules import Timetable
 from bench.scale.topics import Audience
 from bench.servers import Qd
 from bench.throughput import Race, compare
-from bench.workers.race import Backlog, System, drain
+from bench.workers.race import JS, Backlog, System, drain, in_python
 from bench.workloads import Latency, Run, Workload
 from qd_client.worker import enqueue
+from tests.languages.node import installed_package
 from tests.support.environment import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -65,6 +66,15 @@ def test_workers_drains_a_backlog_with_each_system(run, redis):
     assert table["columns"][-2:] == ["qd ÷ best peer", "qd, async ÷ best peer"]
 
 
+def test_workers_races_the_node_worker_against_bullmq(run, redis):
+    installed_package()
+    installed_package(JS)
+    table = run("workers", "--node", "-c", "4", "--jobs", "50", "--rounds", "1").tables[1]
+    assert [(one["system"], one["jobs"]) for one in table["data"] if one["rate"]] == [
+        (system, 50) for system in ("qd", "qd, kept", "BullMQ", "BullMQ, kept")
+    ]
+
+
 def test_a_worker_that_runs_a_job_twice_has_no_score(tmp_path):
     class Doubling(Qd):
         def start(self, data):
@@ -73,7 +83,7 @@ def test_a_worker_that_runs_a_job_twice_has_no_score(tmp_path):
                 enqueue(client, "jobs", "mail", {"order": 0})
 
     with pytest.raises(WrongAnswer, match="1 doubled"):
-        drain(System("qd", Doubling(), "on_qd"), Backlog(1, 5), tmp_path)
+        drain(System("qd", Doubling(), in_python("on_qd")), Backlog(1, 5), tmp_path)
 
 
 def test_slow_sync_really_slows_each_commit(run, compiled):

@@ -15,8 +15,9 @@ from redis import Redis
 
 import qd_client.celery  # noqa: F401 - registers the transport
 from bench import peers
+from bench.workers.race import JS
 from tests.languages.node import installed_package
-from tests.support.environment import missing, require
+from tests.support.environment import require
 from tests.support.proxy import Proxy
 from tests.worker.processes import counts, examples
 
@@ -202,12 +203,10 @@ def test_a_killed_move_from_celery_loses_and_doubles_nothing(move, daemon, clien
 
 
 def test_a_killed_move_from_bullmq_loses_and_doubles_nothing(move, client, redis_url, tmp_path):
-    client_package = installed_package()
-    quickly = ["--prefer-offline", "--ignore-scripts", "--omit=optional", "--no-audit", "--no-fund"]
-    install = [require("npm"), "install", "--prefix", tmp_path, *quickly, "bullmq@6.9.0", "ioredis@6.2.0"]
-    if (done := subprocess.run(install, capture_output=True, text=True, timeout=150)).returncode:
-        missing(f"BullMQ, but npm failed: {done.stderr}")
-    (tmp_path / "node_modules" / "qd-client").symlink_to(client_package)
+    (modules := tmp_path / "node_modules").mkdir()
+    (modules / "qd-client").symlink_to(installed_package())
+    for name in ("bullmq", "ioredis"):
+        (modules / name).symlink_to(installed_package(JS) / "node_modules" / name)
     add_jobs = [require("node"), "--input-type=module", "--eval", BULLMQ_JOBS, redis_url]
     subprocess.run(add_jobs, cwd=tmp_path, check=True, timeout=60)
 

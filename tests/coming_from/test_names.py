@@ -74,9 +74,9 @@ def test_each_python_call_exists_with_its_keywords():
 
 def test_each_node_method_and_option_is_declared():
     types = "".join(path.read_text() for path in (ROOT / "client" / "js" / "src").glob("*.d.ts"))
-    declared = set(re.findall(r"(\w+)\??[:(<]", types))
+    declared = set(re.findall(r"(\w+)\??[:(<]", types)) | set(re.findall(r"class (\w+)", types))
     for code in code_on_our_side("BullMQ"):
-        methods = re.findall(r"(?:client|message)\.(\w+)", code)
+        methods = re.findall(r"(?:client|worker|job)\.(?!js)(\w+)", code)
         options = re.findall(r"[{,] (\w+)", "".join(re.findall(r"{.*?}", code)))
-        operations = re.findall(r'call\("(\w+)', code)
-        assert {*methods, *options, *operations} <= declared, code
+        classes = re.findall(r"new (\w+)", code)
+        assert {*methods, *options, *classes} <= declared, code

@@ -6,12 +6,14 @@ JSON) and `proceed` (waits for `Script.proceed`) are defined:
     assert run_node("print(await new Client().put('mail', 'hi') > 0)", QD_URL=daemon.url) == [True]
 """
 
-import fcntl
 import functools
 import os
 import subprocess
 from pathlib import Path
 
+from click import ClickException
+
+from bench.npm import install_dependencies
 from tests.languages.script import Script
 from tests.support.environment import missing, require
 
@@ -30,20 +32,16 @@ const proceed = () => new Promise((resolve) => process.stdin.ref().once("data", 
 
 
 @functools.cache
-def installed_package():
-    """The client's folder, with its dependencies installed."""
-    node, npm = require("node"), require("npm")
-    if int(subprocess.check_output([node, "-p", "parseInt(process.versions.node) + ''"])) < 20:
+def installed_package(package=PACKAGE):
+    """The package's folder, with its dependencies installed."""
+    require("npm")
+    if int(subprocess.check_output([require("node"), "-p", "parseInt(process.versions.node) + ''"])) < 20:
         missing("Node 20 or later")
-    wanted, installed = PACKAGE / "package-lock.json", PACKAGE / "node_modules" / ".package-lock.json"
-    with wanted.open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Test processes share the folder.
-        if not installed.exists() or installed.stat().st_mtime < wanted.stat().st_mtime:
-            command = [npm, "ci", "--include=dev", "--no-audit", "--no-fund"]
-            done = subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True, timeout=150)
-            if done.returncode:
-                missing(f"the Node client's dependencies, but npm ci failed: {done.stderr}")
-    return PACKAGE
+    try:
+        install_dependencies(package)
+    except ClickException as error:
+        missing(f"Node packages, but {error.message}")
+    return package
 
 
 def start_node(code, **env):
