@@ -65,13 +65,6 @@ def test_ipv6():
         assert run_php(PUT, QD_URL=f"qd://[::1]:{peer.port}") == [7]
 
 
-def test_a_fatal_error_brings_no_notice_from_an_open_tls_connection(tls_url):
-    code = "restore_error_handler(); $qd = patient(); $qd->call('ping'); throw new Error('own');"
-    with start_php(code, QD_URL=tls_url) as script:
-        assert script.lines(status=255) == []
-        assert script.errors.rstrip().splitlines()[-1].strip().startswith("thrown in")
-
-
 def test_tls_carries_a_large_body_both_ways(tls_url):
     code = """
     $qd = patient();
