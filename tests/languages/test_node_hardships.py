@@ -8,7 +8,7 @@ import trustme
 
 from qd.testing import Daemon
 from tests.languages.node import run_node, start_node
-from tests.languages.peer import Peer, closed_port, refuse
+from tests.languages.peer import HangUp, Peer, closed_port, refuse
 from tests.support.environment import eventually
 from tests.support.proxy import Proxy
 
@@ -90,6 +90,37 @@ def test_a_call_still_times_out_in_a_loop_that_is_always_busy():
         run_node(code, QD_URL=address)
 
 
+@pytest.mark.parametrize("clocks", ["Date, performance", "Date"], ids=["frozen process", "suspended machine"])
+def test_a_change_that_the_daemon_may_have_forgotten_is_not_made_twice_or_called_refused(clocks):
+    code = """
+    const client = new Client(), stop = new AbortController();
+    client.on("disconnected", () => {
+      for (const clock of [CLOCKS]) {
+        const now = clock.now.bind(clock);
+        clock.now = () => now() + 16 * 60_000;
+      }
+    });
+    await client.put("q", "x").then(print, ({ code }) => print(code));
+    await client.consume("q", async (message) => {
+      const steps = [["ack", message], ["put", { queue: "next", body: "x" }]];
+      await client.atomic(steps).then(print, ({ code }) => print(code));
+      stop.abort();
+    }, { signal: stop.signal });
+    """
+
+    def forgetful(op, args):
+        if op in ("put", "atomic") and len(peer.seen(op)) == 1:
+            raise HangUp
+        if op == "atomic":
+            refuse("lease_lost", index=0)  # The first copy has ended the lease.
+        taken = {"queue": "q", "lease": 1, "lease_ms": 600_000, "messages": [{"id": 1, "body": ""}]}
+        return {"put": {"ids": [2]}, "take": taken}.get(op, {})
+
+    with Peer(forgetful) as peer:
+        assert run_node(code.replace("CLOCKS", clocks), QD_URL=peer.address) == ["outcome_unknown"] * 2
+    assert (len(peer.seen("put")), len(peer.seen("atomic"))) == (1, 2)
+
+
 def test_bytes_of_another_realm_are_bytes(qd_daemon):
     code = """
     import { runInNewContext } from "node:vm";
@@ -142,6 +173,16 @@ def test_a_wrong_token_ends_a_consumer():
     with Peer(lambda op, args: refuse("unauthorized")) as peer:
         code = "await assert.rejects(new Client().consume('q', assert.fail), { code: 'unauthorized' });"
         run_node(code, QD_URL=peer.address)
+
+
+def test_a_consumer_without_a_handler_takes_nothing(qd_daemon, qd_client):
+    code = """
+    const consuming = new Client().consume("q", { lease_ms: 5000 }, { signal: AbortSignal.timeout(2000) });
+    await assert.rejects(consuming, { name: "TypeError", message: /handler/ });
+    """
+    qd_client.put("q", "x", max_attempts=1)
+    run_node(code, QD_URL=qd_daemon.url)
+    assert qd_client.stats("q")["ready"] == 1
 
 
 def test_a_handler_may_settle_its_message_by_any_call(qd_daemon, qd_client):

@@ -37,6 +37,19 @@ async function main() {
 RESULTS = '[42,"00ff","dead",true]'
 IMPORTING = f'import {NAMES} from "qd-client";{APP}main().then(console.log);'
 REQUIRING = f'const {NAMES} = require("qd-client");{APP}'
+FAKE_TIMERS = """
+test("fake timers neither hold a call up nor time it out", async () => {
+  jest.useFakeTimers();
+  const client = new Client(), events = [];
+  for (const name of ["connected", "disconnected"]) client.on(name, () => events.push(name));
+  await client.call("ping");
+  const putting = client.put("q", "x");
+  jest.advanceTimersByTime(3_600_000);
+  await putting;
+  await client.close();
+  expect(events).toEqual(["connected"]);
+}, 50_000);
+"""
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +102,9 @@ def test_typescript_under_each_module_resolution(project, qd_daemon):
 
 def test_jest_needs_no_configuration_and_exits_by_itself(project, qd_daemon, tmp_path):
     test = f"test('jobs', async () => expect(await main()).toBe({RESULTS!r}), 50_000);"
-    (project / "app.test.js").write_text(REQUIRING + test)
+    (project / "app.test.js").write_text(REQUIRING + test + FAKE_TIMERS)
     report = json.loads(run_in(project, "jest", "--json", QD_URL=qd_daemon.url, TMPDIR=tmp_path)[-1])
-    assert (report["numPassedTests"], report["numTotalTests"]) == (1, 1)
+    assert (report["numPassedTests"], report["numTotalTests"]) == (2, 2)
 
 
 def test_a_commonjs_bundle(project, qd_daemon, tmp_path):

@@ -2,6 +2,7 @@
 
 "use strict";
 
+const { Date, performance } = require("./clock.js");
 const { encodeFrame } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
@@ -55,6 +56,7 @@ const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and 
  * @property {number} lastDeadline No transfer, however lively, puts the deadline beyond this.
  * @property {Record<string, any>} [args] Kept if its `wait_ms` or `max` may have to be lowered.
  * @property {string} [logId] The log of the lease that it names.
+ * @property {number} [firstSentAt] By the wall clock, which alone runs while the machine sleeps.
  * @property {boolean} [inFlight] Sent on the present connection.
  * @property {boolean} [inDoubt] Sent on an earlier one, and never answered.
  * @property {boolean} waits It was given a `wait_ms`.
@@ -88,6 +90,14 @@ function wasCutShort(call, result) {
   return WATCHING.get(call.op)?.(result) === false && performance.now() < call.waitEnds;
 }
 
+/**
+ * Whether the daemon may take its resend for a new request.
+ * @param {Call} call
+ */
+function mayBeForgotten({ inDoubt, firstSentAt = Infinity }) {
+  return Boolean(inDoubt) && Date.now() - firstSentAt > MAX_TIMEOUT_MS;
+}
+
 /** @type {(call: Call, args: object) => void} */
 function lower(call, args) {
   call.args = { ...call.args, ...args };
@@ -104,5 +114,6 @@ module.exports = {
   checkDuration,
   shortenWait,
   wasCutShort,
+  mayBeForgotten,
   lower,
 };

@@ -41,7 +41,7 @@ class Client extends EventEmitter {
   constructor(url, options = {}) {
     super();
     this.#session = new Session(url || process.env.QD_URL || DEFAULT_HOST, options, this);
-    this.#consumers = new Consumers(this.#session, this.take.bind(this));
+    this.#consumers = new Consumers(this.#session, (queue, terms) => this.take(queue, terms));
   }
 
   /**

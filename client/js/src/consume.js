@@ -4,6 +4,7 @@
 "use strict";
 
 const { setTimeout: sleep } = require("node:timers/promises");
+const { performance, setInterval, clearInterval } = require("./clock.js");
 const { hasCode } = require("./error.js");
 const { SETTLING } = require("./message.js");
 const { ackWithResult, encodeResult, isKept } = require("./worker/results.js");
@@ -44,6 +45,8 @@ class Consumers {
 
   /** @type {qd.Client["consume"]} */
   async run(queue, handler, options = {}) {
+    // Calling it would fail like any handler, and so spend the attempts of every message.
+    if (typeof handler !== "function") throw new TypeError("the handler of consume must be a function");
     const isStopped = () => options.signal?.aborted || this.#session.closed;
     /** @param {qd.QdError} error */
     const keepTrying = (error) => {

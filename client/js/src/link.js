@@ -2,6 +2,7 @@
 
 "use strict";
 
+const { setInterval, clearInterval, nextTick } = require("./clock.js");
 const { QdError } = require("./error.js");
 const { FrameReader, VERSION, encodeFrame } = require("./wire.js");
 
@@ -78,7 +79,7 @@ class Link {
     if (!this.#socket.writableCorked) {
       // Calls made together share one write, and so one commit.
       this.#socket.cork();
-      process.nextTick(() => this.#socket.uncork());
+      nextTick(() => this.#socket.uncork());
     }
     this.#socket.write(frame);
   }

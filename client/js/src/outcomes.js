@@ -2,6 +2,7 @@
 
 "use strict";
 
+const { performance } = require("./clock.js");
 const { QdError, hasCode } = require("./error.js");
 const { fromJson } = require("./job.js");
 const { isKept, isLost } = require("./worker/results.js");

@@ -1,7 +1,8 @@
 // Calls that outlive connections. The rules:
 // - Every call ends by its deadline, unless its `keepTrying` asks for more.
 // - Time for which this process was blocked does not count towards it, and replies are read before it is judged.
-// - After a lost connection, calls are sent again in their first order, where that is safe.
+// - After a lost connection, calls are sent again in their first order, where that is safe. It stops being safe
+//   when the daemon may have forgotten the first copy, as after this process was frozen.
 // - A lease is sent to no log but its own. In another, its number may be someone else's.
 // - A call that may have changed something, and has no answer, fails with `outcome_unknown` and no other code.
 
@@ -11,7 +12,8 @@ const { randomBytes } = require("node:crypto");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { dial, parseAddress, parseUrl } = require("./address.js");
 const { ONCE, REPEATABLE, WATCHING, WAITING, MAY_RETURN_FEWER, MAX_TIMEOUT_MS } = require("./call.js");
-const { checkDuration, lower, shortenWait, wasCutShort } = require("./call.js");
+const { checkDuration, lower, mayBeForgotten, shortenWait, wasCutShort } = require("./call.js");
+const { Date, performance, setInterval, clearInterval, setImmediate, queueMicrotask } = require("./clock.js");
 const { QdError, hasCode } = require("./error.js");
 const { Link, TICK_MS } = require("./link.js");
 const { onAbort } = require("./signals.js");
@@ -160,6 +162,9 @@ class Session {
       const problem = `the lease is from log ${call.logId}, and the daemon now serves log ${this.logId}`;
       return call.settle(new QdError("lease_lost", problem));
     }
+    if (this.#awaited.has(call.tag) && mayBeForgotten(call) && !call.keepTrying) {
+      return this.#fail(call, this.#unreachable("was lost for too long to tell a repeat"));
+    }
     if (call.args?.max > this.limits.messages) lower(call, { max: this.limits.messages });
     const bytes = call.frame.length - PREFIX_BYTES;
     if (bytes > this.limits.frame) {
@@ -168,6 +173,7 @@ class Session {
       return this.#fail(call, new QdError("too_large", problem));
     }
     call.inFlight = true;
+    call.firstSentAt ??= Date.now();
     call.deadline = Math.max(call.deadline, call.waitEnds + call.timeoutMs);
     link.send(call.tag, call.frame);
   }
@@ -351,8 +357,10 @@ class Session {
     this.#failedRounds = 0;
     if (!error && this.#link && wasCutShort(call, result)) return this.#send(shortenWait(call), this.#link);
     if (call.op === "take" && result?.lease !== undefined) result.log_id = this.logId;
-    // Rights are checked before the daemon looks for a repeat.
-    if (hasCode(error, "unauthorized", "forbidden")) this.#fail(call, error);
+    // Rights are checked before the daemon looks for a repeat, and a late repeat may be refused for what the
+    // first copy did.
+    if (hasCode(error, "unauthorized", "forbidden") || (error && mayBeForgotten(call)))
+      this.#fail(call, error);
     else call.settle(error, result);
   }
 
