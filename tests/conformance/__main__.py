@@ -38,7 +38,7 @@ def report(rig, names):
             print(f"FAIL  {name:{width}}  {reason}", flush=True)
             status = 1
             if not rig.has_seen_an_answer:
-                print("Stopped, since the driver has answered no command.")
+                print("Stopped, since the driver has answered no command. Does it flush its output?")
                 break
     return status
 

@@ -13,6 +13,8 @@ SLACK_S = 15  # Beyond the client's timeout: enough for a loaded machine, and le
 _LONGEST_LINE = 1 << 22
 _EXCERPT = 300
 _LAST_WORDS = 2000  # Enough for the cause at the top of a stack trace.
+_MESSAGE = '{"id": NUMBER, "body": "HEX"}, {}'
+_ANSWERS = {"put": '{"id": NUMBER}', "take": _MESSAGE, "pop": _MESSAGE, "ack": "{}"}
 
 
 class Failed(Exception):
@@ -85,7 +87,8 @@ class Driver:
             raise Failed(f"the driver {self._ending()} at the {self.op}{self._last_words()}")
         with suppress(ValueError):
             return self._parse(json.loads(line))
-        raise Failed(f"the driver printed {line[:_EXCERPT]!r}, which is no answer to the {self.op}")
+        forms = _ANSWERS[self.op] + ' or {"error": "CODE"}'
+        raise Failed(f"the driver printed {line[:_EXCERPT]!r}, and the answer to the {self.op} is {forms}")
 
     def _parse(self, answer):
         match self.op, answer:

@@ -18,7 +18,8 @@ from tests.support.environment import eventually
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "other-languages.md").read_text()
 PYTHON_DRIVER = [sys.executable, str(ROOT / "client" / "conformance" / "driver.py")]
-STOPPED = "Stopped, since the driver has answered no command."
+STOPPED = "Stopped, since the driver has answered no command. Does it flush its output?"
+FORMS = 'and the answer to the take is {"id": NUMBER, "body": "HEX"}, {} or {"error": "CODE"}'
 
 
 @pytest.fixture
@@ -70,8 +71,8 @@ def test_without_postgresql_a_takeover_is_skipped(run, monkeypatch):
             "echo oops >&2; exit 3",
             "the driver exited with status 3 at the take; its standard error ends: oops",
         ),
-        ("echo Starting; cat", r"the driver printed b'Starting\n', which is no answer to the take"),
-        ("echo '{\"id\": 1}'; cat", "the driver printed b'{\"id\": 1}\\n', which is no answer to the take"),
+        ("echo Starting; cat", r"the driver printed b'Starting\n', " + FORMS),
+        ("echo '{\"id\": 1}'; cat", "the driver printed b'{\"id\": 1}\\n', " + FORMS),
     ],
 )
 def test_a_driver_that_dies_or_prints_junk_is_named_once(run, script, reason):
