@@ -232,6 +232,7 @@ def test_mistakes_throw_clearly_and_store_nothing(node):
           [() => worker.run({ signal: stop }), /AbortSignal/], [() => worker.run({ drain: true }), /"drain"/],
           [() => client.enqueue(Q, "a", NaN), /NaN/], [() => client.enqueue(Q, "a", [new Set()]), /Set/],
           [() => client.enqueue(Q, "a", Buffer.from("x")), /jobHeaders/],
+          [() => client.enqueue(Q, "a", { at: new Date("soon") }), /invalid Date/],
           [() => client.enqueue(Q, "a", 1, { headers: new Map() }), /plain object/],
           [() => client.enqueue(Q, "a", 1, { delay: 1 }), /delay/],
         ]) await assert.rejects(async () => mistake(), text);

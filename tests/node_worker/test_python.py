@@ -1,5 +1,6 @@
 """Either language enqueues what the other runs."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -7,6 +8,7 @@ import pytest
 
 from qd_client import ResultLost
 from qd_client.worker import Handle, JobFailed, Worker, enqueue, job_headers
+from tests.node_worker.snippets import Node
 
 DATA = {"text": "é😀\u2028", "numbers": [1, 0.5, 1e300, 2**53 - 1], "digits": "9" * 20, "none": None}
 NOON = datetime(2031, 5, 4, 12, tzinfo=UTC)
@@ -92,3 +94,11 @@ def test_python_runs_what_node_enqueues_in_any_way(node, client):
         invited, *echoed = script.values()
     assert invited == {"at": "2031-05-04T12:00:00Z", "guests": 3}
     assert echoed == ["half \ud83d", None, "bulk", "atomic", "topic", "flow", "flow"]
+
+
+def test_node_reads_the_json_that_python_reads(qd_daemon, qd_client):
+    """A byte-order mark, as an editor leaves it, and a document with long digits and millions of escapes."""
+    bodies = ['\ufeff["a"]', b'\xef\xbb\xbf["a"]', json.dumps(["1" * 16, "\n" * 7_000_000])]
+    ids = qd_client.put_many("jobs", bodies, headers=job_headers("count"), keep=60)
+    Node(qd_daemon.url).run('await watched().job("count", (job) => job.data.length).run({ burst: true });')
+    assert [Handle("jobs", id_, client=qd_client).result(timeout=5) for id_ in ids] == [1, 1, 2]

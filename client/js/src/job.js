@@ -10,8 +10,10 @@ const { inspect, types } = require("node:util");
 const TYPE_HEADER = "job-type";
 const VERSION_HEADER = "job-version";
 const MAYBE_UNSAFE_INTEGER = /\d{16}/;
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
-const utf8 = new TextDecoder("utf-8", { fatal: true });
+const ESCAPE = /\\./g;
+const STRING_OR_NUMBER = /"[^"]*"|-?\d[\d.eE+-]*/g;
+const BYTE_ORDER_MARK = /^\uFEFF/;
+const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
 /** @type {(type: string, version?: number) => Record<string, string>} */
 function jobHeaders(type, version = 1) {
@@ -56,7 +58,8 @@ function tagOf(value) {
  * @param {unknown} value
  */
 function toJson(value) {
-  const text = JSON.stringify(value ?? null, (_, item) => {
+  const text = JSON.stringify(value ?? null, function (key, item) {
+    if (item === null && types.isDate(this[key])) throw new TypeError("JSON cannot hold an invalid Date");
     if (typeof item === "number" && !Number.isFinite(item)) throw new TypeError(`JSON cannot hold ${item}`);
     if (typeof item !== "object" || item === null || Array.isArray(item)) return item;
     if (tagOf(item) !== "Object") throw new TypeError(`JSON cannot hold this ${tagOf(item)}`);
@@ -71,10 +74,11 @@ function toJson(value) {
  * @param {qd.Body} body
  */
 function fromJson(body) {
-  const text = typeof body === "string" ? body : utf8.decode(body);
+  const text = (typeof body === "string" ? body : utf8.decode(body)).replace(BYTE_ORDER_MARK, "");
   const value = JSON.parse(text);
   if (!MAYBE_UNSAFE_INTEGER.test(text)) return value;
-  for (const [token] of text.matchAll(STRING_OR_NUMBER)) {
+  // A pattern that knew of escapes would overflow the stack on a long string.
+  for (const [token] of text.replace(ESCAPE, "").matchAll(STRING_OR_NUMBER)) {
     if (/^-?\d{16,}$/.test(token) && String(Number(token)) !== token) {
       throw new RangeError(`JavaScript would round the integer ${token}; send it as a string`);
     }
