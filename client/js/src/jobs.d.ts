@@ -17,12 +17,14 @@ export interface JobMethods<Jobs = AnyJobs> {
     queue: string,
     type: Type,
     ...rest: JobArguments<Jobs, Type, Version, EnqueueOptions>
-  ): Promise<JobId<JobResult<Jobs, Type, Version>>>;
+  ): Promise<JobId<StoredResult<JobResult<Jobs, Type, Version>>>>;
   /** A job as a message, for `putMessages`, `publishMessages`, `atomic` or a schedule. Nothing is sent. */
   jobMessage<Type extends JobType<Jobs>, Version extends number = 1>(
     type: Type,
     ...rest: JobArguments<Jobs, Type, Version, EnqueueOptions>
   ): JobMessage;
+  /** Only for the compiler, which would else let a client pass for one with another table. */
+  readonly [table]?: string extends keyof Jobs ? any : Jobs;
 }
 
 /** The headers that make a message a job, for a body that is not JSON. */
@@ -40,22 +42,28 @@ export interface JobMessage {
 export type JobId<Result = any> = number & { readonly [returns]?: Result };
 
 export type JobType<Jobs> = keyof Jobs & string;
-export type JobData<Jobs, Type extends keyof Jobs, Version = 1> = Field<
-  InVersion<Jobs[Type], Version>,
-  "data",
-  null | undefined
->;
-export type JobResult<Jobs, Type extends keyof Jobs, Version = 1> = Field<
-  InVersion<Jobs[Type], Version>,
-  "result",
-  unknown
->;
+// Both are `any` for a version that the type lacks, so that the compiler's error is about the version.
+export type JobData<Jobs, Type extends keyof Jobs, Version = 1> =
+  Version extends VersionOf<Jobs[Type]>
+    ? Field<InVersion<Jobs[Type], Version>, "data", null | undefined>
+    : any;
+export type JobResult<Jobs, Type extends keyof Jobs, Version = 1> =
+  Version extends VersionOf<Jobs[Type]> ? Field<InVersion<Jobs[Type], Version>, "result", unknown> : any;
+
+/** What is left of a value after its way through JSON: a `Date` is a string. */
+export type AsJson<Value> = Value extends Json
+  ? Value
+  : unknown extends Value
+    ? Value
+    : Value extends { toJSON(): infer Written }
+      ? Written
+      : { [Key in keyof Value]: AsJson<Value[Key]> };
 
 /** `options` with a `version`, which may be left out only if it is 1 and the type has that version. */
 export type VersionArgument<Jobs, Type extends keyof Jobs, Version, Options> =
   1 extends VersionOf<Jobs[Type]>
-    ? [options?: Options & { version?: Version & VersionOf<Jobs[Type]> }]
-    : [options: Options & { version: Version & VersionOf<Jobs[Type]> }];
+    ? [options?: Options & { version?: OneOf<Version, VersionOf<Jobs[Type]>> }]
+    : [options: Options & { version: OneOf<Version, VersionOf<Jobs[Type]>> }];
 
 /** What follows a job's type in a call that makes one. */
 export type JobArguments<Jobs, Type extends keyof Jobs, Version, Options> =
@@ -63,6 +71,10 @@ export type JobArguments<Jobs, Type extends keyof Jobs, Version, Options> =
   | (1 extends VersionOf<Jobs[Type]> ? (undefined extends JobData<Jobs, Type> ? [] : never) : never);
 
 declare const returns: unique symbol;
+declare const table: unique symbol;
+type Json = string | number | boolean | null | undefined | readonly Json[] | { [key: string]: Json };
+type StoredResult<Result> = Result extends Uint8Array ? Buffer : AsJson<Result>;
+type OneOf<Given, Allowed> = Given extends Allowed ? Given : Allowed;
 type VersionOf<Spec> = Field<Spec, "version", 1>;
 type InVersion<Spec, Version> = Spec extends unknown
   ? Version extends VersionOf<Spec>

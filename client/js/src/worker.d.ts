@@ -2,7 +2,7 @@
 
 import type { EventEmitter } from "node:events";
 import type { AddOptions, Body, Client, FlowStep, Member, MessageData, Queues } from "./index.js";
-import type { AnyJobs, JobArguments, JobData, JobResult, JobType, VersionArgument } from "./jobs.js";
+import type { AnyJobs, AsJson, JobArguments, JobData, JobResult, JobType, VersionArgument } from "./jobs.js";
 
 /** Takes the jobs of some queues, and runs the handler of each one's type and version. */
 export class Worker<Jobs = AnyJobs> extends EventEmitter<WorkerEvents> {
@@ -10,10 +10,21 @@ export class Worker<Jobs = AnyJobs> extends EventEmitter<WorkerEvents> {
   constructor(client: Client<Jobs>, queues: Queues, options?: WorkerOptions);
 
   /** Register a handler. What it returns is the job's result, and what it throws fails the attempt. */
-  job<Type extends JobType<Jobs>, Version extends number = 1>(
+  job<
+    Type extends JobType<Jobs>,
+    Version extends number = 1,
+    Given extends keyof HandlerOptions | "version" = never,
+  >(
     type: Type,
-    handler: NoInfer<JobHandler<JobData<Jobs, Type, Version>, JobResult<Jobs, Type, Version>, Jobs>>,
-    ...options: VersionArgument<Jobs, Type, Version, HandlerOptions<NoInfer<JobData<Jobs, Type, Version>>>>
+    handler: NoInfer<
+      JobHandler<Decoded<JobData<Jobs, Type, Version>, Given>, JobResult<Jobs, Type, Version>, Jobs>
+    >,
+    ...options: VersionArgument<
+      Jobs,
+      Type,
+      Version,
+      HandlerOptions<NoInfer<JobData<Jobs, Type, Version>>> & { [Name in Given]?: unknown }
+    >
   ): this;
 
   /** Serve until `signal` aborts. It sits out outages, and rejects with an error that cannot heal. */
@@ -146,3 +157,9 @@ export interface WorkerEvents extends Record<JobOutcome | "ended", [job: Job<unk
   /** Trouble that the worker outlives, such as a full disk or a listener that threw. */
   warning: [warning: Error];
 }
+
+/** `Given` has the names of a handler's options. Only a `decode` can bring back what JSON has changed. */
+type Decoded<Data, Given> = "decode" extends Given ? Data : AsJson<Data>;
+
+// Without this line, a declaration file exports its private types too.
+export {};

@@ -105,3 +105,38 @@ await untyped.enqueue("jobs", "anything");
 await untyped.enqueue("jobs", "anything", { at: "all" }, { version: 7 });
 await untyped.put("jobs", Buffer.alloc(1), { headers: jobHeaders("raw", 2) });
 new Worker(untyped, "jobs").job("anything", (job) => job.data.at.all, { version: 7 }).job("else", () => {});
+
+const anyClient: Client = client;
+worker satisfies Worker;
+const mailOnly: Client<Pick<Jobs, "mail">> = client;
+const typedLater: Client<Jobs> = anyClient;
+// @ts-expect-error It has another table.
+new Worker<{ mail: { data: number } }>(mailOnly ?? typedLater, "jobs");
+
+type Tree = string | Tree[];
+interface Meeting {
+  at: Date;
+  earlier?: Meeting[];
+  agenda: Tree;
+  extra: unknown;
+}
+const dated = new Client<{
+  meet: { data: Meeting; result: Date };
+  raw: { data: Buffer; result: Uint8Array };
+}>();
+const met = await dated.result(
+  "q",
+  await dated.enqueue("q", "meet", { at: new Date(), agenda: [], extra: 1 }),
+);
+same<typeof met, string>(true);
+new Worker(dated, "q")
+  .job("meet", ({ data }) => {
+    same<[typeof data.at, typeof data.agenda, typeof data.extra], [string, Tree, unknown]>(true);
+    return new Date(data.earlier?.[0].at.trim() ?? data.at);
+  })
+  .job("meet", (job) => job.data.at, {
+    decode: (body) => ({ at: new Date(`${body}`), agenda: "", extra: 1 }),
+  })
+  .job("raw", (job) => job.data.reverse(), { decode: (body) => body })
+  // @ts-expect-error Without a `decode`, it is a string.
+  .job("meet", (job) => job.data.at, { time_limit_ms: 1 });
