@@ -179,3 +179,43 @@ def test_workers_share_a_client_and_a_signal_and_leave_nothing_behind(node):
         assert.deepEqual([client.eventNames(), client.getMaxListeners()], [[], 10]);
         assert.equal((await client.call("stats", { queue: Q })).waiting, 0);
     """)
+
+
+def test_a_cancel_frees_the_slot_of_a_handler_that_hangs_and_has_no_time_limit(node):
+    node.run("""
+        const worker = watched({ time_limit_ms: Infinity, lease_ms: 600 }).job("next", () => {});
+        worker.job("hang", (job) => client.cancel(Q, job.id, { force: true }).then(never));
+        const ids = [await client.enqueue(Q, "hang"), await client.enqueue(Q, "next")];
+        await worker.run({ burst: true });
+        assert.deepEqual(worker.outcomes(ids), ["cancelled", "done"]);
+        assert.match(worker.warnings[0], /ignored job.signal/);
+    """)
+
+
+def test_a_worker_that_thaws_starts_no_job_whose_lease_has_run_out(node, client):
+    """It is blocked, until the test proceeds, with a job that it has not started and a take that waits."""
+    code = """
+        const { readSync } = await import("node:fs");
+        const worker = watched({ concurrency: 32, lease_ms: 1000 }), started = [];
+        worker.job("work", (job) => {
+          if (started.push(job.id) > 1) return;
+          print("frozen");
+          readSync(0, Buffer.alloc(1));
+        });
+        const running = worker.run({ signal }), stats = () => client.call("stats", { queue: Q });
+        const work = client.jobMessage("work");
+        await until(async () => (await stats()).waiting === 2);
+        const { ids } = await client.putMessages(Q, [work, work]);
+        await until(() => worker.endings.size === 3);
+        stop.abort();
+        await running;
+        assert.deepEqual(started, [ids[0]]);
+        assert.deepEqual(worker.outcomes([...worker.endings.keys()]), Array(3).fill("lease_lost"));
+    """
+    with node.start(code) as script:
+        assert script.value() == "frozen"
+        client.put(node.queue, "null", headers={"job-type": "work"})
+        for _ in range(3):
+            client.take(node.queue, wait=30, lease=60).ack()
+        script.proceed()
+        assert script.values() == []

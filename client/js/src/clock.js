@@ -6,6 +6,8 @@
 module.exports = {
   Date,
   performance,
+  setTimeout,
+  clearTimeout,
   setInterval,
   clearInterval,
   setImmediate,

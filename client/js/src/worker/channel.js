@@ -2,6 +2,7 @@
 
 "use strict";
 
+const { clearTimeout, setTimeout } = require("../clock.js");
 const { hasCode } = require("../error.js");
 const { onAbort } = require("../signals.js");
 

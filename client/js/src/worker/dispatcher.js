@@ -6,6 +6,7 @@
 "use strict";
 
 const { Client } = require("../client.js");
+const { performance, setInterval, clearInterval, setImmediate } = require("../clock.js");
 const { QdError, hasCode } = require("../error.js");
 const { onAbort } = require("../signals.js");
 const { Channel, PAUSE_MS, isOutage } = require("./channel.js");
@@ -61,6 +62,9 @@ class Dispatcher {
   /** Whether the disk is full, and allows no take while a lease is open. */
   #awaitsLeases = false;
   #isStepDue = false;
+  #tickedAt = performance.now();
+  /** All that had arrived by then has been read. A process that was frozen reads its replies late. */
+  #readUpTo = this.#tickedAt;
   #stopping = new AbortController();
   #graceEndsAt = Infinity;
   #leavesAt = Infinity;
@@ -114,6 +118,7 @@ class Dispatcher {
 
   #tick() {
     const now = performance.now();
+    this.#tickedAt = now;
     if (this.#session.closed && this.#leases.open.size > 0) {
       this.#stop(new QdError("closed", "the client was closed while its worker ran"));
       this.#graceEndsAt = Math.min(this.#graceEndsAt, now); // No job can be acked any more.
@@ -133,6 +138,7 @@ class Dispatcher {
 
   #step() {
     this.#isStepDue = false;
+    this.#readUpTo = this.#tickedAt; // Node runs timers, then reads sockets, then runs immediates.
     this.#settler.flush();
     const { abandoned } = this.#handlers;
     if (abandoned >= Math.max(LEAST_ABANDONED_LIMIT, ABANDONED_PER_SLOT * this.#terms.concurrency)) {
@@ -249,7 +255,7 @@ class Dispatcher {
     const { queues } = this.#terms;
     queues.push(...queues.splice(0, queues.indexOf(taken.queue) + 1));
     const starting = [];
-    for (const delivery of this.#leases.add(taken)) {
+    for (const delivery of this.#leases.add(taken, this.#readUpTo)) {
       if (this.#stopping.signal.aborted) this.#settler.add(delivery, RELEASED);
       else if (this.#settler.isOnHold(delivery)) this.#settler.add(delivery, ON_HOLD);
       else starting.push(delivery);

@@ -2,6 +2,7 @@
 
 "use strict";
 
+const { performance } = require("../clock.js");
 const { hasCode } = require("../error.js");
 const { Delivery } = require("./delivery.js");
 const { isKept } = require("./results.js");
@@ -33,6 +34,11 @@ const LOST = { outcome: "lease_lost", reason: "its lease had ended, and it may r
  * @property {Set<Delivery>} unsettled
  */
 
+/** @type {(lease: Lease, now: number) => boolean} */
+function mayHaveRunOut({ renewedAt, lengthMs }, now) {
+  return now >= renewedAt + lengthMs;
+}
+
 class Leases {
   /** @type {Set<Lease>} */
   open = new Set();
@@ -51,9 +57,11 @@ class Leases {
     this.#reporter = reporter;
   }
 
-  /** @param {qd.Lease & { messages: qd.MessageData[] }} taken */
-  add({ lease: id, queue, log_id: logId, lease_ms: lengthMs, messages }) {
-    const takenAt = performance.now();
+  /**
+   * @param {qd.Lease & { messages: qd.MessageData[] }} taken
+   * @param {number} takenAt The earliest that the reply can have arrived.
+   */
+  add({ lease: id, queue, log_id: logId, lease_ms: lengthMs, messages }, takenAt) {
     /** @type {Lease} */
     const lease = {
       id,
@@ -163,7 +171,7 @@ class Leases {
    * @param {Delivery} delivery
    */
   async explainLoss({ lease, id, message }) {
-    const isCurrent = performance.now() < lease.renewedAt + lease.lengthMs;
+    const isCurrent = !mayHaveRunOut(lease, performance.now());
     if (!isCurrent && !isKept(message)) return LOST;
     try {
       const found = await this.lookUp(lease, { id });
@@ -184,4 +192,4 @@ class Leases {
   }
 }
 
-module.exports = { Leases };
+module.exports = { Leases, mayHaveRunOut };

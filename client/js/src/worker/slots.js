@@ -3,8 +3,11 @@
 
 "use strict";
 
+const { AsyncResource } = require("node:async_hooks");
+const { performance, setImmediate } = require("../clock.js");
 const { TYPE_HEADER, fromJson } = require("../job.js");
 const { DONE, GiveUp, endingOf } = require("./endings.js");
+const { mayHaveRunOut } = require("./leases.js");
 const { encodeResult, isKept } = require("./results.js");
 const { oneLine, summaryOf } = require("./text.js");
 
@@ -36,7 +39,10 @@ class Slots {
   #unstarted = new Set();
   /** @type {Set<Delivery>} */
   #running = new Set();
+  #isStartDue = false;
   #isInterrupted = false;
+  /** Each job gets a copy, so that what one leaves in an AsyncLocalStorage reaches no other. */
+  #contextOfRun = new AsyncResource("QdWorker");
 
   /**
    * @param {Handlers} handlers
@@ -46,7 +52,7 @@ class Slots {
   constructor(handlers, reporter, onEnd) {
     this.#handlers = handlers;
     this.#reporter = reporter;
-    this.#onEnd = onEnd;
+    this.#onEnd = AsyncResource.bind(onEnd); // Or the next take would inherit the context of a job.
   }
 
   get occupied() {
@@ -55,21 +61,35 @@ class Slots {
 
   /** @param {Delivery[]} deliveries */
   fill(deliveries) {
-    const isStarting = this.#unstarted.size > 0;
     for (const delivery of deliveries) this.#unstarted.add(delivery);
-    if (!isStarting) this.#startSome();
+    if (!this.#isStartDue) this.#startSome();
   }
 
   /** Handlers that compute would otherwise block the loop for the sum of their times, and lose the lease. */
   #startSome() {
+    this.#isStartDue = false;
     const until = performance.now() + STARTING_MS;
     for (const delivery of this.#unstarted) {
       const now = performance.now();
-      if (now > until) return void setImmediate(() => this.#startSome());
+      if (now > until) return this.#startSoon();
+      // After a freeze, another worker may have done it long ago. The lease's next extension will tell.
+      if (!delivery.loss && mayHaveRunOut(delivery.lease, now)) continue;
       this.#unstarted.delete(delivery);
       if (delivery.loss) this.#onEnd(delivery, delivery.loss);
-      else void this.#run(delivery, now);
+      else this.#start(delivery, now);
     }
+  }
+
+  #startSoon() {
+    if (this.#isStartDue) return;
+    this.#isStartDue = true;
+    setImmediate(() => this.#startSome());
+  }
+
+  /** @type {(delivery: Delivery, now: number) => void} */
+  #start(delivery, now) {
+    const context = this.#contextOfRun.runInAsyncScope(() => new AsyncResource("QdJob"));
+    void context.runInAsyncScope(() => this.#run(delivery, now));
   }
 
   /** @type {(delivery: Delivery, now: number) => Promise<void>} */
@@ -117,7 +137,12 @@ class Slots {
 
   /** @param {number} now */
   tick(now) {
+    if (this.#unstarted.size > 0) this.#startSoon();
     for (const delivery of this.#running) {
+      // Work that is no longer wanted must not keep its slot for ever.
+      if (delivery.loss && delivery.limitMs === Infinity) {
+        delivery.limitMs = now - delivery.startedAt + delivery.lease.lengthMs;
+      }
       this.#checkLimit(delivery, now);
       if (!delivery.stop || now < delivery.stop.askedAt + this.#patienceFor(delivery)) continue;
       this.#handlers.abandoned++;
