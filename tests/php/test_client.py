@@ -1,9 +1,12 @@
 """What goes in comes out, and each method does what the manual says."""
 
+import json
+
 import pytest
 
 from qd.testing import Daemon
 from qd_client.worker import Worker, enqueue
+from tests.languages.node import start_node
 from tests.php.php import run_php
 
 
@@ -54,6 +57,7 @@ def test_bad_input_is_named_and_stores_nothing(daemon, client):
     foreach ([
         ['headers' => ['body' => "\xff"]], ['headers' => ["\xff" => 'x']], ['key' => "\xff"],
         ['at_ms' => new DateTime()], $loop, ['dealy_ms' => 5], ['headers' => ['n' => 1]],
+        [['delay_ms' => 5]],
     ] as $options) {
         show(thrown(fn () => $qd->put('q', 'x', ...$options))->getMessage());
     }
@@ -61,18 +65,19 @@ def test_bad_input_is_named_and_stores_nothing(daemon, client):
     show([
         kind(fn () => $qd->enqueue('q', 't', NAN)), kind(fn () => $qd->enqueue('q', 't', "\xff")),
         kind(fn () => $qd->enqueue('q', '')), kind(fn () => $qd->enqueue('q', 't', version: 0)),
+        kind(fn () => $qd->enqueue('q', 't', body: 'would be dropped')),
         kind(fn () => $qd->atomic(['ack'])), kind(fn () => $qd->atomic([['ack', 5], []])),
         kind(fn () => $qd->take('q', wait_ms: -1)), kind(fn () => $qd->take('q', wait_ms: '5')),
     ]);
     """
     *messages, details, kinds = run_php(code, QD_URL=daemon.url)
     causes = ['header "body" must be UTF-8', "a name in headers must be UTF-8", "key must be UTF-8"]
-    causes += ["at_ms is of type DateTime", "nested too deeply", "dealy_ms", "headers"]
+    causes += ["at_ms is of type DateTime", "nested too deeply", "dealy_ms", "headers", "by name"]
     for message, cause in zip(messages, causes, strict=True):
         assert message.startswith("bad_request: ")
         assert cause in message
     assert details == {"index": 1}
-    assert kinds == ["JsonException"] * 2 + ["InvalidArgumentException"] * 3 + ["bad_request"] * 3
+    assert kinds == ["JsonException"] * 2 + ["InvalidArgumentException"] * 4 + ["bad_request"] * 3
     assert client.length("q") == 0
 
 
@@ -150,6 +155,32 @@ def test_a_job_is_the_same_as_pythons_and_a_python_worker_runs_it(daemon, client
     worker.drain(client)
     [result] = run_php(f"show(patient()->result('jobs', {job}));", QD_URL=daemon.url)
     assert repr(result) == repr([1.0, data["text"], str(2**64)])
+
+
+def test_php_and_node_run_each_others_jobs_and_read_the_results(daemon):
+    data = {"list": [], "map": {}, "tenth": 0.1, "text": "zoë/😀\n", "id": 2**53 - 1, "0": None}
+    node = """
+    const { Worker } = await import("qd-client");
+    const client = new Client();
+    const data = JSON.parse(process.env.DATA);
+    const id = await client.enqueue("php", "echo", data, { version: 2, keep_ms: 60_000 });
+    const stop = new AbortController();
+    const worker = new Worker(client, "node");
+    worker.job("echo", (job) => ["node", job.data], { version: 3 });
+    await worker.on("ended", () => stop.abort()).run({ signal: stop.signal });
+    print(await client.result("php", id));
+    await client.close();
+    """
+    php = """
+    $qd = patient();
+    $echo = fn (Message $job) => [$job->type, $job->version, $job->json(associative: false)];
+    (new Consumer($qd, 'php'))->run($echo, limit: 1);
+    $id = $qd->enqueue('node', 'echo', json_decode(getenv('DATA')), version: 3, keep_ms: 60_000);
+    show($qd->result('node', $id, wait_ms: 60_000));
+    """
+    with start_node(node, QD_URL=daemon.url, DATA=json.dumps(data)) as script:
+        assert run_php(php, QD_URL=daemon.url, DATA=json.dumps(data)) == [["node", data | {"map": []}]]
+        assert script.values() == [["echo", 2, data]]
 
 
 def test_a_job_without_a_result_says_why(daemon):

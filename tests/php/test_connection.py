@@ -1,14 +1,12 @@
-"""Addresses, trust, time and forks. Takeovers and slow links are in the scenarios that all clients share."""
+"""Addresses, trust and time. Takeovers and slow links are in the scenarios that all clients share."""
 
-import signal
 import socket
 import ssl
 
 import pytest
 
-from qd_client import Client
 from tests.access.test_transports import has_ipv6
-from tests.languages.peer import HangUp, Peer, closed_port, leader, refuse
+from tests.languages.peer import HangUp, Peer, closed_port, refuse
 from tests.php.php import run_php, start_php
 from tests.support.environment import eventually
 from tests.support.proxy import Proxy
@@ -65,6 +63,12 @@ def test_ipv6():
         assert run_php(PUT, QD_URL=f"qd://[::1]:{peer.port}") == [7]
 
 
+def test_it_needs_nothing_of_pcntl_posix_or_filter(tls_url):
+    code = f"new Client('qd://[::1]'); {PUT}"
+    absent = "disable_functions=pcntl_fork,pcntl_signal,posix_getpid,filter_var,ini_set"
+    assert run_php(code, absent, "default_socket_timeout=0", QD_URL=tls_url)[0] > 0
+
+
 def test_tls_carries_a_large_body_both_ways(tls_url):
     code = """
     $qd = patient();
@@ -98,6 +102,18 @@ def test_a_failure_of_trust_is_named_at_once_and_sends_no_token(certificates, ho
     assert peer.requests == []
 
 
+def test_a_wrong_scheme_or_a_missing_certificate_is_suggested(daemon, tls_url):
+    code = "show(thrown(fn () => (new Client(timeout_ms: 1500))->call('ping'))->getMessage());"
+    with (
+        start_php(code, QD_URL=tls_url.partition("?")[0].replace("qds:", "qd:")) as plain,
+        start_php(code, QD_URL=tls_url.partition("&")[0]) as anonymous,
+        start_php(code, QD_URL=daemon.url.replace("qd:", "qds:")) as secure,
+    ):
+        assert "use qds://" in plain.value()
+        assert "client certificate" in anonymous.value()
+        assert "use qd://" in secure.value()
+
+
 def test_a_token_shows_in_no_dump_or_trace():
     code = """
     [$token, $address] = [getenv('SECRET'), getenv('ADDRESS')];
@@ -111,6 +127,11 @@ def test_a_token_shows_in_no_dump_or_trace():
     foreach (["qd://$token@a:0", "qd://a?$token", "$token://a"] as $url) {
         try { new Client($url, $token); } catch (InvalidArgumentException $error) { $things[] = $error; }
     }
+    // PHP 8.1 ignores the attribute that hides an argument.
+    foreach (thrown(fn () => (new Client($address, $token, 'refused'))->call('ping'))->getTrace() as $frame) {
+        $isHidden = fn ($argument) => $argument instanceof SensitiveParameterValue;
+        $things[] = array_map(fn ($hidden) => $hidden->getValue(), array_filter($frame['args'], $isHidden));
+    }
     var_dump($things);
     var_export($clients);
     """
@@ -118,11 +139,11 @@ def test_a_token_shows_in_no_dump_or_trace():
     def script(op, args):
         if op == "put":
             raise HangUp
-        return refuse("unauthorized") if len(peer.requests) % 4 == 0 else {}
+        return refuse("unauthorized") if len(peer.requests) % 4 == 0 or args.get("name") else {}
 
     with Peer(script) as peer, start_php(code, SECRET="s3cret", ADDRESS=peer.address) as php:
         dump = "\n".join(php.lines())
-    assert [hello["token"] for hello in peer.seen("hello")] == ["s3cret"] * 4
+    assert [hello["token"] for hello in peer.seen("hello")] == ["s3cret"] * 5
     assert dump.count("bad qd URL") == 3
     assert "s3cret" not in dump
 
@@ -248,103 +269,3 @@ def test_a_wait_for_a_result_goes_on_when_the_daemon_ends_it_early():
     answers = iter([{}, {"state": "ready"}, done])
     with Peer(lambda op, args: next(answers)) as peer:
         assert run_php("show(patient()->result('q', 1, wait_ms: 60_000));", QD_URL=peer.address) == [3]
-
-
-def test_signals_and_calls_from_their_handlers_do_no_harm(daemon, client):
-    code = """
-    $qd = patient();
-    pcntl_async_signals(true);
-    pcntl_signal(SIGUSR1, fn () => show($qd->put('signals', 'x')));
-    show($qd->call('pop', ['queue' => 'q', 'wait_ms' => 60_000])['messages'][0]['body']);
-    """
-    with start_php(code, QD_URL=daemon.url) as script:
-        eventually(lambda: client.stats("q")["waiting"])
-        for _ in range(5):
-            script.process.send_signal(signal.SIGUSR1)
-            script.value()
-        client.put("q", "awaited")
-        assert script.values() == ["awaited"]
-    assert client.length("signals") == 5
-
-
-def test_a_call_that_a_signal_handler_throws_out_of_leaves_no_reply_for_the_next():
-    def script(op, args):
-        if op == "take":
-            php.process.send_signal(signal.SIGUSR1)
-            php.value()
-        return leader(op, args)
-
-    code = """
-    $qd = patient();
-    pcntl_async_signals(true);
-    pcntl_signal(SIGUSR1, function () { show('signalled'); throw new Exception(); });
-    fgets(STDIN);
-    thrown(fn () => $qd->take('q'));
-    show($qd->put('q', 'x'));
-    """
-    with Peer(script) as peer, start_php(code, QD_URL=peer.address) as php:
-        php.proceed()
-        php.process.wait(60)
-        assert php.values() == [7]
-
-
-def test_it_works_with_more_descriptors_than_select_can_watch(daemon):
-    code = """
-    posix_setrlimit(POSIX_RLIMIT_NOFILE, 2048, 2048);
-    $files = array_map(fn () => fopen('/dev/null', 'r'), range(0, 1100));
-    show(patient()->take('q', wait_ms: 20));
-    """
-    assert run_php(code, QD_URL=daemon.url) == [None]
-
-
-@pytest.mark.parametrize("is_used", [False, True])
-def test_forked_cloned_and_unserialized_producers_each_store_their_message(daemon, client, is_used):
-    code = """
-    $qd = patient();
-    if (getenv('USED')) $qd->put('other', 'x');
-    foreach (['a', 'b', 'c'] as $body) {
-        if (pcntl_fork() === 0) exit($qd->put('q', $body) ? 0 : 1);
-    }
-    while (pcntl_wait($status) > 0) show($status);
-    foreach (['d' => clone $qd, 'e' => unserialize(serialize($qd)), 'f' => $qd] as $body => $copy) {
-        $copy->put('q', $body);
-    }
-    """
-    with Proxy(daemon.port) as proxy:
-        assert run_php(code, QD_URL=proxy.url, USED=int(is_used)) == [0, 0, 0]
-    assert sorted(message.body for message in client.peek("q", 9)) == list("abcdef")
-    assert proxy.accepted == 6
-
-
-@pytest.mark.parametrize("ending", ["exit", "$qd->call('ping'); exit", "throw new Error()"])
-def test_a_childs_end_breaks_no_call_of_its_parent_over_tls(tls_url, ending):
-    """A pop cannot be sent again, so it shows any break. One child ends during it, and one just before."""
-    code = f"""
-    $qd = patient();
-    $qd->call('ping');
-    if (pcntl_fork() === 0) {{ pause(); {ending}; }}
-    pcntl_async_signals(true);
-    pcntl_signal(SIGCHLD, fn () => show('ended'));
-    show($qd->call('pop', ['queue' => 'forks', 'wait_ms' => 60_000])['messages'][0]['body']);
-    pcntl_signal(SIGCHLD, SIG_DFL);
-    if (($child = pcntl_fork()) === 0) {{ {ending}; }}
-    pcntl_waitpid($child, $status);
-    show($qd->call('pop', ['queue' => 'forks']));
-    """
-    with Client(tls_url) as client, start_php(code, QD_URL=tls_url) as script:
-        assert script.value() == "paused"
-        eventually(lambda: client.stats("forks")["waiting"])
-        script.proceed()
-        assert script.value() == "ended"
-        client.put("forks", "x")
-        assert script.values() == ["x", {"messages": []}]
-        assert "warning" not in script.errors.lower()
-
-
-def test_a_process_that_does_not_fork_keeps_its_tls_connection(certificates):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificates.server)
-    code = "$qd = patient(); foreach ([1, 2, 3] as $_) show($qd->put('q', 'x'));"
-    with Peer(tls=context) as peer:
-        assert run_php(code, QD_URL=f"qds://{peer.address}?ca={certificates.ca}") == [7, 7, 7]
-    assert len(peer.seen("hello")) == 1

@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Qd;
 
 use Closure;
+use LogicException;
 use Qd\Internal\Clock;
 use Qd\Internal\Failure;
 use Qd\Internal\Json;
@@ -100,22 +101,33 @@ final class Consumer
     /** @param callable(Message): mixed $handler */
     private function handle(Message $message, callable $handler): void
     {
+        $pid = getmypid();
+        $value = $failure = null;
         try {
             $value = $handler($message);
-            $verdict = function () use ($message, $value): void {
-                if ($problem = Results::ack($message, $value)) {
-                    ($this->log)("message $message->id is acked without its result: $problem");
-                }
-            };
-        } catch (Throwable $failure) {
-            $verdict = fn () => $message->nack($failure);
+        } catch (Throwable $error) {
+            $failure = $error;
+        }
+        if (getmypid() !== $pid) {
+            // It would settle its parent's message, and go on as a second consumer.
+            throw $failure ?? new LogicException('a child that a handler forks must exit, and not return');
+        }
+        if ($failure) {
             $when = $message->isSettled() ? ' after it was settled' : '';
             // Quoted, so that a line break in the error cannot pass for another entry of the log.
-            $error = Json::encode(Text::excerpt(Failure::describe($failure), self::MAX_LOGGED_BYTES));
-            ($this->log)("message $message->id failed$when: $error");
+            $text = Json::encode(Text::excerpt(Failure::describe($failure), self::MAX_LOGGED_BYTES));
+            ($this->log)("message $message->id failed$when: $text");
         }
         if (!$message->isSettled()) {
+            $verdict = fn () => $failure ? $message->nack($failure) : $this->ack($message, $value);
             $this->settle($message, $verdict);
+        }
+    }
+
+    private function ack(Message $message, mixed $value): void
+    {
+        if ($problem = Results::ack($message, $value)) {
+            ($this->log)("message $message->id is acked without its result: $problem");
         }
     }
 

@@ -30,6 +30,9 @@ final class Job
         if ($type === '' || $version < 1) {
             throw new InvalidArgumentException('a job has a type such as "resize", and a version from 1');
         }
+        if (isset($options['body'])) {
+            throw new InvalidArgumentException('the body of a job is its data, as JSON; pass data instead');
+        }
         $headers = [self::TYPE_HEADER => $type, self::VERSION_HEADER => (string) $version];
         $headers += (array) ($options['headers'] ?? []);
         return ['body' => Json::encode($data), 'headers' => $headers] + $options;

@@ -18,7 +18,7 @@ final class Address
     /** @param string $text `host`, `host:port` or `[IPv6]:port` */
     public static function parse(string $text): ?self
     {
-        $form = '~^(?:\[(.+)\]|([^\s:@/[\]]+))?(?::(\d+))?$~D';
+        $form = '~^(?:\[([\w:.%-]+)\]|([^\s:@/[\]]+))?(?::(\d+))?$~D';
         if (!preg_match($form, trim($text), $parts, PREG_UNMATCHED_AS_NULL) || $parts[0] === '') {
             return null;
         }
@@ -33,6 +33,6 @@ final class Address
 
     private static function isIpv6(string $text): bool
     {
-        return filter_var(explode('%', $text)[0], FILTER_VALIDATE_IP, FILTER_FLAG_IPV6) !== false;
+        return str_contains($text, ':') && inet_pton(explode('%', $text)[0]) !== false;
     }
 }

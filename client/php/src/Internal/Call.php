@@ -47,6 +47,9 @@ final class Call
         public ?string $logId,
         private readonly ?Closure $until,
     ) {
+        if (array_key_exists(0, $args)) {
+            throw new QdError('bad_request', 'pass options by name, as in delay_ms: 500 or ...$options');
+        }
         $waitMs = $args['wait_ms'] ?? 0;
         $this->waits = in_array($op, self::WAITING, true) && self::isCount($waitMs);
         $this->waitEnds = Clock::nowMs() + ($this->waits ? $waitMs : 0);

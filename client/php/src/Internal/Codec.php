@@ -52,6 +52,7 @@ final class Codec
                 : throw new QdError('bad_request', "$name must be UTF-8; only a body or result may not be"),
             $value === null, is_scalar($value) => $this->msgpack->pack($value),
             $value instanceof Binary => self::bin($value->bytes),
+            $value instanceof Secret => $this->msgpack->pack($value->reveal()),
             $depth > self::MAX_DEPTH => throw new QdError('bad_request', "$name is nested too deeply"),
             is_array($value) && array_is_list($value) && $name !== 'headers'
                 => $this->encodeList($value, $name, $depth + 1),

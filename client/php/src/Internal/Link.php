@@ -5,7 +5,6 @@ declare(strict_types=1);
 namespace Qd\Internal;
 
 use Qd\QdError;
-use SensitiveParameter;
 
 /** One connection: it says hello, carries one call at a time, and fails when its peer falls silent. */
 final class Link
@@ -63,6 +62,12 @@ final class Link
         }
     }
 
+    /** A call that was left waiting ends with it. */
+    public function close(): void
+    {
+        $this->socket->close();
+    }
+
     /**
      * Queue the request for `await` to send.
      *
@@ -72,7 +77,8 @@ final class Link
     public function prepare(string $op, array $args): int
     {
         $frame = $this->codec->frame([self::CALL_TAG, $op, (object) $args]);
-        [$bytes, $limit] = [strlen($frame) - Codec::PREFIX_BYTES, $this->greeting['limits']['frame'] ?? INF];
+        $bytes = strlen($frame) - Codec::PREFIX_BYTES;
+        $limit = $this->greeting['limits']['frame'] ?? INF;
         if ($bytes > $limit) {
             throw new QdError('too_large', "the request is $bytes bytes and the limit is $limit; send less");
         }
@@ -85,7 +91,8 @@ final class Link
     {
         $uploadEnds = Clock::nowMs() + $requestBytes / self::SLOWEST_UPLOAD_BYTES_PER_MS;
         $limitMs = $this->settings->silenceMs;
-        [$silentMs, $pinged, $probed, $aborted] = [0, false, false, false];
+        $silentMs = 0;
+        $pinged = $probed = $aborted = false;
         while (true) {
             $began = Clock::nowMs();
             $sent = $this->send();
@@ -99,7 +106,8 @@ final class Link
             $moving = ($sent && $this->outgoing !== '') || ($heard && $this->incoming !== '');
             if (!$moving && !$probed && $silentMs > $limitMs / 2 && Clock::nowMs() < $uploadEnds) {
                 // Buffers hide how an upload is getting on, and a ping queues behind it.
-                [$probedAt, $probed] = [Clock::nowMs(), true];
+                $probed = true;
+                $probedAt = Clock::nowMs();
                 $moving = $this->answersElsewhere($call->deadline);
                 $silentMs += Clock::nowMs() - $probedAt;
             }
@@ -107,7 +115,9 @@ final class Link
                 $call->excuse($silentMs);
             }
             if ($moving || $heard) {
-                [$silentMs, $pinged, $probed] = [0, $pinged && !$heard, false];
+                $silentMs = 0;
+                $probed = false;
+                $pinged = $pinged && !$heard;
             }
             if ($silentMs > $limitMs || $call->isOverdue()) {
                 throw new LinkFailure($silentMs > $limitMs ? 'it fell silent' : 'the reply is late');
@@ -130,7 +140,7 @@ final class Link
      * @param array<string, mixed> $args
      * @return array<string, mixed>
      */
-    private function ask(string $op, #[SensitiveParameter] array $args, float $deadline): array
+    private function ask(string $op, array $args, float $deadline): array
     {
         $this->prepare($op, $args);
         do {
@@ -138,9 +148,10 @@ final class Link
             $this->socket->wait($deadline - Clock::nowMs(), $this->outgoing !== '');
             $this->receive($answer);
         } while ($answer === null && Clock::nowMs() < $deadline);
-        return $answer instanceof QdError
-            ? throw LinkFailure::refused($answer)
-            : $answer ?? throw new LinkFailure("no answer to $op");
+        if ($answer instanceof QdError) {
+            throw LinkFailure::refused($answer);
+        }
+        return $answer ?? throw new LinkFailure("no answer to $op");
     }
 
     private function answersElsewhere(float $deadline): bool
@@ -177,7 +188,8 @@ final class Link
         while ($answer === null && ($bytes = $this->socket->read()) !== '') {
             $heard = true;
             $this->incoming .= $bytes;
-            while ([$tag, $reply] = $this->nextReply()) {
+            while ($next = $this->nextReply()) {
+                [$tag, $reply] = $next;
                 if ($tag === self::CALL_TAG) {
                     $answer = $reply;
                 } elseif ($tag === null && $answer === null) {

@@ -33,20 +33,21 @@ final class Results
         try {
             $result = $value instanceof Binary ? $value : Json::encode($value);
         } catch (Throwable $problem) {
-            $result = null;
+            return self::ackWithNote($message, $problem->getMessage());
         }
-        if ($result !== null && !$problem = self::refusalOf($message, $result)) {
+        $refusal = self::refusalOf($message, $result);
+        if ($refusal === null) {
             return null;
         }
-        if ($isMember && $problem instanceof QdError && $problem->is('disk_full')) {
-            $value === null ? $message->ack() : $message->nack($problem->getMessage());
-            return null;
+        if (!$isMember || !$refusal->is('disk_full')) {
+            return self::ackWithNote($message, $refusal->getMessage());
         }
-        $note = Text::excerpt(self::NOTE_BEGINS . $problem->getMessage(), self::MAX_NOTE_BYTES);
-        if ($refusal = self::refusalOf($message, $note)) {
-            $isMember ? $message->nack($refusal->getMessage()) : $message->ack();
+        if ($value === null) {
+            $message->ack();
+        } else {
+            $message->nack($refusal->getMessage());
         }
-        return $refusal && $isMember ? null : $problem->getMessage();
+        return null;
     }
 
     /**
@@ -67,6 +68,21 @@ final class Results
                 => throw new QdError('result_lost', "$job: " . substr($result, strlen(self::NOTE_BEGINS))),
             default => $result,
         };
+    }
+
+    /** @return ?string The problem, unless the message had to be nacked. */
+    private static function ackWithNote(Message $message, string $problem): ?string
+    {
+        $note = Text::excerpt(self::NOTE_BEGINS . $problem, self::MAX_NOTE_BYTES);
+        $refusal = self::refusalOf($message, $note);
+        if ($refusal && isset($message->fields['flow'])) {
+            $message->nack($refusal->getMessage());
+            return null;
+        }
+        if ($refusal) {
+            $message->ack();
+        }
+        return $problem;
     }
 
     /** Ack, or return why the result has no room. */

@@ -13,7 +13,7 @@ final class Route
     private array $untried;
     /** @var array<string, LinkFailure> Those of this round, by the name of the address. */
     private array $failures = [];
-    /** @var array<string, string> The latest reason for each, from any round. */
+    /** @var list<string> Those of all rounds, since the last try may have had too little time to learn much. */
     private array $reasons = [];
 
     /** @param non-empty-list<Address> $addresses */
@@ -40,7 +40,7 @@ final class Route
     public function failed(Address $address, LinkFailure $failure): void
     {
         $this->failures[$address->name] = $failure;
-        $this->reasons[$address->name] = "$address->name: {$failure->getMessage()}";
+        $this->reasons[] = "$address->name: {$failure->getMessage()}";
         if ($leader = Address::parse($failure->refusal?->details['leader'] ?? '')) {
             array_unshift($this->untried, $leader);
         }
@@ -55,6 +55,6 @@ final class Route
     public function error(): QdError
     {
         $refusal = $this->isHopeless() ? end($this->failures)->refusal : null;
-        return $refusal ?? new QdError('unreachable', 'qd at ' . implode('; ', $this->reasons));
+        return $refusal ?? new QdError('unreachable', 'qd at ' . implode('; ', array_unique($this->reasons)));
     }
 }

@@ -24,8 +24,8 @@ final class Session
     private int|false|null $pid = null;
     private string $id;
     private int $seq = 0;
-    /** The `seq` of the outermost open call. A signal handler can make a call within a call. */
-    private ?int $floor = null;
+    /** @var array<int, true> The `seq` of each open call. A signal handler can make a call within a call. */
+    private array $open = [];
     /** Null while a call has it, so that a call that ends in any exception leaves no half-used one behind. */
     private ?Link $link = null;
     /** @var array<int, ?string> The log of each recent lease, oldest first. */
@@ -44,27 +44,26 @@ final class Session
      */
     public function call(string $op, array $args, ?string $logId = null, ?Closure $until = null): array
     {
-        if ($this->pid !== getmypid()) {
-            $this->id = bin2hex(random_bytes(16));
-            [$this->pid, $this->link, $this->floor] = [getmypid(), null, null];
-        }
+        $this->claim();
         $call = new Call($op, $args, $this->settings->timeoutMs, $logId, $until);
         $call->logId ??= $this->logOf($call->leases());
-        $outerFloor = $this->floor;
-        if (in_array($op, Call::ONCE, true)) {
-            $seq = ++$this->seq;
-            $call->args['once'] = [$this->id, $seq, $this->floor ??= $seq];
+        if (!in_array($op, Call::ONCE, true)) {
+            return $this->complete($call);
         }
+        // By the clock, since a descendant that gets the pid of a dead ancestor takes itself for that one.
+        $seq = $this->seq = max($this->seq + 1, (int) (Clock::nowMs() * 1000));
         try {
+            $this->open[$seq] = true;
+            $call->args['once'] = [$this->id, $seq, array_key_first($this->open)];
             return $this->complete($call);
         } finally {
-            $this->floor = $outerFloor;
+            unset($this->open[$seq]);
         }
     }
 
     public function close(): void
     {
-        $this->link = null;
+        $this->takeLink()?->close();
     }
 
     public function __clone()
@@ -72,17 +71,39 @@ final class Session
         [$this->pid, $this->link] = [null, null];
     }
 
-    /** @return list<string> */
-    public function __sleep(): array
+    /** @return array<string, mixed> */
+    public function __serialize(): array
     {
-        return ['settings', 'leaseLogs', 'latestTakeLog'];
+        return [
+            'settings' => $this->settings,
+            'leaseLogs' => $this->leaseLogs,
+            'latestTakeLog' => $this->latestTakeLog,
+        ];
+    }
+
+    /** In a new process or a copy, leave the connection and the identity to their owner. */
+    private function claim(): void
+    {
+        if ($this->pid !== getmypid()) {
+            $this->id = bin2hex(random_bytes(16));
+            $this->link = null;
+            $this->open = [];
+            $this->pid = getmypid();
+        }
+    }
+
+    private function takeLink(): ?Link
+    {
+        $link = $this->link;
+        $this->link = null;
+        return $link;
     }
 
     /** @return array<string, mixed> */
     private function complete(Call $call): array
     {
         $route = new Route($this->settings->url->addresses);
-        [$link, $this->link] = [$this->link, null];
+        $link = $this->takeLink();
         for ($pauses = 0; $call->maySend(); $link = null) {
             if ($call->isInterrupted()) {
                 $this->link = $link;
@@ -99,9 +120,15 @@ final class Session
             }
             try {
                 $link?->resume($call->deadline);
-                return $this->send($call, $link ?? new Link($address, $this->settings, $call->deadline));
+                $link ??= new Link($address, $this->settings, $call->deadline);
+                return $this->send($call, $link);
             } catch (LinkFailure $failure) {
                 $route->failed($address, $failure);
+            } finally {
+                // A trace can keep it from being freed, and a `take` on it would go on waiting.
+                if ($link !== $this->link) {
+                    $link?->close();
+                }
             }
         }
         throw $call->failure($route->error());

@@ -28,7 +28,7 @@ final class Settings
                 throw new InvalidArgumentException("$option must be from 1 to " . self::MAX_TIMEOUT_MS);
             }
         }
-        if (!Text::isUtf8("{$this->token()} $name")) {
+        if (!Text::isUtf8("{$this->token()?->reveal()} $name")) {
             throw new InvalidArgumentException('the token and the name must be UTF-8');
         }
         // The open connection and each address get a share of the timeout, so no frozen one uses it up.
@@ -36,9 +36,13 @@ final class Settings
         $this->silenceMs = min($silenceMs ?? ($addresses > 1 ? 3000 : 10_000), $timeoutMs / ($addresses + 1));
     }
 
-    public function token(): ?string
+    public function token(): ?Secret
     {
-        $given = $this->token->reveal() ?: $this->url->token->reveal();
-        return $given ?: trim(getenv('QD_TOKEN') ?: '') ?: null;
+        foreach ([$this->token, $this->url->token, new Secret((string) getenv('QD_TOKEN'))] as $token) {
+            if ($token->reveal() !== '') {
+                return $token;
+            }
+        }
+        return null;
     }
 }

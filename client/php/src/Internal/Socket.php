@@ -13,6 +13,9 @@ final class Socket
 
     /** @var resource */
     private $stream;
+    private readonly bool $isSecure;
+    private readonly int|false $ownerPid;
+    private bool $hasHeard = false;
 
     /**
      * Returns only once a TLS peer has proved who it is.
@@ -30,7 +33,9 @@ final class Socket
         $this->stream = Warnings::capture($connect, $warnings) ?: throw new LinkFailure($reason ?: $warnings);
         stream_set_blocking($this->stream, false);
         stream_set_read_buffer($this->stream, 0);
-        if ($tlsFiles !== null) {
+        $this->ownerPid = getmypid();
+        $this->isSecure = $tlsFiles !== null;
+        if ($this->isSecure) {
             $this->secure($address->host, $tlsFiles, $deadline);
         }
     }
@@ -39,7 +44,7 @@ final class Socket
     public function write(#[SensitiveParameter] string $bytes): int
     {
         $written = Warnings::capture(fn () => fwrite($this->stream, $bytes), $warnings);
-        return $written === false || $warnings !== '' ? throw self::closed($warnings) : $written;
+        return $written === false || $warnings !== '' ? throw $this->closed($warnings) : $written;
     }
 
     /** What has arrived, which may be nothing. */
@@ -47,8 +52,9 @@ final class Socket
     {
         $bytes = Warnings::capture(fn () => fread($this->stream, self::READ_BYTES), $warnings);
         if ($bytes === false || ($bytes === '' && stream_get_meta_data($this->stream)['eof'])) {
-            throw self::closed($warnings);
+            throw $this->closed($warnings);
         }
+        $this->hasHeard = $this->hasHeard || $bytes !== '';
         return $bytes;
     }
 
@@ -62,6 +68,18 @@ final class Socket
         if (Warnings::capture($select) === false) {
             Clock::sleepMs(1); // A signal came, or the descriptor is beyond the 1,024 that select can watch.
         }
+    }
+
+    /** End the connection, also where a child holds it open. In a child, leave it to the parent. */
+    public function close(): void
+    {
+        if ($this->ownerPid !== getmypid() || !is_resource($this->stream)) {
+            return;
+        }
+        if (!$this->isSecure) { // Closing a TLS stream tells the peer already.
+            stream_socket_shutdown($this->stream, STREAM_SHUT_RDWR);
+        }
+        fclose($this->stream);
     }
 
     /**
@@ -80,7 +98,7 @@ final class Socket
             'verify_peer' => true,
             'verify_peer_name' => true,
             'peer_name' => $host,
-            'SNI_enabled' => !filter_var($host, FILTER_VALIDATE_IP),
+            'SNI_enabled' => inet_pton($host) === false,
             'cafile' => $files['ca'] ?? null,
             'local_cert' => $files['cert'] ?? null,
             'local_pk' => $files['key'] ?? null,
@@ -96,6 +114,9 @@ final class Socket
             }
             $this->wait($deadline - Clock::nowMs());
         }
+        if (str_contains($warnings, 'wrong version number')) {
+            throw new LinkFailure('it does not speak TLS; use qd://, or check the port', lasting: true);
+        }
         if (!$secured) {
             // PHP begins with "SSL: " where the connection broke, and says nothing where it just ended.
             $broke = $warnings === '' || str_starts_with($warnings, 'SSL: ');
@@ -103,8 +124,13 @@ final class Socket
         }
     }
 
-    private static function closed(string $warnings): LinkFailure
+    private function closed(string $warnings): LinkFailure
     {
-        return new LinkFailure($warnings ?: 'the daemon closed the connection');
+        $hint = match (true) {
+            $this->hasHeard => '',
+            $this->isSecure => ' (if it demands a client certificate, check cert and key in the URL)',
+            default => ' (if it serves TLS, use qds://)',
+        };
+        return new LinkFailure(($warnings ?: 'the daemon closed the connection') . $hint);
     }
 }
