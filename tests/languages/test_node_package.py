@@ -40,7 +40,8 @@ REQUIRING = f'const {NAMES} = require("qd-client");{APP}'
 FAKE_TIMERS = """
 test("fake timers neither hold a call up nor time it out", async () => {
   jest.useFakeTimers();
-  const client = new Client(), events = [];
+  jest.resetModules(); // As with `enableGlobally`, they are fake before the package loads.
+  const client = new (require("qd-client").Client)(), events = [];
   for (const name of ["connected", "disconnected"]) client.on(name, () => events.push(name));
   await client.call("ping");
   const putting = client.put("q", "x");

@@ -1,16 +1,21 @@
-// The clocks and timers as they are when the package loads. An application's tests may put fake ones in their
-// place, with which no request would leave, or every one would time out.
+// The real clocks and timers. An application's tests may put fake ones in their place, with which no request
+// would leave, or every one would time out.
 
 "use strict";
 
+const { runInThisContext } = require("node:vm");
+
+/** @type {typeof globalThis} Node's own, where Jest gives each test file another. */
+const real = runInThisContext("globalThis");
+
 module.exports = {
-  Date,
-  performance,
-  setTimeout,
-  clearTimeout,
-  setInterval,
-  clearInterval,
-  setImmediate,
-  queueMicrotask,
-  nextTick: process.nextTick.bind(process),
+  Date: real.Date,
+  performance: real.performance,
+  setTimeout: real.setTimeout,
+  clearTimeout: real.clearTimeout,
+  setInterval: real.setInterval,
+  clearInterval: real.clearInterval,
+  setImmediate: real.setImmediate,
+  queueMicrotask: real.queueMicrotask,
+  nextTick: real.process.nextTick,
 };
