@@ -34,6 +34,7 @@ TEXT_LOST = "(not kept: damaged on disk)"
 
 _new = tuple.__new__
 _pack_prefix, _pack_single = struct.Struct("<III").pack, struct.Struct("<IIB").pack
+_unpack_single = struct.Struct("<IIB").unpack_from
 
 
 class Parcel(NamedTuple):
@@ -133,13 +134,15 @@ def _decode(position: int, data: bytes) -> tuple[Parcel, bool]:
     bodies_at = table_at + BYTES_PER_BODY * count
     if bodies_at > len(data) or crc32(data[4:bodies_at], _seed(position)) != checksum:
         raise Damage(position, "a parcel's head fails its checksum")
+    label = msgpack.unpackb(data[_PREFIX_BYTES:table_at])
+    if count == 1:  # A backlog of jobs has one of these for each.
+        size, expected, kind = _unpack_single(data, table_at)
+        body = data[bodies_at : bodies_at + size]
+        if crc32(body) == expected and kind != LOST:
+            return _new(Parcel, (label, [body.decode() if kind == TEXT else body], True)), True
     table = struct.unpack_from(f"<{2 * count}I", data, table_at)
     kinds = data[bodies_at - count : bodies_at]
-    if count == 1:  # A restart may read a few hundred thousand of these.
-        raw = [data[bodies_at : bodies_at + table[0]]]
-    else:
-        raw = [data[start:stop] for start, stop in pairwise(accumulate(table[:count], initial=bodies_at))]
-    label = msgpack.unpackb(data[PREFIX.size : table_at])
+    raw = [data[start:stop] for start, stop in pairwise(accumulate(table[:count], initial=bodies_at))]
     found, stored = tuple(map(crc32, raw)), table[count:]
     if found == stored and kinds.count(BINARY) == count:
         return _new(Parcel, (label, raw, True)), True

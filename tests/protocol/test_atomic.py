@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.protocol.helpers import HOUR, bodies, refused
+from tests.protocol.helpers import HOUR, MIB, Queue, bodies, refused
 
 
 def put(queue, body, **options):
@@ -132,3 +132,31 @@ def test_cancel_without_must_does_not_abort(wire, queue):
     results = wire.call("atomic", ops=[cancel(queue, key="absent"), put(queue, "b")])["results"]
     assert results[0]["cancelled"] is False
     assert queue.bodies() == ["b"]
+
+
+def test_a_batch_of_acks_gives_each_kept_message_its_own_result(harness):
+    queue = Queue(harness, "q")
+    ids = [*queue.fill("abc", keep_ms=HOUR), queue.put("not kept"), queue.put("e", keep_ms=HOUR, key="k")]
+    taken = queue.take(max=5)
+    results = dict(zip(ids, ["first", b"\xff", None, "dropped", ""], strict=True))
+    ops = [settle("ack", taken, ids=[id_], result=results[id_]) for id_ in (*ids[1::2], *ids[::2])]
+    assert harness.call("atomic", ops=ops) == {"results": [{"count": 1}] * 5}
+    harness.restart()
+    done = queue.peek(state="done", max=9)["messages"]
+    del results[ids[3]]
+    assert {it["id"]: it.get("result") for it in done} == results
+    with refused("lease_lost"):
+        harness.call("extend", lease=taken["lease"], lease_ms=HOUR)
+
+
+@pytest.mark.parametrize("flaw", ["twice", "cancelled", "too_large"])
+def test_one_flawed_ack_refuses_its_batch(wire, queue, flaw):
+    first, second, cancelled = queue.fill("abc", keep_ms=HOUR)
+    taken = queue.take(max=3)
+    queue.cancel(id=cancelled, force=True)
+    id_ = {"twice": first, "cancelled": cancelled}.get(flaw, second)
+    result = bytes(16 * MIB + 1 if flaw == "too_large" else 1)
+    ops = [settle("ack", taken, ids=[first], result="r"), settle("ack", taken, ids=[id_], result=result)]
+    with refused("too_large" if flaw == "too_large" else "lease_lost") as refusal:
+        wire.call("atomic", ops=ops)
+    assert (refusal.value.error["index"], queue.stats()["leased"]) == (1, 2)

@@ -39,7 +39,7 @@ MUST_HAPPEN = [
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],
 ]
 # Five of crashes, the last with tenants; one of pressure; two of takeovers.
-SEEDS_WITH_SCHEDULES = 40, 41, 42, 43, 190, 48, 49, 99
+SEEDS_WITH_SCHEDULES = 40, 41, 42, 43, 244, 48, 49, 99
 UPSETS = "a crash", "a takeover", "a step forward", "a step back over a time that had fired"
 MUST_HAPPEN_TO_SCHEDULES = [
     *[f"firings after: {upset}" for upset in UPSETS],
@@ -76,7 +76,7 @@ MUST_HAPPEN_TO_FLOWS = [
 
 
 def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
-    counts = sum([simulate(seed).counts for seed in range(40)], Counter())
+    counts = sum([simulate(seed).counts for seed in [*range(40), 68]], Counter())
     assert [name for name in MUST_HAPPEN if not counts[name]] == []
 
 

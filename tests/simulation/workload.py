@@ -37,6 +37,7 @@ _HISTORY_WEIGHTS = {
     "debounce_put": 8,
     "list_put": 3,
     "result_ack": 6,
+    "results_atomic": 2,
     "progress": 4,
     "snooze_release": 2,
     "waiting_get": 3,
@@ -312,6 +313,13 @@ class Workload:
             weights |= {"debounce_put": 3, "list_put": 1, "result_ack": 2, "snooze_release": 1}
         kinds = self._rng.choices(list(weights), list(weights.values()), k=self._pick(2, 3))
         return {"ops": [[kind.rpartition("_")[2], getattr(self, f"_{kind}")()] for kind in kinds]}
+
+    def _results_atomic(self):
+        """As a worker acks kept jobs, though now and then it names one twice."""
+        lease = self._lease()
+        ids = self._held(lease)
+        ids = self._rng.sample(ids, min(len(ids), self._pick(1, 3, 8))) + self._pick([], [], [], ids[:1])
+        return {"ops": [["ack", {"lease": lease, "ids": [id_], "result": self._body()}] for id_ in ids]}
 
     def _cancel(self):
         return self._target() | self._some(0.4, force=[True], must=[True])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from qd.engine.commands.consuming import ack, ack_with_results
 from qd.engine.commands.core import Engine, Result
 from qd.engine.state.flow_drafts import DraftFlows
 from qd.engine.state.leases import Lease
@@ -104,7 +105,19 @@ class Load:
             raise Refusal("too_large", "the request's topics take too long to match; split it")
 
 
+def _ack_batch(engine: Engine, ops: Sequence[Step]) -> bool:
+    """A worker acks a lease's kept jobs with a step each. They are independent, and need no trial."""
+    lease = ops[0].args.get("lease") if ops else None
+    acks = [step.args for step in ops if step.run is ack and not step.args.get("more")]
+    ids = [args["ids"][0] for args in acks if args["lease"] == lease and len(args.get("ids", ())) == 1]
+    if lease is None or len(ids) < len(ops):
+        return False
+    return ack_with_results(engine, lease, ids, [args.get("result") for args in acks])
+
+
 def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
+    if _ack_batch(engine, ops):
+        return {"results": [{"count": 1} for _ in ops]}
     load = Load(engine) if any(step.queues_of for step in ops) else None
     touched: list[Touch] = []
     for step in ops:

@@ -250,6 +250,24 @@ def ack(
     return _settle(engine, ("ack", lease, spans, engine.wall, stored), runs)
 
 
+def ack_with_results(engine: Engine, lease: int, ids: list[int], results: list[Body | None]) -> bool:
+    """As an `atomic` of one `ack` for each id. False, with nothing done, if it might refuse one."""
+    held, spans = engine.live_lease(lease), [(id_, 1) for id_ in ids]
+    runs = held and len(set(ids)) == len(ids) and held.parts(spans)
+    sizes = [bytes_of_body(result) for result in results if result is not None]
+    if not runs or not sizes or max(sizes) > engine.limits.body:
+        return False
+    if not engine.room.reserve(sum(sizes) + len(sizes) * ATTACHMENT_OVERHEAD, 0):
+        return False
+    attach, at = engine.batch.add_attachment, engine.wall
+    acks = [
+        ("ack", lease, [span], at, attach(result) if run.keep_ms and result is not None else None)
+        for span, run, result in zip(spans, runs, results, strict=True)
+    ]
+    engine.emit_large(("atomic", acks), sum([run.indexed for run in runs]))
+    return True
+
+
 def _note_cut_short(engine: Engine, runs: list[Run]) -> None:
     """They had members to add, which a cancelled flow does not take. So it must not pass for done."""
     for name in dict.fromkeys(run.flow for run in runs if run.flow):
@@ -354,6 +372,8 @@ def _named(engine: Engine, id_: int, ids: Sequence[int] | None) -> tuple[Lease, 
     if lease is None:
         raise Refusal("lease_lost", f"lease {id_} has run out or is settled; leave its messages to others")
     if ids is None:
+        return lease, None, lease.runs
+    if len(ids) == len(lease.runs) > 1 and list(ids) == [run.id for run in lease.runs if run.n == 1]:
         return lease, None, lease.runs
     spans = [(ids[0], 1)] if len(ids) == 1 else spans_of(sorted(set(ids)))
     if len(lease.runs) == 1 and spans == [lease.runs[0].span]:
