@@ -62,6 +62,8 @@ class Dispatcher {
   /** Whether the disk is full, and allows no take while a lease is open. */
   #awaitsLeases = false;
   #isStepDue = false;
+  /** Whether a take was handed out since the last step. */
+  #hasHandedOut = false;
   #tickedAt = performance.now();
   /** All that had arrived by then has been read. A process that was frozen reads its replies late. */
   #readUpTo = this.#tickedAt;
@@ -137,7 +139,7 @@ class Dispatcher {
   }
 
   #step() {
-    this.#isStepDue = false;
+    this.#isStepDue = this.#hasHandedOut = false;
     this.#readUpTo = this.#tickedAt; // Node runs timers, then reads sockets, then runs immediates.
     this.#settler.flush();
     const { abandoned } = this.#handlers;
@@ -260,7 +262,9 @@ class Dispatcher {
       else if (this.#settler.isOnHold(delivery)) this.#settler.add(delivery, ON_HOLD);
       else starting.push(delivery);
     }
-    this.#slots.fill(starting);
+    // Two takes that are answered together would stay in step, and worker and daemon would wait by turns.
+    this.#slots.fill(starting, { later: this.#hasHandedOut });
+    this.#hasHandedOut = true;
   }
 
   /** A mistyped name would otherwise look like a queue without work. */

@@ -59,10 +59,11 @@ class Slots {
     return this.#unstarted.size + this.#running.size;
   }
 
-  /** @param {Delivery[]} deliveries */
-  fill(deliveries) {
+  /** @type {(deliveries: Delivery[], when: { later: boolean }) => void} */
+  fill(deliveries, { later }) {
     for (const delivery of deliveries) this.#unstarted.add(delivery);
-    if (!this.#isStartDue) this.#startSome();
+    if (later) this.#startSoon();
+    else if (!this.#isStartDue) this.#startSome();
   }
 
   /** Handlers that compute would otherwise block the loop for the sum of their times, and lose the lease. */
