@@ -151,3 +151,15 @@ def test_it_has_the_options_of_qd_worker(site):
         "--data",
         "--retry",
     }
+
+
+def test_the_command_runs_outside_the_main_thread(site, tasks):
+    result = tasks.echo.enqueue("hello")
+    code = (
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "from django.core.management import call_command\n"
+        "ThreadPoolExecutor().submit(call_command, 'qd_worker', '--burst').result()"
+    )
+    assert site.manage("shell", "--no-imports", "-c", code).wait(60) == 0
+    result.refresh()
+    assert result.status == "SUCCESSFUL"

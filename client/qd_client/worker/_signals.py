@@ -15,7 +15,12 @@ _forking = threading.local()
 
 
 @contextmanager
-def catching_stops(loop: asyncio.AbstractEventLoop, callback: Callable[[int], None]) -> Iterator[None]:
+def catching_stops(
+    loop: asyncio.AbstractEventLoop,
+    callback: Callable[[int], None],
+    at_once: Callable[[], None] | None = None,
+) -> Iterator[None]:
+    """`callback` can be two turns late. `at_once` interrupts any code, so it may only set a flag."""
     global _catching
     # On Windows, Ctrl-C cancels the main task instead.
     if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
@@ -24,6 +29,9 @@ def catching_stops(loop: asyncio.AbstractEventLoop, callback: Callable[[int], No
     before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     for number in STOP_SIGNALS:
         loop.add_signal_handler(number, callback, number)
+        if at_once:
+            signal.signal(number, lambda *_: at_once())  # The loop still learns of it, through a pipe.
+            signal.siginterrupt(number, False)
     _catching = True
     try:
         yield
@@ -32,16 +40,6 @@ def catching_stops(loop: asyncio.AbstractEventLoop, callback: Callable[[int], No
         for number, handler in before.items():
             loop.remove_signal_handler(number)
             signal.signal(number, handler or signal.SIG_DFL)
-
-
-def note_stops_at_once(note: Callable[[], None]) -> None:
-    """For the rest of a `catching_stops` on asyncio's own loop, whose callback runs two turns late.
-
-    `note` runs between any two bytecodes, so it may only set a flag.
-    """
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: note())  # The loop's handler does nothing: a pipe tells the loop.
-        signal.siginterrupt(number, False)
 
 
 # A forked process would ignore `terminate()`, and its signals would wake this one through a shared pipe.

@@ -15,7 +15,7 @@ from qd_client.worker._dispatch.slots import Options
 from qd_client.worker._endings import LOGGER, RELEASED, Ending, stand_in_error
 from qd_client.worker._host.child import Setup
 from qd_client.worker._host.loading import source_file
-from qd_client.worker._signals import catching_stops, note_stops_at_once
+from qd_client.worker._signals import catching_stops
 from qd_client.worker._supervisor.child import CannotStart, Child, Lifespan
 from qd_client.worker._supervisor.output import Output
 from qd_client.worker._supervisor.process import describe_exit
@@ -77,8 +77,7 @@ class Supervisor:
         if self._lifespan.reload:
             dispatcher.schedules.is_strict = False  # The next change may mend it.
             dispatcher.spawn(self._reload_on_changes(dispatcher))
-        with catching_stops(asyncio.get_running_loop(), dispatcher.on_signal):
-            note_stops_at_once(dispatcher.note_signal)
+        with catching_stops(asyncio.get_running_loop(), dispatcher.on_signal, dispatcher.note_signal):
             await dispatcher.run(*(self._keep(dispatcher, seat) for seat in range(self._processes)))
 
     async def _keep(self, dispatcher: Dispatcher, seat: int) -> None:
