@@ -6,7 +6,7 @@ const { EventEmitter } = require("node:events");
 const { DEFAULT_HOST } = require("./address.js");
 const { Consumers } = require("./consume.js");
 const { Flow } = require("./flow.js");
-const { enqueue, jobMessage } = require("./job.js");
+const { jobMessage } = require("./job.js");
 const { Message, atomicOps } = require("./message.js");
 const { awaitResult } = require("./outcomes.js");
 const { Session } = require("./session.js");
@@ -59,8 +59,9 @@ class Client extends EventEmitter {
   }
 
   /** @type {(queue: string, type: string, data?: unknown, options?: object) => Promise<number>} */
-  enqueue(queue, type, data, options) {
-    return enqueue(this, queue, type, data, options);
+  async enqueue(queue, type, data, options) {
+    const { body, ...putOptions } = jobMessage(type, data, options);
+    return this.put(queue, body, putOptions);
   }
 
   /** @type {(type: string, data?: unknown, options?: object) => qd.JobMessage} */

@@ -7,7 +7,7 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const { performance, setInterval, clearInterval } = require("./clock.js");
 const { hasCode } = require("./error.js");
 const { SETTLING } = require("./message.js");
-const { ackWithResult, encodeResult, isKept } = require("./worker/results.js");
+const { ackWithResult, encodeResult, isKept } = require("./results.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Options } from "./call.js" */

@@ -4,6 +4,7 @@
 "use strict";
 
 const { inspect, types } = require("node:util");
+const { tagOf } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
 
@@ -34,23 +35,6 @@ function jobMessage(type, data, { version, headers, ...options } = {}) {
   // Spread, a Map or a Headers would pass for no headers at all.
   if (headers != null && tagOf(headers) !== "Object") throw new TypeError("headers must be a plain object");
   return { ...options, body: toJson(data), headers: { ...headers, ...jobHeaders(type, version) } };
-}
-
-/**
- * @param {Pick<qd.Client, "put">} client
- * @param {string} queue
- * @param {string} type
- * @param {unknown} [data]
- * @param {object} [options]
- */
-async function enqueue(client, queue, type, data, options) {
-  const { body, ...putOptions } = jobMessage(type, data, options);
-  return client.put(queue, body, putOptions);
-}
-
-/** @param {unknown} value */
-function tagOf(value) {
-  return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }
 
 /**
@@ -86,4 +70,4 @@ function fromJson(body) {
   return value;
 }
 
-module.exports = { TYPE_HEADER, VERSION_HEADER, jobHeaders, jobMessage, enqueue, toJson, fromJson };
+module.exports = { TYPE_HEADER, VERSION_HEADER, jobHeaders, jobMessage, toJson, fromJson };

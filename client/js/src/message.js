@@ -2,7 +2,7 @@
 
 const { isUint8Array } = require("node:util").types;
 const { QdError } = require("./error.js");
-const { traceOf } = require("./worker/text.js");
+const { traceOf } = require("./text.js");
 
 /** @import * as qd from "./index.js" */
 

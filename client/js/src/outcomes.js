@@ -5,7 +5,7 @@
 const { performance } = require("./clock.js");
 const { QdError, hasCode } = require("./error.js");
 const { fromJson } = require("./job.js");
-const { isKept, isLost } = require("./worker/results.js");
+const { isKept, isLost } = require("./results.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Options } from "./call.js" */
@@ -33,11 +33,16 @@ async function awaitResult(get, queue, which, { wait_ms, ...options } = {}) {
       (error) => Promise.reject(explain(error, name)),
     );
     if (message.state === "done" || message.state === "dead") return resultOf(message);
-    if (!isKept(message)) throw new QdError("not_kept", `${name} is not kept; ${HOW_TO_KEEP}`);
+    if (!isKept(message)) throw notKept(name);
     if (wait_ms != null)
       throw new QdError("timeout", `${name} is still ${message.state} after ${wait_ms} ms`);
     which = message.id; // Its key may pass to another message.
   }
+}
+
+/** @param {string} name */
+function notKept(name) {
+  return new QdError("not_kept", `${name} is not kept; ${HOW_TO_KEEP}`);
 }
 
 /** @type {(error: unknown, name: string) => unknown} */
@@ -49,7 +54,7 @@ function explain(error, name) {
     );
   }
   if (hasCode(error, "bad_request", "forbidden") && error.message.includes("keep_ms")) {
-    return new QdError("not_kept", `${name} is not kept; ${HOW_TO_KEEP}`);
+    return notKept(name);
   }
   return error;
 }

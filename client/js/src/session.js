@@ -17,13 +17,12 @@ const { Date, performance, setInterval, clearInterval, setImmediate, queueMicrot
 const { QdError, hasCode } = require("./error.js");
 const { Link, TICK_MS } = require("./link.js");
 const { onAbort } = require("./signals.js");
-const { PREFIX_BYTES, encodeFrame } = require("./wire.js");
+const { NO_LIMITS, PREFIX_BYTES, encodeFrame } = require("./wire.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Address } from "./address.js" */
 /** @import { Call, Options } from "./call.js" */
 
-const NO_LIMITS = { body: Infinity, frame: Infinity, messages: Infinity };
 const FIRST_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
 

@@ -8,6 +8,7 @@ const { QdError } = require("./error.js");
 
 const VERSION = 1;
 const PREFIX_BYTES = 4;
+const NO_LIMITS = { body: Infinity, frame: Infinity, messages: Infinity };
 
 /**
  * The stock decoder drops the byte-order mark from a long string, and throws on a header named
@@ -43,6 +44,11 @@ class ExactDecoder extends /** @type {any} */ (Decoder) {
 const encoder = new Encoder({ ignoreUndefined: true });
 const decoder = new ExactDecoder();
 
+/** @param {unknown} value Its built-in type, such as "Map", in any realm. */
+function tagOf(value) {
+  return Object.prototype.toString.call(value).slice("[object ".length, -1);
+}
+
 /**
  * Refuse what the encoder would change in silence: it sends a Map as `{}`, and half an emoji as U+FFFD.
  * @param {unknown} value
@@ -56,7 +62,7 @@ function checkExact(value, name) {
   if (value == null || typeof value === "number" || typeof value === "boolean") return;
   if (isUint8Array(value)) return;
   if (Array.isArray(value)) return value.forEach((item) => checkExact(item, name));
-  const type = Object.prototype.toString.call(value).slice("[object ".length, -1);
+  const type = tagOf(value);
   if (type !== "Object") {
     throw new QdError(
       "bad_request",
@@ -119,4 +125,4 @@ class FrameReader {
   }
 }
 
-module.exports = { VERSION, PREFIX_BYTES, encodeFrame, FrameReader };
+module.exports = { NO_LIMITS, tagOf, VERSION, PREFIX_BYTES, encodeFrame, FrameReader };

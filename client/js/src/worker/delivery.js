@@ -7,7 +7,7 @@ const { Plan } = require("../flow-plan.js");
 const { TYPE_HEADER, VERSION_HEADER } = require("../job.js");
 const { resultOf } = require("../outcomes.js");
 const { GiveUp } = require("./endings.js");
-const { cut } = require("./text.js");
+const { cut } = require("../text.js");
 
 /** @import * as qd from "../index.js" */
 /** @import { Ending } from "./endings.js" */

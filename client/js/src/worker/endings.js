@@ -3,7 +3,7 @@
 "use strict";
 
 const { checkOptions, checkedDuration } = require("./checks.js");
-const { STORED_BYTES, cut, summaryOf, traceOf } = require("./text.js");
+const { STORED_BYTES, cut, summaryOf, traceOf } = require("../text.js");
 
 /** @import * as qd from "../index.js" */
 

@@ -5,7 +5,7 @@
 const { performance } = require("../clock.js");
 const { hasCode } = require("../error.js");
 const { Delivery } = require("./delivery.js");
-const { isKept } = require("./results.js");
+const { isKept } = require("../results.js");
 
 /** @import * as qd from "../index.js" */
 /** @import { Channel } from "./channel.js" */
@@ -74,7 +74,7 @@ class Leases {
       unsettled: new Set(),
     };
     const deliveries = messages.map((message) => new Delivery(this.#client, lease, message));
-    lease.unsettled = new Set(deliveries);
+    for (const delivery of deliveries) lease.unsettled.add(delivery);
     this.open.add(lease);
     return deliveries;
   }

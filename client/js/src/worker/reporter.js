@@ -2,7 +2,7 @@
 
 "use strict";
 
-const { oneLine, summaryOf, traceOf } = require("./text.js");
+const { flattened, oneLine, summaryOf, traceOf } = require("../text.js");
 
 /** @import { EventEmitter } from "node:events" */
 /** @import * as qd from "../index.js" */
@@ -96,7 +96,7 @@ class Reporter {
 /** @type {(line: string, trace?: string) => void} */
 function write(line, trace) {
   const below = trace?.split(/[\n\r]/).map((each) => `\n    ${each.replace(/\p{Cc}/gu, " ")}`) ?? [];
-  console.error(`qd worker: ${line.replace(/[\s\p{Cc}]+/gu, " ")}${below.join("")}`);
+  console.error(`qd worker: ${flattened(line)}${below.join("")}`);
 }
 
 module.exports = { Reporter };

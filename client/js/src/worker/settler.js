@@ -5,8 +5,9 @@
 const { QdError, hasCode } = require("../error.js");
 const { checkEachFits, nextPart } = require("../flow-parts.js");
 const { DONE, requestFor } = require("./endings.js");
-const { ackWithResult, isLost } = require("./results.js");
-const { summaryOf } = require("./text.js");
+const { ackWithResult, isLost } = require("../results.js");
+const { summaryOf } = require("../text.js");
+const { NO_LIMITS } = require("../wire.js");
 
 /** @import * as qd from "../index.js" */
 /** @import { Planned } from "../flow-parts.js" */
@@ -16,7 +17,6 @@ const { summaryOf } = require("./text.js");
 /** @import { Lease, Leases } from "./leases.js" */
 
 const SMALL_RESULT = 4096;
-const UNLIMITED = { body: Infinity, frame: Infinity, messages: Infinity };
 
 /** A refusal of what a job added to its flow. It is no QdError, so as not to pass for one of the result. */
 class MembersRefused extends Error {
@@ -68,8 +68,9 @@ class Settler {
     if (ending.hold_tenant) this.holding.add(delivery);
     if (settlesAlone(delivery, ending)) return void this.#settle([delivery], ending);
     const byLease = this.#batches.get(ending) ?? new Map();
-    this.#batches.set(ending, byLease);
-    if (!byLease.get(delivery.lease)?.push(delivery)) byLease.set(delivery.lease, [delivery]);
+    const together = byLease.get(delivery.lease) ?? [];
+    together.push(delivery);
+    this.#batches.set(ending, byLease.set(delivery.lease, together));
   }
 
   flush() {
@@ -173,8 +174,8 @@ class Settler {
 
 /** @param {Planned[]} members The ops that store them, after an ack that is op 0. */
 function putsOf(members) {
-  checkEachFits(members, UNLIMITED);
-  const puts = /** @type {["put", any][]} */ (nextPart(members, 0, UNLIMITED));
+  checkEachFits(members, NO_LIMITS);
+  const puts = /** @type {["put", any][]} */ (nextPart(members, 0, NO_LIMITS));
   if (puts.at(-1)?.[1].more) throw new QdError("too_large", "they have too many options or inputs");
   for (const [, args] of puts) args.after_ops &&= args.after_ops.map((/** @type {number} */ at) => at + 1);
   return puts;

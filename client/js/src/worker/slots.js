@@ -8,8 +8,8 @@ const { performance, setImmediate } = require("../clock.js");
 const { TYPE_HEADER, fromJson } = require("../job.js");
 const { DONE, GiveUp, endingOf } = require("./endings.js");
 const { mayHaveRunOut } = require("./leases.js");
-const { encodeResult, isKept } = require("./results.js");
-const { oneLine, summaryOf } = require("./text.js");
+const { encodeResult, isKept } = require("../results.js");
+const { oneLine, summaryOf } = require("../text.js");
 
 /** @import * as qd from "../index.js" */
 /** @import { Delivery } from "./delivery.js" */

@@ -4,11 +4,11 @@
 "use strict";
 
 const { types } = require("node:util");
-const { hasCode } = require("../error.js");
-const { toJson } = require("../job.js");
+const { hasCode } = require("./error.js");
+const { toJson } = require("./job.js");
 const { summaryOf } = require("./text.js");
 
-/** @import * as qd from "../index.js" */
+/** @import * as qd from "./index.js" */
 
 const NOTE_BEGINS = "result lost: "; // No JSON begins so.
 

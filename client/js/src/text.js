@@ -23,8 +23,13 @@ function cut(text, mostBytes) {
 }
 
 /** @param {string} text Perhaps a producer's, which must not forge a line of the log or drive a terminal. */
+function flattened(text) {
+  return text.replace(/[\s\p{Cc}]+/gu, " ");
+}
+
+/** @param {string} text */
 function oneLine(text) {
-  return cut(text, LINE_BYTES).replace(/[\s\p{Cc}]+/gu, " ");
+  return flattened(cut(text, LINE_BYTES));
 }
 
 /** @type {(value: unknown) => value is Error & { errors?: unknown }} Of any realm, as Jest has two. */
@@ -71,4 +76,4 @@ function framesOf({ stack = "", message }) {
   return lines.filter((line) => /^ +at /.test(line) && !OWN_FRAME.test(line));
 }
 
-module.exports = { STORED_BYTES, cut, oneLine, summaryOf, traceOf };
+module.exports = { STORED_BYTES, cut, flattened, oneLine, summaryOf, traceOf };
