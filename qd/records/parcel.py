@@ -33,8 +33,9 @@ ATTACHMENT_OVERHEAD = _SINGLE_BYTES + len(msgpack.packb(()))
 TEXT_LOST = "(not kept: damaged on disk)"
 
 _new = tuple.__new__
-_pack_prefix, _pack_single = struct.Struct("<III").pack, struct.Struct("<IIB").pack
-_unpack_single = struct.Struct("<IIB").unpack_from
+_SINGLE_TABLE = struct.Struct("<IIB")
+_pack_prefix = struct.Struct("<III").pack
+_pack_single, _unpack_single = _SINGLE_TABLE.pack, _SINGLE_TABLE.unpack_from
 
 
 class Parcel(NamedTuple):

@@ -107,12 +107,16 @@ class Load:
 
 def _ack_batch(engine: Engine, ops: Sequence[Step]) -> bool:
     """A worker acks a lease's kept jobs with a step each. They are independent, and need no trial."""
-    lease = ops[0].args.get("lease") if ops else None
-    acks = [step.args for step in ops if step.run is ack and not step.args.get("more")]
-    ids = [args["ids"][0] for args in acks if args["lease"] == lease and len(args.get("ids", ())) == 1]
-    if lease is None or len(ids) < len(ops):
-        return False
-    return ack_with_results(engine, lease, ids, [args.get("result") for args in acks])
+    ids, results = [], []
+    for step in ops:
+        args = step.args
+        if step.run is not ack or args.get("more") or len(args.get("ids", ())) != 1:
+            return False
+        if args["lease"] != ops[0].args["lease"]:
+            return False
+        ids.append(args["ids"][0])
+        results.append(args.get("result"))
+    return bool(ops) and ack_with_results(engine, ops[0].args["lease"], ids, results)
 
 
 def atomic(engine: Engine, ops: Sequence[Step]) -> Result:
