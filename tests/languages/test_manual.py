@@ -7,12 +7,13 @@ import shutil
 import pytest
 
 from tests.languages.node import PACKAGE, ROOT, new_project, run_in
+from tests.worker.processes import fenced_blocks
 
 README, PAGE = PACKAGE / "README.md", ROOT / "docs" / "node.md"
 
 
 def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    found = fenced_blocks(page)
     assert {language for language, _ in found} <= {"sh", "js", "ts"}, "no test runs this kind of example"
     return [(language, text) for language, text in found if language in languages]
 

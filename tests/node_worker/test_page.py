@@ -8,9 +8,9 @@ import pytest
 from tests.languages.node import ROOT, installed_package
 from tests.languages.script import Script
 from tests.support.environment import require
+from tests.worker.processes import fenced_blocks
 
-PAGE = (ROOT / "docs" / "node-worker.md").read_text()
-BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
+BLOCKS = fenced_blocks(ROOT / "docs" / "node-worker.md")
 TSC_FLAGS = ["--strict", "--skipLibCheck", "--module", "nodenext", "--target", "es2022", "--lib", "es2023"]
 
 

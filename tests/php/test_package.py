@@ -7,9 +7,9 @@ from qd.settings.config import Limits
 from tests.languages.script import Script
 from tests.php.php import PACKAGE, ROOT, php_command, require_php, run_php
 from tests.support.environment import require
+from tests.worker.processes import fenced_blocks
 
-PAGES = (ROOT / "docs" / "php.md").read_text() + (PACKAGE / "README.md").read_text()
-BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", PAGES, re.MULTILINE | re.DOTALL)
+BLOCKS = fenced_blocks(ROOT / "docs" / "php.md") + fenced_blocks(PACKAGE / "README.md")
 INSTALL, EXAMPLES, README_INSTALL = (text for language, text in BLOCKS if language != "php")
 
 

@@ -107,6 +107,11 @@ def counts(client, queue):
     return {state: stats[state] for state in ("ready", "delayed", "leased", "dead") if stats[state]}
 
 
+def fenced_blocks(path):
+    """The language and the text of each, in order."""
+    return re.findall(r"^```(\w*)\n(.*?)^```$", path.read_text(), re.DOTALL | re.MULTILINE)
+
+
 def examples(page):
-    """The fenced blocks of a page of the docs, in order."""
-    return re.findall(r"^```\w+\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    """The fenced blocks of a page of the docs that name a language."""
+    return [text for language, text in fenced_blocks(ROOT / "docs" / page) if language]
