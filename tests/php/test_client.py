@@ -190,15 +190,13 @@ def test_a_job_without_a_result_says_why(daemon):
     $qd->take('q')->nack('out of paper', dead: true);
     $qd->take('q')->ack();
     $qd->cancel('q', $cancelled);
-    show($qd->result('q', $plain));
-    foreach ([$dead, $cancelled, $ready, $ready + 99, $qd->put('q', 'not kept')] as $id) {
+    foreach ([$dead, $plain, $cancelled, $ready, $ready + 99, $qd->put('q', 'not kept')] as $id) {
         show(thrown(fn () => $qd->result('q', $id, wait_ms: 20))->getMessage());
     }
     """
-    plain, *errors = run_php(code, QD_URL=daemon.url)
-    assert plain is None
+    errors = run_php(code, QD_URL=daemon.url)
     kinds = [error.partition(":")[0] for error in errors]
-    assert kinds == ["job_failed", "job_failed", "job_unfinished", "not_found", "bad_request"]
+    assert kinds == ["job_failed", "result_lost", "job_failed", "job_unfinished", "not_found", "bad_request"]
     assert "out of paper" in errors[0]
 
 

@@ -172,3 +172,8 @@ def test_a_full_disk_is_drained(tmp_path):
             assert script.errors.count("acked without its result") == 1
         assert [client.get("q", id_).outcome for id_ in ids] == [None, None, None, "acked", "acked"]
         assert daemon.refused_takes() > 1
+        read = f"""
+        show(kind(fn () => patient()->result('q', {ids[3]})));
+        show(patient()->result('q', {ids[4]}));
+        """
+        assert run_php(read, QD_URL=daemon.url) == ["result_lost", None]

@@ -52,7 +52,7 @@ final class Results
 
     /**
      * @param array{state: string, message: array<string, mixed>} $found The result of a `get`.
-     * @return ?string Null if it was acked without one.
+     * @return ?string Null for a member of a flow that has returned nothing.
      */
     public static function read(array $found): ?string
     {
@@ -66,6 +66,8 @@ final class Results
             isset($message['result_lost']) => throw new QdError('result_lost', "that of $job is damaged"),
             str_starts_with($result ?? '', self::NOTE_BEGINS)
                 => throw new QdError('result_lost', "$job: " . substr($result, strlen(self::NOTE_BEGINS))),
+            $result === null && !isset($message['flow'])
+                => throw new QdError('result_lost', "$job: its ack gave no result, or the disk was full"),
             default => $result,
         };
     }
