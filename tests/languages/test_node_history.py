@@ -140,3 +140,16 @@ def test_a_report_whose_reply_is_lost_is_sent_again(wire):
     first, second = relay.seen("progress")
     assert first["once"] == second["once"]
     assert wire.call("peek", queue="q", state="leased")["messages"][0]["progress"] == "half"
+
+
+def test_an_error_alone_is_the_reason_for_a_nack(node):
+    node("""
+    const id = await client.put("q", "x", { keep_ms: 60_000, backoff_ms: 0 });
+    await (await client.take("q")).nack(Object.assign(new RangeError("thrown"), { dead: true }));
+    await (await client.take("q")).nack("written");
+    await client.atomic([["nack", await client.take("q"), new Error("in a step")]]);
+
+    const { state, message } = await get({ id });
+    const reasons = message.failures.map(({ error }) => error.split("\\n")[0]);
+    assert.deepEqual([state, reasons], ["ready", ["RangeError: thrown", "written", "Error: in a step"]]);
+    """)

@@ -2,7 +2,7 @@
 
 const { isUint8Array } = require("node:util").types;
 const { QdError } = require("./error.js");
-const { traceOf } = require("./text.js");
+const { isError, traceOf } = require("./text.js");
 
 /** @import * as qd from "./index.js" */
 
@@ -110,7 +110,7 @@ class Message {
     await this.#call("extend", { lease: this.lease, lease_ms });
   }
 
-  /** @type {(op: string, options: object) => Promise<void>} */
+  /** @type {(op: string, options: object | string) => Promise<void>} */
   async #settle(op, options) {
     await this.#call(op, settlement(this, options));
   }
@@ -122,10 +122,11 @@ class Message {
 }
 
 /**
- * The arguments of an ack, a nack or a release of one message.
- * @type {(message: Message, options?: { error?: unknown }) => object}
+ * The arguments of an ack, a nack or a release of one message. An error alone stands for `{ error }`.
+ * @type {(message: Message, given?: { error?: unknown } | string) => object}
  */
-function settlement({ lease, id }, options = {}) {
+function settlement({ lease, id }, given = {}) {
+  const options = typeof given === "string" || isError(given) ? { error: given } : given;
   const { error } = options;
   const text = error == null || typeof error === "string" ? error : traceOf(error);
   return { ...options, error: text?.slice(0, MAX_ERROR_LENGTH).toWellFormed(), lease, ids: [id] };

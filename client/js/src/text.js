@@ -76,4 +76,4 @@ function framesOf({ stack = "", message }) {
   return lines.filter((line) => /^ +at /.test(line) && !OWN_FRAME.test(line));
 }
 
-module.exports = { STORED_BYTES, cut, flattened, oneLine, summaryOf, traceOf };
+module.exports = { STORED_BYTES, cut, flattened, isError, oneLine, summaryOf, traceOf };
