@@ -12,7 +12,6 @@ from django.tasks import task_backends
 from qd_client._outbox.relay import TIMEOUT_S, Relay, Sender
 from qd_client.django._backend import Backend
 from qd_client.django._outbox import RelayedTable, databases_of
-from qd_client.worker._signals import start_without_stops
 
 
 def _outboxes() -> Iterator[tuple[Sender, RelayedTable]]:
@@ -37,7 +36,7 @@ def relaying(burst: bool) -> Iterator[None]:
     connections.close_all()
     threads = [threading.Thread(target=_run, args=(Relay(*it), stopping), daemon=True) for it in _outboxes()]
     for thread in threads:
-        start_without_stops(thread)
+        thread.start()
     try:
         yield
     finally:

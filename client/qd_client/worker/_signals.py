@@ -42,18 +42,6 @@ def catching_stops(
             signal.signal(number, handler or signal.SIG_DFL)
 
 
-def start_without_stops(thread: threading.Thread) -> None:
-    """Start a thread that never takes a stop signal, nor do those that it starts.
-
-    The kernel may give a signal to any thread, and the main one would then run on, unaware of it.
-    """
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
 # A forked process would ignore `terminate()`, and its signals would wake this one through a shared pipe.
 # They are blocked during the fork, so that one which is sent at once is not lost to the old handler.
 

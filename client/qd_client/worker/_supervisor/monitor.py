@@ -19,7 +19,6 @@ from prometheus_client.registry import Collector
 
 from qd_client.worker._dispatch.leases import Delivery
 from qd_client.worker._endings import Ending
-from qd_client.worker._signals import start_without_stops
 from qd_client.worker._supervisor.supervisor import Supervisor
 
 _BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
@@ -125,8 +124,7 @@ def monitoring(supervisor: Supervisor, host: str, port: int) -> Iterator[int]:
             """A client that hangs up is no event."""
 
     with Server((host, port), Handler) as server:
-        serving = threading.Thread(target=server.serve_forever, args=(0.1,), name="qd-http", daemon=True)
-        start_without_stops(serving)
+        threading.Thread(target=server.serve_forever, args=(0.1,), name="qd-http", daemon=True).start()
         try:
             yield server.server_address[1]
         finally:

@@ -12,7 +12,6 @@ from queue import Empty, SimpleQueue
 from qd_client._log_lines import LineFormatter, json_line, text_line, timestamp
 from qd_client.worker._dispatch.leases import Delivery
 from qd_client.worker._endings import LOGGER, Ending
-from qd_client.worker._signals import start_without_stops
 
 _STDERR = 2
 _GATHER_S = 0.01  # After a write, so that a busy worker makes few.
@@ -29,7 +28,7 @@ class Output(logging.Handler):
         self._as_json = as_json
         self._entries: SimpleQueue[_Entry | None] = SimpleQueue()
         self._writer = threading.Thread(target=self._write_all, name="qd-output", daemon=True)
-        start_without_stops(self._writer)
+        self._writer.start()
 
     def has_room(self) -> bool:
         return self._entries.qsize() < _MOST_WAITING
