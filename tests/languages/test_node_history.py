@@ -146,10 +146,11 @@ def test_an_error_alone_is_the_reason_for_a_nack(node):
     node("""
     const id = await client.put("q", "x", { keep_ms: 60_000, backoff_ms: 0 });
     await (await client.take("q")).nack(Object.assign(new RangeError("thrown"), { dead: true }));
-    await (await client.take("q")).nack("written");
-    await client.atomic([["nack", await client.take("q"), new Error("in a step")]]);
+    const job = await client.take("q");
+    await assert.rejects(client.atomic([["nack", job, new Error("not options")]]), TypeError);
+    await job.nack("written", { dead: true });
 
     const { state, message } = await get({ id });
     const reasons = message.failures.map(({ error }) => error.split("\\n")[0]);
-    assert.deepEqual([state, reasons], ["ready", ["RangeError: thrown", "written", "Error: in a step"]]);
+    assert.deepEqual([state, reasons], ["dead", ["RangeError: thrown", "written"]]);
     """)

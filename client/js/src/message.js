@@ -63,8 +63,9 @@ class Message {
   }
 
   /** @type {qd.Message["nack"]} */
-  nack(options = {}) {
-    return this.#settle("nack", options);
+  nack(/** @type {qd.NackOptions | Error | string} */ first = {}, options = {}) {
+    const isReason = typeof first === "string" || isError(first);
+    return this.#settle("nack", isReason ? { ...options, error: first } : first);
   }
 
   /** @type {qd.Message["release"]} */
@@ -110,7 +111,7 @@ class Message {
     await this.#call("extend", { lease: this.lease, lease_ms });
   }
 
-  /** @type {(op: string, options: object | string) => Promise<void>} */
+  /** @type {(op: string, options: object) => Promise<void>} */
   async #settle(op, options) {
     await this.#call(op, settlement(this, options));
   }
@@ -122,11 +123,10 @@ class Message {
 }
 
 /**
- * The arguments of an ack, a nack or a release of one message. An error alone stands for `{ error }`.
- * @type {(message: Message, given?: { error?: unknown } | string) => object}
+ * The arguments of an ack, a nack or a release of one message.
+ * @type {(message: Message, options?: { error?: unknown }) => object}
  */
-function settlement({ lease, id }, given = {}) {
-  const options = typeof given === "string" || isError(given) ? { error: given } : given;
+function settlement({ lease, id }, options = {}) {
   const { error } = options;
   const text = error == null || typeof error === "string" ? error : traceOf(error);
   return { ...options, error: text?.slice(0, MAX_ERROR_LENGTH).toWellFormed(), lease, ids: [id] };
@@ -141,7 +141,7 @@ function atomicOps(steps, log_id) {
     const [op, message, options] = step;
     if (!(message instanceof Message)) return step;
     if (!SETTLING.has(op)) throw new TypeError(`only ack, nack and release take a message, not ${op}`);
-    if (options !== undefined && (typeof options !== "object" || isUint8Array(options))) {
+    if (options !== undefined && (typeof options !== "object" || isUint8Array(options) || isError(options))) {
       throw new TypeError('the options of a step are an object, as in ["ack", message, { result }]');
     }
     log_id ??= message.log_id;

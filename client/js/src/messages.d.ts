@@ -172,8 +172,9 @@ export interface Message extends MessageData, Lease {
   inputs(): AsyncIterableIterator<Member>;
   /** `result` is stored if the message is kept. After `disk_full`, an ack without one still works. */
   ack(result?: Body): Promise<void>;
-  /** Spend the attempt. An error alone stands for `{ error }`. */
-  nack(options?: NackOptions | Error | string): Promise<void>;
+  /** Spend the attempt. */
+  nack(options?: NackOptions): Promise<void>;
+  nack(error: Error | string, options?: Omit<NackOptions, "error">): Promise<void>;
   /** Put it back without spending the attempt: in its old place, or to be due after `delay_ms`. */
   release(options?: ReleaseOptions): Promise<void>;
   /**

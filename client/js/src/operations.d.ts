@@ -106,7 +106,7 @@ export type AtomicStep =
 /** A step that settles a message. It reaches no log but the message's own. */
 export type MessageStep =
   | readonly ["ack", Message, { result?: Body }?]
-  | readonly ["nack", Message, (NackOptions | Error)?]
+  | readonly ["nack", Message, NackOptions?]
   | readonly ["release", Message, ReleaseOptions?];
 
 type AtomicOp = "put" | "publish" | "ack" | "nack" | "release" | "cancel";
