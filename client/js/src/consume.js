@@ -4,10 +4,11 @@
 "use strict";
 
 const { setTimeout: sleep } = require("node:timers/promises");
-const { performance, setInterval, clearInterval } = require("./clock.js");
+const { setInterval, clearInterval } = require("./clock.js");
 const { hasCode } = require("./error.js");
 const { SETTLING } = require("./message.js");
 const { ackWithResult, encodeResult, isKept } = require("./results.js");
+const { Trouble } = require("./trouble.js");
 
 /** @import * as qd from "./index.js" */
 /** @import { Options } from "./call.js" */
@@ -24,15 +25,14 @@ const { ackWithResult, encodeResult, isKept } = require("./results.js");
 const POLL_MS = 30_000;
 const MAX_EXTEND_INTERVAL_MS = 60_000;
 const REFUSED_PAUSE_MS = 200;
-const QUIET_MS = 60_000; // Troubles of one kind that are closer together than this share one warning.
 
 class Consumers {
   #session;
   #take;
   /** @type {Map<string, Handling>} By `leaseKey`. */
   #handlings = new Map();
-  /** @type {Map<qd.ErrorCode, number>} */
-  #lastTroubleAt = new Map();
+  /** @type {Map<qd.ErrorCode, Trouble>} */
+  #troubles = new Map();
 
   /**
    * @param {Session} session
@@ -124,12 +124,11 @@ class Consumers {
     }
   }
 
-  /** @type {(trouble: string, error: qd.QdError) => void} */
-  #warnOnce(trouble, { code, message }) {
-    const now = performance.now();
-    const quietMs = now - (this.#lastTroubleAt.get(code) ?? -Infinity);
-    if (quietMs > QUIET_MS) warn(`${trouble}, still trying: ${message}`);
-    this.#lastTroubleAt.set(code, now);
+  /** @type {(problem: string, error: qd.QdError) => void} */
+  #warnOnce(problem, { code, message }) {
+    const trouble = this.#troubles.get(code) ?? new Trouble();
+    this.#troubles.set(code, trouble);
+    if (trouble.note()) warn(`${problem}, still trying: ${message}`);
   }
 }
 

@@ -9,6 +9,7 @@ const { Client } = require("../client.js");
 const { performance, setInterval, clearInterval, setImmediate } = require("../clock.js");
 const { QdError, hasCode } = require("../error.js");
 const { onAbort } = require("../signals.js");
+const { Trouble } = require("../trouble.js");
 const { Channel, PAUSE_MS, isOutage } = require("./channel.js");
 const { Leases } = require("./leases.js");
 const { Settler } = require("./settler.js");
@@ -34,7 +35,6 @@ const TICK_MS = 50;
 const WAIT_MS = 30_000;
 const BURST_WAIT_MS = 100;
 const PARTING_MS = 3000; // How long a worker that has stopped still waits for the daemon.
-const QUIET_MS = 60_000; // Refusals closer together than this share one warning.
 const LEAST_ABANDONED_LIMIT = 100;
 const ABANDONED_PER_SLOT = 10;
 /** @type {Ending} */
@@ -58,7 +58,7 @@ class Dispatcher {
   /** Those in flight, and how many messages they ask for. */
   #takes = { count: 0, asked: 0 };
   #mostTakes;
-  #refusedAt = -Infinity;
+  #refusals = new Trouble();
   /** Whether the disk is full, and allows no take while a lease is open. */
   #awaitsLeases = false;
   #isStepDue = false;
@@ -174,8 +174,8 @@ class Dispatcher {
   #refill() {
     // A take could overtake a hold that has to be sent again.
     if (this.#settler.holding.size > 0) return;
-    if (this.#awaitsLeases && this.#leases.open.size > 0 && performance.now() < this.#refusedAt + PAUSE_MS)
-      return;
+    const isWaiting = this.#awaitsLeases && this.#leases.open.size > 0;
+    if (isWaiting && performance.now() < this.#refusals.lastAt + PAUSE_MS) return;
     this.#awaitsLeases = false;
     const { concurrency } = this.#terms;
     while (this.#takes.count < this.#mostTakes) {
@@ -232,10 +232,7 @@ class Dispatcher {
 
   /** @param {Error} error */
   #noteRefusal({ message }) {
-    const now = performance.now();
-    const isNews = now > this.#refusedAt + QUIET_MS;
-    this.#refusedAt = now;
-    if (isNews) this.#reporter.warn(`cannot take jobs, still trying: ${message}`);
+    if (this.#refusals.note()) this.#reporter.warn(`cannot take jobs, still trying: ${message}`);
   }
 
   /** @param {Error} error Why a take failed. */
