@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from qd_client import Client
 from tests.support.environment import missing
 from tests.support.harness import Harness
 from tests.support.postgres import Cluster, find_programs
@@ -15,6 +16,13 @@ pytest.register_assert_rewrite("tests.protocol.helpers", "tests.protocol.broadca
 def wire(qd_daemon):
     with Wire(qd_daemon.port) as link:
         yield link
+
+
+@pytest.fixture
+def client(daemon):
+    """Of the `daemon` that the test's own package or module sets up."""
+    with Client(daemon.url) as connected:
+        yield connected
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ import pytest
 from rich.cells import cell_len
 
 from qd.cli import activity
-from qd_client import Client
 from tests.cli.terminal import CONTROL, Terminal
 from tests.support.command import Qd
 from tests.support.environment import eventually
@@ -58,12 +57,6 @@ def top(shell_env):
                 terminal.close()
 
     return run
-
-
-@pytest.fixture
-def client(daemon):
-    with Client(daemon.url) as client:
-        yield client
 
 
 def test_a_pipe_gets_one_plain_table_with_the_deepest_first(qd, client, queue):

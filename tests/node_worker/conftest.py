@@ -3,7 +3,6 @@ import uuid
 import pytest
 
 from qd.testing import Daemon
-from qd_client import Client
 from tests.node_worker.snippets import Node
 
 
@@ -12,12 +11,6 @@ def daemon(tmp_path_factory):
     """Shared, so each test keeps to queues of its own."""
     with Daemon(tmp_path_factory.mktemp("data"), "--max-body", "64KiB") as shared:
         yield shared
-
-
-@pytest.fixture
-def client(daemon):
-    with Client(daemon.url) as connected:
-        yield connected
 
 
 @pytest.fixture

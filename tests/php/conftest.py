@@ -22,12 +22,6 @@ def daemon(shared_daemon):
     return shared_daemon
 
 
-@pytest.fixture
-def client(daemon):
-    with Client(daemon.url) as client:
-        yield client
-
-
 @pytest.fixture(scope="package")
 def certificates(tmp_path_factory):
     """The paths of PEM files. `server` is good for 127.0.0.1 alone, and `stranger` is another authority."""

@@ -6,7 +6,6 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from qd.testing import Daemon
-from qd_client import Client
 from qd_client.opentelemetry import instrument, uninstrument
 from qd_client.worker import Worker
 
@@ -48,12 +47,6 @@ def daemon(tmp_path_factory):
     limits = "--max-headers", "1KiB", "--max-body", "16KiB", "--max-frame", "64KiB"
     with Daemon(tmp_path_factory.mktemp("data"), *limits) as running:
         yield running
-
-
-@pytest.fixture
-def client(daemon):
-    with Client(daemon.url) as connected:
-        yield connected
 
 
 @pytest.fixture
