@@ -164,3 +164,7 @@ def each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 def messages(options: Mapping[str, Check], limits: Limits) -> Check:
     is_message = partial(a.fields({"body": a.body, **options}, "key in `messages`"), "each of messages")
     return lambda name, value: each(is_message, a.listing(name, value, limits.messages))
+
+
+def contents(options: Mapping[str, Check], limits: Limits) -> dict[str, Check]:
+    return {"body": a.body, "bodies": a.bodies(limits), "messages": messages(options, limits)}

@@ -1,0 +1,29 @@
+"""The rows that concern the daemon as a whole."""
+
+from qd.ops import arguments as a
+from qd.ops import backup, rights, service
+from qd.ops.arguments import Check
+from qd.ops.operation import Operation
+from qd.writer.space import Effect
+
+
+def of_daemon(most: Check) -> dict[str, Operation]:
+    return {
+        "compact": Operation(
+            service.compact,
+            rights.admin_of_all,
+            Effect.CLEARS,
+            {},
+            once=True,
+            by_service=True,
+            resendable=True,
+        ),
+        "backup": Operation(
+            backup.backup,
+            rights.admin_of_all,
+            Effect.CLEARS,
+            {"position": a.tag, "length": a.integer(1, backup.LARGEST_READ)},
+            by_service=True,
+            needs_connection=True,
+        ),
+    }
