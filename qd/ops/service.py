@@ -28,6 +28,7 @@ FEATURES = ("history", "tenants", "schedules", "topics", "flows")
 
 _QUEUES_IN_SLICE = 256
 _WEIGHT_OF_QUEUE = 512
+_SHOWN_TOTALS = ("commits", "log_bytes", "checkpoints", "moved_bytes")
 
 
 class Call(NamedTuple):
@@ -49,7 +50,9 @@ def hello(call: Call, version: int, token: str | None = None, name: str | None =
     result = {"version": VERSION, "server": f"qd {__version__}", "limits": limits}
     result |= {"log_id": call.writer.log_id.hex(), "features": FEATURES}
     if guard := call.session.guard:
-        result["rights"] = {right.value: where for right, where in guard.present(token).grants.items()}
+        known = guard.present(token)
+        result["rights"] = {right.value: where for right, where in known.grants.items()}
+        result["token_name"] = known.name
     call.session.name = name or call.session.name
     return result
 
@@ -160,7 +163,7 @@ def _daemon_stats(call: Call, names: list[str]) -> Result:
     figures["disk_bytes"] = sum(writer.store.extents().values())
     flows = writer.engine.state.flows
     figures |= {"flows": flows.count, "flows_running": flows.running, "flows_failed": flows.failed}
-    return dataclasses.asdict(writer.totals) | figures
+    return {name: getattr(writer.totals, name) for name in _SHOWN_TOTALS} | figures
 
 
 def queues(call: Call, prefix: str = "", after: str = "", max: int = 1000) -> Result:

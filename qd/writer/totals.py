@@ -1,6 +1,7 @@
 """What a writer has done since it started."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
@@ -9,3 +10,5 @@ class Totals:
     log_bytes: int = 0
     checkpoints: int = 0
     moved_bytes: int = 0
+    refusals: Counter[str] = field(default_factory=Counter)
+    """By code."""
