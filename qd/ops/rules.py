@@ -38,6 +38,11 @@ def release_rule(args: dict[str, Any]) -> None:
         raise bad("`hold_tenant` needs `delay_ms`, which says for how long")
 
 
+def purge_rule(args: dict[str, Any]) -> None:
+    if "ids" in args and args["state"] == "done":
+        raise bad('`ids` does not go with the `state` "done", whose messages are purged all together')
+
+
 def tenants_rule(args: dict[str, Any]) -> None:
     if args.get("order") == "ready" and "after" in args:
         raise bad('`after` pages by name, so it does not go with the `order` "ready"')

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from qd.records.schema import decode, shape_of, too_new
 
 ENTRIES = {
-    "counters": shape_of("next_id", "next_lease", rate_ms=0, rate_at_ms=0),
+    "counters": shape_of("next_id", "next_lease", rate_ms=0, rate_at_ms=0, last_backup_at_ms=0),
     # The tables that follow are those of `qd.records.flows`.
     "flows": shape_of("total", "running", "failed"),
     # The tables, tenants and leases that follow belong to it.

@@ -103,6 +103,7 @@ class RunRow(NamedTuple):
     """This and the next three are the columns of kept messages, of which there may be millions."""
     taken_at: int = 0
     ended_at: int = 0
+    """Every dead letter has it too, kept or not, unless it died under format 1."""
     result: Ref | None = None
     tenant: str | None = None
     flow: str | None = None
@@ -318,6 +319,8 @@ COUNTERS = {
     "done_total": "done_total",
     "expired_total": "expired_total",
     "dead_total": "dead_total",
+    "nacked_total": "nacked_total",
+    "lease_expired_total": "lease_expired_total",
     "schedule_skipped_total": "schedule_skipped_total",
     "publish_skipped_total": "publish_skipped_total",
 }
@@ -381,6 +384,7 @@ RECORDS = {
     "bury": _kind(_INTERPRET, "queue", "id", "error", "popped", at_ms=0),
     "redrive": _kind(_INTERPRET, "queue", "at_ms", "spans"),
     "purge": _kind(_INTERPRET, "queue", "state"),
+    "purge_ids": _kind(_INTERPRET, "queue", "spans", "at_ms"),
     "tidy": _kind(_APPLY, "queue", "rows"),
     "configure": _kind(_APPLY, "queue", "settings"),
     "configure_tenant": _kind(_APPLY, "queue", "tenant", "settings", "lift_hold"),
@@ -409,6 +413,7 @@ RECORDS = {
     "move_attachment": _kind(_APPLY, "queue", "id", "old", "new"),
     "once": _kind(_APPLY, "client", "seq", "floor", "outcome"),
     "forget": _kind(_APPLY, "clients"),
+    "backed_up": _kind(_APPLY, "taken_at_ms"),
     "atomic": _kind(_INTERPRET, "records"),
 }
 TO_DEAD = -1

@@ -350,6 +350,10 @@ class Replay:
                     self.purged.append(run.span)
         ending.purge(self.state, name, which)
 
+    def _purge_ids(self, name: str, spans: Sequence[Span], at: int) -> None:
+        self._finish(spans)
+        ending.purge_ids(self.state, name, spans, at)
+
     def _redrive(self, name: str, at: int, spans: Sequence[Span] | None) -> None:
         if self.state.changing(name).tables[DEAD].count:
             adding.redrive(self.state, name, at, spans)

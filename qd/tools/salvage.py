@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, filterfalse
 
-from qd.engine.state import ending, scheduling
+from qd.engine.state import ending, housekeeping, scheduling
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.spans import merged, within, without
 from qd.records import parcel
@@ -18,6 +18,7 @@ from qd.records.position import NO_CHECKPOINT, Damage, Ref, extent_of, position_
 from qd.records.schema import DEAD, DONE
 from qd.settings.config import KIB
 from qd.tools import overlay, quarantine, standing
+from qd.tools.archive import Described
 from qd.tools.checkpoints import Saved, find_checkpoints
 from qd.tools.flows import mend_flows
 from qd.tools.replay import Replay, drop, finish_tidying, runs_of, stored_runs_of, void_leases
@@ -82,6 +83,9 @@ class Salvage:
         self.flaws = list(source.flaws)
         self.losses = Losses(end_unknown=not source.has_manifest)
         self._read_log(self._usable_checkpoints())
+        if isinstance(source, Described):
+            # A backup cannot hold the record of its own end.
+            housekeeping.backed_up(self.state, source.description["taken_at_ms"])
         self.losses.history = self._replay.lost_history
         finish_tidying(self.state)
         leased = self._leased_in_doubt()

@@ -8,6 +8,7 @@ from qd.engine.commands.consuming import fitting
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.order import ready_from
 from qd.engine.state.placement import Found
+from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import spans_of
 from qd.errors import NotYet, Refusal
 from qd.records.schema import DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, SHOWN_AS_READY, STATES
@@ -58,7 +59,7 @@ def cancel(
         why = "is done" if state == DONE else "is leased; use force to cancel it all the same"
         if state != DONE and (force or state != LEASED):
             if state != LEASED and run.id < id_ < run.id + run.n - 1:
-                engine.require_row(engine.state.queues[queue], _NO_ROOM_TO_SPLIT)
+                engine.require_rows(engine.state.queues[queue], _NO_ROOM_TO_SPLIT)
             engine.emit("remove", queue, [(id_, 1)], engine.wall)
             result["cancelled"] = True
     if must and not result["cancelled"]:
@@ -94,18 +95,38 @@ def remove(engine: Engine, queue: str, offset: int, max: int = 1) -> Result | Fe
     if source is None or not (runs := fitting(engine, ready_from(source, offset), max)):
         return {"messages": []}
     if offset and any(table.row_count < table.count for table in (source.ready, source.tenanted)):
-        engine.require_row(source, _NO_ROOM_TO_SPLIT)
+        engine.require_rows(source, _NO_ROOM_TO_SPLIT)
     engine.emit_large(("remove", queue, [run.span for run in runs], engine.wall), len(runs))
     return Fetch({}, queue, runs, removed=True)
 
 
-def purge(engine: Engine, queue: str, state: str) -> Result:
+def purge(engine: Engine, queue: str, state: str, ids: Sequence[int] | None = None) -> Result:
     target = engine.settled_queue(queue)
+    if target and ids is not None:
+        return _purge_ids(engine, target, PURGED[state], ids)
     count = sum([target.table_of(table).count for table in PURGED[state]]) if target else 0
     if count:
         engine.emit("purge", queue, state)
         _tidy_a_little(engine, queue)
     return {"count": count}
+
+
+def _purge_ids(engine: Engine, queue: Queue, states: Sequence[int], ids: Sequence[int]) -> Result:
+    spans, splits = [], 0
+    for first, n in spans_of(sorted(set(ids))):
+        id_, end = first, first + n
+        while id_ < end:
+            found = queue.find(id_)
+            end_of_run = sum(found.run.span) if found else id_ + 1
+            if found and found.state in states:
+                spans.append((id_, min(end, end_of_run) - id_))
+                splits += found.run.id < id_ and end < end_of_run
+            id_ = end_of_run
+    if splits:
+        engine.require_rows(queue, _NO_ROOM_TO_SPLIT, splits)
+    if spans:
+        engine.emit_large(("purge_ids", queue.name, spans, engine.wall), len(spans))
+    return {"count": sum([n for _, n in spans])}
 
 
 def redrive(engine: Engine, queue: str, ids: Sequence[int] | None = None) -> Result:

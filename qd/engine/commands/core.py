@@ -192,8 +192,8 @@ class Engine:
             raise NotYet
         return queue
 
-    def require_row(self, queue: Queue, refusal: str) -> None:
-        if not self.room.grant_rows(1, split_bytes(queue)):
+    def require_rows(self, queue: Queue, refusal: str, count: int = 1) -> None:
+        if self.room.grant_rows(count, split_bytes(queue)) < count:
             raise Refusal("disk_full", refusal)
 
     def check_new_queue(self) -> None:

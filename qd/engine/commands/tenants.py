@@ -35,7 +35,7 @@ def configure(
     if target is None or (merged and not known):
         engine.require_room(0)
     elif merged and not own:
-        engine.require_row(target, "the disk is too full for more settings; drain a queue, or free space")
+        engine.require_rows(target, "the disk is too full for more settings; drain a queue, or free space")
     if target is None or merged != own or lifts:
         engine.emit("configure_tenant", queue, tenant, merged, lifts)
     return {"settings": tenant_defaults(engine.state.queues[queue].settings._asdict()) | merged}

@@ -52,6 +52,7 @@ APPLY: dict[str, Callable[..., object]] = {
     "expire": ending.expire,
     "bury": ending.bury,
     "purge": ending.purge,
+    "purge_ids": ending.purge_ids,
     "delete": ending.delete,
     "lapse": keeping.lapse,
     "tick": limiting.tick,
@@ -81,5 +82,6 @@ APPLY: dict[str, Callable[..., object]] = {
     "move_attachment": housekeeping.move_attachment,
     "once": housekeeping.once,
     "forget": housekeeping.forget,
+    "backed_up": housekeeping.backed_up,
     "atomic": _atomic,
 }

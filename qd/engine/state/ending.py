@@ -28,8 +28,8 @@ _MOST_OVERHEAD = 1 << 16
 def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref | None = None) -> None:
     """End a run that was taken out of its table or lease.
 
-    A purged run comes here later, from `tidy`, and was already written off with its whole table. It need
-    not come at all if nothing else refers to it, as when its queue is empty or deleted. Then a
+    A purged run was already written off. If that was with its whole table, it comes here later, from `tidy`.
+    It need not come at all if nothing else refers to it, as when its queue is empty or deleted. Then a
     sweep tells its flow.
     """
     if run.indexed:
@@ -81,8 +81,10 @@ def _leave_tenant(state: State, queue: Queue, name: str, count: int) -> None:
 
 
 def _add_dead_letter(queue: Queue, run: Run, at: int) -> None:
-    dead = run.replace(place=queue.dead_total, sub_place=(), indexed=True, deliver_alone=False, expires_at=0)
-    queue.link(DEAD, dead.replace(ended_at=at) if run.keep_ms else dead)
+    dead = run.replace(
+        place=queue.dead_total, sub_place=(), indexed=True, deliver_alone=False, expires_at=0, ended_at=at
+    )
+    queue.link(DEAD, dead)
     queue.dead_total += run.n
 
 
@@ -189,6 +191,15 @@ def purge(state: State, name: str, which: str) -> None:
     if queue.detached and not needs_tidying:
         queue.forget_detached()
         del state.queues_to_tidy[name]
+
+
+def purge_ids(state: State, name: str, spans: Sequence[Span], at: int) -> None:
+    queue = state.changing(name)
+    _report_any_end(state, name)
+    for _, run in state.extract(queue, spans):
+        queue.size -= run.size
+        state.freed_bytes += run.freed_bytes
+        finish(state, queue, run, "purged", at)
 
 
 def delete(state: State, name: str) -> None:

@@ -11,11 +11,11 @@ from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import RunTable
 from qd.engine.tables.table import Table
-from qd.records.schema import TENANTED
+from qd.records.schema import DEAD, TENANTED
 from qd.settings.config import Limits
 
 _FIXED_BYTES = 1024
-_QUEUE_BYTES = 210
+_QUEUE_BYTES = 261
 _SETTINGS_BYTES = 336
 _FURTHER_COUNTER_BYTES = 136
 _TABLE_BYTES = 64
@@ -28,6 +28,7 @@ _DONE_RUN_BYTES = 126
 # Every run pays this if it shares a page with one that has options.
 _OPTION_BYTES = 49
 _OPTION_BYTES_IF_KEPT = 73
+_TIME_OF_DEATH_BYTES = 8
 _SPLIT_BYTES = 224
 _LANE_ROW_BYTES = 32
 _MEMBER_ROW_BYTES = 54
@@ -104,6 +105,8 @@ def _of_queue(queue: Queue, page_rows: int) -> int:
         elif isinstance(table, RunTable):
             beside_options = min(rows, queue.locations.row_count * 2 * page_rows)
             size += rows * _PLAIN_RUN_BYTES + beside_options * option_bytes
+            holds_dead = table is queue.tables[DEAD] or (detached and detached.state == DEAD)
+            size += rows * _TIME_OF_DEATH_BYTES if holds_dead and not queue.has_kept_messages else 0
         else:
             size += _of_index_rows(table)
     return size

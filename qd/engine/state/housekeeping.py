@@ -79,6 +79,11 @@ def move_attachment(state: State, name: str, id_: int, old: Ref, new: Ref) -> No
         queue.amend(found, found.run.with_attachments_moved({old: new}))
 
 
+def backed_up(state: State, taken_at: int) -> None:
+    """Of two backups that overlap, the older may be the last to finish."""
+    state.last_backup_at = max(state.last_backup_at, taken_at)
+
+
 def once(state: State, client: ClientId, seq: int, floor: int, outcome: bytes) -> None:
     state.outcomes.keep(client, seq, floor, outcome, state.now)
 

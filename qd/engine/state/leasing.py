@@ -132,6 +132,7 @@ def nack(
     queue = state.changing(held.queue)
     for first, n, due_at in fates:
         for run in state.extract_leased(lease, ((first, n),))[1]:
+            queue.nacked_total += run.n
             run = run.failed(at, held.holder, error, deliver_alone=False, error=error or run.error)
             if _gives_way(state, queue, run, at):
                 continue
@@ -146,6 +147,7 @@ def timeout(state: State, lease: int, at: int) -> None:
     queue, runs = state.extract_leased(lease, None)
     state.changing(queue.name)
     for run in runs:
+        queue.lease_expired_total += run.n
         run = run.failed(at, holder, _RAN_OUT, deliver_alone=True)
         if _gives_way(state, queue, run, at):
             continue

@@ -68,6 +68,8 @@ class Queue(Placement):
     done_total: int
     expired_total: int
     dead_total: int
+    nacked_total: int
+    lease_expired_total: int
     schedule_skipped_total: int
     publish_skipped_total: int
 

@@ -90,7 +90,8 @@ def _in_entries(rows: Iterable[T], items_of: Callable[[T], int]) -> Iterator[lis
 class Snapshot:
     def __init__(self, state: State) -> None:
         self._state, clock = state, state.rate_clock
-        self._counters = "counters", state.next_id, state.next_lease, clock.logged, clock.logged_at
+        times = clock.logged, clock.logged_at, state.last_backup_at
+        self._counters = "counters", state.next_id, state.next_lease, *times
         self._flows = _items_of_flows(state.flows)
         self._unfrozen = dict(state.queues)
         self._names = list(state.queues)
@@ -216,6 +217,7 @@ class Loader:
         if kind == "counters":
             state.next_id, state.next_lease = facts.next_id, facts.next_lease
             state.rate_clock.logged, state.rate_clock.logged_at = facts.rate_ms, facts.rate_at_ms
+            state.last_backup_at = facts.last_backup_at_ms
         elif kind == "flows":
             flows, self._is_in_flows = state.flows, True
             flows.count, flows.running, flows.failed = facts

@@ -33,6 +33,8 @@ class State:
         self.flows = flows or Flows(pool)
         self.next_id = self.next_lease = 1
         self.rate_clock = RateClock()
+        self.last_backup_at = 0
+        """When the latest finished backup was taken, in Unix time; or 0."""
         # The rest is derived, and differs from one process to the next.
         self.now = 0
         self.topics = Topics()

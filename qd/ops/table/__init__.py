@@ -183,8 +183,9 @@ def operations(limits: Limits) -> dict[str, Operation]:
             control.purge,
             rights.admin,
             Effect.CLEARS,
-            queue | {"state": a.choice(*PURGED)},
+            queue | {"state": a.choice(*PURGED), "ids": which["ids"]},
             ["queue", "state"],
+            rules.purge_rule,
             once=True,
         ),
         "redrive": Operation(
