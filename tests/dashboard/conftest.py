@@ -6,6 +6,8 @@ from playwright.sync_api import expect, sync_playwright
 from qd.testing import Daemon
 from qd_client import Client
 from tests.dashboard.helpers import NAMED_LOOPBACK, launch
+from tests.support.guarded import Guarded
+from tests.support.proxy import Proxy
 from tests.web.http import WITH_HTTP, http_of
 
 PATIENCE_MS = 30_000
@@ -45,9 +47,32 @@ def url(daemon):
 
 
 @pytest.fixture
-def client(daemon):
-    """Of a daemon that tests share, and that has no queue when each begins."""
-    with Client(daemon.url) as client:
+def link(daemon):
+    """A way to the shared daemon's dashboard that a test can break or slow down."""
+    with Proxy(http_of(daemon).port) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="package")
+def guarded(tmp_path_factory):
+    with Guarded(tmp_path_factory.mktemp("guarded")) as daemon:
+        yield daemon
+
+
+def tidy_client(url, token=None):
+    with Client(url, token=token) as client:
         yield client
         for row in client.call("queues")["queues"]:
             client.call("delete", queue=row["name"])
+
+
+@pytest.fixture
+def client(daemon):
+    """Of a daemon that tests share, and that has no queue when each begins."""
+    yield from tidy_client(daemon.url)
+
+
+@pytest.fixture
+def root(guarded):
+    """As `client`, of the daemon that requires tokens, and with every right."""
+    yield from tidy_client(guarded.url, guarded.secrets["root"])

@@ -1,6 +1,14 @@
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
+from playwright.sync_api import expect
+
 from tests.support.environment import require
+from tests.web.http import http_of
+
+PHONE, DESK = {"width": 390, "height": 844}, {"width": 1280, "height": 800}
+HOSTILE = "<img src=x onerror=alert(1)>'\"&$(id)"
+"""Fit for a name. Shown as anything but text, it breaks the content policy, which fails the test."""
 
 QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
 NAMED_LOOPBACK = "test"
@@ -13,8 +21,47 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=require("chromium"), args=flags)
 
 
-def place(url, queue, **rest):
-    return f"{url}#{urlencode({'queue': queue, **rest})}"
+def place(url, queue=None, **rest):
+    return f"{url}#{urlencode(({'queue': queue} if queue else {}) | rest)}"
+
+
+def url_through(proxy):
+    return f"http://127.0.0.1:{proxy.port}/"
+
+
+def sign_in(page, guarded, token, queue=None, **rest):
+    """Open that place with the token of that name, whichever was signed in before."""
+    url = f"{http_of(guarded).url}/"
+    page.goto(f"{url}static/icon.svg")
+    page.evaluate("secret => sessionStorage.setItem('qd-token', secret)", guarded.secrets[token])
+    page.goto(place(url, queue, **rest))
+
+
+@contextmanager
+def outage(page, link):
+    """Within it the page knows that the daemon is away, and after it that it is back."""
+    link.refusing = True
+    link.cut()
+    expect(page.locator("#trouble")).to_contain_text("not answering")
+    yield
+    link.refusing = False
+    expect(page.locator("#trouble")).to_be_empty()
+
+
+def assert_fits_a_phone(page):
+    """At 390 px nothing is beyond the screen's edges, and no button is too small for a finger."""
+    before = page.viewport_size
+    page.set_viewport_size(PHONE)
+    faults = page.evaluate(
+        """() => [...document.querySelectorAll("body *:not(svg *, .scrolls *, .skip)")].filter((node) => {
+            const {left, right, height} = node.getBoundingClientRect();
+            const small = node.matches("button, .button, select, .tabs a") && height < 40;
+            return node.checkVisibility() && (left < 0 || right > innerWidth + 0.5 || small);
+        }).map((node) => node.outerHTML.slice(0, 200))"""
+    )
+    assert faults == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.set_viewport_size(before)
 
 
 def button(within, name):
@@ -28,12 +75,6 @@ def rows(page):
 def row_names(page):
     """The queues' names, or the messages' ids."""
     return page.locator("tbody th a")
-
-
-def search(page, field, text):
-    page.get_by_label("Search in").select_option(field)
-    page.get_by_label("Search for").fill(text)
-    page.keyboard.press("Enter")
 
 
 def put_dead(client, queue, body, error, **options):

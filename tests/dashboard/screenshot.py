@@ -1,71 +1,65 @@
-"""Take the picture for the docs, from a minute of real traffic: `python -m tests.dashboard.screenshot`."""
+"""Take the picture for the docs from real traffic, or with --into, pictures of every page."""
 
-import math
+import argparse
+import itertools
 import random
-import time
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
 from qd.testing import Daemon
-from qd_client import Client
-from tests.dashboard.helpers import launch, put_dead
+from tests.dashboard.helpers import DESK, PHONE, launch, place
+from tests.dashboard.scene import Scene
 from tests.web.http import WITH_HTTP, http_of
 
 PICTURE = Path(__file__).parents[2] / "docs/images/dashboard.png"
-# Just short of where the charts change to a span of two minutes.
-SECONDS = 59
-TICK_S = 0.25
-# Messages put, and at most done, in each second.
-RATES = {
-    "emails.receipts": lambda second: (110 + 40 * math.sin(second / 5), 125),
-    "emails.welcome": lambda second: (14, 40),
-    "exports": lambda second: (2, 0),
-    "search.index": lambda second: (90, 130),
-    "thumbnails": lambda second: (420 if 14 < second < 30 else 50, 190),
-    "webhooks": lambda second: (60 + 30 * math.sin(second / 3), 68),
-}
+SETTLING_MS = 700
 
 
-def jobs(count):
-    return [{"user": random.randrange(10**6), "locale": "en-GB", "trace": random.randbytes(16).hex()}] * count
+def take_pictures(page, folder, name):
+    """Of the page as it is now: wide and narrow, light and dark."""
+    for (width, size), scheme in itertools.product(
+        {"wide": DESK, "narrow": PHONE}.items(), ["light", "dark"]
+    ):
+        page.set_viewport_size(size)
+        page.emulate_media(color_scheme=scheme)
+        page.screenshot(path=Path(folder, f"{name}-{width}-{scheme}.png"), full_page=True)
 
 
-def prepare(client):
-    for job in jobs(7):
-        put_dead(client, "webhooks", None, "HTTPError: 503 from https://shop.example/hooks", json=job)
-    client.put_many("accounts.delete", json=jobs(640), delay=3600)
-    client.put_many("search.index", json=jobs(2600))
-    client.configure("exports", paused=True)
-
-
-def run_traffic(client):
-    began, held = time.monotonic(), {}
-    while (second := time.monotonic() - began) < SECONDS:
-        for queue, rates in RATES.items():
-            put, done = (round(rate * TICK_S * random.uniform(0.6, 1.4)) for rate in rates(second))
-            if held.get(queue):
-                held[queue].ack()
-            if put:
-                client.put_many(queue, json=jobs(put))
-            held[queue] = done and client.take_many(queue, done)
-        time.sleep(TICK_S - (time.monotonic() - began) % TICK_S)
+def visit(page, address):
+    page.goto("about:blank")
+    page.goto(address)
+    page.wait_for_selector("main :is(h1, h3)")
+    page.wait_for_timeout(SETTLING_MS)
 
 
 def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.dashboard.screenshot", description=__doc__)
+    parser.add_argument("--into", type=Path, metavar="FOLDER")
+    parser.add_argument("--only", default=".*", metavar="REGEX", help="the names of the pages to take")
+    parser.add_argument("--seconds", type=float, help="of traffic first (default: 290, or 1 with --into)")
+    options = parser.parse_args()
     random.seed(1)
     with (
         TemporaryDirectory() as data,
         Daemon(Path(data), *WITH_HTTP) as daemon,
-        Client(daemon.url) as client,
-        sync_playwright() as playwright,
+        Scene(daemon.url) as scene,
     ):
-        prepare(client)
-        page = launch(playwright).new_page(viewport={"width": 1200, "height": 770}, device_scale_factor=1.5)
-        page.goto(http_of(daemon).url)
-        run_traffic(client)
-        page.screenshot(path=PICTURE)
+        scene.run_traffic(options.seconds or (1 if options.into else 290))
+        url = f"{http_of(daemon).url}/"
+        with sync_playwright() as playwright:
+            page = launch(playwright).new_page(viewport=DESK)
+            page.on("pageerror", print)
+            if not options.into:
+                visit(page, url)
+                page.screenshot(path=PICTURE)
+                return
+            for name, where in scene.places.items():
+                if re.fullmatch(options.only, name):
+                    visit(page, place(url, **where))
+                    take_pictures(page, options.into, name)
 
 
 if __name__ == "__main__":

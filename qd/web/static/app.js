@@ -1,106 +1,190 @@
-// Shows the page that the URL names, keeps reading for it while the tab is visible, and says when it cannot.
+// Shows the page that the address names, keeps reading for it while the tab is visible, and says when it cannot.
+//
+// A page is made by `new Page(place, signal)`, and `signal` is aborted when it is left. It has a `node` and a
+// `title`. It may have `go(place)`, which is called at first and whenever its own parameters change, and
+// `read(signal)`, which is called after each `go`, after each change, and `restMs` after it last ended.
 
-import { tell } from "./actions.js";
-import { Activity, SHORTEST_REST_MS } from "./activity.js";
-import { token } from "./api.js";
-import { replace, setText } from "./dom.js";
-import { FlowPage } from "./flow.js";
-import { duration, sentence, visible } from "./format.js";
-import { Overview } from "./overview.js";
-import { QueuePage } from "./queue.js";
-import { here } from "./route.js";
+import { closeDialogs, dismissFailure, tell } from "./actions.js";
+import { Failure, token } from "./api.js";
+import { h, patch, replace } from "./dom.js";
+import { sentence } from "./format.js";
+import { SECTIONS, drawNavigation, drawStatus } from "./frame.js";
+import { Heartbeat } from "./heartbeat.js";
+import { forgetPositions, holdPosition, leaveStep } from "./position.js";
+import { events, here } from "./route.js";
+import { adopt, session } from "./session.js";
 import { signInForm } from "./signin.js";
+import { emptyState } from "./widgets.js";
+
+const REST_MS = 1000;
+/** Figures count as live until their reading is this late. */
+const OVERDUE_MS = 4000;
+const REFUSALS = {
+  forbidden: "Your token does not allow this",
+  not_found: "Not found",
+  bad_request: "This address makes no sense",
+};
 
 const main = document.querySelector("main");
-const [pulse, trouble, signOut] = ["pulse", "trouble", "sign-out"].map((id) => document.getElementById(id));
+const heartbeat = new Heartbeat(greeted, missed);
 
-let overview, page, timer;
-/** The pages whose reading is under way. */
-const reading = new Set();
+/** The page on show: its `identity`, `leaving`, and once it is loaded, `page`, `refusal` and `readAt`. */
+let shown;
+let reading = new AbortController();
+let timer, outage, readError;
+/** Those who wait for the next reading to end. */
+const waiting = [];
 
-function start() {
-  overview = new Overview(new Activity());
-  signOut.hidden = !token.get();
-  navigate();
+function moduleAt({ page, queue, id, flow }) {
+  if (Object.hasOwn(SECTIONS, page)) return [`./pages/${page}.js`, "default"];
+  if (queue) return id ? ["./messages/story.js", "MessagePage"] : ["./queue.js", "QueuePage"];
+  return flow ? ["./pages/flow.js", "default"] : ["./overview.js", "Overview"];
 }
 
-function navigate() {
-  if (!overview) return;
+async function navigate() {
+  if (!session.server) return;
   const place = here();
-  if (!page || place.queue !== page.name || place.flow !== page.flow) {
-    closeDialogs();
-    const arriving = !page;
-    page = pageAt(place);
-    document.title = `${page.title} · qd`;
-    replace(main, page.node);
-    if (!arriving) main.querySelector("h1").focus();
-    read();
-  }
-  page.go?.(place);
+  const identity = JSON.stringify([moduleAt(place), place.queue, place.id, place.flow]);
+  leaveStep();
+  closeDialogs();
+  dismissFailure();
+  drawNavigation(place);
+  if (identity !== shown?.identity) await open(identity, place);
+  else shown.page?.go?.(place);
+  read();
 }
 
-function pageAt({ queue, flow }) {
-  if (queue) return new QueuePage(overview.activity, queue);
-  return flow ? new FlowPage(flow) : overview;
+async function open(identity, place) {
+  const arriving = !shown;
+  leave();
+  const mine = (shown = { identity, leaving: new AbortController() });
+  const [path, name] = moduleAt(place);
+  const module = await import(path).catch(() => {});
+  if (mine !== shown) return;
+  mine.page = module ? new module[name](here(), mine.leaving.signal) : unloaded();
+  mine.refusal = h("div", { class: "card", hidden: true });
+  replace(main, mine.page.node, mine.refusal);
+  scrollTo(0, 0);
+  mine.page.go?.(here());
+  document.title = `${mine.page.title} · qd`;
+  if (!arriving) main.querySelector("h1")?.focus({ preventScroll: true });
 }
 
-function closeDialogs() {
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+/** A browser never asks twice for a module that it failed to get, so only a reload helps. */
+function unloaded() {
+  const missedDaemon = Boolean(outage);
+  return {
+    title: "Not loaded",
+    node: emptyState(
+      "This page could not be loaded",
+      "It appears when the daemon answers again, or on a reload.",
+    ),
+    read: async () => {
+      if (missedDaemon && !outage) location.reload();
+    },
+  };
+}
+
+function leave() {
+  reading.abort();
+  clearTimeout(timer);
+  shown?.leaving.abort();
+  shown = readError = undefined;
 }
 
 async function read() {
+  reading.abort();
   clearTimeout(timer);
-  const mine = page;
-  if (!mine || document.hidden || reading.has(mine)) return;
-  reading.add(mine);
-  const error = await mine.read().catch((failure) => failure);
-  reading.delete(mine);
-  if (mine !== page) return;
-  if (error?.code === "unauthorized")
-    return askForToken(token.get() && "The daemon no longer accepts your token.");
-  if (error) report(...explain(error), true);
-  else
-    report(
-      `Live, every ${duration(mine.restMs)}`,
-      mine.diskFull ? "The disk is full, so puts are refused. Taking and purging still work." : "",
+  if (!shown?.page || document.hidden) return;
+  const { signal } = (reading = new AbortController());
+  const { page, refusal } = shown;
+  let error;
+  try {
+    await page.read?.(signal);
+  } catch (thrown) {
+    error = thrown;
+  }
+  if (signal.aborted) return;
+  for (const done of waiting.splice(0)) done();
+  if (error?.code === "unauthorized") return missed(error);
+  if (error && !(error instanceof Failure)) reportError(error);
+  const refused = REFUSALS[error?.code];
+  if (refused || !error) {
+    page.node.hidden = Boolean(refused);
+    refusal.hidden = !refused;
+    patch(
+      refusal,
+      refused && emptyState(refused, sentence(error), h("a", { href: "#" }, "Go to the overview")),
     );
-  timer = setTimeout(read, error ? SHORTEST_REST_MS : mine.restMs);
+    shown.readAt = performance.now();
+  }
+  readError = refused ? undefined : error;
+  report();
+  timer = setTimeout(read, error ? REST_MS : (page.restMs ?? REST_MS));
 }
 
-function explain(error) {
-  if (error.code === "unreachable") return ["Offline", `${error.message} Trying again until it does.`];
-  if (error.code !== "not_leader") return ["Refused", sentence(error)];
-  const leader = error.leader ? `The leader is ${visible(error.leader)}.` : "It knows of no leader.";
-  return ["Standby", `This daemon is a standby. ${leader} The queues appear here if it takes over.`];
+function report() {
+  if (!session.server && !outage) return;
+  const error = outage ?? readError;
+  const ageMs = performance.now() - shown?.readAt;
+  const overdue = ageMs > (error ? REST_MS : (shown?.page?.restMs ?? REST_MS) + OVERDUE_MS);
+  drawStatus({ error, ageMs: overdue && ageMs });
+  if (!error) dismissFailure("unreachable");
 }
 
-function report(state, problem, stale = false) {
-  setText(pulse, state);
-  setText(trouble, problem);
-  document.body.classList.toggle("stale", stale);
-  pulse.classList.toggle("live", Boolean(page) && !stale);
+function greeted(greeting) {
+  const recovered = Boolean(outage);
+  outage = undefined;
+  if (adopt(greeting)) {
+    // Made anew, a page offers just what the token may do now.
+    if (shown) holdPosition();
+    leave();
+    navigate();
+  } else if (recovered) read();
+  report();
+}
+
+function missed(error) {
+  if (error.code === "unauthorized")
+    return askForToken(token.get() && "The daemon no longer accepts your token.");
+  outage = error;
+  report();
 }
 
 /** Drops all that the last token could see. */
 function askForToken(reason) {
+  heartbeat.stop();
+  leave();
   token.forget();
-  overview = page = undefined;
-  signOut.hidden = true;
-  document.title = "Sign in · qd";
+  adopt({});
+  forgetPositions();
   closeDialogs();
   tell("");
-  report("Signed out", "");
-  replace(main, signInForm(reason, start));
-  main.querySelector("input").focus();
+  outage = undefined;
+  document.title = "Sign in · qd";
+  drawNavigation();
+  drawStatus({ state: "Signed out" });
+  const form = signInForm(reason, () => heartbeat.start());
+  replace(main, form).querySelector("input").focus();
 }
 
-addEventListener("hashchange", navigate);
-document.addEventListener("visibilitychange", read);
+events.addEventListener("move", navigate);
+events.addEventListener("refresh", ({ detail: done }) => {
+  waiting.push(done);
+  read();
+});
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) heartbeat.stop();
+  else if (!main.querySelector(".sign-in")) heartbeat.start();
+  read();
+});
 document.addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
-  if (event.key !== "/" || !search || event.target.matches("input")) return;
+  if (event.key !== "/" || !search || event.target.matches("input, textarea, select")) return;
   event.preventDefault();
   search.select();
 });
-signOut.addEventListener("click", () => askForToken());
-start();
+document.getElementById("sign-out").addEventListener("click", () => askForToken());
+document.getElementById("skip").addEventListener("click", () => main.querySelector("h1")?.focus());
+setInterval(report, REST_MS);
+heartbeat.start();

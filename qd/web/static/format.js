@@ -1,8 +1,8 @@
 // Numbers, times and other people's text, as they are shown.
 
+import { now } from "./api.js";
+
 export const STATES = ["ready", "delayed", "leased", "dead", "done", "waiting"];
-/** Done messages are history: they add nothing to a queue's depth or size. */
-export const QUEUED_STATES = STATES.filter((state) => state !== "done");
 /** Among a queue's counts, `waiting` is its consumers. */
 export const inState = (counts, state) => counts[state === "waiting" ? "pending" : state];
 
@@ -19,12 +19,16 @@ export const count = (number) => WHOLE.format(number);
 /** A setting, which may be a fraction. */
 export const figure = (number) => FRACTIONAL.format(number);
 export const compact = (number) => COMPACT.format(number);
-export const moment = (atMs) => MOMENT.format(atMs);
+export const moment = (atMs) => (new Date(atMs).toJSON() ? MOMENT.format(atMs) : "beyond the calendar");
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
-export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const counted = (number, noun, plural = `${noun}s`) =>
+  `${count(number)} ${number === 1 ? noun : plural}`;
+/** One word for a POSIX shell. */
+export const shellQuote = (text) =>
+  /^[\w@%+:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 export function rate(perSecond) {
-  if (perSecond === undefined) return "–";
+  if (perSecond > 0 && perSecond < 0.05) return "<0.1";
   return perSecond > 0 && perSecond < 10 ? perSecond.toFixed(1) : count(perSecond);
 }
 
@@ -37,8 +41,20 @@ export function duration(ms) {
   return `${Math.floor(ms / scale)}${unit}${rest ? ` ${rest}${smallUnit}` : ""}`;
 }
 
+/** Nothing is rounded away, as suits a setting. */
+export function exactDuration(ms) {
+  const parts = [];
+  for (const [unit, scale] of TIME_UNITS.slice(0, -1)) {
+    if (ms >= scale) parts.push(`${Math.floor(ms / scale)}${unit}`);
+    ms %= scale;
+  }
+  if (ms || !parts.length) parts.push(ms < 1000 ? `${ms}ms` : `${ms / 1000}s`);
+  return parts.join(" ");
+}
+
+/** By the daemon's clock. */
 export function relative(atMs) {
-  const ahead = atMs - Date.now();
+  const ahead = atMs - now();
   if (Math.abs(ahead) < 1000) return "now";
   return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
 }

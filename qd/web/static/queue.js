@@ -1,102 +1,62 @@
-// The page of one queue: its charts, tenants, schedules, subscriptions, messages and settings.
+// The page of one queue: its heading and tabs, and under them its summary, messages or settings.
 
-import { setPaused } from "./actions.js";
-import { SHORTEST_REST_MS } from "./activity.js";
-import { charts } from "./charts.js";
-import { button, facts, h, replace, setText } from "./dom.js";
-import { Feed, SCHEDULES, SUBSCRIPTIONS } from "./feeds.js";
-import { count, counted, duration, figure, size, visible } from "./format.js";
-import { showMessage } from "./message.js";
-import { Messages } from "./messages.js";
-import { here, link } from "./route.js";
-import { Tenants } from "./tenants.js";
-
-function setting([name, value]) {
-  if (value === 0) return [name, name === "rate_burst" ? "one second's worth" : "none"];
-  if (name.endsWith("_ms")) return [name, duration(value)];
-  if (name.endsWith("_bytes")) return [name, size(value)];
-  return [name, typeof value === "number" ? figure(value) : String(value)];
-}
+import { actionButton, change } from "./actions.js";
+import { call } from "./api.js";
+import { h, patch, replace } from "./dom.js";
+import { STATES, capital, inState, visible } from "./format.js";
+import { MessagesView } from "./messages/list.js";
+import { may } from "./session.js";
+import { badge, heading, name, tabs } from "./widgets.js";
 
 export class QueuePage {
-  restMs = SHORTEST_REST_MS;
-  #counts;
-  #panel;
+  #head = h("div", { class: "stack" });
+  #body = h("div");
+  node = h("div", { class: "stack" }, this.#head, this.#body);
+  #view;
+  #tab;
+  #leavingTab = new AbortController();
 
-  constructor(activity, name) {
-    Object.assign(this, { activity, name, title: visible(name) });
-    this.charts = charts();
-    this.tenants = new Tenants(name);
-    this.feeds = [SCHEDULES, SUBSCRIPTIONS].map((kind) => new Feed(name, kind));
-    this.messages = new Messages(name, (action) => this.#after(action));
-    this.paused = h("span", { class: "badge", hidden: true }, "paused");
-    this.about = h("p", { class: "muted spacer" });
-    this.pause = button("Pause", () => this.#after(setPaused(name, !this.#counts.paused)));
-    this.pause.hidden = true;
-    this.settings = h("div");
-    const title = [
-      h("a", { href: "#", class: "up" }, "Queues"),
-      h("h1", { class: "name", tabindex: -1 }, this.title),
-    ];
-    this.content = h(
-      "div",
-      { class: "stack", hidden: true },
-      this.charts.node,
-      this.tenants.node,
-      this.feeds.map((feed) => feed.node),
-      this.messages.node,
-      h("details", { class: "card" }, h("summary", {}, "Settings"), this.settings),
-    );
-    this.node = h(
-      "div",
-      { class: "stack" },
-      h("div", { class: "heading" }, title, this.paused, this.about, this.pause),
-      this.content,
-    );
+  constructor({ queue }, leaving) {
+    Object.assign(this, { queue, leaving, title: visible(queue) });
   }
 
-  go({ state, id }) {
-    this.messages.setState(state);
-    this.#panel?.close();
-    this.#panel = undefined;
-    if (!id) return;
-    const panel = (this.#panel = showMessage(this.name, id, (action) => this.#after(action)));
-    panel.addEventListener("close", () => {
-      if (panel === this.#panel && here().id === id)
-        history.replaceState(null, "", link({ queue: this.name, state }));
-    });
-  }
-
-  async read() {
-    const queue = await this.activity.readOne(this.name);
-    const [before, counts] = [this.#counts, queue.counts];
-    this.#counts = counts;
-    this.content.hidden = this.pause.hidden = false;
-    this.paused.hidden = !counts.paused;
-    setText(this.pause, counts.paused ? "Resume" : "Pause");
-    const about = [
-      size(counts.bytes),
-      counts.done && `${size(counts.done_bytes)} kept`,
-      counts.ready && `oldest ready ${duration(counts.oldest_ready_ms)}`,
-      counts.blocked && `${count(counts.blocked)} behind their group`,
-      counts.settings.concurrency &&
-        counts.leased >= counts.settings.concurrency &&
-        `at its concurrency of ${count(counts.settings.concurrency)}`,
-      counts.waiting && `${counted(counts.waiting, "consumer")} waiting`,
-    ];
-    setText(this.about, about.filter(Boolean).join(" · "));
-    if (JSON.stringify(before?.settings) !== JSON.stringify(counts.settings)) {
-      replace(this.settings, facts(Object.entries(counts.settings).map(setting)));
+  go(place) {
+    if (place.state !== this.#tab) {
+      this.#tab = place.state;
+      this.#leavingTab.abort();
+      this.#leavingTab = new AbortController();
+      this.#view =
+        place.state && new MessagesView(place, AbortSignal.any([this.leaving, this.#leavingTab.signal]));
+      replace(this.#body, this.#view?.node);
     }
-    this.charts.draw(queue);
-    this.messages.setCounts(counts);
-    await Promise.all([this.tenants, ...this.feeds].map((part) => part.read(counts)));
+    this.#view?.go?.(place);
   }
 
-  async #after(action) {
-    if (!(await action)) return;
-    // If this reading fails so will the next regular one, which says why.
-    await this.read().catch(() => {});
-    this.messages.listAgain();
+  async read(signal) {
+    const { queue } = this;
+    const counts = await call("stats", { queue }, { signal });
+    const send = async () => (await import("./messages/send.js")).sendTestMessage(queue);
+    const pause = () => change("configure", { queue, settings: { paused: !counts.paused } }, () => "Done.");
+    const actions = [
+      may("produce", queue) && actionButton("Send a test message", send),
+      may("admin", queue) && actionButton(counts.paused ? "Resume" : "Pause", pause),
+    ];
+    const tab = (state) => ({
+      label: capital(state),
+      place: { queue, state },
+      current: state === this.#tab,
+      number: inState(counts, state),
+    });
+    patch(
+      this.#head,
+      heading({
+        title: name(queue),
+        trail: [["Overview", {}]],
+        badges: counts.paused && badge("paused", "paused"),
+        actions,
+      }),
+      tabs("This queue", STATES.map(tab)),
+    );
+    await this.#view?.read?.(signal, counts);
   }
 }

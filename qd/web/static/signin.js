@@ -1,8 +1,9 @@
 // The form for a daemon that requires a token.
 
-import { call, token } from "./api.js";
-import { h, setText } from "./dom.js";
+import { token } from "./api.js";
+import { h, patch } from "./dom.js";
 import { sentence } from "./format.js";
+import { hello } from "./session.js";
 
 export function signInForm(reason, onSignedIn) {
   const input = h("input", {
@@ -18,9 +19,9 @@ export function signInForm(reason, onSignedIn) {
     try {
       // A header could not carry anything else.
       if (!/^[!-~]+$/.test(secret)) throw new Error("A token has only ASCII letters, digits and punctuation");
-      await call("stats", {}, secret);
+      await hello({ secret });
     } catch (error) {
-      setText(problem, sentence(error));
+      patch(problem, sentence(error));
       input.select();
       return;
     }
@@ -29,7 +30,7 @@ export function signInForm(reason, onSignedIn) {
   };
   return h(
     "form",
-    { class: "card sign-in stack", onsubmit },
+    { class: "card sign-in stack tight", onsubmit },
     h("h1", {}, "Sign in"),
     h("p", { class: "muted" }, "This daemon requires a token. It is kept until you close this tab."),
     h("label", { for: "token" }, "Token"),
