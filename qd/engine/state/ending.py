@@ -204,6 +204,8 @@ def purge_ids(state: State, name: str, spans: Sequence[Span], at: int) -> None:
 
 def delete(state: State, name: str) -> None:
     queue = state.changing(name)
+    if state.before_delete:
+        state.before_delete(queue)
     _report_any_end(state, name)
     _write_off_history(state, queue)
     drop_schedules(state, queue)

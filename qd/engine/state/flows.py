@@ -119,6 +119,8 @@ class Flows:
         # The rest is derived.
         self.has_work = False
         """True if `busy` or `sweeps` may have a row."""
+        self.known_failed: set[int] = set()
+        """Numbers of failed flows. Those that a checkpoint brought are missing until somebody looks."""
         self.last_settled = 0
         self.in_hand: Flow | None = None
         """One that is being changed while others may be opened."""
@@ -233,6 +235,7 @@ class Flows:
             self.running += change
         elif status == "failed":
             self.failed += change
+            (self.known_failed.add if change > 0 else self.known_failed.discard)(flow.number)
 
     # Members.
 

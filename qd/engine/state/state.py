@@ -61,6 +61,8 @@ class State:
         """Each is an awaited queue, and a span of it in which messages may have ended."""
         self.before_change: Callable[[str], None] | None = None
         """Lets a checkpoint copy a queue that it has not yet written."""
+        self.before_delete: Callable[[Queue], None] | None = None
+        """Lets the activity take the last counts of a queue."""
 
     def lease(self, id_: int) -> Lease | None:
         lease = self.leases.get(id_)
