@@ -19,6 +19,14 @@ from qd.settings.config import Limits
 T = TypeVar("T")
 
 _WHEN = ("delay_ms", "at_ms")
+QUEUE_SETTINGS: Mapping[str, Check] = {
+    "lease_ms": a.positive_duration,
+    "paused": a.flag,
+    **dict.fromkeys(("backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms"), a.duration),
+    **dict.fromkeys(("max_attempts", "max_messages", "max_bytes", "rate_burst"), a.number),
+    **dict.fromkeys(("concurrency", "tenant_concurrency"), a.number),
+    **dict.fromkeys(("rate_per_s", "tenant_rate_per_s"), a.rate),
+}
 _FACTS_OF_ORIGIN = {"topic": TOPIC, "schedule": SCHEDULE, "due_at_ms": STANDS_FOR}
 
 

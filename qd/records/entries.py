@@ -12,8 +12,9 @@ ENTRIES = {
     "counters": shape_of("next_id", "next_lease", rate_ms=0, rate_at_ms=0, last_backup_at_ms=0),
     # The tables that follow are those of `qd.records.flows`.
     "flows": shape_of("total", "running", "failed"),
-    # The tables, tenants and leases that follow belong to it.
-    "queue": shape_of("name", "settings", "counters", "redriving", spent=0, spent_at=0),
+    # The tables, tenants and leases that follow belong to it. Its `settings` are those that it was given
+    # by `configure`, and override its `defaults`.
+    "queue": shape_of("name", "settings", "counters", "redriving", spent=0, spent_at=0, defaults=None),
     # Format 1 did not measure a table, so its pages are opened to do that.
     "table": shape_of("name", "count", "size", "detached", rows=None, variable_bytes=None),
     # Of the table before.

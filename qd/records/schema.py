@@ -387,6 +387,7 @@ RECORDS = {
     "purge_ids": _kind(_INTERPRET, "queue", "spans", "at_ms"),
     "tidy": _kind(_APPLY, "queue", "rows"),
     "configure": _kind(_APPLY, "queue", "settings"),
+    "defaults": _kind(_APPLY, "queue", "settings"),
     "configure_tenant": _kind(_APPLY, "queue", "tenant", "settings", "lift_hold"),
     "end_holds": _kind(_APPLY, "queue", "entries"),
     "forget_tenants": _kind(_APPLY, "queue", "tenants"),

@@ -67,6 +67,7 @@ class _Daemon:
         self._keyring = Keyring(read_tokens(options.token_file)) if options.token_file else None
         self._use(self._read_tls())
         self._node = _node_for(options)
+        self._node.queue_defaults = options.queue_defaults
         self._hub = Hub(self._node, keyring=self._keyring)
         self._web = _web_server(self._hub, options) if options.http else None
 

@@ -16,6 +16,7 @@ from qd.store import postgres
 from qd.store.postgres.database import Database, StartOver
 from qd.store.postgres.store import PostgresStore
 from qd.writer.clock import serving_clock
+from qd.writer.defaults import adopt_defaults
 from qd.writer.ids import fresh_start
 from qd.writer.writer import Writer
 
@@ -92,6 +93,7 @@ class FailoverNode(Node):
         try:
             if self._store.must_skip_ids:
                 await writer.unless_failed(self._skip_lost_ids(writer))
+            await writer.unless_failed(adopt_defaults(writer, self.queue_defaults))
             self._become(writer)
             self._has_role.set()
             raise await asyncio.shield(writer.failed)

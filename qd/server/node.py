@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 from qd.ops.dispatch import Dispatcher
 from qd.ops.standby import Standby
 from qd.settings.config import Limits, Tuning
+from qd.settings.defaults import QueueDefaults
 from qd.store import manifest, segments
 from qd.store.base import Store
 from qd.store.disk import Disk
 from qd.store.files import FileStore
 from qd.writer.clock import serving_clock
+from qd.writer.defaults import adopt_defaults
 from qd.writer.writer import Writer
 
 T = TypeVar("T")
@@ -23,6 +25,8 @@ class Node:
 
     def __init__(self, store: Store, limits: Limits, tuning: Tuning) -> None:
         self._store, self.limits, self._tuning = store, limits, tuning
+        self.queue_defaults: QueueDefaults | None = None
+        """To be set before `start`."""
         self.dispatcher: Dispatcher | Standby
         self.writer: Writer | None = None
         """None while this node does not lead."""
@@ -36,6 +40,7 @@ class Node:
     async def start(self) -> None:
         """Return once `dispatcher` can be used."""
         self.writer = await Writer.start(self._store, self.limits, self._tuning, serving_clock())
+        await self.writer.unless_failed(adopt_defaults(self.writer, self.queue_defaults))
         self.dispatcher = Dispatcher(self.writer)
 
     async def unless_failed(self, work: Coroutine[Any, Any, T]) -> T:

@@ -32,7 +32,7 @@ def digest_of(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:
+def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     # Only `*` is special, since a queue's name may well hold the others.
     literal = (re.sub(r"([?\[])", r"[\1]", pattern) for pattern in patterns)
     return re.compile("|".join(map(fnmatch.translate, literal)) or "(?!)").match
@@ -42,7 +42,7 @@ class Token:
     def __init__(self, name: str, digest: bytes, grants: Mapping[Right, Sequence[str]]) -> None:
         self.name, self.digest, self.grants = name, digest, grants
         held = {right: [it for by in _GIVEN_BY[right] for it in grants.get(by, ())] for right in Right}
-        self.may = {right: _matcher(patterns) for right, patterns in held.items()}
+        self.may = {right: matcher(patterns) for right, patterns in held.items()}
         """For each right, a test of a queue's name."""
         self.somewhere = {right for right, patterns in held.items() if patterns}
         self.everywhere = {right for right, patterns in held.items() if "*" in patterns}

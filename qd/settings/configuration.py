@@ -16,9 +16,11 @@ from urllib.parse import urlsplit
 import click
 
 from qd.errors import Fatal
+from qd.ops.rules import QUEUE_SETTINGS
 from qd.settings.config import KIB, MIB, Limits
 from qd.settings.options import Options, parse_listen_address
 from qd.settings.parameter_types import Parsed, UserPath
+from qd.settings.queue_tables import heading_of, name_of, read_queue_tables
 from qd.settings.sizes import show_size
 from qd.settings.toml import read_toml
 from qd_client._units import Endpoint, parse_endpoint, parse_size
@@ -26,6 +28,8 @@ from qd_client._units import Endpoint, parse_endpoint, parse_size
 # For the clients, or set by Kubernetes for a service whose name starts with "qd".
 _NOT_SETTINGS = re.compile(r"QD_(CONFIG|URL|TOKEN|(\w+_)?(SERVICE_HOST|PORT(_\w+)?))")
 _MESSAGE_OVERHEAD = 32 * KIB
+_QUEUE_DEFAULTS = "qd.queue_defaults"
+"""Where the file leaves them in click's context, since they have no flag."""
 
 
 def _flag_of(name: str) -> str:
@@ -177,7 +181,8 @@ def options_from(values: Mapping[str, Any]) -> Options:
                 f"{_flag_of(name)} has no use without {_flag_of(needed)}; give both or neither"
             )
     limits = {name: given.pop(f"max_{name}") for name in Limits.__slots__ if f"max_{name}" in given}
-    return Options(**given, limits=_limits(limits))
+    queue_defaults = click.get_current_context().meta.get(_QUEUE_DEFAULTS)
+    return Options(**given, limits=_limits(limits), queue_defaults=queue_defaults)
 
 
 def _limits(given: dict[str, int]) -> Limits:
@@ -214,12 +219,12 @@ def _read_file(context: click.Context, _option: click.Parameter, file: Path | No
         raise click.UsageError(str(error)) from None
     context.default_map = defaults = {}
     for key, value in table.items():
-        name = key.lower().replace("-", "_")
+        name = name_of(key)
+        if name == "queues":
+            _read_queues(context, value, file)
+            continue
         if isinstance(value, dict):
-            hint = _suggestion(f"{name}_{next(iter(value), '')}", SETTINGS)
-            raise click.UsageError(
-                f"{file}: remove [{key}], since settings are not in tables; {hint}".rstrip("; ")
-            )
+            raise click.UsageError(f"{file}: {_stray_table(key, value)}")
         if name not in SETTINGS:
             hint = _suggestion(name, SETTINGS) or "see qd serve -h"
             raise click.UsageError(f"{file}: unknown setting {key!r}; {hint}")
@@ -229,6 +234,25 @@ def _read_file(context: click.Context, _option: click.Parameter, file: Path | No
             defaults[name] = _from_toml(context, SETTINGS[name], value, file.parent)
         except click.BadParameter as error:
             raise click.UsageError(f"{file}: {key}: {error.message}") from None
+
+
+def _read_queues(context: click.Context, tables: Any, file: Path) -> None:
+    if _QUEUE_DEFAULTS in context.meta:
+        raise click.UsageError(f"{file}: queues is spelt in two ways")
+    try:
+        context.meta[_QUEUE_DEFAULTS] = read_queue_tables(tables, SETTINGS)
+    except ValueError as error:
+        raise click.UsageError(f"{file}: {error}") from None
+
+
+def _stray_table(key: str, table: dict[str, Any]) -> str:
+    first = next(iter(table), "")
+    if isinstance(table.get(first), dict):
+        return f"unknown table [{key}]; the defaults of queues go under {heading_of(first)}"
+    if name_of(first) in QUEUE_SETTINGS.keys() - SETTINGS.keys():
+        return f"unknown table [{key}]; the defaults of queues go under {heading_of(key)}"
+    hint = _suggestion(name_of(f"{key}_{first}"), SETTINGS)
+    return f"remove [{key}], since settings are not in tables; {hint}".rstrip("; ")
 
 
 def _from_toml(context: click.Context, setting: Setting, value: Any, folder: Path) -> Any:

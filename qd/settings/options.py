@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from qd.settings.config import Limits
+from qd.settings.defaults import QueueDefaults
 from qd_client._units import Endpoint, parse_endpoint
 from qd_client._wire import DEFAULT_HOST, DEFAULT_PORT
 
@@ -42,3 +43,4 @@ class Options:
     log_level: str = "info"
     max_http_connections: int = 1_000
     limits: Limits = field(default_factory=Limits)
+    queue_defaults: QueueDefaults | None = None

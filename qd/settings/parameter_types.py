@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, TypeVar
 
 import click
+
+from qd_client._units import parse_duration, parse_size
 
 _T = TypeVar("_T")
 
@@ -14,6 +17,22 @@ def within_64_bits(value: _T) -> _T:
     if isinstance(value, int) and abs(value) >= 2**63:
         raise ValueError("the number is too large")
     return value
+
+
+def setting_from_text(name: str, text: str) -> object:
+    """Of a queue or a tenant. Its name gives the unit. Text that fits no type stays, to be refused."""
+    if name.endswith("_ms") and not text.isdecimal():
+        return within_64_bits(parse_duration(text))
+    if name.endswith("_bytes"):
+        return within_64_bits(parse_size(text))
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        if name.endswith("_per_s") and "/" in text:
+            return float(Fraction(text))
+        return within_64_bits(int(text)) if text.lstrip("-").isdecimal() else float(text)
+    except (ValueError, ArithmeticError):
+        return text
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in older click.

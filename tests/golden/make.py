@@ -83,6 +83,11 @@ def use_everything(harness, name):
     take_turns(harness, f"{name}-tenants")
     schedule_and_publish(harness, f"{name}-standing")
     form_flows(harness, f"{name}-flows")
+    harness.call("put", queue=f"{name}-by-pattern", body="kept by default")
+    harness.call("configure", queue=f"{name}-by-pattern", settings={"max_attempts": 2})
+    ids = harness.call("put", queue=f"{name}-by-pattern", bodies=["before", "purged", "after"])["ids"]
+    harness.call("purge", queue=f"{name}-by-pattern", state="ready", ids=ids[1:2])
+    harness.writer.engine.emit("backed_up", harness.wall_ms)
     harness.call("put", queue=f"{name}-purged", body="gone")
     harness.call("purge", queue=f"{name}-purged", state="all")
     harness.call("delete", queue=f"{name}-purged")
@@ -183,7 +188,7 @@ def form_flows(harness, name):
 
 
 def make(folder):
-    harness = Harness(tuning=TUNING)
+    harness = Harness(tuning=TUNING, defaults={"*-by-pattern": {"keep_ms": HOUR_MS, "max_attempts": 7}})
     harness.step_wall(-HOUR_MS)
     use_everything(harness, "in-checkpoint")
     harness.call("compact")

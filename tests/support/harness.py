@@ -8,7 +8,9 @@ import msgpack
 
 from qd.ops.dispatch import Dispatcher
 from qd.settings.config import Limits, Tuning
+from qd.settings.defaults import QueueDefaults
 from qd.store.files import FileStore
+from qd.writer.defaults import adopt_defaults
 from qd.writer.pacing import Abandoned
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
@@ -58,9 +60,11 @@ class Caller(Session):
 
 
 class Harness:
-    def __init__(self, disk=None, tuning=TINY, limits=None):
+    def __init__(self, disk=None, tuning=TINY, limits=None, defaults=None):
         self.disk, self.tuning, self.limits = disk or MemoryDisk(), tuning, limits or Limits()
         self.wall_ms, self._monotonic_ms = 1_800_000_000_000, 0
+        self.defaults = defaults
+        """The tables under `queues` in the configuration of the next start."""
         self._tags = itertools.count(1)
         self._loop = None
         self.start()
@@ -71,6 +75,8 @@ class Harness:
         store = FileStore(self.disk, self.tuning, new_log_id=bytes(range(16)))
         try:
             self.writer = self._loop.run_until_complete(Writer.start(store, self.limits, self.tuning, clock))
+            defaults = None if self.defaults is None else QueueDefaults(self.defaults)
+            self._loop.run_until_complete(adopt_defaults(self.writer, defaults))
         except BaseException:
             self.crash()
             raise

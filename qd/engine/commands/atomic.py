@@ -190,13 +190,13 @@ class _Overlay:
         unseen = len(real.queues) - len(state.queues)
         limits = dataclasses.replace(engine.limits, queues=engine.limits.queues - unseen)
         trial = Engine(state, engine.batch, limits, engine.tuning, engine.room)
-        trial.wall = engine.wall
+        trial.wall, trial.defaults = engine.wall, engine.defaults
         return trial
 
     def _copy_queue(self, source: Queue) -> Queue:
         queue = self._state.changing(source.name)
-        if source.configured:
-            queue.configure(source.settings)
+        if source.configured and not queue.configured:
+            queue.configure(source.defaults, source.own_settings)
         return queue
 
     def _copy_lease(self, lease: Lease | None) -> None:

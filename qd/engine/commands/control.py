@@ -12,7 +12,6 @@ from qd.engine.state.queue import Queue
 from qd.engine.tables.runs import spans_of
 from qd.errors import NotYet, Refusal
 from qd.records.schema import DEAD, DELAYED, DELIVERED, DONE, LEASED, PURGED, SHOWN_AS_READY, STATES
-from qd.settings.config import Settings
 
 # Taking messages out of the middle of a run leaves two.
 _NO_ROOM_TO_SPLIT = "the disk is too full to split a batch; drain from the front, or free space"
@@ -157,13 +156,14 @@ def configure(engine: Engine, queue: str, settings: dict[str, Any] | None = None
     if "tenant" in of_tenant:
         return tenants.configure(engine, queue, settings=settings, **of_tenant)
     target = engine.state.queues.get(queue)
-    merged = (target.settings if target else Settings())._asdict() | (settings or {})
     if target is None:
-        engine.check_new_queue()
+        engine.check_if_new(queue)
         engine.require_room(0)
-    if target is None or not target.configured or merged != target.settings._asdict():
+        engine.start_if_new(queue)
+    own = target.own_settings if target else None
+    if (merged := {**(own or {}), **(settings or {})}) != own:
         engine.emit("configure", queue, merged)
-    return {"settings": merged}
+    return {"settings": engine.settings_of(queue)._asdict()}
 
 
 def delete(engine: Engine, queue: str) -> Result:

@@ -17,7 +17,8 @@ from qd.records.batch import Batch
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
 from qd.records.position import Ref
 from qd.records.schema import Record
-from qd.settings.config import Limits, Tuning
+from qd.settings.config import Limits, Settings, Tuning
+from qd.settings.defaults import NO_DEFAULTS
 
 Result = dict[str, Any]
 Headers = dict[str, str] | None
@@ -73,6 +74,7 @@ class Engine:
     def __init__(self, state: State, batch: Batch, limits: Limits, tuning: Tuning, room: Room) -> None:
         self.state, self.batch, self.limits, self.tuning = state, batch, limits, tuning
         self.room = room
+        self.defaults = NO_DEFAULTS
         self.wall = 0
         """Unix time. `state.now` is monotonic."""
         self.gathered = Gathered()
@@ -175,6 +177,7 @@ class Engine:
         self, name: str, contents: Contents, headers: Headers, options: Result | None, limit: int
     ) -> None:
         """Emit a put for each parcel, of up to `limit` bytes, that the bodies need."""
+        self.start_if_new(name)
         count = len(contents.sizes)
         fits = count == 1 or contents.size + BYTES_PER_BODY * count <= limit
         for part in (contents,) if fits else _parcels(contents, limit):
@@ -196,9 +199,25 @@ class Engine:
         if self.room.grant_rows(count, split_bytes(queue)) < count:
             raise Refusal("disk_full", refusal)
 
-    def check_new_queue(self) -> None:
-        if len(self.state.queues) >= self.limits.queues:
+    def settings_of(self, name: str) -> Settings:
+        return self.queue_or_draft(name).settings
+
+    def queue_or_draft(self, name: str) -> Queue:
+        """A draft is what the queue would start as. It is no part of the state."""
+        if (queue := self.state.queues.get(name)) is None:
+            queue = Queue(name, self.state.pool, self.state.flows)
+            if defaults := self.defaults.of(name):
+                queue.configure(defaults, None)
+        return queue
+
+    def check_if_new(self, name: str) -> None:
+        if name not in self.state.queues and len(self.state.queues) >= self.limits.queues:
             raise Refusal("busy", "the daemon has as many queues as its limit allows; delete some first")
+
+    def start_if_new(self, name: str) -> None:
+        """Comes before any record that may make a queue, once nothing can refuse the request."""
+        if name not in self.state.queues and (defaults := self.defaults.of(name)):
+            self.emit("defaults", name, defaults)
 
     def require_room(
         self, size: int, way_out: str = "puts resume once messages are taken or space is freed"

@@ -110,6 +110,7 @@ class Joining:
         """Directly before the put, which nothing else can refuse."""
         self._check_queue()
         engine, first = self._engine, self._engine.state.next_id
+        engine.start_if_new(self._queue)
         number = self._flow.number if self._flow else first
         keep_ms = KEEP_MS if options["keep_ms"] == AS_ITS_FLOW else options["keep_ms"]
         terms = keep_ms, self._after, self._terms.needs == "end"

@@ -61,14 +61,15 @@ def _put(
     joining = Joining(engine, queue, membership, earlier) if membership else None
     if not contents.sizes:
         return {"ids": []}
-    target = engine.state.queues.get(queue)
+    target = engine.queue_or_draft(queue)
     if joining and membership and (ended := membership.ended):
         terms = joining.with_flow(options_of(engine, target, key, **given))
-        if target is None or ended["outcome"] == "dead":  # A done message takes none of its queue's room.
+        engine.check_if_new(queue)
+        if ended["outcome"] == "dead":  # A done message takes none of its queue's room.
             make_room(engine, target, contents, headers, terms)
         size, _ = _layout(engine, contents, headers, by_turns=False)
         return joining.put_ended(ended, contents, headers, terms, size)
-    owner = target.key_claimant(key, engine.wall) if key and target else None
+    owner = target.key_claimant(key, engine.wall) if key else None
     if owner is not None and joining:
         joining.check_holder(owner)
     if owner is not None and not replace:
@@ -78,15 +79,15 @@ def _put(
         options = joining.with_flow(options)
     if replace:
         assert options
-        if target and owner is not None:
+        if owner is not None:
             return _replace(engine, target, owner, contents, headers, options, max_delay_ms, joining)
         _join_series(options, engine.wall, max_delay_ms)
-    return _store(engine, queue, target, contents, headers, options, joining)
+    return _store(engine, target, contents, headers, options, joining)
 
 
 def options_of(
     engine: Engine,
-    queue: Queue | None,
+    queue: Queue,
     key: str | None,
     group: str | None = None,
     keep_ms: int | None = None,
@@ -103,7 +104,7 @@ def options_of(
 ) -> Result | None:
     """Those of a put's record, from its arguments and the queue's settings. `origin` holds rare facts."""
     options: Result = {}
-    if queue is not None and queue.configured:
+    if queue.configured:
         settings = queue.settings
         ttl_ms = settings.ttl_ms if ttl_ms is None else ttl_ms
         dedup_ms = settings.dedup_ms if dedup_ms is None else dedup_ms
@@ -173,7 +174,7 @@ def insert(engine: Engine, queue: str, offset: int, body: Body, headers: Headers
     place, *sub_place = _just_before(target, displaced, engine.state.next_id)
     options = {"place": place, "tie": tuple(sub_place), "priority": displaced.priority}
     options |= target.inherited_options
-    return _store(engine, queue, target, _checked(engine, contents_of([body])), headers, options)
+    return _store(engine, target, _checked(engine, contents_of([body])), headers, options)
 
 
 def _just_before(queue: Queue, displaced: Run, id_: int) -> tuple[int, ...]:
@@ -199,8 +200,7 @@ def _checked(engine: Engine, contents: Contents) -> Contents:
 
 def _store(
     engine: Engine,
-    name: str,
-    queue: Queue | None,
+    queue: Queue,
     contents: Contents,
     headers: Headers,
     options: Result | None,
@@ -209,17 +209,16 @@ def _store(
     limit, first = make_room(engine, queue, contents, headers, options), engine.state.next_id
     if joining and options:
         joining.join(len(contents.sizes), options)
-    engine.store(name, contents, headers, options, limit)
+    engine.store(queue.name, contents, headers, options, limit)
     return {"ids": list(range(first, first + len(contents.sizes)))}
 
 
 def make_room(
-    engine: Engine, queue: Queue | None, contents: Contents, headers: Headers, options: Result | None
+    engine: Engine, queue: Queue, contents: Contents, headers: Headers, options: Result | None
 ) -> int:
     """In the queue and on disk, or else refuse. Return the size of the parcels to make."""
-    if queue is None:
-        engine.check_new_queue()
-    elif queue.configured:
+    engine.check_if_new(queue.name)
+    if queue.configured:
         _check_capacity(queue, len(contents.sizes), contents.size)
     return _reserve(engine, contents, headers, by_turns=bool(options and "tenant" in options))
 

@@ -72,6 +72,7 @@ def schedule(
         if old is None or old.digest != row.digest:
             position, length = engine.batch.add_attachment(template)
             row = row._replace(position=position, length=length)
+        engine.start_if_new(queue)
         engine.emit_large(("schedule", queue, *row), _ROWS_OF_CHANGE)
     upcoming = _upcoming(row, timetable, engine.wall)
     if cron and upcoming:
@@ -83,8 +84,7 @@ def _check_another(engine: Engine, queue: str) -> None:
     if engine.state.schedule_count >= engine.limits.schedules:
         why = f"the daemon has its limit of {engine.limits.schedules} schedules; remove some first"
         raise Refusal("busy", why)
-    if queue not in engine.state.queues:
-        engine.check_new_queue()
+    engine.check_if_new(queue)
 
 
 def _first_time(row: Schedule, timetable: Timetable, now: int, carried_over: int | None) -> int:

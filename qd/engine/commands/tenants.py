@@ -30,15 +30,15 @@ def configure(
     known = target.tenants.by_name.get(tenant) if target and target.tenants else None
     own = (known.own if known else NO_OWN_SETTINGS).given
     merged, lifts = ({} if reset else own) | (settings or {}), bool(lift_hold and known and known.held_until)
-    if target is None:
-        engine.check_new_queue()
+    engine.check_if_new(queue)
     if target is None or (merged and not known):
         engine.require_room(0)
     elif merged and not own:
         engine.require_rows(target, "the disk is too full for more settings; drain a queue, or free space")
     if target is None or merged != own or lifts:
+        engine.start_if_new(queue)
         engine.emit("configure_tenant", queue, tenant, merged, lifts)
-    return {"settings": tenant_defaults(engine.state.queues[queue].settings._asdict()) | merged}
+    return {"settings": tenant_defaults(engine.settings_of(queue)._asdict()) | merged}
 
 
 def listing(engine: Engine, name: str, order: str, after: str, most: int) -> Generator[None, None, Result]:

@@ -190,9 +190,10 @@ def _forget_idle(engine: Engine, _: int) -> int:
     if (name := state.idle_alarms.pop_due(state.now)) is None:
         return 0
     queue = state.queues[name]
-    if queue.configured:
+    if queue.own_settings is not None:
         return 1
-    if queue.is_in_use:
+    # Made anew, it would have a whole burst again.
+    if queue.is_in_use or not queue.has_full_burst(engine.rate_time):
         state.idle_alarms.set(name, state.now + IDLE_QUEUE_MS)
     elif queue.active_at + IDLE_QUEUE_MS > state.now:
         state.idle_alarms.set(name, queue.active_at + IDLE_QUEUE_MS)

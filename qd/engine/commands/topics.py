@@ -20,9 +20,9 @@ def subscribe(engine: Engine, queue: str, topic: str, when_full: str = "refuse")
     if (old := target.subscription(topic) if target else None) is None:
         if engine.state.topics.count >= (limit := engine.limits.subscriptions):
             raise Refusal("busy", f"the daemon has its limit of {limit} subscriptions; remove some first")
-        if target is None:
-            engine.check_new_queue()
+        engine.check_if_new(queue)
         engine.require_room(0)
+        engine.start_if_new(queue)
     if old is None or old.when_full != when_full:
         engine.emit_large(("subscribe", queue, topic, when_full), _ROWS_OF_SUBSCRIPTION)
     return {}

@@ -76,6 +76,7 @@ APPLY: dict[str, Callable[..., object]] = {
     "forget_flow": dissolving.forget_flow,
     "open": housekeeping.open_log,
     "configure": housekeeping.configure,
+    "defaults": housekeeping.defaults,
     "tidy": housekeeping.tidy,
     "free_keys": housekeeping.free_keys,
     "move": housekeeping.move,

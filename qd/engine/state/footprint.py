@@ -87,7 +87,8 @@ def _of_index_rows(table: Table[Any]) -> int:
 
 
 def _of_queue(queue: Queue, page_rows: int) -> int:
-    size = _QUEUE_BYTES + len(queue.name) + queue.configured * _SETTINGS_BYTES + queue.leased.footprint()
+    size = _QUEUE_BYTES + len(queue.name) + queue.leased.footprint()
+    size += (bool(queue.defaults) + (queue.own_settings is not None)) * _SETTINGS_BYTES
     if queue.tenants:
         size += _TABLE_BYTES + queue.tenants.footprint
     if queue.schedules or queue.schedule_skipped_total or queue.publish_skipped_total:

@@ -7,10 +7,10 @@ from qd.engine.state.adding import revive
 from qd.engine.state.ending import finish
 from qd.engine.state.keeping import hold_to_budget
 from qd.engine.state.once import ClientId
+from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.records.position import Ref
 from qd.records.schema import DONE, StoredBodies
-from qd.settings.config import Settings
 
 
 def open_log(state: State, next_id: int, next_lease: int) -> None:
@@ -22,8 +22,21 @@ def open_log(state: State, next_id: int, next_lease: int) -> None:
 
 
 def configure(state: State, name: str, settings: Mapping[str, Any]) -> None:
+    """`settings` are all of its own."""
     queue = state.changing(name)
-    queue.configure(Settings(**settings))
+    _change_settings(state, queue, queue.defaults, settings)
+
+
+def defaults(state: State, name: str, settings: Mapping[str, Any]) -> None:
+    """`settings` are all that the patterns of the configuration give it."""
+    queue = state.changing(name)
+    _change_settings(state, queue, settings, queue.own_settings)
+
+
+def _change_settings(
+    state: State, queue: Queue, defaults: Mapping[str, Any], own: Mapping[str, Any] | None
+) -> None:
+    queue.configure(defaults, own)
     hold_to_budget(state, queue)
     if queue.tenants:
         state.set_alarm(queue)

@@ -4,7 +4,7 @@ Of a group, only the head is ever ready, leased or backing off. The rest are blo
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from qd.engine.state.flows import Flows
@@ -31,6 +31,7 @@ from qd.records.schema import (
 from qd.settings.config import Settings
 
 _DEFAULTS = Settings()
+_NO_SETTINGS: Mapping[str, Any] = {}
 # Any other setting, and so any new one, takes a queue off the express way.
 _HARMLESS_SETTINGS = {
     name: getattr(_DEFAULTS, name)
@@ -50,9 +51,11 @@ class Queue(Placement):
         "active_at",
         "bucket",
         "configured",
+        "defaults",
         "detached",
         "is_plain",
         "name",
+        "own_settings",
         "redriving",
         "schedules",
         "settings",
@@ -77,7 +80,12 @@ class Queue(Placement):
         super().__init__(pool, flows)
         self.name = name
         self.settings = _DEFAULTS
+        """Those in force: its own, over the defaults of its name, over qd's."""
+        self.defaults = _NO_SETTINGS
+        self.own_settings: Mapping[str, Any] | None = None
+        """Once it has had a `configure`, even one that named none."""
         self.configured = False
+        """Whether it has either of the two."""
         self.is_plain = True
         """Whether no rule of the queue can stand in the way of a put or a take. A tenant's may."""
         self.bucket = Bucket()
@@ -91,11 +99,12 @@ class Queue(Placement):
         """Messages that count as ready, and are still in a detached table."""
         self.active_at = 0  # Not in the log: a restart begins the idle hour anew.
 
-    def configure(self, settings: Settings) -> None:
-        self.settings, self.configured = settings, True
+    def configure(self, defaults: Mapping[str, Any], own: Mapping[str, Any] | None) -> None:
+        self.defaults, self.own_settings, self.configured = defaults, own, bool(defaults) or own is not None
+        self.settings = Settings(**{**defaults, **(own or {})})
         self._note_plainness()
         if self.tenants:
-            self.tenants.follow(settings)
+            self.tenants.follow(self.settings)
 
     def ensure_tenants(self) -> Tenants:
         if self.tenants is None:
@@ -127,6 +136,10 @@ class Queue(Placement):
     @property
     def burst(self) -> float:
         return burst_of(self.settings.rate_per_s, self.settings.rate_burst)
+
+    def has_full_burst(self, rate_time: int) -> bool:
+        rate = self.settings.rate_per_s
+        return not rate or self.bucket.allows_at(self.burst, rate, self.burst) <= rate_time
 
     def _note_plainness(self) -> None:
         self.is_plain = not self.detached and self.settings._replace(**_HARMLESS_SETTINGS) == _DEFAULTS

@@ -42,7 +42,6 @@ from qd.records.schema import (
     decode,
     too_new,
 )
-from qd.settings.config import Settings
 
 T = TypeVar("T")
 Entry = tuple[Any, ...]
@@ -126,11 +125,11 @@ class Snapshot:
     def _freeze(self, name: str) -> None:
         if (queue := self._unfrozen.pop(name, None)) is None:
             return
-        settings = queue.settings._asdict() if queue.configured else None
         counters = _counters(queue, COUNTERS) | _counters(queue.history, HISTORY_COUNTERS)
         counters |= _counters(queue.schedules, SCHEDULE_COUNTERS)
-        spent = (queue.bucket.spent, queue.bucket.spent_at) if queue.bucket.spent else ()
-        items: list[Item] = [("queue", name, settings, counters, queue.redriving, *spent)]
+        bucket = queue.bucket
+        rare = (bucket.spent, bucket.spent_at, queue.defaults) if bucket.spent or queue.defaults else ()
+        items: list[Item] = [("queue", name, queue.own_settings, counters, queue.redriving, *rare)]
         for label, table, detached in queue.stored_tables():
             if table.pages:
                 items += _items_of_table(name, label, table, detached)
@@ -242,8 +241,8 @@ class Loader:
 
     def _load_queue(self, facts: Any) -> None:
         self._queue = queue = self._state.changing(facts.name)
-        if facts.settings is not None:
-            queue.configure(Settings(**facts.settings))
+        if facts.defaults or facts.settings is not None:
+            queue.configure(facts.defaults or {}, facts.settings)
         for counter, value in facts.counters.items():
             if counter in COUNTERS:
                 setattr(queue, COUNTERS[counter], value)

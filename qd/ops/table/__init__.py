@@ -33,11 +33,7 @@ def operations(limits: Limits) -> dict[str, Operation]:
     taking: dict[str, Check] = {"queue": a.queue_names, "max": most, "wait_ms": a.duration}
     tenant: dict[str, Check] = {"tenant": a.queue_name}
     labels = tenant | {"headers": headers, "group": key, "key": key}
-    settings: dict[str, Check] = {"lease_ms": a.positive_duration, "paused": a.flag}
-    settings |= dict.fromkeys(("backoff_ms", "backoff_max_ms", "dedup_ms", "ttl_ms", "keep_ms"), a.duration)
-    settings |= dict.fromkeys(("max_attempts", "max_messages", "max_bytes", "rate_burst"), a.number)
-    settings |= dict.fromkeys(("concurrency", "tenant_concurrency"), a.number)
-    settings |= dict.fromkeys(("rate_per_s", "tenant_rate_per_s"), a.rate)
+    settings = rules.QUEUE_SETTINGS
     of_tenant = {name: settings[name] for name in ("concurrency", "rate_per_s", "paused")}
     of_tenant["weight"] = a.integer(1, _MOST_WEIGHT)
     priority = {"priority": a.integer(0, 255)}
