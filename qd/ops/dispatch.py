@@ -10,7 +10,7 @@ import msgpack
 from qd.engine.commands import timers
 from qd.engine.commands.core import Fetch, Result
 from qd.errors import NoRoom, NotYet, Refusal
-from qd.ops import arguments, rights
+from qd.ops import arguments, audit, rights
 from qd.ops.express import Express
 from qd.ops.operation import Operation, effects
 from qd.ops.service import Call, Promised
@@ -34,7 +34,7 @@ _MALFORMED = ("bad_request", "too_large", "unknown_op")
 class Dispatcher:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
-        self.operations = operations(writer.engine.limits)
+        self.operations = audit.with_events(operations(writer.engine.limits))
         express = Express(writer, self.operations)
         self._express = {"put": express.put, "take": express.take, "ack": express.ack}
         self._engine, self._batch = writer.engine, writer.batch

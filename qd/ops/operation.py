@@ -120,6 +120,8 @@ def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Ch
 
 def effects(table: Mapping[str, Operation], op: str, args: dict[str, Any]) -> set[Effect]:
     """Of a request whose arguments are not yet checked. `atomic` has those of its steps as well."""
+    if op == "purge" and args.get("ids") is not None:
+        return {Effect.DRAINS}  # Its record is as long as its list.
     steps = args["ops"] if op == "atomic" and type(args.get("ops")) is list else ()
     names = {step[0] for step in steps if type(step) is list and step and type(step[0]) is str}
     return {table[name].effect for name in {op, *names} & table.keys()}

@@ -101,6 +101,14 @@ def monitor(token: Token, args: dict[str, Any], state: State) -> None:
         _monitor(token, args, state)
 
 
+def admin_of_some(token: Token, args: dict[str, Any], state: State) -> None:
+    """For a listing that leaves out the queues on which the token is no admin."""
+    if args.get("queue") is not None:
+        admin(token, args, state)
+    elif Right.ADMIN not in token.somewhere:
+        raise forbidden(token, Right.ADMIN, "any queue")
+
+
 def admin_of_all(token: Token, args: dict[str, Any], state: State) -> None:
     if Right.ADMIN not in token.everywhere:
         raise forbidden(token, Right.ADMIN, "every queue (`*`)")

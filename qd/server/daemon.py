@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
+from qd import __version__
 from qd.errors import Fatal
 from qd.server.listener import OVER_LIMIT, Listener
+from qd.server.logs import without_passwords
 from qd.server.node import Node, file_node, holds_log
 from qd.server.tcp import Hub
 from qd.server.tls import server_context
@@ -57,7 +59,7 @@ class _Daemon:
     def __init__(self, wanted: Options) -> None:
         self._options = options = _within_descriptor_limit(wanted)
         self._short_of_descriptors = options.limits.connections < wanted.limits.connections
-        self._stop = asyncio.Event()
+        self._stop, self._stopped_by = asyncio.Event(), ""
         self._streams = [Listener(place, "--listen") for place in options.listen]
         self._http = Listener(options.http, "--http") if options.http else None
         # In the order in which they are announced.
@@ -96,7 +98,7 @@ class _Daemon:
     async def serve(self) -> None:
         loop, node = asyncio.get_running_loop(), self._node
         for number in signal.SIGTERM, signal.SIGINT:
-            loop.add_signal_handler(number, self._stop.set)
+            loop.add_signal_handler(number, self._stop_for, number)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
         gc.disable()  # Recovery makes many objects and no garbage.
         async with AsyncExitStack() as cleanup:
@@ -108,6 +110,7 @@ class _Daemon:
             if not await self._start_unless_stopped():
                 return
             _calm_the_collector()
+            cleanup.enter_context(self._in_audit_trail())
             # The web server exits last, so that the log is closed before slow readers are waited for.
             if self._web:
                 await cleanup.enter_async_context(self._web)
@@ -118,6 +121,22 @@ class _Daemon:
             _tell_systemd("STOPPING=1")
             self._stop_listening()
             await node.unless_failed(self._drain())
+
+    def _stop_for(self, number: signal.Signals) -> None:
+        self._stopped_by = self._stopped_by or number.name
+        self._stop.set()
+
+    @contextmanager
+    def _in_audit_trail(self) -> Iterator[None]:
+        trail = self._node.trail
+        trail.add("start", details={"version": __version__, "pid": os.getpid()})
+        try:
+            yield
+        except BaseException as error:
+            self._stopped_by = without_passwords(str(error) or type(error).__name__)
+            raise
+        finally:
+            trail.add("stop", details={"reason": self._stopped_by})
 
     async def _start_unless_stopped(self) -> bool:
         starting, stopping = asyncio.create_task(self._node.start()), asyncio.create_task(self._stop.wait())

@@ -3,7 +3,8 @@
 import logging
 import re
 
-from qd_client._log_lines import LineFormatter
+from qd.writer import trail
+from qd_client._log_lines import LineFormatter, json_line, text_line, timestamp
 
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
@@ -17,6 +18,15 @@ class _Formatter(LineFormatter):
     def censor(self, text: str) -> str:
         return without_passwords(text)
 
+    def format(self, record: logging.LogRecord) -> str:
+        """An event of the audit trail holds no password, and a name that looks like one must not hide."""
+        if (event := getattr(record, "audit", None)) is None:
+            return super().format(record)
+        time, message = timestamp(record.created), record.getMessage()
+        if self._as_json:
+            return json_line(time, record.levelname, record.name, message, "", event)
+        return text_line(time, record.levelname, message, "")
+
 
 def configure(form: str, level: str) -> None:
     handler = logging.StreamHandler()
@@ -24,5 +34,6 @@ def configure(form: str, level: str) -> None:
     # Libraries stay above `debug`, where they would quote requests.
     logging.basicConfig(handlers=[handler], level="INFO" if level == "debug" else level.upper(), force=True)
     logging.captureWarnings(True)
+    trail.log.setLevel(logging.INFO)  # Whatever the level of the rest.
     if level == "debug":
         logging.getLogger("qd").setLevel(logging.DEBUG)

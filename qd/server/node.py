@@ -1,5 +1,6 @@
 """A log that is being served, and the dispatcher that its transports submit to."""
 
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from qd.store.disk import Disk
 from qd.store.files import FileStore
 from qd.writer.clock import serving_clock
 from qd.writer.defaults import adopt_defaults
+from qd.writer.trail import Trail
 from qd.writer.writer import Writer
 
 T = TypeVar("T")
@@ -36,6 +38,9 @@ class Node:
         """Where clients reach it, once it listens."""
         self.on_change: list[Callable[[], None]] = []
         """Called when `dispatcher` is replaced. Sessions of the old one will get no more replies."""
+        self.trail = Trail()
+        self.refusals: Counter[str] = Counter()
+        """By code. A transport counts each as it sends it, so none is missed or counted twice."""
 
     async def start(self) -> None:
         """Return once `dispatcher` can be used."""

@@ -121,7 +121,7 @@ class Connection(Session, asyncio.Protocol):
     )
 
     def __init__(self, hub: Hub) -> None:
-        super().__init__("local", hub.transient, hub.output)
+        super().__init__("local", hub.transient, hub.output, hub.node.trail)
         self._hub, self._dispatcher = hub, hub.node.dispatcher
         self._submit, self._packer = self._dispatcher.submit, hub.packer
         self._largest_frame = hub.node.limits.frame
@@ -151,12 +151,13 @@ class Connection(Session, asyncio.Protocol):
         hub = self._hub
         hub.connections.add(self)
         if isinstance(peer := transport.get_extra_info("peername"), tuple):
-            self.name = f"{peer[0]}:{peer[1]}"
+            self.name = self.address = f"{peer[0]}:{peer[1]}"
             self._is_tcp = True
             _keep_alive(transport.get_extra_info("socket"))
         if len(hub.connections) > (limit := hub.node.limits.connections):
             message = f"the daemon has its limit of {limit} connections; try again later"
-            self._transport.write(hub.encode((None, Refusal("busy", message).error, None)))
+            self._unanswered += 1
+            self.send([(None, Refusal("busy", message).error, None)])
             self._transport.close()
         elif self._dispatcher is not hub.node.dispatcher:
             self.abort()
@@ -292,6 +293,9 @@ class Connection(Session, asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._close)
 
     def send(self, replies: list[Reply]) -> None:
+        for reply in replies:
+            if reply[1]:
+                self._hub.node.refusals[reply[1]["code"]] += 1
         if len(replies) == 1:
             self._unanswered -= 1
             payload = self._packer.pack(replies[0])

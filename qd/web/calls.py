@@ -86,7 +86,7 @@ class Calls:
 
 class Caller(Session):
     def __init__(self, calls: Calls, request: web.Request) -> None:
-        super().__init__(f"http {request.remote}", budget=calls.hub.output)
+        super().__init__(f"http {request.remote}", budget=calls.hub.output, trail=calls.hub.node.trail)
         self._calls, self._request, self.peers = calls, request, calls.hub.connections
         self._connection = cast(Connection, request.protocol)
         self._dispatcher = calls.hub.node.dispatcher
@@ -102,6 +102,10 @@ class Caller(Session):
             self.guard = Guard(keyring)
             self.name = f"{self.guard.present(secret.strip()).name} at {self.name}"
         self._connection.on_end_of_input = self._end_of_input
+
+    @property
+    def given_name(self) -> None:
+        """A `hello` is a request of its own."""
 
     async def read(self) -> bytes:
         if self._connection.input_ended:

@@ -72,7 +72,7 @@ class WebServer:
         self._metrics = Metrics(hub, options, lambda: len(self._server.connections))
         own = [place.host for place in (options.http, options.advertise) if place]
         self._hosts = {name.lower().rstrip(".") for name in ("localhost", *own, *options.http_host)}
-        self._files = {path.name: path for path in _STATIC.glob("*.*")}
+        self._files = {path.relative_to(_STATIC).as_posix(): path for path in _STATIC.rglob("*.*")}
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         """Connections that have yet to send a request."""
         self._by_query = self._guarded(routes.by_query)
@@ -105,7 +105,7 @@ class WebServer:
                 web.get("/metrics", self._guarded(self._metrics.scrape)),
                 web.get("/health", health.health),
                 web.get("/leader", health.leader),
-                web.get("/static/{name}", self._file),
+                web.get("/static/{name:.+}", self._file),
                 web.get("/", self._root),
             ]
         )
@@ -163,10 +163,10 @@ class WebServer:
                     self._admit_past_limit(request)
             return await handler(request)
         except Refusal as refusal:
-            return _refused(refusal)
+            return self._refused(refusal)
         except web.HTTPMethodNotAllowed as error:
             allowed = ", ".join(sorted(error.allowed_methods))
-            response = _refused(Refusal("bad_request", f"this route takes only {allowed}"), error.status)
+            response = self._refused(Refusal("bad_request", f"this route takes only {allowed}"), error.status)
             response.headers["Allow"] = allowed
             return response
         except web.HTTPNotFound:
@@ -175,7 +175,17 @@ class WebServer:
                 "and /cancel_flow/NAME, and GET /dequeue/QUEUE, /length/QUEUE, /message/QUEUE, "
                 "/result/QUEUE, /inputs/QUEUE, /flow/NAME and /flows"
             )
-            return _refused(Refusal("not_found", f"no such route; those for queues are {known}"))
+            return self._refused(Refusal("not_found", f"no such route; those for queues are {known}"))
+
+    def _refused(self, refusal: Refusal, status: int | None = None) -> web.Response:
+        code = refusal.error["code"]
+        self._calls.hub.node.refusals[code] += 1
+        response = answers.json_response({"error": refusal.error}, status or _STATUS.get(code, 400))
+        if code == "unauthorized":
+            response.headers["WWW-Authenticate"] = "Bearer"
+        if code in ("unauthorized", "busy"):
+            response.force_close()
+        return response
 
     def _admit_past_limit(self, request: web.Request) -> None:
         cast(Connection, request.protocol).past_limit = True
@@ -213,13 +223,3 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
         response.headers["Connection"] = "close"
     response.headers.update(_HEADERS)
     response.headers.setdefault("Content-Security-Policy", _DATA_POLICY)
-
-
-def _refused(refusal: Refusal, status: int | None = None) -> web.Response:
-    code = refusal.error["code"]
-    response = answers.json_response({"error": refusal.error}, status or _STATUS.get(code, 400))
-    if code == "unauthorized":
-        response.headers["WWW-Authenticate"] = "Bearer"
-    if code in ("unauthorized", "busy"):
-        response.force_close()
-    return response

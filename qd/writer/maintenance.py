@@ -159,7 +159,7 @@ class Maintenance:
             self._state.freed_bytes += self._waste_hint()
             self.note_commit(0, 0)
 
-        self._backups.append(held := HeldLog(self.checkpoint, sizes, release))
+        self._backups.append(held := HeldLog(writer.engine.wall, self.checkpoint, sizes, release))
         return held
 
     def end_backups(self) -> None:

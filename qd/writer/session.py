@@ -1,13 +1,15 @@
 """A client, as the writer sees it."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from time import time_ns
 from typing import Any, NamedTuple
 
 from qd.errors import Refusal
 from qd.records.position import Checkpoint
 from qd.settings.access import Guard, Right
 from qd.writer.output import OutputBudget
+from qd.writer.trail import Trail
 
 Reply = tuple[int | None, dict[str, Any] | None, dict[str, Any] | None]
 """Tag, error and result, as on the wire."""
@@ -16,6 +18,7 @@ Reply = tuple[int | None, dict[str, Any] | None, dict[str, Any] | None]
 class HeldLog(NamedTuple):
     """What a backup copies."""
 
+    taken_at_ms: int
     checkpoint: Checkpoint
     sizes: dict[int, int]
     """Of each extent, none of which is dropped until `release` is called, which empties this."""
@@ -40,10 +43,12 @@ class Session:
     """A transport subclasses this."""
 
     __slots__ = (
+        "address",
         "ambiguous_types",
         "backup",
         "budget",
         "congested",
+        "connected_at_ms",
         "ended",
         "fetching_bytes",
         "guard",
@@ -52,22 +57,32 @@ class Session:
         "name",
         "peers",
         "terms",
+        "trail",
         "transient",
         "waiting",
         "watching",
     )
 
-    def __init__(self, name: str, transient: bool = False, budget: OutputBudget | None = None) -> None:
-        self.name = name
+    def __init__(
+        self,
+        address: str,
+        transient: bool = False,
+        budget: OutputBudget | None = None,
+        trail: Trail | None = None,
+    ) -> None:
+        self.address, self.connected_at_ms = address, time_ns() // 1_000_000
+        self.name = address
         """Shown as the holder of its leases."""
+        self.trail = trail or Trail()
+        """Shared by all sessions of a daemon, whether or not it has led all the time."""
         self.transient = transient
         """Whether its leases end with this process."""
         self.budget = budget or OutputBudget()
         """Shared by all sessions of a daemon. The transport tells it what is unread, and when it leaves."""
         self.guard: Guard | None = None
         """None where no token is required."""
-        self.peers: Sized = ()
-        """The daemon's connections, for `stats` to count."""
+        self.peers: Collection[Session] = ()
+        """The daemon's connections, for `stats` and `clients`."""
         self.congested = False
         """Whether it is behind on reading its replies, and so gets no more bodies."""
         self.ended = False
@@ -81,6 +96,19 @@ class Session:
         """Of its arguments, if it has a 0 or a 1 that a bool would equal."""
         self.leases_to_expire: set[int] = set()
         self.backup: HeldLog | None = None
+
+    @property
+    def given_name(self) -> str | None:
+        """That of its `hello`."""
+        return None if self.name == self.address else self.name
+
+    @property
+    def token_name(self) -> str | None:
+        return self.guard.token.name if self.guard and self.guard.token else None
+
+    def may_everywhere(self, right: Right) -> bool:
+        guard = self.guard
+        return guard is None or (guard.token is not None and right in guard.token.everywhere)
 
     def may(self, right: Right, queue: str) -> bool:
         guard = self.guard
