@@ -120,6 +120,14 @@ class Cache:
         self._trim()
         return found
 
+    async def read_without_keeping(self, wanted: Iterable[Ref]) -> dict[int, Parcel | bytes | None]:
+        """For a pass over many, which would push out what consumers are about to need."""
+        refs = dict(wanted)
+        recent = {position: self.get(position) for position in refs if position >= self.durable}
+        stored = [ref for ref in refs.items() if ref[0] not in recent]
+        data = await self._store.read_many(stored) if stored else []
+        return recent | dict(zip(dict(stored), data, strict=True))
+
     def pin(self, extents: Iterable[int]) -> Callable[[], None]:
         """Return the function that unpins them."""
         pinned = Counter(set(extents))

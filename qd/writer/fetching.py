@@ -17,7 +17,7 @@ from qd.records.schema import DEAD
 from qd.settings.config import KIB, MIB
 from qd.store.base import Store
 from qd.writer.cache import BytesRead, Cache, decode
-from qd.writer.messages import fill_in, message_of, with_each_body
+from qd.writer.messages import fill_in, has_headers, message_of, with_each_body
 from qd.writer.output import OWN_BYTES
 from qd.writer.session import Reply, Session, Taker
 
@@ -334,7 +334,7 @@ def _messages(run: Run, parcel: Parcel, fetch: Fetch) -> list[Result]:
 
 def _shaped(tag: int, fetch: Fetch, messages: list[Result]) -> tuple[int, Result | None, Result | None]:
     if wanted := fetch.headers:
-        messages = [message for message in messages if wanted.items() <= message.get("headers", {}).items()]
+        messages = [message for message in messages if has_headers(message.get("headers"), wanted)]
     if not fetch.bodies:
         for message in messages:
             message.pop("body", None)

@@ -61,6 +61,10 @@ def fill_in(message: Result, run: Run, attachments: Mapping[Ref, Body | None], w
         message["failures"] = [it._asdict() | {"error": text(it.error)} for it in run.failures]
 
 
+def has_headers(headers: Headers, wanted: Headers) -> bool:
+    return not wanted or wanted.items() <= (headers or {}).items()
+
+
 def with_each_body(first: Result, bodies: Sequence[Body | None]) -> list[Result]:
     """The messages of a run, from its first."""
     messages = [first.copy() for _ in bodies]

@@ -10,7 +10,6 @@ from typing import Any
 from qd.engine.commands.consuming import fitting
 from qd.engine.commands.control import describe, locate
 from qd.engine.commands.core import Engine, Fetch, Result
-from qd.engine.state.leases import Lease
 from qd.engine.state.order import ready_from
 from qd.engine.state.placement import Found
 from qd.engine.state.queue import Queue
@@ -37,7 +36,7 @@ STATE_NAMES = ("ready", "delayed", "leased", "dead", "done", "waiting")
 
 _SCAN_ROWS = 2000
 _SCAN_ERROR_BYTES = 1 << 20
-# A state, a holder and a deadline.
+# A state, a holder, a deadline and a place in a group.
 _NOTE_BYTES = 384
 _BYTES_AROUND_FAILURES = 640
 _INSERTED_LOOKAHEAD = 64
@@ -48,6 +47,7 @@ _NO_QUEUE: Result = {
     **dict.fromkeys(("schedules", "schedules_paused", "schedule_late_ms", "schedule_skipped_total"), 0),
     **dict.fromkeys(("subscriptions", "publish_skipped_total", "pending"), 0),
     **dict.fromkeys(("put_total", "done_total", "expired_total", "dead_total"), 0),
+    **dict.fromkeys(("nacked_total", "lease_expired_total"), 0),
 }
 
 
@@ -116,21 +116,38 @@ def _show(
     notes: list[Result] = []
 
     def runs() -> Iterator[Run]:
-        for state, run, lease in found:
-            notes.append({"state": STATES[state].shown_as} if with_state else {})
-            if state == DONE:
-                notes[-1]["outcome"] = run.fact(OUTCOME)
-            elif lease:
-                notes[-1] |= _holding(engine, lease) | {"attempt": run.attempt + 1}
-            yield run
+        for each in found:
+            notes.append(note_of(engine, each, with_state))
+            if with_state and each.run.group:
+                notes[-1] |= _place_in_group(engine.state.queues[name], each)
+            yield each.run
 
     shown = fitting(engine, runs(), most, _NOTE_BYTES + extra_bytes, bodies)
     return Fetch(result, name, shown, notes=notes, bodies=bodies)
 
 
-def _holding(engine: Engine, lease: Lease) -> Result:
-    left_ms = engine.state.deadlines.times[lease.id] - engine.state.now
-    return {"holder": lease.holder, "deadline_at_ms": engine.wall + left_ms}
+def note_of(engine: Engine, found: Found, with_state: bool) -> Result:
+    """The fields that its messages have by their state."""
+    state, run, lease = found
+    note: Result = {"state": STATES[state].shown_as} if with_state else {}
+    if state == DONE:
+        note["outcome"] = run.fact(OUTCOME)
+    elif lease:
+        left_ms = engine.state.deadlines.times[lease.id] - engine.state.now
+        note |= {"holder": lease.holder, "deadline_at_ms": engine.wall + left_ms, "attempt": run.attempt + 1}
+    return note
+
+
+def _place_in_group(queue: Queue, found: Found) -> Result:
+    """Ids do not tell a group's order: a delayed or redriven message joins it late."""
+    if found.state == BLOCKED:
+        return {"group_place": found.run.arrival}
+    return {"group_place": 0} if queue.group_heads.find(found.run.group, found.run.id) else {}
+
+
+def died_at(run: Run) -> int:
+    """Older formats did not store it for every dead letter. Then it is the last time that the row knows."""
+    return run.ended_at or max(run.ready_at, run.due_at)
 
 
 def scan(
@@ -142,26 +159,21 @@ def scan(
     max: int = 100,
     bodies: bool = False,
 ) -> Result | Fetch:
-    """Dead letters go in the order of death. Anything else goes by id, which no change of state alters."""
     source = engine.settled_queue(queue)
     if source is None:
         return {"messages": [], "cursor": None}
     match = match or {}
-    if state == "done":
-        steps = _done_by_id(source, cursor)
-    else:
-        steps = _by_death(source, cursor) if state == "dead" else _by_id(source, cursor, state)
     marks: list[int] = []
     stopped_at: int | None = None
 
     def matching() -> Iterator[Found]:
         nonlocal stopped_at
         error_bytes = 0
-        for seen, (mark, found) in enumerate(steps):
+        for seen, (mark, found) in enumerate(walk(source, state, cursor)):
             if (seen >= _SCAN_ROWS or (error_bytes > _SCAN_ERROR_BYTES and seen >= max)) and mark > cursor:
                 stopped_at = mark
                 return
-            if found and state in (None, STATES[found.state].shown_as) and _may_match(found.run, match):
+            if found and may_match(found.run, match):
                 marks.append(mark)
                 error_bytes += bytes_of(found.run.error) if "error" in match else 0
                 yield found
@@ -179,7 +191,7 @@ def scan(
     return fetch
 
 
-def _may_match(run: Run, match: dict[str, Any]) -> bool:
+def may_match(run: Run, match: dict[str, Any]) -> bool:
     """An error that lies on disk may."""
     error = run.error
     if "error" in match and not isinstance(error, tuple) and (error is None or match["error"] not in error):
@@ -199,17 +211,22 @@ def _keep_first_matches(fetch: Fetch, match: dict[str, Any], marks: list[int], m
                 return
 
 
-def _by_death(queue: Queue, cursor: int) -> Iterator[tuple[int, Found | None]]:
-    return ((run.place, Found(DEAD, run)) for run in queue.tables[DEAD].from_place(cursor))
+def walk(queue: Queue, state: str | None, cursor: int) -> Iterator[tuple[int, Found | None]]:
+    """Rows from `cursor` on, each after the cursor that leads to it.
 
-
-def _done_by_id(queue: Queue, cursor: int) -> Iterator[tuple[int, Found | None]]:
-    return ((run.id, Found(DONE, run)) for run in (queue.history.from_id(cursor) if queue.history else ()))
+    Dead letters go in the order of death. Anything else goes by id, which no change of state alters. A row
+    that shows no message in `state` still counts as work, so it yields None.
+    """
+    if state == "dead":
+        return ((run.place, Found(DEAD, run)) for run in queue.tables[DEAD].from_place(cursor))
+    if state == "done":
+        return ((it.id, Found(DONE, it)) for it in (queue.history.from_id(cursor) if queue.history else ()))
+    return _by_id(queue, cursor, state)
 
 
 def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, Found | None]]:
-    """Rows in the order of ids. One that shows no message still counts as work, so it yields None."""
-    if (first := queue.find(cursor)) and first.run.id < cursor:
+    wanted = {number for number, it in STATES.items() if state in (None, it.shown_as)}
+    if (first := queue.find(cursor)) and first.run.id < cursor and first.state in wanted:
         yield cursor, first._replace(run=first.run.split(cursor - first.run.id)[1])
         cursor = first.run.id + first.run.n
     sources: list[Iterator[tuple[int, Found | None]]] = []
@@ -218,8 +235,11 @@ def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, 
         sources.append((run.place, None if run.indexed else Found(READY, run)) for run in plain)
         tenanted = queue.tenanted.starting_at((cursor,))
         sources.append((run.place, Found(TENANTED, run) if run.is_single_at_id else None) for run in tenanted)
-    if state != "leased":
-        sources.append((row[0], queue.find(row[0])) for row in queue.locations.starting_at((cursor,)))
+    if any(queue.tables[it].pages for it in wanted - {LEASED, DONE}):
+        located = queue.locations.starting_at((cursor,))
+        sources.append(
+            (row[0], _in_state(queue.find(row[0]), wanted) if row[2] in wanted else None) for row in located
+        )
     if state in (None, "leased"):
         sources.append((run.id, Found(LEASED, run, lease)) for lease, run in queue.leased.from_id(cursor))
     # The cursor must never point into a run that was already shown.
@@ -230,10 +250,14 @@ def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, 
             shown_to = mark + found.run.n
 
 
+def _in_state(found: Found | None, wanted: set[int]) -> Found | None:
+    return found if found and found.state in wanted else None
+
+
 def stats_of(engine: Engine, name: str) -> Result:
     queue = engine.state.queues.get(name)
     if queue is None:
-        return _NO_QUEUE | {"paused": False}
+        return _NO_QUEUE | {"paused": engine.settings_of(name).paused}
     blocked, delayed, dead = (queue.tables[it] for it in (BLOCKED, DELAYED, DEAD))
     ready, tenants, schedules = [queue.tables[it] for it in SHOWN_AS_READY], queue.tenants, queue.schedules
     oldest = min([_oldest(table, engine.wall) for table in ready])
@@ -253,6 +277,8 @@ def stats_of(engine: Engine, name: str) -> Result:
         "done_total": queue.done_total,
         "expired_total": queue.expired_total,
         "dead_total": queue.dead_total,
+        "nacked_total": queue.nacked_total,
+        "lease_expired_total": queue.lease_expired_total,
         "tenants": len(tenants.by_name) if tenants else 0,
         "tenants_paused": tenants.paused if tenants else 0,
         "tenants_on_hold": tenants.on_hold if tenants else 0,

@@ -1,19 +1,57 @@
 """The rows that look at messages without taking them."""
 
+import asyncio
 from collections.abc import Mapping
+from typing import Any
 
 from qd.engine.commands import reading
 from qd.ops import arguments as a
-from qd.ops import rights, service
+from qd.ops import grouping, phrases, rights, service
 from qd.ops.arguments import Check
 from qd.ops.operation import Operation
+from qd.ops.searching import Search
+from qd.ops.service import Call
+from qd.ops.sweep import Sweep
 from qd.writer.space import Effect
+
+
+class _Sweeps:
+    """What the calls of `errors` and `search` on one daemon share."""
+
+    def __init__(self) -> None:
+        self._one_slice = asyncio.Lock()
+
+    def errors(self, call: Call, queue: str, cursor: str | None = None) -> object:
+        return grouping.errors(Sweep(call, self._one_slice, queue, "dead", cursor))
+
+    def search(
+        self,
+        call: Call,
+        queue: str,
+        state: str,
+        match: dict[str, Any] | None = None,
+        cursor: str | None = None,
+        max: int = 100,
+        previews: bool = False,
+    ) -> object:
+        sweep = Sweep(call, self._one_slice, queue, state, cursor)
+        return Search(call.writer.engine, sweep, match or {}, max, previews).page()
+
+
+def _phrase(name: str, value: Any) -> str:
+    """A blank one would match everything, and what a search finds may be deleted."""
+    if not a.text(name, value).strip():
+        raise a.bad(f"`{name}` must not be blank; leave it out to match every message")
+    return str(a.label(phrases.LONGEST_BYTES)(name, value))
 
 
 def of_looking(target: Mapping[str, Check], labels: Mapping[str, Check], most: Check) -> dict[str, Operation]:
     queue: dict[str, Check] = {"queue": a.queue_name}
     state = {"state": a.choice(*reading.STATE_NAMES)}
-    match = a.fields({**labels, "error": a.text}, "key in `match`")
+    exact = {**labels, "error": a.text}
+    match = a.fields(exact, "key in `match`")
+    wide_match = a.fields(exact | {"cause": a.text, "error_text": _phrase, "text": _phrase}, "key in `match`")
+    sweeps = _Sweeps()
     return {
         "peek": Operation(
             reading.peek,
@@ -30,6 +68,25 @@ def of_looking(target: Mapping[str, Check], labels: Mapping[str, Check], most: C
             Effect.READS,
             queue | state | {"match": match, "cursor": a.number, "max": most, "bodies": a.flag},
             ["queue"],
+            returns_bodies=True,
+            resendable=True,
+        ),
+        "errors": Operation(
+            sweeps.errors,
+            rights.consume,
+            Effect.READS,
+            queue | {"cursor": a.text},
+            ["queue"],
+            by_service=True,
+            resendable=True,
+        ),
+        "search": Operation(
+            sweeps.search,
+            rights.consume,
+            Effect.READS,
+            queue | state | {"match": wide_match, "cursor": a.text, "max": most, "previews": a.flag},
+            ["queue", "state"],
+            by_service=True,
             returns_bodies=True,
             resendable=True,
         ),

@@ -1,0 +1,197 @@
+"""What an error comes down to: the line of it that says most, and that line without its varying parts.
+
+Each pattern takes time in proportion to its text, since whoever may nack chooses that text.
+"""
+
+import re
+from functools import lru_cache
+
+NUMBER, VALUE, TIME, EMAIL, ADDRESS, PATH = "<n>", "<value>", "<time>", "<email>", "<ip>", "<path>"
+PLACEHOLDERS = NUMBER, VALUE, TIME, EMAIL, ADDRESS, PATH
+"""Ids share that of numbers, since a random id now and then has only digits."""
+BECAUSE = "←"
+"""Stands between an error and the one beneath it."""
+CUT = "…"
+
+_SHOWN_CHARACTERS = 200
+_READ_CHARACTERS = 512
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_GAP = re.compile(r" \[\.\.\. \d++ bytes \.\.\.\] ")
+_EXCEPTION = r"[\w.$\\]{0,200}(?:Error|Exception|ExceptionGroup)\b"
+_BEGINS_WITH_EXCEPTION = re.compile(_EXCEPTION).match
+_COMPLAINT = re.compile(rf"^(?:{_EXCEPTION}|Exception in |PHP Fatal |(?i:panic|fatal|error)\b).*", re.M)
+_PYTHON_FRAME = '  File "'
+_UNINDENTED = re.compile(r"^\S.*", re.M)
+_MARGIN_OF_GROUP = re.compile(r"^ ++[|+] ?", re.M)
+_CAUSED_BY = "\nCaused by"
+
+_QUOTED = re.compile(
+    r"""(?<![\w'"`])(?:
+        [bu]?'(?:[^'\\]++|\\.?|'(?=\w))*+'? | [bu]?"(?:[^"\\]++|\\.?)*+"? | `[^`']*+[`']?
+        | [“„][^”“]*+[”“]? | ‘[^’]*+’? | «[^»]*+»?
+    )""",  # noqa: RUF001
+    re.X | re.A,
+)
+_HAS_QUOTE = re.compile("['\"`“„‘«]").search  # noqa: RUF001
+_BEFORE_PROSE = re.compile(
+    r"""(?:\b(?:error|message|msg|reason|detail|code|type)["']: ?|\b(?:err|error|msg)=)$"""
+)
+_URL = re.compile(r"(?<![\w+.-])([a-z][\w+.-]*+://)(?:[^/?#@]*+@)?([^/?#]*+)(.*)", re.I)
+_PATH = re.compile(r"(?<![\w./~-])(?:[\w.~-]*+/[^/]++/|[\w.~-]*+/[^/.]++\.\w|/\w|[A-Za-z]:\\).*")
+_ROUTE = re.compile(r"[.~]*+/?(?:(?:api|v\d)/)*+(?:[A-Za-z_-]++(?:/|$))?")
+_VARYING = re.compile(
+    r"""(?P<email>(?<![\w.+%'-])[\w.+%'-]++@[\w-]++(?:\.[\w-]++)++)
+    | (?<![\w.:-])(?P<address>
+        \d{1,3}(?:\.\d{1,3}){3}(?::\d++)?(?![\w-])
+        | \[?(?=[\da-f:]{0,30}::|(?:[\da-f]{1,4}:){7})(?=[a-f:]{0,30}\d)
+          [\da-f:]{2,38}[\da-f](?!\w)\]?(?::\d++)?
+    )
+    | (?<![\w-])(?P<time>
+        (?:\d{4}-\d\d-\d\d(?:T[\d:]++)?|\d\d?:\d\d:\d\d)(?:[.,]\d++)?(?:Z|[+-]\d\d:?\d\d)?(?![\w-])
+    )
+    | (?P<token>[0-9A-Za-zÀ-ɏ_-]++)""",
+    re.X,
+)
+_PLACEHOLDER_OF = {"email": EMAIL, "address": ADDRESS, "time": TIME}
+_NAME_WITH_DIGITS = re.compile(
+    r"(?i:utf-?(?:8|16|32)|latin-?1|base(?:32|64)|sha-?(?:1|256|512)|md5|crc32|ipv[46]|(?:u?int|float)(?:8|16|32|64)"
+    r"|s3|ec2|k8s|x509|oauth2|http2|(?:psycopg|urllib|boto|sqlite|jinja|mysql|python)[23])|\w+(?:Error|Exception)"
+)
+_PLAINLY_AN_ID = re.compile(r"\D*+\d|[a-f]{7,}$|[A-F]{7,}$|(?:[a-z]++_)++(?=[a-z]*+[A-Z])[A-Za-z]{12,}$")
+_HUMP = re.compile(r"[a-z][A-Z]")
+_SYLLABLES = re.compile(r"[A-Z]?[a-z]{3,}")
+_VOWEL = re.compile(r"[aeiouAEIOU]")
+_SHORTEST_RANDOM_WORD = 12
+
+_DAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|(?:Sep|Nov|Dec)(?:t?ember)?|Oct(?:ober)?)"
+)
+_DATE = re.compile(
+    rf"(?:\b{_DAY},? )?(?:<n> {_MONTH}\b|\b{_MONTH} <n>|<time>)(?:,? (?:<n>|<time>|[AP]M\b|UTC\b|GMT\b))*+"
+)
+_REPEATED = re.compile(rf"({'|'.join(PLACEHOLDERS)})(?:(?:[.,:/+]|, | )\1)++")
+
+
+def headline(error: str) -> str:
+    return _shortened(" ".join(_telling_line(error).split()))
+
+
+def cause_of(error: str) -> str:
+    line = _telling_line(error)
+    if len(line) > _READ_CHARACTERS or " [... " in line:
+        # Where a text was cut depends on the length of its ids.
+        line = _GAP.split(line, 1)[0][:_READ_CHARACTERS]
+        line = line.rpartition(" ")[0] or line
+    if _HAS_QUOTE(line):
+        line = _QUOTED.sub(_without_value, line)
+    return _tidied(" ".join(map(_general_word, line.split())))
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= _SHOWN_CHARACTERS else line[: _SHOWN_CHARACTERS - 1] + CUT
+
+
+def _telling_line(error: str) -> str:
+    if "\x1b" in error:
+        error = _COLOUR.sub("", error)
+    line, _, rest = error.strip().partition("\n")
+    if not rest:
+        return line
+    if not _BEGINS_WITH_EXCEPTION(line):
+        line = _outermost_of_python(error) or _first_complaint(error) or line
+    line = line.rstrip()
+    if line.endswith((":", "[", "{")):
+        line += " " + error.partition(line)[2].lstrip().partition("\n")[0]
+    beneath = _beneath(line, error)
+    return f"{line} {BECAUSE} {beneath}" if beneath and beneath.rpartition(": ")[2] not in line else line
+
+
+def _outermost_of_python(error: str) -> str | None:
+    """A traceback ends with it. One that has lost its end still tells where it was."""
+    if "Exception Group Traceback" in error:
+        error = _MARGIN_OF_GROUP.sub("", error.partition("\n  +-+")[0])
+    if (last_frame := error.rfind(_PYTHON_FRAME)) < 0:
+        return None
+    frame, _, rest = error[last_frame:].partition("\n")
+    return found[0] if (found := _UNINDENTED.search(rest)) else frame.strip()
+
+
+def _first_complaint(error: str) -> str | None:
+    """In what a program printed."""
+    return found[0] if (found := _COMPLAINT.search(error)) else None
+
+
+def _beneath(line: str, error: str) -> str | None:
+    """For a wrapper that says little by itself, such as `fetch failed`."""
+    if "ExceptionGroup" in line:
+        members = _MARGIN_OF_GROUP.sub("", error.rpartition("+-+-")[2].partition("\n")[2])
+        first = members.partition("\n-----")[0]
+        return _outermost_of_python(first) or first.partition("\n")[0]
+    if (root := error.rfind(_CAUSED_BY)) < 0:
+        return None
+    return error[root + len(_CAUSED_BY) :].partition("\n")[0].strip(": \r")
+
+
+def _without_value(quoted: re.Match[str]) -> str:
+    """Quotes also surround the keys of JSON, and the very message of a wrapped error."""
+    line, (start, end) = quoted.string, quoted.span()
+    before = line[max(0, start - 12) : start]
+    is_key = line.startswith(":", end) and before.endswith(("{", '",', ", ", "{ ")) and "{" in line
+    is_argument = before.endswith(("Error(", "Exception(")) and " " in quoted[0]
+    if is_key or is_argument or (before.endswith((":", ": ", "=")) and _BEFORE_PROSE.search(before)):
+        return quoted[0][0] + _QUOTED.sub(VALUE, quoted[0][1:-1].replace('\\"', '"')) + quoted[0][-1]
+    return VALUE
+
+
+@lru_cache(maxsize=4096)
+def _general_word(word: str) -> str:
+    """The words that errors share stay in the cache, so only the others meet a pattern."""
+    if word.isdigit():
+        return NUMBER
+    if "/" in word or "\\" in word:
+        bare = word.rstrip(".,:;)]}'\"")
+        if url := _URL.search(bare):
+            start = _general_tokens(bare[: url.start()]) + url[1] + _general_tokens(url[2])
+            return start + _general_path(url[3]) + word[len(bare) :]
+        if path := _PATH.search(bare):
+            return _general_tokens(bare[: path.start()]) + _general_path(path[0]) + word[len(bare) :]
+    return _general_tokens(word)
+
+
+def _general_path(path: str) -> str:
+    """Its first name tells what kind of thing it is. Any later one may be a user's or a file's."""
+    path = path.partition("?")[0]
+    route = found[0] if (found := _ROUTE.match(path)) else ""
+    if _is_id(route.rstrip("/").rpartition("/")[2]):
+        route = route[: route.rstrip("/").rfind("/") + 1]
+    return route if route == path else route + PATH
+
+
+def _general_tokens(text: str) -> str:
+    return _VARYING.sub(_placeholder, text)
+
+
+def _placeholder(found: re.Match[str]) -> str:
+    if found.lastgroup != "token":
+        return _PLACEHOLDER_OF[str(found.lastgroup)]
+    return NUMBER if _is_id(found[0]) else found[0]
+
+
+def _is_id(token: str) -> bool:
+    if _PLAINLY_AN_ID.match(token):
+        return not _NAME_WITH_DIGITS.fullmatch(token)
+    if len(token) < _SHORTEST_RANDOM_WORD or len(_HUMP.findall(token)) < 2:
+        return False
+    # Unlike a name in camel case, random letters can hardly be spoken.
+    return 2 * sum(map(len, filter(_VOWEL.search, _SYLLABLES.findall(token)))) < len(token)
+
+
+@lru_cache(maxsize=1024)
+def _tidied(line: str) -> str:
+    """A date, a decimal or a list is one varying part, however many words it has."""
+    line = _REPEATED.sub(r"\1", _DATE.sub(TIME, line))
+    return _shortened(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
