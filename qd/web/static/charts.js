@@ -1,124 +1,152 @@
-// Line charts and sparklines of a history's samples.
+// The charts of the last hour.
 
-import { HISTORY_MS } from "./activity.js";
-import { h, replace, setText, svg } from "./dom.js";
+import { h, patch, svg } from "./dom.js";
 import { compact, count, duration, rate } from "./format.js";
 
-const SPANS_MS = [60_000, 120_000, HISTORY_MS];
-const SPARK_SAMPLES = 60;
+const MINUTE_MS = 60_000;
+/** A daemon that has just started has less to show. */
+const SPANS_MS = [2, 5, 10, 20, 30, 60].map((minutes) => minutes * MINUTE_MS);
+const WAIT_TOPS_MS = [
+  2000,
+  10_000,
+  30_000,
+  ...[1, 2, 4, 10, 20, 30, 60, 120, 240, 720].map((it) => it * MINUTE_MS),
+];
+const TWO_DAYS_MS = 2880 * MINUTE_MS;
 // Paths are drawn in a square of this side, which CSS stretches.
 const SIDE = 1000;
 const CANVAS = { viewBox: `0 0 ${SIDE} ${SIDE}`, preserveAspectRatio: "none", "aria-hidden": "true" };
 
 function roundUp(value) {
-  const magnitude = 10 ** Math.floor(Math.log10(value));
-  return magnitude * [1, 2, 3, 4, 6, 8, 10].find((step) => step * magnitude >= value);
+  const magnitude = 10 ** Math.floor(Math.log10(Math.max(2, value)));
+  return magnitude * [2, 3, 4, 6, 8, 10].find((step) => step * magnitude >= value);
 }
 
-function paths(samples, series, spanMs, top) {
-  const stretches = [];
-  for (const sample of samples.filter((it) => it[series] !== undefined)) {
-    if (!sample.joined || !stretches.length) stretches.push([]);
-    const x = SIDE * (1 - (samples.at(-1).at - sample.at) / spanMs);
-    stretches.at(-1).push([x.toFixed(1), (SIDE * (1 - sample[series] / top)).toFixed(1)]);
-  }
-  const line = (points) => `M${points.join("L")}h0`;
-  const area = (points) => `${line(points)}V${SIDE}H${points[0][0]}Z`;
-  return svg(
-    "g",
-    { class: series },
-    svg("path", { class: "area", d: stretches.map(area).join("") }),
-    svg("path", { class: "line", d: stretches.map(line).join("") }),
-  );
-}
+const CHARTS = [
+  { title: "Backlog", series: { ready: "Ready" }, show: count, mark: compact, top: roundUp },
+  {
+    title: "Per second",
+    series: { put: "Put", done: "Done", failed: "Failed" },
+    show: rate,
+    mark: compact,
+    top: roundUp,
+  },
+  {
+    title: "Longest wait",
+    series: { wait: "Oldest ready message" },
+    show: (ms) => (ms ? duration(ms) : "–"),
+    mark: (ms) => (ms ? duration(ms) : "0"),
+    top: (ms) => WAIT_TOPS_MS.find((top) => top >= ms) ?? Math.ceil(ms / TWO_DAYS_MS) * TWO_DAYS_MS,
+  },
+];
 
-export function sparkline(history) {
-  const samples = history.samples.slice(-SPARK_SAMPLES);
-  const spanMs = samples.at(-1).at - samples[0].at;
-  const top = Math.max(1, ...samples.map((sample) => sample.ready));
-  return svg("svg", { ...CANVAS, class: "spark" }, spanMs > 0 && paths(samples, "ready", spanMs, top));
+/** One for the end of each step. The open step may have barely begun, so its rates include the step before. */
+function samplesOf({ points, step_ms: stepMs, now_ms: nowMs }) {
+  return points.map((point, index) => {
+    const steps = index === points.length - 1 ? points.slice(-2) : [point];
+    const endMs = Math.min(nowMs, point.at_ms + stepMs);
+    const perSecond = (field) =>
+      (1000 * steps.reduce((sum, step) => sum + step[field], 0)) / Math.max(1000, endMs - steps[0].at_ms);
+    const [put, done, failed] = ["put", "done", "failed"].map(perSecond);
+    return { ageMs: nowMs - endMs, ready: point.ready, wait: point.oldest_ready_ms, put, done, failed };
+  });
 }
 
 /** Its legend has the latest values, or those under the pointer. */
 class Chart {
   #samples = [];
+  /** From 0 at the left edge to 1 at the right. */
   #pointedAt;
 
-  constructor(title, labels, show) {
-    this.show = show;
-    this.values = new Map(Object.keys(labels).map((series) => [series, h("dd", {}, "–")]));
-    this.canvas = svg("svg", CANVAS);
-    this.scale = h("div", { class: "scale" });
-    this.times = h("div", { class: "times" });
-    this.when = h("span", { class: "muted" });
-    const legend = [...this.values].map(([series, value]) =>
-      h("div", {}, h("dt", { class: `key ${series}` }, labels[series]), value),
-    );
-    const point = (event) => {
-      const { left, width } = this.canvas.getBoundingClientRect();
-      this.#pointedAt = event.type === "pointerleave" ? undefined : (event.clientX - left) / width;
-      this.draw(this.#samples);
-    };
-    this.node = h(
-      "section",
-      { class: "card chart", "aria-label": title },
-      h("h2", {}, title, this.when),
-      h("dl", { class: "legend" }, legend),
-      h(
-        "div",
-        { class: "plot", onpointermove: point, onpointerleave: point },
-        this.scale,
-        this.canvas,
-        this.times,
-      ),
-    );
+  constructor(kind) {
+    this.kind = kind;
+    this.node = h("section", { class: "chart", "aria-label": kind.title });
   }
 
+  #point = ({ type, clientX, currentTarget }) => {
+    const { left, width } = currentTarget.querySelector("svg").getBoundingClientRect();
+    this.#pointedAt = type === "pointerleave" ? undefined : (clientX - left) / width;
+    this.draw(this.#samples);
+  };
+
   draw(samples) {
-    if (!samples.length) return;
     this.#samples = samples;
-    const age = (sample) => samples.at(-1).at - sample.at;
-    const series = [...this.values.keys()];
-    const top = roundUp(Math.max(2, ...series.flatMap((name) => samples.map((it) => it[name] ?? 0))));
-    const spanMs = SPANS_MS.find((span) => span >= age(samples[0])) ?? HISTORY_MS;
+    const { title, series, show, mark } = this.kind;
+    const names = Object.keys(series);
+    const peak = Math.max(...names.flatMap((name) => samples.map((sample) => sample[name])));
+    const top = this.kind.top(peak);
+    const spanMs = SPANS_MS.find((span) => span >= samples[0].ageMs) ?? samples[0].ageMs;
+    const x = (sample) => (SIDE * (1 - sample.ageMs / spanMs)).toFixed(1);
+    const distance = (sample) => Math.abs(x(sample) - SIDE * (this.#pointedAt ?? 1));
+    const shown = samples.reduce((best, sample) => (distance(sample) <= distance(best) ? sample : best));
 
-    const pointed = this.#pointedAt !== undefined;
-    const distance = (sample) => Math.abs(age(sample) - (pointed ? (1 - this.#pointedAt) * spanMs : 0));
-    const shown = samples.reduce((best, sample) => (distance(sample) < distance(best) ? sample : best));
-    const cursor =
-      pointed && svg("path", { class: "cursor", d: `M${SIDE * (1 - age(shown) / spanMs)} 0V${SIDE}` });
-
+    const lines = names.toReversed().map((name) => {
+      const line = `M${samples.map((it) => [x(it), (SIDE * (1 - it[name] / top)).toFixed(1)]).join("L")}h0`;
+      const area = svg("path", { class: "area", d: `${line}V${SIDE}H${x(samples[0])}Z` });
+      return svg("g", { class: name }, area, svg("path", { class: "line", d: line }));
+    });
     const grid = svg("path", {
       class: "grid",
       d: [0, SIDE / 2, SIDE].map((y) => `M0 ${y}H${SIDE}`).join(""),
     });
-    replace(this.canvas, grid, series.map((name) => paths(samples, name, spanMs, top)).reverse(), cursor);
-    replace(
-      this.scale,
-      [top, top / 2, 0].map((value) => h("span", {}, compact(value))),
+    const cursor =
+      this.#pointedAt !== undefined && svg("path", { class: "cursor", d: `M${x(shown)} 0V${SIDE}` });
+    const labels = (kind, texts) =>
+      h(
+        "div",
+        { class: kind },
+        texts.map((text) => h("span", {}, text)),
+      );
+    const legend = names.map((name) =>
+      h("div", {}, h("dt", { class: `key ${name}` }, series[name]), h("dd", {}, show(shown[name]))),
     );
-    const ages = [spanMs, spanMs / 2].map((ms) => `${duration(ms)} ago`);
-    replace(
-      this.times,
-      [...ages, "now"].map((text) => h("span", {}, text)),
+    const plot = {
+      class: "plot",
+      role: "img",
+      "aria-label": `At most ${show(peak)} in the last ${duration(spanMs)}`,
+      onpointerdown: this.#point,
+      onpointermove: this.#point,
+      onpointerleave: this.#point,
+    };
+    patch(
+      this.node,
+      h(
+        "h3",
+        {},
+        title,
+        h("span", { class: "muted" }, shown.ageMs >= 1000 && `${duration(shown.ageMs)} ago`),
+      ),
+      h("dl", { class: "legend" }, legend),
+      h(
+        "div",
+        plot,
+        labels("scale", [top, top / 2, 0].map(mark)),
+        svg("svg", CANVAS, grid, lines, cursor),
+        labels("times", [`${duration(spanMs)} ago`, "now"]),
+      ),
     );
-    setText(this.when, age(shown) ? `${duration(age(shown))} ago` : "");
-    for (const [name, value] of this.values) setText(value, this.show(shown[name]));
   }
 }
 
-/** The pair that heads both the overview and a queue's page. */
-export function charts() {
-  const pair = [
-    new Chart("Messages", { ready: "Ready", delayed: "Delayed", leased: "Leased", dead: "Dead" }, count),
-    new Chart("Per second", { put: "Put", done: "Done" }, rate),
-  ];
-  return {
-    node: h(
+export class Charts {
+  #charts = CHARTS.map((kind) => new Chart(kind));
+  #since = h("span", { class: "muted" });
+  node = h(
+    "section",
+    { class: "card last-hour", "aria-label": "The last hour" },
+    h("div", { class: "tools" }, h("h2", {}, "The last hour"), this.#since),
+    h(
       "div",
       { class: "charts" },
-      pair.map((chart) => chart.node),
+      this.#charts.map((chart) => chart.node),
     ),
-    draw: (history) => pair.forEach((chart) => chart.draw(history.samples)),
-  };
+  );
+
+  draw(activity) {
+    const samples = samplesOf(activity);
+    const coveredMs = activity.now_ms - activity.points[0].at_ms;
+    const short = coveredMs < SPANS_MS.at(-1) - 2 * activity.step_ms;
+    patch(this.#since, short && `Records began ${duration(coveredMs)} ago`);
+    for (const chart of this.#charts) chart.draw(samples);
+  }
 }

@@ -1,0 +1,67 @@
+// When a queue's backlog will be drained, judged by its recent activity, or why that cannot be said.
+
+import { count, duration, rate } from "./format.js";
+
+const RECENT_MS = 60_000;
+/** A backlog that has fallen in every step for this long is judged by those steps, even just after a burst. */
+const STEADY_FALL = { leastSteps: 3, mostMs: 300_000 };
+/** A shorter wait is no backlog. */
+export const BRIEF_WAIT_MS = 5000;
+/** A change by less than this share of what was finished is noise. */
+const NOISE = 0.05;
+
+/** The steps to judge by, and the one before them, whose `ready` they began with. */
+function recentSteps({ points, step_ms: stepMs }) {
+  const open = points.length - 1;
+  let peak = open - 1;
+  while (points[peak - 1]?.ready > points[peak]?.ready && (open - peak) * stepMs < STEADY_FALL.mostMs) peak--;
+  const falling = open - 1 - peak >= STEADY_FALL.leastSteps && points[open].ready <= points[open - 1].ready;
+  const first = falling ? peak + 1 : Math.max(0, open - Math.ceil(RECENT_MS / stepMs));
+  return { before: points[first - 1], steps: points.slice(first) };
+}
+
+function roughly(ms) {
+  if (ms < 60_000) return "under a minute";
+  if (ms > 7 * 86_400_000) return "over a week";
+  const grainMs = ms < 3_600_000 ? 60_000 : ms < 86_400_000 ? 600_000 : 3_600_000;
+  return `about ${duration(Math.round(ms / grainMs) * grainMs)}`;
+}
+
+/** A `verdict`, its `basis`, and a `tone`, from a queue's `activity` and its counts. */
+export function outlook(activity, { ready, leased, paused, oldest_ready_ms: waitedMs }) {
+  const say = (tone, verdict, basis) => ({ tone, verdict, basis });
+  if (paused) return say("warning", "Paused", "Nothing is delivered until it is resumed.");
+  if (!ready) return say("good", "No backlog", "No message is waiting for a worker.");
+
+  const { before, steps } = recentSteps(activity);
+  const sum = (field) => steps.reduce((total, step) => total + step[field], 0);
+  const finished = sum("done") + sum("dead");
+  const tooEarly = say("neutral", "Too early to tell", "An estimate needs a few more seconds.");
+  if (waitedMs < BRIEF_WAIT_MS) {
+    return sum("done")
+      ? say("good", "Keeping up", "No message has waited more than a few seconds.")
+      : tooEarly;
+  }
+
+  const spanMs = activity.now_ms - steps[0].at_ms;
+  const lately = `in the last ${spanMs < 2 * RECENT_MS && spanMs >= RECENT_MS ? "minute" : duration(spanMs)}`;
+  if (spanMs < BRIEF_WAIT_MS) return tooEarly;
+  if (!sum("done")) {
+    if (sum("failed")) return say("danger", "Failing", `Every attempt ${lately} has failed.`);
+    const holding = leased ? ` Workers hold ${count(leased)}.` : "";
+    return say("danger", "Stalled", `Nothing was finished ${lately}.${holding}`);
+  }
+
+  // A purge also lowers `ready`, but will not go on doing so.
+  const fall = Math.min(finished, before ? before.ready - steps.at(-1).ready : finished - sum("put"));
+  const perSecond = `${rate((1000 * Math.abs(fall)) / spanMs)} a second`;
+  if (Math.abs(fall) < NOISE * finished) {
+    return say("warning", "Not shrinking", `About as many came as were finished ${lately}.`);
+  }
+  if (fall < 0) return say("warning", "Growing", `It grew by ${perSecond} ${lately}.`);
+  return say(
+    "primary",
+    `Drained in ${roughly((ready * spanMs) / fall)}`,
+    `It shrank by ${perSecond} ${lately}.`,
+  );
+}
