@@ -17,10 +17,10 @@ import uvloop
 
 from qd import __version__
 from qd.errors import Fatal
+from qd.server.hub import Hub
 from qd.server.listener import OVER_LIMIT, Listener
 from qd.server.logs import without_passwords
 from qd.server.node import Node, file_node, holds_log
-from qd.server.tcp import Hub
 from qd.server.tls import server_context
 from qd.settings.access import Keyring
 from qd.settings.config import Tuning

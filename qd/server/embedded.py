@@ -16,8 +16,8 @@ from urllib.parse import quote
 import uvloop
 
 from qd.errors import Fatal
+from qd.server.hub import Hub
 from qd.server.node import Node
-from qd.server.tcp import Hub
 from qd.settings.config import Limits, Tuning
 from qd.store.disk import Disk
 from qd.store.files import FileStore

@@ -4,19 +4,20 @@ import asyncio
 import socket
 from collections import deque
 from contextlib import suppress
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from msgpack import Packer, unpackb
+from msgpack import unpackb
 
 from qd.errors import Refusal
 from qd.ops.decoding import Payload, Undecodable, bad_frame, cut_pings, decode_request
-from qd.server.input import InputBudget
-from qd.server.node import Node
-from qd.settings.access import Guard, Keyring
+from qd.settings.access import Guard
 from qd.settings.config import KIB
-from qd.writer.output import OutputBudget, in_transit
+from qd.writer.output import in_transit
 from qd.writer.session import Reply, Session
-from qd_client._wire import PREFIX, frame_encoder
+from qd_client._wire import PREFIX
+
+if TYPE_CHECKING:
+    from qd.server.hub import Hub
 
 # A connection may buffer this much by itself. Beyond that it draws on a budget that all share.
 _OWN_BYTES = 64 * KIB
@@ -34,66 +35,6 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 _length_at, _prefix = PREFIX.unpack_from, PREFIX.pack
 _PREFIX_OF_SMALL_READ = {PREFIX.size + length: _prefix(length) for length in range(_COPIED_BYTES)}
-
-
-class Hub:
-    """What the connections of one node share."""
-
-    def __init__(self, node: Node, transient: bool = False, keyring: Keyring | None = None) -> None:
-        self.node, self.transient, self.keyring = node, transient, keyring
-        node.on_change.append(self.abandon)
-        self.encode, self.packer = frame_encoder(), Packer()
-        self.connections: set[Connection] = set()
-        self.draining = False
-        self._empty = asyncio.Event()
-        self.input = InputBudget()
-        self.output = OutputBudget()
-
-    def connect(self) -> "Connection":
-        return Connection(self)
-
-    def leave(self, connection: "Connection") -> None:
-        self.connections.discard(connection)
-        self.input.end(connection)
-        self.output.leave(connection)
-        if not self.connections:
-            self._empty.set()
-
-    async def drain(self) -> None:
-        """Accept no more requests, and return once all that were accepted are answered."""
-        self.draining = True
-        for connection in list(self.connections):
-            connection.finish()
-        await self._all_closed()
-
-    async def close(self) -> None:
-        """Close the node, and then wait for the clients that still read their last replies."""
-        self.draining = True
-        for connection in list(self.connections):
-            connection.stop_serving()
-        try:
-            await self.node.close()
-        finally:
-            self.abandon()
-        self.output.stop()
-        await self._all_closed()
-
-    async def _all_closed(self) -> None:
-        if self.connections:
-            self._empty.clear()
-            await self._empty.wait()
-
-    def abandon(self) -> None:
-        for connection in list(self.connections):
-            connection.abandon()
-
-    def abort(self) -> None:
-        for connection in list(self.connections):
-            connection.abort()
-
-    def refresh_tokens(self) -> None:
-        for connection in list(self.connections):
-            connection.refresh_token()
 
 
 class Connection(Session, asyncio.Protocol):
@@ -120,7 +61,7 @@ class Connection(Session, asyncio.Protocol):
         "paused",
     )
 
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: "Hub") -> None:
         super().__init__("local", hub.transient, hub.output, hub.node.trail)
         self._hub, self._dispatcher = hub, hub.node.dispatcher
         self._submit, self._packer = self._dispatcher.submit, hub.packer

@@ -11,7 +11,7 @@ from qd.engine.commands.core import Result
 from qd.errors import Refusal
 from qd.ops.arguments import bad, unknown
 from qd.ops.table import operations
-from qd.server.tcp import Hub
+from qd.server.hub import Hub
 from qd.settings.access import Guard
 from qd.web import codec
 from qd.web.connection import Connection

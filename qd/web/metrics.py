@@ -20,7 +20,7 @@ from qd import __version__
 from qd.engine.commands.core import Result
 from qd.engine.commands.reading import STATE_NAMES
 from qd.ops.service import sees_all
-from qd.server.tcp import Hub
+from qd.server.hub import Hub
 from qd.settings.options import Options
 from qd.store.postgres.store import PostgresStore
 from qd.web.calls import Caller

@@ -13,7 +13,8 @@ from aiohttp.typedefs import Handler
 
 from qd.engine.commands.core import Result
 from qd.errors import Refusal
-from qd.server.tcp import HELLO_S, Hub
+from qd.server.hub import Hub
+from qd.server.tcp import HELLO_S
 from qd.settings.config import KIB
 from qd.settings.options import Options
 from qd.web import answers, browsers, routes

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import uvloop
 
 from qd.server import tcp
+from qd.server.hub import Hub
 from qd.server.listener import Listener
 from qd.server.node import file_node
 from qd.settings.access import Keyring
@@ -24,7 +25,7 @@ off_loop = asyncio.to_thread
 @asynccontextmanager
 async def serving(data, keyring=None):
     node = file_node(data, Limits(), Tuning())
-    hub = tcp.Hub(node, keyring=keyring)
+    hub = Hub(node, keyring=keyring)
     web = server.WebServer(hub, Options(data=data))
     stream, http = listeners = [Listener(Endpoint("127.0.0.1", 0), "--listen") for _ in range(2)]
     await node.start()
