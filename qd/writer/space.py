@@ -145,12 +145,12 @@ class Space:
         if effect is Effect.SPLITS and self._state.leases and self._room_to_split < 0:
             self._refuse(_OUTGROWN)
 
-    def grant_rows(self, wanted: int, each: int) -> int:
+    def grant_rows(self, wanted: int, each: int, least: int = 1) -> int:
         """As in `qd.engine.commands.core.Room`. Every leased message may yet need a row of its own."""
         if not self.full:
             return wanted
         rows = (self._room_to_split - self._promised - self._footprint.owed_to_leases) // each
-        granted = max(0, min(wanted, rows))
+        granted = min(wanted, rows) if rows >= least else 0
         self._promised += granted * each
         return granted
 

@@ -40,8 +40,11 @@ class Room(Protocol):
         It raises NotYet while room is being made.
         """
 
-    def grant_rows(self, wanted: int, each: int) -> int:
-        """How many messages, of those wanted, may be split off from their runs at so many bytes each."""
+    def grant_rows(self, wanted: int, each: int, least: int = 1) -> int:
+        """How many messages, of those wanted, may be split off from their runs at so many bytes each.
+
+        It is 0 unless it is at least `least`.
+        """
 
 
 @dataclass(slots=True)
@@ -196,7 +199,7 @@ class Engine:
         return queue
 
     def require_rows(self, queue: Queue, refusal: str, count: int = 1) -> None:
-        if self.room.grant_rows(count, split_bytes(queue)) < count:
+        if not self.room.grant_rows(count, split_bytes(queue), least=count):
             raise Refusal("disk_full", refusal)
 
     def settings_of(self, name: str) -> Settings:
