@@ -116,6 +116,14 @@ def test_tilde_is_the_home_folder_in_each_source(read, tmp_path):
     )
 
 
+def test_defaults_of_queues_take_the_units_of_the_command_line(read):
+    lines = 'lease_ms = "30s"', 'Max-Bytes = "1KiB"', 'rate_per_s = "1/4"', "ttl_ms = 5", "max_messages = 7"
+    options = read("\n".join(["max_messages = 9", '[queues."mail.*"]', *lines]))
+    wanted = {"lease_ms": 30_000, "max_bytes": KIB, "rate_per_s": 0.25, "ttl_ms": 5, "max_messages": 7}
+    assert (options.queue_defaults.of("mail.out"), options.limits.messages) == (wanted, 9)
+    assert read("[queues]").queue_defaults.of("mail.out") == {}
+
+
 def test_frame_grows_with_the_body(read):
     assert read("", {}, "--max-body=64MiB").limits.frame == 128 * MIB
 
@@ -125,6 +133,22 @@ def test_frame_grows_with_the_body(read):
     [
         ('lisen = ":1"', "unknown setting 'lisen'; did you mean listen?"),
         ('[tls]\ncert = "c"', "did you mean tls_cert?"),
+        ("[queues.mail.*]\nlease_ms = 1", 'needs quotes, as in [queues."mail.*"]'),
+        ("[queues.mail.out.eu]\nlease_ms = 1", 'write the pattern as [queues."mail.out.eu"]'),
+        ('[queue."mail.*"]\nlease_ms = 1', 'go under [queues."mail.*"]'),
+        ('["mail.*"]\nlease_ms = 1', 'go under [queues."mail.*"]'),
+        ("lease_ms = 1", 'lease_ms is a setting of queues; put it under [queues."*"]'),
+        ("[queues]\nlease_ms = 1", 'under a pattern, such as [queues."*"]'),
+        ("[[queues]]\nlease_ms = 1", "must be tables"),
+        ("[queues.a]\n[Queues.b]", "spelt in two ways"),
+        ('[queues.""]', "`pattern` must not be empty"),
+        ('[queues.a]\nlease = "30s"', """[queues."a"]: unknown setting 'lease'; did you mean `lease_ms`?"""),
+        ('[queues.a]\nlease_ms = "soon"', "lease_ms: 'soon' is not a duration"),
+        ("[queues.a]\nlease_ms = 0", "`lease_ms` must be from 1"),
+        ("[queues.a]\nttl_ms = 00:05:00", "`ttl_ms` must be a number, a string or a bool"),
+        ('[queues.a]\npaused = "no"', "`paused` must be a bool"),
+        ("[queues.a]\nttl_ms = 1\nTTL-ms = 2", "ttl_ms is given twice"),
+        ('[queues.a]\nhttp = ":1"', "http is a setting of the daemon; move it above"),
         ("listen = 7733", "listen: '7733' must be HOST:PORT"),
         ('listen = "::1:7733"', "[::1]:7733"),
         ('listen = "a:65536"', "HOST:PORT"),

@@ -169,6 +169,7 @@ _ROWS: dict[str, tuple[Any, str | None, str]] = {
 SETTINGS = {
     name: Setting(name, *row, multiple=name in ("listen", "http_host")) for name, row in _ROWS.items()
 }
+_ONLY_OF_QUEUES = QUEUE_SETTINGS.keys() - SETTINGS.keys()
 _NEEDS = {"tls_key": "tls_cert", "tls_client_ca": "tls_cert", "log": "store"}
 
 
@@ -225,6 +226,9 @@ def _read_file(context: click.Context, _option: click.Parameter, file: Path | No
             continue
         if isinstance(value, dict):
             raise click.UsageError(f"{file}: {_stray_table(key, value)}")
+        if name in _ONLY_OF_QUEUES:
+            where = f"{heading_of('*')}, or a narrower pattern"
+            raise click.UsageError(f"{file}: {name} is a setting of queues; put it under {where}")
         if name not in SETTINGS:
             hint = _suggestion(name, SETTINGS) or "see qd serve -h"
             raise click.UsageError(f"{file}: unknown setting {key!r}; {hint}")
@@ -249,7 +253,7 @@ def _stray_table(key: str, table: dict[str, Any]) -> str:
     first = next(iter(table), "")
     if isinstance(table.get(first), dict):
         return f"unknown table [{key}]; the defaults of queues go under {heading_of(first)}"
-    if name_of(first) in QUEUE_SETTINGS.keys() - SETTINGS.keys():
+    if name_of(first) in _ONLY_OF_QUEUES:
         return f"unknown table [{key}]; the defaults of queues go under {heading_of(key)}"
     hint = _suggestion(name_of(f"{key}_{first}"), SETTINGS)
     return f"remove [{key}], since settings are not in tables; {hint}".rstrip("; ")

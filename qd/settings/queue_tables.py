@@ -61,6 +61,8 @@ def _dotted(pattern: str, table: dict[str, Any]) -> str:
 
 
 def _checked(name: str, value: Any) -> Any:
+    if not isinstance(value, int | float | str):
+        raise ValueError(f"`{name}` must be a number, a string or a bool")
     try:
         value = setting_from_text(name, value.strip()) if isinstance(value, str) else value
     except ValueError as error:
