@@ -56,6 +56,7 @@ class Express:
         self._writer, self._engine, self._waiters, self._batch = writer, engine, writer.waiters, writer.batch
         self._state, self._queues, self._outcomes = engine.state, engine.state.queues, engine.state.outcomes
         self._gathered, self._take_row, self._packer = engine.gathered, operations["take"], msgpack.Packer()
+        self._delays, self._visited_at = writer.waiters.delays, writer.waiters.visited_at
         self._shared_bytes = min(engine.tuning.parcel_bytes, limits.body)
         self._largest_body = min(SMALL_BYTES, limits.body)
         self._longest_key = limits.key // _BYTES_IN_CHARACTER
@@ -151,6 +152,7 @@ class Express:
         lease_ms = taker.terms.lease_ms or queue.settings.lease_ms
         session, lease = taker.session, state.next_lease
         run = engine.hand_over(name, id_, stored, options, lease, lease_ms, taker.holder, session.transient)
+        self._delays.handed_over += 1
         messages = (message_of(run, body, wall, headers),)
         result = {"queue": name, "lease": lease, "lease_ms": lease_ms, "messages": messages}
         self._writer.reply(session, (taker.tag, None, result), size)
@@ -259,6 +261,8 @@ class Express:
         engine.log_rate_time(queue)
         lease, lease_ms, wall = self._state.next_lease, terms.lease_ms or queue.settings.lease_ms, engine.wall
         engine.emit("take", name, ((run.id, 1),), lease, lease_ms, session.name, session.transient, wall)
+        self._delays.note(wall - run.ready_at, 1)
+        self._visited_at[name] = self._state.now
         if run.slot + 1 == len(parcel.bodies):
             self._writer.cache.evict(run.position)
         _, _, put_at, headers = parcel.label
@@ -285,6 +289,8 @@ class Express:
         gathered.uses_numbers, gathered.transient = True, session.transient
         gathered.take_queue, gathered.first_taken, gathered.offered = queue.name, run.id, run.n
         gathered.lease_ms = terms.lease_ms or queue.settings.lease_ms
+        self._delays.note_offer(wall - run.ready_at, gathered.holders)
+        self._visited_at[queue.name] = self._state.now
         return True
 
     def ack(self, session: Session, tag: int, args: dict[str, Any]) -> bool:

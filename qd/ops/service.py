@@ -18,7 +18,6 @@ from qd.errors import Refusal
 from qd.ops import rights
 from qd.records.schema import DEAD, DONE
 from qd.settings.access import Right
-from qd.settings.config import Settings
 from qd.writer.session import Session, Terms, Watcher
 from qd.writer.writer import Writer
 from qd_client._wire import VERSION
@@ -28,7 +27,6 @@ FEATURES = ("history", "tenants", "schedules", "topics", "flows")
 
 _QUEUES_IN_SLICE = 256
 _WEIGHT_OF_QUEUE = 512
-_SHOWN_TOTALS = ("commits", "log_bytes", "checkpoints", "moved_bytes")
 
 
 class Call(NamedTuple):
@@ -109,8 +107,7 @@ def abort(call: Call, tag: int) -> Result:
 
 
 def sees_all(session: Session) -> bool:
-    guard = session.guard
-    return guard is None or (guard.token is not None and Right.MONITOR in guard.token.everywhere)
+    return session.may_everywhere(Right.MONITOR)
 
 
 def visible(session: Session, names: Iterable[str]) -> Iterable[str]:
@@ -120,7 +117,7 @@ def visible(session: Session, names: Iterable[str]) -> Iterable[str]:
     return filter(token.may[Right.MONITOR], names) if token else ()
 
 
-def _queue_stats(writer: Writer, name: str) -> Result:
+def queue_stats(writer: Writer, name: str) -> Result:
     return reading.stats_of(writer.engine, name) | {"waiting": len(writer.waiters.lines.get(name, ()))}
 
 
@@ -128,9 +125,9 @@ def stats(call: Call, queue: str | None = None) -> object:
     writer = call.writer
     queues = writer.engine.state.queues
     if queue is not None:
-        settings = queues[queue].settings if queue in queues else Settings()
+        settings = writer.engine.settings_of(queue)
         freeing = {"freeing": True} if may_be_freeing(writer.engine.state, queue) else {}
-        return _queue_stats(writer, queue) | freeing | {"settings": settings._asdict()}
+        return queue_stats(writer, queue) | freeing | {"settings": settings._asdict()}
     names = list(visible(call.session, queues))
     if len(names) > _QUEUES_IN_SLICE:
         return _stats_in_slices(call, names)
@@ -154,27 +151,34 @@ def _add_up(writer: Writer, total: Result, names: list[str]) -> Result:
 
 def _daemon_stats(call: Call, names: list[str]) -> Result:
     writer, session, _ = call
-    figures = {"queues": len(names), "disk_full": writer.space.full, "uptime_ms": writer.engine.state.now}
+    figures: Result = {
+        "queues": len(names),
+        "disk_full": writer.space.full,
+        "uptime_ms": writer.engine.state.now,
+    }
     if not sees_all(session):
         # The other figures would tell of queues that are not its business.
         lines = writer.waiters.lines
         return figures | {"waiting": len(set().union(*[lines[name] for name in visible(session, lines)]))}
     figures["waiting"], figures["connections"] = len(writer.waiters.all), len(session.peers)
     figures["disk_bytes"] = sum(writer.store.extents().values())
+    figures["last_backup_at_ms"] = writer.engine.state.last_backup_at or None
     flows = writer.engine.state.flows
     figures |= {"flows": flows.count, "flows_running": flows.running, "flows_failed": flows.failed}
-    return {name: getattr(writer.totals, name) for name in _SHOWN_TOTALS} | figures
+    return dataclasses.asdict(writer.totals) | figures
 
 
 def queues(call: Call, prefix: str = "", after: str = "", max: int = 1000) -> Result:
     names = islice(visible(call.session, reading.names(call.writer.engine, prefix, after)), max)
-    rows = [{"name": name} | _queue_stats(call.writer, name) for name in names]
+    rows = [{"name": name} | queue_stats(call.writer, name) for name in names]
     call.writer.charge(_WEIGHT_OF_QUEUE * len(rows))
     return {"queues": rows}
 
 
-def list_tenants(call: Call, queue: str, order: str = "name", after: str = "", max: int = 100) -> object:
-    return in_slices(call.writer, tenants.listing(call.writer.engine, queue, order, after, max))
+def list_tenants(
+    call: Call, queue: str, order: str = "name", after: str = "", max: int = 100, contains: str = ""
+) -> object:
+    return in_slices(call.writer, tenants.listing(call.writer.engine, queue, order, after, max, contains))
 
 
 def in_slices(writer: Writer, slices: Generator[None, None, Result]) -> object:

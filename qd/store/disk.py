@@ -137,6 +137,10 @@ class Disk:
         usage = os.statvfs(self._directory)
         return usage.f_bavail * usage.f_frsize
 
+    def total_bytes(self) -> int:
+        usage = os.statvfs(self._directory)
+        return usage.f_blocks * usage.f_frsize
+
     def open(self, name: str, write: bool = False) -> int:
         """For writing, the file is made if it is missing, unless it is watched."""
         create = 0 if name in self._watch else os.O_CREAT

@@ -275,6 +275,10 @@ class FileStore:
     def extents(self) -> dict[int, int]:
         return dict(self._sizes)
 
+    def room(self) -> tuple[int, int]:
+        """The free bytes of the file system, and all of them."""
+        return self._disk.free_bytes(), self._disk.total_bytes()
+
     def describe(self, position: int) -> str:
         if not position:
             return str(self._disk.path)

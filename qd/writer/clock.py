@@ -20,7 +20,7 @@ _FOR_EVER = 1 << 80
 
 def serving_clock(monotonic_ns: Callable[[], int] = time.monotonic_ns) -> Clock:
     served = _ServedTime(monotonic_ns)
-    return Clock(time.time_ns, served.now_ns, served.watch)
+    return Clock(time.time_ns, served.now_ns, served.watch, is_real=True)
 
 
 class _ServedTime:

@@ -1,7 +1,6 @@
 """What a writer has done since it started."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(slots=True)
@@ -10,5 +9,3 @@ class Totals:
     log_bytes: int = 0
     checkpoints: int = 0
     moved_bytes: int = 0
-    refusals: Counter[str] = field(default_factory=Counter)
-    """By code."""

@@ -12,6 +12,7 @@ from qd.engine.commands import consuming
 from qd.engine.state.queue import Queue
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.errors import NoRoom, NotYet, Refusal
+from qd.writer.delays import Delays
 from qd.writer.fetching import Fetcher, Replier
 from qd.writer.output import NO_ROOM
 from qd.writer.session import Session, Taker, Terms
@@ -49,10 +50,20 @@ class Waiters:
         self._latest_number = self._places = 0
         self._places_of: dict[Session, int] = {}
         self._state.watched = self.lines
+        self.delays = Delays()
+        self.visited_at: dict[str, int] = {}
+        """When a queue was last asked for a message, if that may have left its counters as they were."""
 
     def take(self, session: Session, tag: int, terms: Terms, holder: str | None) -> None:
         """Answer now, or make it wait. With no holder it is a pop."""
+        self._note_visit(terms)
         self._serve_or_enlist(Taker(session, tag, terms, holder, self._state.now + terms.wait_ms))
+
+    def _note_visit(self, terms: Terms) -> None:
+        state = self._state
+        for name in terms.queue:
+            if name in state.queues:
+                self.visited_at[name] = state.now
 
     def first_for(self, queue: Queue) -> Taker | None:
         """Take out of a plain queue's line the take that can have a new message at once, if there is one."""
@@ -129,6 +140,8 @@ class Waiters:
                 most //= 2
         if fetch is None:
             return False
+        for run in fetch.runs:
+            self.delays.note(engine.wall - run.ready_at, run.n)
         if taker.terms.expire_on_close:
             self._expire_on_close(session, fetch.result["lease"])
         self._fetcher.answer(session, taker.tag, fetch, taker)
@@ -208,6 +221,7 @@ class Waiters:
 
     def dismiss(self, taker: Taker) -> None:
         self._delist(taker)
+        self._note_visit(taker.terms)
         self._answer_empty(taker)
 
     def reconsider(self, session: Session) -> None:

@@ -15,12 +15,14 @@ from typing import NamedTuple, TypeVar
 
 from qd.engine.commands import timers
 from qd.engine.commands.core import Engine
+from qd.engine.state.queue import Queue
 from qd.engine.tables.alarms import NEVER
 from qd.records.batch import Batch
 from qd.records.frame import salt_of
 from qd.records.position import ORIGIN, Mark
 from qd.settings.config import Limits, Tuning
 from qd.store.base import Store
+from qd.writer.activity import Activity
 from qd.writer.cache import Cache
 from qd.writer.compaction import MOVES
 from qd.writer.fetching import Fetcher
@@ -30,6 +32,7 @@ from qd.writer.scheduler import Scheduler
 from qd.writer.session import Reply, Session
 from qd.writer.space import Space
 from qd.writer.tasks import FailStop
+from qd.writer.timer import Timer
 from qd.writer.totals import Totals
 from qd.writer.waiters import Waiters
 from qd.writer.watchers import Watchers
@@ -44,8 +47,6 @@ _QUIET_MS = 20
 _QUIET_SLICES = 64
 _MOST_SLICES = 256
 _WEIGHT_FOR_SLICE = 8 * _WEIGHT_OF_REPLY
-# The wall clock can be stepped, so a wait for it is checked this often.
-_WALL_CHECK_MS = 1000
 
 
 class Clock(NamedTuple):
@@ -53,6 +54,8 @@ class Clock(NamedTuple):
     monotonic_ns: Callable[[], int]
     watch: "Callable[[Writer], None] | None" = None
     """Called when an `unwatched` writer has leases. See `qd.writer.clock`."""
+    is_real: bool = False
+    """Only then is activity sampled, whose timer would never let a simulated loop come to rest."""
 
 
 class Writer(FailStop):
@@ -74,13 +77,13 @@ class Writer(FailStop):
         "_started_ns",
         "_state",
         "_timer",
-        "_timer_at",
         "_timer_rows",
         "_waiting_for_room",
         "_wakeup",
         "_wall_ns",
         "_wanted",
         "_watch",
+        "activity",
         "batch",
         "cache",
         "commit_under_way",
@@ -115,6 +118,8 @@ class Writer(FailStop):
         self.waiters: Waiters = Waiters(self, self.fetcher)
         self.watchers = Watchers(self, self.fetcher)
         self.scheduler = Scheduler(self)
+        self.activity = Activity(self.engine, clock.wall_ns)
+        found.state.before_delete = self._note_deletion
         self._state, self._gathered, self._caught_up_at = found.state, self.engine.gathered, 0
         self.maintenance = Maintenance(self, found)
         self.on_commit: Callable[[float, int, int], None] | None = None
@@ -122,7 +127,7 @@ class Writer(FailStop):
         self.drafting = False
         """Whether frames that hold only background work are drafts: see `Store.append`."""
         self._salt = salt_of(self.log_id)
-        self._wall_ns, self._monotonic_ns, self._watch = clock
+        self._wall_ns, self._monotonic_ns, self._watch, _ = clock
         self.unwatched = True
         self.commit_under_way: float | None = None
         """When the store began what the replies now wait for."""
@@ -136,8 +141,7 @@ class Writer(FailStop):
         self._commit_waiters: list[asyncio.Future[None]] = []
         self._boundary_calls: list[Callable[[], None]] = []
         self._wanted, self._wakeup = True, self._loop.create_future()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = NEVER
+        self._timer = Timer(self)
         self._timer_rows, self._flow_rows = tuning.slice_rows, tuning.flow_rows
         self._flows = found.state.flows
         self._served_at = self._client_weight = 0
@@ -158,6 +162,8 @@ class Writer(FailStop):
         writer.engine.open(first_time=found.end == ORIGIN and found.epoch == 1)
         writer.spawn(writer._run())
         writer.spawn(writer.maintenance.run())
+        if clock.is_real:
+            writer.spawn(writer.activity.run())
         try:
             await writer.unless_failed(writer.committed())
         except BaseException:
@@ -182,9 +188,12 @@ class Writer(FailStop):
         self._cancel()
 
     def _cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._timer.cancel()
         super()._cancel()
+
+    def _note_deletion(self, queue: Queue) -> None:
+        self.activity.note_deletion(queue)
+        self.waiters.visited_at.pop(queue.name, None)
 
     def _room_changed(self) -> None:
         self.maintenance.note_change_of_room()
@@ -335,7 +344,7 @@ class Writer(FailStop):
                 await asyncio.sleep(0)
             if self._held:
                 self._resume_held()
-            self._arm_timer()
+            self._timer.arm()
 
     def _finish_batch(self) -> None:
         self.catch_up()
@@ -343,9 +352,9 @@ class Writer(FailStop):
         if self._replies:
             self._served_at = state.now
             self._client_weight = max(0, self.batch.weight - self._background_weight)
-        is_due = state.queues_to_tidy or state.now >= self._timer_at or state.now >= state.outcomes.soonest
+        is_due = state.queues_to_tidy or state.now >= self._timer.at or state.now >= state.outcomes.soonest
         if is_due and not self.space.paused:
-            self._timer_at = NEVER
+            self._timer.at = NEVER
             self._in_background(timers.run, self._timer_rows)
             waiters.run_timers()
             self.watchers.run_timers()
@@ -382,6 +391,8 @@ class Writer(FailStop):
             self.maintenance.note_commit(length, replay_bytes)
             self.totals.commits += 1
             self.totals.log_bytes += length
+            if self.activity.is_idle:
+                self.activity.wake()
             if self.on_commit:
                 self.on_commit(seconds, length, sum(map(len, replies.values())))
         for done in waiting:
@@ -418,32 +429,3 @@ class Writer(FailStop):
             if self.batch_is_full:
                 break
             self._held.popleft().resume()
-
-    def _arm_timer(self) -> None:
-        engine, waiters = self.engine, self.waiters
-        state = engine.state
-        if self.space.paused:
-            return
-        if state.queues_to_fire:
-            self.scheduler.start()
-        at = NEVER
-        if self.space.timers_may_run:
-            at = min(state.deadlines.soonest, state.idle_alarms.soonest, state.outcomes.soonest)
-            if state.wall_alarms.times:
-                at = min(at, state.now + min(state.wall_alarms.soonest - engine.wall, _WALL_CHECK_MS))
-            if state.queues_to_tidy or self._flows.has_work:
-                at = state.now
-        # Even with no waiter left, since one that comes with a later deadline relies on this timer.
-        at = min(at, waiters.deadlines.soonest, waiters.throttles.soonest, self.watchers.deadlines.soonest)
-        if at <= state.now or ((state.queues_to_serve or self.watchers.due) and not self.fetcher.busy):
-            self._timer_at = min(at, self._timer_at)
-            self.wake()
-        elif at < self._timer_at:
-            if self._timer:
-                self._timer.cancel()
-            # Times are rounded down to the millisecond, and nothing should happen early.
-            self._timer_at, self._timer = at, self._loop.call_later((at - state.now + 1) / 1000, self._ring)
-
-    def _ring(self) -> None:
-        self._timer_at = 0
-        self.wake()

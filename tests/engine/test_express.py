@@ -118,7 +118,7 @@ def test_a_waiter_has_a_timer_though_an_earlier_one_came_and_went_within_a_batch
     harness.call("abort", tag=harness.send("take", queue="q", wait_ms=50))
     harness.send("take", queue="q", wait_ms=100)
     harness.settle()
-    assert harness.writer._timer_at <= 100
+    assert harness.writer._timer.at <= 100
 
 
 def test_a_put_reaches_a_waiter_whose_idle_queue_is_dropped_at_that_moment(harness):

@@ -30,6 +30,9 @@ class MemoryDisk(Disk):
     def free_bytes(self):
         return self.capacity - sum(map(len, self.files.values()))
 
+    def total_bytes(self):
+        return self.capacity
+
     def open(self, name, write=False):
         if name not in self.files and not write:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))

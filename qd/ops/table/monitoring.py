@@ -1,7 +1,7 @@
 """The rows that tell how queues are doing, and show no message."""
 
 from qd.ops import arguments as a
-from qd.ops import rights, rules, service
+from qd.ops import attention, ranking, rights, rules, service
 from qd.ops.arguments import Check
 from qd.ops.operation import Operation
 from qd.writer.space import Effect
@@ -25,9 +25,29 @@ def of_monitoring(most: Check) -> dict[str, Operation]:
             service.list_tenants,
             rights.monitor,
             Effect.READS,
-            queue | {"order": a.choice("name", "ready"), "after": a.text, "max": most},
+            queue | {"order": a.choice("name", "ready"), "after": a.text, "contains": a.text, "max": most},
             ["queue"],
             rules.tenants_rule,
+            by_service=True,
+            resendable=True,
+        ),
+        "attention": Operation(
+            attention.attention,
+            rights.monitor,
+            Effect.READS,
+            queue | {"max": most},
+            by_service=True,
+            resendable=True,
+        ),
+        "activity": Operation(
+            ranking.activity, rights.monitor, Effect.READS, queue, by_service=True, resendable=True
+        ),
+        "ranking": Operation(
+            ranking.ranking,
+            rights.anyone,
+            Effect.READS,
+            {"order": a.choice(*ranking.ORDERS), "reverse": a.flag, "offset": a.number, "max": most}
+            | {"contains": a.text, "only": a.choice(*ranking.FEATURES)},
             by_service=True,
             resendable=True,
         ),
