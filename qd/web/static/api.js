@@ -30,13 +30,19 @@ export const lastHeard = () => heardAt;
 /** The time by the daemon's clock. */
 export const now = () => Date.now() + clockAheadMs;
 
-/** The header has whole seconds, and was written at some time during the call. Move no further than it proves. */
+/** The header has whole seconds, and was written some time during the call: move only as far as it proves. */
 function setClock(response, sentAtMs) {
   const stated = Date.parse(response.headers.get("Date"));
   if (stated) clockAheadMs = Math.min(Math.max(clockAheadMs, stated - Date.now()), stated + 1000 - sentAtMs);
 }
 
-/** A change is never sent twice: if its reply is lost, the user is told and decides. */
+/** With it, a change that is sent again takes effect once. */
+export function newOnce() {
+  const words = [...crypto.getRandomValues(new Uint32Array(4))];
+  return [words.map((word) => word.toString(16).padStart(8, "0")).join(""), 1, 1];
+}
+
+/** If the reply to a change is lost, the user is told and decides. The browser may resend it unasked. */
 export async function call(op, args = {}, { signal, secret = token.get() } = {}) {
   const silence = new AbortController();
   let timer, response, reply;
@@ -51,13 +57,13 @@ export async function call(op, args = {}, { signal, secret = token.get() } = {})
       method: "POST",
       // Behind a proxy, the first shows that the request is from the daemon's own page.
       headers: { "X-Requested-With": "qd", ...(secret && { Authorization: `Bearer ${secret}` }) },
-      body: JSON.stringify(args),
+      body: JSON.stringify(READS.has(op) ? args : { once: newOnce(), ...args }),
       signal: AbortSignal.any([silence.signal, signal].filter(Boolean)),
     });
     if (response.ok) setClock(response, sentAtMs);
     reply = await readJson(response, wait);
   } catch {
-    // Neither a reply nor a refusal, as below.
+    // No reply came, or one that is not the daemon's.
   } finally {
     clearTimeout(timer);
   }

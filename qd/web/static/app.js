@@ -1,4 +1,4 @@
-// Shows the page that the address names, keeps reading for it while the tab is visible, and says when it cannot.
+// Shows the page that the address names, reads for it while the tab is visible, and says when it cannot.
 //
 // A page is made by `new Page(place, signal)`, and `signal` is aborted when it is left. It has a `node` and a
 // `title`. It may have `go(place)`, which is called at first and whenever its own parameters change, and
@@ -10,7 +10,7 @@ import { h, patch, replace } from "./dom.js";
 import { sentence } from "./format.js";
 import { SECTIONS, drawNavigation, drawStatus } from "./frame.js";
 import { Heartbeat } from "./heartbeat.js";
-import { forgetPositions, holdPosition, leaveStep } from "./position.js";
+import { forgetPositions, holdPosition, leaveStep, regainPosition } from "./position.js";
 import { events, here } from "./route.js";
 import { adopt, session } from "./session.js";
 import { signInForm } from "./signin.js";
@@ -31,7 +31,7 @@ const heartbeat = new Heartbeat(greeted, missed);
 /** The page on show: its `identity`, `leaving`, and once it is loaded, `page`, `refusal` and `readAt`. */
 let shown;
 let reading = new AbortController();
-let timer, outage, readError;
+let timer, outage, readError, troubled;
 /** Those who wait for the next reading to end. */
 const waiting = [];
 
@@ -72,7 +72,7 @@ async function open(identity, place) {
 
 /** A browser never asks twice for a module that it failed to get, so only a reload helps. */
 function unloaded() {
-  const missedDaemon = Boolean(outage);
+  let missedDaemon = false;
   return {
     title: "Not loaded",
     node: emptyState(
@@ -80,7 +80,8 @@ function unloaded() {
       "It appears when the daemon answers again, or on a reload.",
     ),
     read: async () => {
-      if (missedDaemon && !outage) location.reload();
+      if (outage) missedDaemon = true;
+      else if (missedDaemon) location.reload();
     },
   };
 }
@@ -117,6 +118,7 @@ async function read() {
       refused && emptyState(refused, sentence(error), h("a", { href: "#" }, "Go to the overview")),
     );
     shown.readAt = performance.now();
+    regainPosition();
   }
   readError = refused ? undefined : error;
   report();
@@ -129,7 +131,8 @@ function report() {
   const ageMs = performance.now() - shown?.readAt;
   const overdue = ageMs > (error ? REST_MS : (shown?.page?.restMs ?? REST_MS) + OVERDUE_MS);
   drawStatus({ error, ageMs: overdue && ageMs });
-  if (!error) dismissFailure("unreachable");
+  if (troubled && !error) dismissFailure("unreachable");
+  troubled = Boolean(error);
 }
 
 function greeted(greeting) {

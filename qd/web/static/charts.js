@@ -143,6 +143,7 @@ export class Charts {
   );
 
   draw(activity) {
+    if (!activity.points.length) return;
     const samples = samplesOf(activity);
     const coveredMs = activity.now_ms - activity.points[0].at_ms;
     const short = coveredMs < SPANS_MS.at(-1) - 2 * activity.step_ms;

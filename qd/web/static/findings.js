@@ -17,7 +17,7 @@ const CAUSE_REST_MS = 15_000;
 
 const inQueue = (queue) => [" in ", name(queue)];
 const settings = (queue) => buttonLink({ queue, tab: "settings" }, "See the settings");
-const workers = (queue) => buttonLink({ page: "clients", queue }, "See the workers");
+const workers = (queue) => may("admin", queue) && buttonLink({ page: "clients", queue }, "See the workers");
 const messages = (queue, state, label) => may("consume", queue) && buttonLink({ queue, state }, label);
 const largest = () => buttonLink({ order: "bytes", jump: "queues" }, "See the largest queues");
 
@@ -60,7 +60,9 @@ const KINDS = {
     what: ["No worker is taking the ", counted(ready, "message"), inQueue(queue)],
     detail: `The oldest has waited ${duration(waited)}.`,
     why: "Its workers have stopped, cannot connect, or ask for another name. Start one, and it catches up.",
-    cure: buttonLink({ page: "clients" }, "See who is connected"),
+    cure: may("admin")
+      ? buttonLink({ page: "clients" }, "See who is connected")
+      : buttonLink({ queue }, "See the queue"),
   }),
   dead: ({ queue, dead, cause }) => ({
     tone: "danger",

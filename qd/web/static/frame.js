@@ -11,7 +11,7 @@ export const SECTIONS = {
   schedules: { title: "Schedules", right: "monitor" },
   subscriptions: { title: "Subscriptions", right: "monitor" },
   tenants: { title: "Tenants", right: "monitor" },
-  clients: { title: "Clients", right: "monitor" },
+  clients: { title: "Clients", right: "admin" },
   audit: { title: "Audit trail", right: "admin" },
 };
 

@@ -9,11 +9,12 @@ const LEAST_PATIENCE_MS = 1750;
 const ROUND_TRIPS = 3;
 const SILENT = new Failure({ code: "unreachable", message: "The daemon is not answering." });
 
+const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
+
 export class Heartbeat {
-  /** The latest few. One long trip, as through an outage, must not slow the next alarm. */
+  /** The latest two. One long trip, as through an outage, must not slow the next alarm. */
   #tripsMs = [performance.getEntriesByType("navigation")[0].responseStart];
-  #beating = new AbortController();
-  #timer;
+  #running = new AbortController();
 
   constructor(onGreeting, onFailure) {
     Object.assign(this, { onGreeting, onFailure });
@@ -21,28 +22,46 @@ export class Heartbeat {
 
   async start() {
     this.stop();
-    const { signal } = (this.#beating = new AbortController());
-    const sentAt = performance.now();
-    this.#watch(sentAt);
-    const answer = await hello({ signal }).catch((error) => error);
-    if (signal.aborted) return;
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.start(), REST_MS);
-    if (answer instanceof Error) return this.onFailure(answer);
-    this.#tripsMs = [this.#tripsMs.at(-1), performance.now() - sentAt];
-    this.onGreeting(answer);
+    const { signal: stopped } = (this.#running = new AbortController());
+    while (!stopped.aborted) {
+      const answered = new AbortController();
+      const signal = AbortSignal.any([stopped, answered.signal]);
+      const answer = await Promise.race([this.#greet(signal), this.#watch(signal)]).catch((error) => error);
+      answered.abort();
+      if (stopped.aborted) return;
+      if (answer instanceof Error) this.onFailure(answer);
+      else this.onGreeting(answer);
+      await sleep(REST_MS);
+      if (document.hidden) return;
+    }
   }
 
   stop() {
-    this.#beating.abort();
-    clearTimeout(this.#timer);
+    this.#running.abort();
   }
 
-  /** The bytes of any other reply are a sign of life too. */
-  #watch(sentAt) {
-    const patienceMs = Math.max(LEAST_PATIENCE_MS, ROUND_TRIPS * Math.min(...this.#tripsMs));
-    const leftMs = Math.max(sentAt, lastHeard()) + patienceMs - performance.now();
-    if (leftMs > 0) this.#timer = setTimeout(() => this.#watch(sentAt), leftMs);
-    else this.onFailure(SILENT);
+  async #greet(signal) {
+    const sentAt = performance.now();
+    const greeting = await hello({ signal });
+    this.#tripsMs = [this.#tripsMs.at(-1), performance.now() - sentAt];
+    return greeting;
+  }
+
+  /** Reports a silence, and then tries other connections, since the first may be dead for good. */
+  async #watch(signal) {
+    const beganAt = performance.now();
+    const patienceMs = Math.ceil(Math.max(LEAST_PATIENCE_MS, ROUND_TRIPS * Math.min(...this.#tripsMs)));
+    // The bytes of any other reply are a sign of life too.
+    const leftMs = () => Math.max(beganAt, lastHeard()) + patienceMs - performance.now();
+    while (leftMs() > 0 && !signal.aborted) await sleep(leftMs());
+    signal.throwIfAborted();
+    this.onFailure(SILENT);
+    for (;;) {
+      try {
+        return await this.#greet(AbortSignal.any([signal, AbortSignal.timeout(patienceMs)]));
+      } catch (error) {
+        if (error.name !== "TimeoutError") throw error;
+      }
+    }
   }
 }

@@ -33,10 +33,11 @@ export function outlook(activity, { ready, leased, paused, oldest_ready_ms: wait
   if (paused) return say("warning", "Paused", "Nothing is delivered until it is resumed.");
   if (!ready) return say("good", "No backlog", "No message is waiting for a worker.");
 
+  const tooEarly = say("neutral", "Too early to tell", "An estimate needs a few more seconds.");
+  if (!activity.points.length) return tooEarly;
   const { before, steps } = recentSteps(activity);
   const sum = (field) => steps.reduce((total, step) => total + step[field], 0);
   const finished = sum("done") + sum("dead");
-  const tooEarly = say("neutral", "Too early to tell", "An estimate needs a few more seconds.");
   if (waitedMs < BRIEF_WAIT_MS) {
     return sum("done")
       ? say("good", "Keeping up", "No message has waited more than a few seconds.")

@@ -9,6 +9,8 @@ let positions = new Map(JSON.parse(sessionStorage.getItem(STORED)));
 let step;
 /** The position to reach once the page has drawn enough, unless the user acts first. */
 let wanted;
+/** Until the page has read, what is there belongs to another step. */
+let hasRead = false;
 
 function describe(node) {
   const label = node.getAttribute("href") ?? node.ariaLabel ?? node.textContent;
@@ -25,7 +27,7 @@ function note() {
 }
 
 function approach() {
-  if (!wanted) return;
+  if (!wanted || !hasRead) return;
   const target =
     wanted.focus && [...main.querySelectorAll(FOCUSABLE)].find((it) => describe(it) === wanted.focus);
   if (target) target.focus({ preventScroll: true });
@@ -41,13 +43,20 @@ export function leaveStep() {
   if (!history.state?.step) history.replaceState({ step: Math.random() }, "");
   step = history.state.step;
   wanted = positions.get(step);
-  requestAnimationFrame(approach);
+  hasRead = false;
 }
 
 /** Call it before a page is made anew at the same address. */
 export function holdPosition() {
   note();
   wanted = positions.get(step);
+  hasRead = false;
+}
+
+/** Call it when the page has read. */
+export function regainPosition() {
+  hasRead = true;
+  approach();
 }
 
 export function forgetPositions() {

@@ -1,12 +1,17 @@
 // For what is too large, and changes too slowly, to be read every second.
 
+import { events } from "./route.js";
+
 const REST_MS = 5000;
 
-/** Wraps `read`, so that it gives its last result again until that is some seconds old. */
+let changedAt = 0;
+events.addEventListener("refresh", () => (changedAt = performance.now()));
+
+/** Wraps `read`, so that it gives its last result again for some seconds, or until the user changes something. */
 export function seldom(read) {
   let result, readAt;
   return async (signal) => {
-    if (!result || performance.now() - readAt >= REST_MS) {
+    if (!result || readAt <= changedAt || performance.now() - readAt >= REST_MS) {
       result = await read(signal);
       readAt = performance.now();
     }

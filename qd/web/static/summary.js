@@ -60,7 +60,7 @@ function related(counts, queue) {
   const listing = (page, noun) =>
     counts[page] > 0 && buttonLink({ page, queue }, counted(counts[page], noun));
   return [
-    buttonLink({ page: "clients", queue }, "Workers"),
+    may("admin", queue) && buttonLink({ page: "clients", queue }, "Workers"),
     listing("tenants", "tenant"),
     listing("schedules", "schedule"),
     listing("subscriptions", "subscription"),
