@@ -7,6 +7,7 @@ from qd.engine.commands.core import Engine, Result
 from qd.engine.state.placement import Found
 from qd.engine.tables.runs import Run
 from qd.ops import causes
+from qd.ops.grouping import Stretches, end_of_stretch
 from qd.ops.phrases import PIECE_CHARACTERS, Phrase
 from qd.ops.sweep import Step, Stored, Sweep, error_on_disk
 from qd.records.parcel import Body, attachment_in
@@ -39,16 +40,25 @@ class Search:
         self._size = 0
         self._notes: dict[int, Result] = {}
 
-    async def page(self) -> Result:
+    async def page(self, stretches: Stretches | None) -> Result:
+        """With `stretches`, it passes over those that are known to lack its cause."""
         sweep = self._sweep
         while True:
-            async with sweep.slice(self._needs, sweep.end) as steps:
-                steps = [step for step in steps if reading.may_match(step[1].run, self._match)]
-                if self._previews:  # A lease may end during a read.
-                    self._notes = {mark: reading.note_of(self._engine, found, True) for mark, found in steps}
-                await self._collect(await self._with_matching_error(steps) if self._sifts_errors else steps)
+            known = (await stretches.next_of(sweep))[1] if stretches else None
+            if known and self._match["cause"] not in known.tally.groups:
+                sweep.skip_to(known.stop, known.letters)
+            else:
+                await self._search_slice(end_of_stretch(sweep) if stretches else sweep.end)
             if not sweep.goes_on:
                 return sweep.result({"messages" if self._previews else "ids": self._found}, self._size)
+
+    async def _search_slice(self, end: int) -> None:
+        async with self._sweep.slice(self._needs, end) as steps:
+            if not self._match.keys().isdisjoint(reading.MATCHED_IN_ROW):
+                steps = [step for step in steps if reading.may_match(step[1].run, self._match)]
+            if self._previews:  # A lease may end during a read.
+                self._notes = {mark: reading.note_of(self._engine, found, True) for mark, found in steps}
+            await self._collect(await self._with_matching_error(steps) if self._sifts_errors else steps)
 
     def _needs(self, run: Run) -> list[Ref]:
         return [*(error_on_disk(run) if self._sifts_errors else ()), *self._needs_once_chosen(run)]
@@ -60,9 +70,9 @@ class Search:
 
     async def _with_matching_error(self, steps: list[Step]) -> list[Step]:
         sweep, kept = self._sweep, []
-        stored = await sweep.read([ref for _, found in steps for ref in error_on_disk(found.run)])
+        stored = await sweep.read_errors(steps)
         for step in steps:
-            if sweep.turn_is_over:
+            if sweep.turn_is_over():
                 await sweep.give_way()
             if self._error_matches(stored.error_of(step[1].run) or ""):
                 kept.append(step)
@@ -82,7 +92,7 @@ class Search:
         for mark, found in steps:
             run = found.run
             for index in range(run.n):
-                if sweep.turn_is_over:
+                if sweep.turn_is_over():
                     await sweep.give_way()
                 if self._sifts_parcels and not await self._parcel_matches(stored, run, index):
                     continue
@@ -104,7 +114,7 @@ class Search:
         for is_there in self._text.in_pieces(text):
             if is_there:
                 return True
-            if self._sweep.turn_is_over:
+            if self._sweep.turn_is_over():
                 await self._sweep.give_way()
         return False
 
@@ -135,8 +145,8 @@ def _as_text(body: Body | None) -> str | None:
 
 def _preview(stored: Stored, run: Run) -> Result:
     label, bodies, _ = stored.parcel(run.position)
-    put_at, headers, body = (*label[2:], bodies[run.slot]) if label else (run.ready_at, None, None)
-    message = message_of(run, None, put_at, headers, delivered=False) | {"size": run.size}
+    put_at, headers, body = (label[2], label[3], bodies[run.slot]) if label else (run.ready_at, None, None)
+    message: Result = message_of(run, None, put_at, headers, delivered=False) | {"size": run.size}
     del message["body"]
     texts = {ref: attachment_in(stored.parcel(ref[0])) for ref in _texts_of(run)}
     fill_in(message, run.replace(result=None), texts, with_failures=False)

@@ -17,7 +17,7 @@ from qd.errors import NoRoom, NotYet
 from qd.ops.arguments import bad
 from qd.ops.service import Call
 from qd.records.parcel import Parcel, as_text, attachment_in
-from qd.records.position import Ref, extent_of
+from qd.records.position import EXTENT_SHIFT, Ref
 from qd.settings.config import KIB, MIB
 from qd.writer.cache import decode
 
@@ -70,41 +70,50 @@ class Stored:
 
 
 class Sweep:
-    """One call. `one_slice` is shared by all, so any number of them take the memory and the turns of one."""
+    """One call. All share the lock, so that any number of them take the memory and the turns of one."""
 
     def __init__(
-        self, call: Call, one_slice: asyncio.Lock, name: str, state: str, cursor: str | None
+        self, call: Call, one_at_a_time: asyncio.Lock, name: str, state: str, cursor: str | None
     ) -> None:
         writer, self._session, _ = call
-        self._writer, self._one_slice, self._name, self._state = writer, one_slice, name, state
+        self._writer, self._one_at_a_time, self._name, self._state = writer, one_at_a_time, name, state
         engine = writer.engine
         if cursor is None:
             queue = engine.state.queues.get(name)
             end = engine.state.next_id if state != "dead" else queue.dead_total if queue else 0
-            self.mark, self.end, self._next_id = 0, end, engine.state.next_id
+            self.mark, self.end, self.next_id = 0, end, engine.state.next_id
         else:
-            self.mark, self.end, self._next_id = Cursor.parse(cursor, name, state)
+            self.mark, self.end, self.next_id = Cursor.parse(cursor, name, state)
         engine.settled_queue(name)
         writer.fetcher.check_room(self._session)
         self.reply_room = min(_REPLY_BYTES, engine.limits.frame // 4)
         """A reply may pass this by as much again."""
         if 2 * self.reply_room > engine.reply_room:
             raise NoRoom(2 * self.reply_room)
-        self.scanned = 0
-        self.is_stopped = False
+        self.scanned = self._skipped = 0
+        self._is_stopped = False
         self._ends_at = perf_counter() + _CALL_S
         self._turn_ends_at = 0.0
 
     @property
-    def goes_on(self) -> bool:
-        is_spent = self.is_stopped or self.scanned >= _CALL_MESSAGES or perf_counter() > self._ends_at
-        return self.mark < self.end and not is_spent
-
-    def stop_at(self, mark: int) -> None:
-        """End the call within the slice in hand."""
-        self.mark, self.is_stopped = mark, True
+    def now(self) -> int:
+        return self._writer.engine.state.now
 
     @property
+    def goes_on(self) -> bool:
+        is_spent = self.scanned - self._skipped >= _CALL_MESSAGES or perf_counter() > self._ends_at
+        return self.mark < self.end and not (self._is_stopped or is_spent)
+
+    def stop_at(self, mark: int) -> None:
+        """End the call, perhaps within the slice in hand."""
+        self.mark, self._is_stopped = mark, True
+
+    def skip_to(self, mark: int, count: int) -> None:
+        """Past so many messages that need no reading."""
+        self.mark = mark
+        self.scanned += count
+        self._skipped += count
+
     def turn_is_over(self) -> bool:
         return perf_counter() > self._turn_ends_at
 
@@ -112,30 +121,31 @@ class Sweep:
         await asyncio.sleep(0)
         self._turn_ends_at = perf_counter() + _TURN_S
 
-    async def queue(self) -> Queue | None:
-        """As it is now. None ends the call."""
-        await self.give_way()
-        await self._writer.room_in_batch()
-        try:
-            if (queue := self._writer.engine.settled_queue(self._name)) is None:
-                self.stop_at(self.end)
-        except NotYet:
-            self.stop_at(self.mark)  # The next call is held until the queue is in order.
-            return None
-        return queue
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[Queue | None]:
+        """The queue as it is now. If it is gone or out of order, the call ends."""
+        async with self._one_at_a_time:
+            await self.give_way()
+            await self._writer.room_in_batch()
+            try:
+                queue, resume_at = self._writer.engine.settled_queue(self._name), self.end
+            except NotYet:
+                queue, resume_at = None, self.mark  # The next call is held until it is in order.
+            if queue is None:
+                self.stop_at(resume_at)
+            yield queue
 
     @asynccontextmanager
     async def slice(self, needs: Callable[[Run], Iterable[Ref]], end: int) -> AsyncIterator[list[Step]]:
         """The next runs before the mark `end`. What each `needs` can be read until the slice is left."""
-        async with self._one_slice:
-            queue = await self.queue()
+        async with self.turn() as queue:
             steps, refs, after = self._walk(queue, needs, end) if queue else ([], set(), self.mark)
-            unpin = self._writer.cache.pin([extent_of(position) for position, _ in refs])
+            unpin = self._writer.cache.pin({position >> EXTENT_SHIFT for position, _ in refs})
             try:
                 yield steps
             finally:
                 unpin()
-        if self.is_stopped:
+        if self._is_stopped:
             self.scanned += sum([min(found.run.n, max(0, self.mark - mark)) for mark, found in steps])
         else:
             self.mark = after
@@ -150,7 +160,7 @@ class Sweep:
         for rows, (mark, found) in enumerate(reading.walk(queue, self._state, self.mark)):
             if mark >= end or ((rows >= _SLICE_ROWS or size >= _SLICE_BYTES) and mark > self.mark):
                 return steps, refs, mark
-            if found and found.run.id < self._next_id:
+            if found and found.run.id < self.next_id:
                 steps.append((mark, found))
                 for ref in needs(found.run):
                     if ref not in refs:
@@ -161,11 +171,14 @@ class Sweep:
     async def read(self, refs: Iterable[Ref]) -> Stored:
         return Stored(await self._writer.cache.read_without_keeping(refs))
 
+    async def read_errors(self, steps: list[Step]) -> Stored:
+        return await self.read([error for _, found in steps if isinstance(error := found.run.error, tuple)])
+
     def result(self, found: Result, size: int) -> Result:
         """`size` is about that of what was found."""
         self._writer.charge(size)
         self._writer.next_commit().add_done_callback(self._session.budget.promise(self._session, size))
-        cursor = Cursor(self.mark, self.end, self._next_id).text(self._name, self._state)
+        cursor = Cursor(self.mark, self.end, self.next_id).text(self._name, self._state)
         return found | {"scanned": self.scanned, "cursor": cursor if self.mark < self.end else None}
 
 

@@ -33,6 +33,7 @@ from qd.records.schema import (
 
 STATE_NAMES = ("ready", "delayed", "leased", "dead", "done", "waiting")
 """What a request may ask for."""
+MATCHED_IN_ROW = ("group", "key", "tenant")
 
 _SCAN_ROWS = 2000
 _SCAN_ERROR_BYTES = 1 << 20
@@ -196,7 +197,7 @@ def may_match(run: Run, match: dict[str, Any]) -> bool:
     error = run.error
     if "error" in match and not isinstance(error, tuple) and (error is None or match["error"] not in error):
         return False
-    return all(getattr(run, name) == match[name] for name in ("group", "key", "tenant") if name in match)
+    return all(getattr(run, name) == match[name] for name in MATCHED_IN_ROW if name in match)
 
 
 def _keep_first_matches(fetch: Fetch, match: dict[str, Any], marks: list[int], most: int) -> None:

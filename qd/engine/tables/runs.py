@@ -384,6 +384,13 @@ class RunTable(Table[Run]):
         overhang = max(last.place + last.n - place, 0) * self.step
         return counts_before_pages[number] + sum([run.n for run in earlier]) - overhang
 
+    def count_between(self, start: int, stop: int) -> int:
+        """How many messages have a place in this range. It opens only the pages at its ends."""
+        first, last = (max(bisect_left(self.firsts, (place,)) - 1, 0) for place in (start, stop))
+        runs = [run for number in {first, last} for run in self.rows_of(self.pages[number])]
+        at_ends = sum([max(0, min(stop, run.place + run.n) - max(start, run.place)) for run in runs])
+        return at_ends + sum(map(_count_of, self.pages[first + 1 : last]))
+
     def from_place(self, place: int) -> Iterator[Run]:
         """The messages from `place` on, cutting a run that straddles it."""
         run = self.before((place,))

@@ -19,10 +19,11 @@ class _Sweeps:
     """What the calls of `errors` and `search` on one daemon share."""
 
     def __init__(self) -> None:
-        self._one_slice = asyncio.Lock()
+        self._lock = asyncio.Lock()
+        self._stretches = grouping.Stretches()
 
     def errors(self, call: Call, queue: str, cursor: str | None = None) -> object:
-        return grouping.errors(Sweep(call, self._one_slice, queue, "dead", cursor))
+        return grouping.errors(Sweep(call, self._lock, queue, "dead", cursor), self._stretches)
 
     def search(
         self,
@@ -34,8 +35,9 @@ class _Sweeps:
         max: int = 100,
         previews: bool = False,
     ) -> object:
-        sweep = Sweep(call, self._one_slice, queue, state, cursor)
-        return Search(call.writer.engine, sweep, match or {}, max, previews).page()
+        sweep = Sweep(call, self._lock, queue, state, cursor)
+        search = Search(call.writer.engine, sweep, match or {}, max, previews)
+        return search.page(self._stretches if state == "dead" and "cause" in (match or ()) else None)
 
 
 def _phrase(name: str, value: Any) -> str:
