@@ -10,6 +10,7 @@ from bench.report import Table
 from bench.scale import (
     backlogs,
     breadth,
+    causes,
     crowds,
     depth,
     extremes,
@@ -47,6 +48,7 @@ BACKLOGS: dict[str, Scenario] = {
     "delays": backlogs.delays,
     "dead": backlogs.dead,
     "errors": extremes.errors,
+    "causes": causes.causes,
     "retried": extremes.retried,
     "redrive": extremes.redrive,
     "inserts": extremes.inserts,

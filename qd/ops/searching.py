@@ -12,7 +12,6 @@ from qd.ops.phrases import PIECE_CHARACTERS, Phrase
 from qd.ops.sweep import Step, Stored, Sweep, error_on_disk
 from qd.records.parcel import Body, attachment_in
 from qd.records.position import Ref
-from qd.records.schema import DEAD
 from qd.writer.messages import fill_in, has_headers, message_of
 
 _PREVIEW_CHARACTERS = 200
@@ -124,9 +123,7 @@ class Search:
             self._size += _ID_BYTES
             return
         run = found.run.carve(found.run.id + index, 1)[0]
-        message = _preview(stored, run) | self._notes[mark]
-        if found.state == DEAD:
-            message["died_at_ms"] = reading.died_at(run)
+        message = _preview(stored, run) | reading.outline_of(found.state, run) | self._notes[mark]
         self._found.append(message)
         texts = [it for it in message.values() if isinstance(it, str)]
         self._size += _FIELD_BYTES + run.label_bytes + len("".join(texts).encode())
@@ -146,12 +143,10 @@ def _as_text(body: Body | None) -> str | None:
 def _preview(stored: Stored, run: Run) -> Result:
     label, bodies, _ = stored.parcel(run.position)
     put_at, headers, body = (label[2], label[3], bodies[run.slot]) if label else (run.ready_at, None, None)
-    message: Result = message_of(run, None, put_at, headers, delivered=False) | {"size": run.size}
+    message = message_of(run, None, put_at, headers, delivered=False)
     del message["body"]
     texts = {ref: attachment_in(stored.parcel(ref[0])) for ref in _texts_of(run)}
     fill_in(message, run.replace(result=None), texts, with_failures=False)
-    if run.result:
-        message["result_size"] = run.result_bytes
     if run.error:
         message["error"] = causes.headline(message["error"])
     if body is None:

@@ -64,7 +64,12 @@ def pop(call: Call, **terms: Any) -> None:
 
 
 def get(
-    call: Call, queue: str, id: int | None = None, key: str | None = None, wait_ms: int = 0
+    call: Call,
+    queue: str,
+    id: int | None = None,
+    key: str | None = None,
+    wait_ms: int = 0,
+    bodies: bool = True,
 ) -> Fetch | None:
     writer, session, tag = call
     found = reading.look_up(writer.engine, queue, id, key)
@@ -81,20 +86,21 @@ def get(
         if not session.ended:
             id_ = found.run.id
             has_ended = partial(reading.has_ended, writer.engine, queue, id_)
-            watcher = Watcher(session, tag, queue, id_, has_ended, partial(_get_after_wait, call, queue, id_))
+            answer = partial(_get_after_wait, call, queue, id_, bodies)
+            watcher = Watcher(session, tag, queue, id_, has_ended, answer)
             writer.watchers.enlist(watcher, wait_ms)
             return None
     writer.fetcher.check_room(session)
-    return reading.get(writer.engine, queue, found)
+    return reading.get(writer.engine, queue, found, bodies)
 
 
-def _get_after_wait(call: Call, queue: str, id_: int) -> Fetch:
+def _get_after_wait(call: Call, queue: str, id_: int, bodies: bool) -> Fetch:
     writer, session, _ = call
     # A reload may have taken the right away.
     if not session.may(Right.RESULTS, queue):
         raise Refusal("forbidden", f"the token has lost the right `results` on {queue!r}")
     writer.fetcher.check_room(session)
-    return reading.get(writer.engine, queue, reading.look_up(writer.engine, queue, id_))
+    return reading.get(writer.engine, queue, reading.look_up(writer.engine, queue, id_), bodies)
 
 
 def abort(call: Call, tag: int) -> Result:

@@ -105,8 +105,8 @@ LINES = {
     ),
     "exit code 1: /app/a.js:3\n  throw e;\n  ^\n\nRangeError: too far\n    at a.js:3": "RangeError: too far",
     "PrismaError: \nInvalid invocation\n  at x": "PrismaError: Invalid invocation",
-    "java.lang.RuntimeException: java.io.IOException: gone\n\tat a.B.c(B.java:1)\n"
-    "Caused by: java.io.IOException: gone\n\t... 3 more": "java.lang.RuntimeException: java.io.IOException: gone",
+    "a.JobException: java.io.IOException: gone\n\tat a.B.c(B.java:1)\n"
+    "Caused by: java.io.IOException: gone\n\t... 3 more": "a.JobException: java.io.IOException: gone",
     "java.lang.IllegalStateException: no mail\n\tat a.B.c(B.java:1)\nCaused by: java.io.EOFException": (
         "java.lang.IllegalStateException: no mail ← java.io.EOFException"
     ),

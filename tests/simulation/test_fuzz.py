@@ -54,6 +54,9 @@ OTHERS = [
     ("scan", {"queue": "a", "state": "ready", "match": {"group": "g1"}, "cursor": 1, "bodies": True}),
     ("scan", {"queue": "a", "state": "done", "match": {"key": "k1"}, "cursor": 1}),
     ("scan", {"queue": "a", "match": {"tenant": "t"}, "max": 2}),
+    ("errors", {"queue": "a"}),
+    ("search", {"queue": "a", "state": "dead", "match": {"cause": "", "error_text": "x"}, "max": 2}),
+    ("search", {"queue": "a", "state": "ready", "match": {"text": "b", "headers": {}}, "previews": True}),
     ("queues", {"prefix": "a", "after": "", "max": 2}),
     ("configure", {"queue": "a", "settings": {"rate_per_s": 9, "backoff_ms": 5, "max_bytes": 9000}}),
 ]

@@ -37,8 +37,8 @@ MATCHED_IN_ROW = ("group", "key", "tenant")
 
 _SCAN_ROWS = 2000
 _SCAN_ERROR_BYTES = 1 << 20
-# A state, a holder, a deadline and a place in a group.
-_NOTE_BYTES = 384
+# A state, a holder, a deadline, a place in a group and an outline.
+_NOTE_BYTES = 448
 _BYTES_AROUND_FAILURES = 640
 _INSERTED_LOOKAHEAD = 64
 _DEATHS_OF_KEY = 100
@@ -95,13 +95,22 @@ def has_ended(engine: Engine, name: str, id_: int) -> bool:
     return found is None or found.state == DEAD
 
 
-def get(engine: Engine, name: str, found: Found) -> Fetch:
+def get(engine: Engine, name: str, found: Found, bodies: bool = True) -> Fetch:
     """`found` is from `look_up`."""
     run, result = found.run, {"state": STATES[found.state].shown_as}
     failure_bytes = run.failure_bytes + _BYTES_AROUND_FAILURES if run.keep_ms else 0
-    fetch = _show(engine, name, [found], 1, result, extra_bytes=failure_bytes)
+    shown = found if bodies else found._replace(run=run.replace(result=None))
+    fetch = _show(engine, name, [shown], 1, result, bodies=bodies, extra_bytes=failure_bytes)
     fetch.single = True
+    if fetch.notes and not bodies:
+        fetch.notes[0] |= outline_of(found.state, run)
     return fetch
+
+
+def outline_of(state: int, run: Run) -> Result:
+    """What is added to a single message that is shown without its body and its result."""
+    outline = {"size": run.size} | ({"result_size": run.result_bytes} if run.result else {})
+    return outline | ({"died_at_ms": died_at(run)} if state == DEAD else {})
 
 
 def _show(

@@ -96,7 +96,7 @@ def of_looking(target: Mapping[str, Check], labels: Mapping[str, Check], most: C
             service.get,
             rights.results,
             Effect.READS,
-            {**target, "wait_ms": a.duration},
+            {**target, "wait_ms": a.duration, "bodies": a.flag},
             ["queue", ("id", "key")],
             by_service=True,
             returns_bodies=True,
