@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from functools import partial
 from inspect import iscoroutinefunction
 from itertools import islice
 from typing import Any, NamedTuple
@@ -30,11 +31,10 @@ def _settings(engine: Engine, args: Args) -> Result:
 
 
 def _schedule(engine: Engine, args: Args) -> Result:
-    """Of the body and the headers, only a digest."""
     if (row := engine.state.schedule(args["queue"], args["name"])) is None:
         return {}
     terms = {name: value for name in _TERMS_OF_SCHEDULE if (value := getattr(row, name))}
-    return terms | dict(row.options) | {"digest": row.digest[:4].hex()}
+    return terms | dict(row.options) | {"body_and_headers": row.digest}
 
 
 def _subscription(engine: Engine, args: Args) -> Result:
@@ -95,14 +95,13 @@ class _Pending:
 
     def __init__(self, op: str, call: Call, args: Args) -> None:
         self._op, self._audited, self._call, self._args = op, AUDITED[op], call, args
-        session, engine = call.session, call.writer.engine
-        self._who = {"token_name": session.token_name, "address": session.address}
-        self._who["client"] = session.given_name
+        engine = call.writer.engine
+        self._token_name = call.session.token_name  # It may be revoked during a compaction.
         self._queue = args.get("queue") or _only_queue_of_flow(engine, args.get("name"))
         self._before, self._records = self._audited.values(engine, args), len(engine.batch.records)
 
     def finish(self, result: Result) -> None:
-        writer, audited = self._call.writer, self._audited
+        (writer, session, _), audited = self._call, self._audited
         if not audited.when(_Done(self._args, result, len(writer.batch.records) > self._records)):
             return
         known = self._args | result
@@ -111,9 +110,10 @@ class _Pending:
             details["ids"] = list(details["ids"][:_IDS_SHOWN])
         details |= _differences(self._before, audited.values(writer.engine, self._args))
         count = 1 if result.get("cancelled") else result.get("count")
-        fields = {"queue": self._queue, "count": count, **self._who, "details": details}
+        who = {"token_name": self._token_name, "address": session.address, "client": session.given_name}
+        fields = {"queue": self._queue, "count": count, **who, "details": details}
         writer.charge(_WEIGHT_OF_LINE)
-        writer.next_commit().add_done_callback(lambda _: self._call.session.trail.add(self._op, **fields))
+        writer.once_durable(partial(session.trail.add, self._op, **fields))
 
 
 def _only_queue_of_flow(engine: Engine, name: str | None) -> str | None:
@@ -123,9 +123,14 @@ def _only_queue_of_flow(engine: Engine, name: str | None) -> str | None:
 
 
 def _differences(before: Result, after: Result) -> Result:
-    old = {name: value for name, value in before.items() if after.get(name) != value}
-    new = {name: value for name, value in after.items() if before.get(name) != value}
+    old = {name: _shown(value) for name, value in before.items() if after.get(name) != value}
+    new = {name: _shown(value) for name, value in after.items() if before.get(name) != value}
     return {"old": old, "new": new} if old or new else {}
+
+
+def _shown(value: object) -> object:
+    """Even a digest would let a short body be guessed."""
+    return "(not shown)" if isinstance(value, bytes) else value
 
 
 def _leaving_event(op: str, operation: Operation) -> Operation:

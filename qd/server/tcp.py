@@ -234,15 +234,15 @@ class Connection(Session, asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._close)
 
     def send(self, replies: list[Reply]) -> None:
-        for reply in replies:
-            if reply[1]:
-                self._hub.node.refusals[reply[1]["code"]] += 1
-        if len(replies) == 1:
+        if len(replies) == 1 and not replies[0][1]:
             self._unanswered -= 1
             payload = self._packer.pack(replies[0])
             data = _prefix(len(payload)) + payload
         else:
             self._unanswered -= len(replies)
+            for _, error, _ in replies:
+                if error:
+                    self._hub.node.refusals[error["code"]] += 1
             data = b"".join(map(self._hub.encode, replies))
         if self.congested or len(data) > _WRITE_BYTES:
             self._output += [data[at : at + _WRITE_BYTES] for at in range(0, len(data), _WRITE_BYTES)]

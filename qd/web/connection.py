@@ -1,6 +1,7 @@
 """An HTTP connection that ends only when its client has every answer."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +15,9 @@ _ARRIVAL_CHECK_S = 0.05
 class Connection(web.RequestHandler):
     """aiohttp's own closes as soon as the client stops sending, as `nc -N` does right after its request."""
 
-    def __init__(self, server: web.Server, **settings: Any) -> None:
+    def __init__(self, server: web.Server, refusals: Counter[str], **settings: Any) -> None:
         super().__init__(server, **settings)
-        self.name = "http"
+        self.name, self._refusals = "http", refusals
         self.past_limit = False
         """Whether it came when the listener was full. If so, it gets one answer and is closed."""
         self.input_ended = False
@@ -52,6 +53,12 @@ class Connection(web.RequestHandler):
         if self.on_end_of_input:
             self.on_end_of_input()
         return self._owes_answers and self.transport is not None and self.transport.can_write_eof()
+
+    def handle_error(self, request: web.BaseRequest, status: int = 500, *args: Any, **more: Any) -> Any:
+        """What cannot be parsed is refused here, and reaches no route."""
+        if status == web.HTTPBadRequest.status_code:
+            self._refusals["bad_request"] += 1
+        return super().handle_error(request, status, *args, **more)
 
     async def finish_response(self, *args: Any) -> Any:
         finished = await super().finish_response(*args)

@@ -138,6 +138,7 @@ class WebServer:
         loop = asyncio.get_running_loop()
         connection = Connection(
             self._server,
+            self._calls.hub.node.refusals,
             loop=loop,
             keepalive_timeout=_IDLE_S,
             auto_decompress=False,

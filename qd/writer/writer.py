@@ -65,6 +65,7 @@ class Writer(FailStop):
         "_caught_up_at",
         "_client_weight",
         "_commit_waiters",
+        "_durable_calls",
         "_flow_rows",
         "_flows",
         "_gathered",
@@ -140,6 +141,7 @@ class Writer(FailStop):
         self._held_for_pause: list[Session] = []
         self._commit_waiters: list[asyncio.Future[None]] = []
         self._boundary_calls: list[Callable[[], None]] = []
+        self._durable_calls: tuple[Callable[[], None], ...] = ()
         self._wanted, self._wakeup = True, self._loop.create_future()
         self._timer = Timer(self)
         self._timer_rows, self._flow_rows = tuning.slice_rows, tuning.flow_rows
@@ -245,6 +247,11 @@ class Writer(FailStop):
         self.batch.weight += _WEIGHT_OF_REPLY + weight
         if not self._wanted:
             self.wake()
+
+    def once_durable(self, call: Callable[[], None]) -> None:
+        """Make the call after the next commit, and before its replies leave."""
+        self._durable_calls += (call,)
+        self.wake()
 
     def charge(self, weight: int) -> None:
         """Count work that leaves neither bytes nor a reply in the batch, so that it too takes turns."""
@@ -365,6 +372,7 @@ class Writer(FailStop):
         batch, store, space = self.batch, self.store, self.space
         replies, self._replies = self._replies, defaultdict(list)
         waiting, self._commit_waiters = self._commit_waiters, []
+        calls, self._durable_calls = self._durable_calls, ()
         self._wanted, self._caught_up_at = False, 0
         if self.drafting and any(record[0] not in MOVES for record in batch.records):
             self.drafting = False  # A reply may depend on this record.
@@ -382,6 +390,8 @@ class Writer(FailStop):
         if not frames and (replies or waiting):
             await store.barrier()
         self.commit_under_way, seconds = None, perf_counter() - began
+        for call in calls:
+            call()
         for session, answers in replies.items():
             session.send(answers)
         # Bookkeeping comes after the replies, while their clients think.

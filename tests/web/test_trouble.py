@@ -115,14 +115,16 @@ def test_files_are_served_with_a_policy_that_allows_nothing_from_elsewhere(tmp_p
     async def scenario():
         async with serving(tmp_path / "data", Keyring([])) as it:
             page = await off_loop(it.http.get, "/", {"Sec-Fetch-Site": "cross-site"})
-            script = await off_loop(it.http.get, "/static/app.js")
+            script = await off_loop(it.http.get, "/static/pages/app.js")
             assert (await off_loop(it.http.get, "/", {"Host": "other.example"})).status == 403
         assert (page.body, page.headers.get_content_type()) == (b"<p>page", "text/html")
         assert "javascript" in script.headers.get_content_type()
+        assert page.headers["Cache-Control"] == script.headers["Cache-Control"] == "no-store"
         policy = page.headers["Content-Security-Policy"]
         assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= {*policy.split("; ")}
 
     (tmp_path / "index.html").write_text("<p>page")
-    (tmp_path / "app.js").write_text("")
+    (tmp_path / "pages").mkdir()
+    (tmp_path / "pages" / "app.js").write_text("")
     monkeypatch.setattr(server, "_STATIC", tmp_path)
     uvloop.run(scenario())
