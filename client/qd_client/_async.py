@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 from . import _requests as requests
 from ._async_messages import AsyncAtomic, AsyncBatch, AsyncMessage
 from ._channel import Channel
+from ._diagnosis import AsyncDiagnosis
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._flows.asynchronous import AsyncFlows
 from ._full_disk import RefusedTakes
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 
-class AsyncClient(AsyncFlows, AsyncSchedules, AsyncTopics):
+class AsyncClient(AsyncDiagnosis, AsyncFlows, AsyncSchedules, AsyncTopics):
     """`Client` for asyncio: many calls in flight on one connection, each of which may be cancelled."""
 
     def __init__(
@@ -266,9 +267,9 @@ class AsyncClient(AsyncFlows, AsyncSchedules, AsyncTopics):
         """Remove ready messages from number `offset` on, and return them."""
         return infos(await self._request("remove", to_wire(queue=queue, offset=offset, max=max)), queue)
 
-    async def purge(self, queue: str, state: Purgeable) -> int:
-        """Drop every message in that state, and return how many. Leased ones stay; "all" spares done ones."""
-        return int((await self._request("purge", to_wire(queue=queue, state=state)))["count"])
+    async def purge(self, queue: str, state: Purgeable, *, ids: Iterable[int] | None = None) -> int:
+        """Drop all in that state, or those `ids`, and return how many. "all" spares leased and done ones."""
+        return int((await self._request("purge", requests.purge(queue, state, ids)))["count"])
 
     async def redrive(self, queue: str, ids: Iterable[int] | None = None, *, all: bool = False) -> int:
         """Make those dead messages, or `all`, ready again, and return how many."""
@@ -338,7 +339,7 @@ class AsyncClient(AsyncFlows, AsyncSchedules, AsyncTopics):
         return int((await self._request("compact", {}))["reclaimed_bytes"])
 
     async def hello(self) -> dict[str, Any]:
-        """What the daemon says of itself now: its `limits`, `log_id`, `features` and the token's `rights`."""
+        """What the daemon says now: its `limits`, `log_id` and `features`, `token_name` and `rights`."""
         return await self._request("hello", self._settings.hello)
 
     async def ping(self) -> None:

@@ -10,6 +10,7 @@ from ._requests import Args
 # Their callers ask again for the rest. From `peek` or `remove`, fewer would read as "there are no more".
 _MAY_RETURN_FEWER = frozenset(
     {"take", "pop", "scan", "tenants", "schedules", "subscriptions", "flow", "flows", "inputs"}
+    | {"search", "clients", "audit"}
 )
 
 

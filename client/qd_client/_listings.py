@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
-from ._requests import Args
+from ._requests import Args, to_wire
 
 PER_PAGE = 1000
 
@@ -10,15 +10,17 @@ Request = Callable[[str, Args], Args]
 AsyncRequest = Callable[[str, Args], Awaitable[Args]]
 
 
-def pages(request: Request, op: str, args: Args) -> Iterator[Args]:
-    following: Args | None = args | {"max": PER_PAGE}
+def pages(request: Request, op: str, args: Args, per_page: int | None = PER_PAGE) -> Iterator[Args]:
+    following: Args | None = args | to_wire(max=per_page)
     while following:
         yield (page := request(op, following))
         following = _after(page, following)
 
 
-async def pages_async(request: AsyncRequest, op: str, args: Args) -> AsyncIterator[Args]:
-    following: Args | None = args | {"max": PER_PAGE}
+async def pages_async(
+    request: AsyncRequest, op: str, args: Args, per_page: int | None = PER_PAGE
+) -> AsyncIterator[Args]:
+    following: Args | None = args | to_wire(max=per_page)
     while following:
         yield (page := await request(op, following))
         following = _after(page, following)

@@ -332,6 +332,10 @@ def scan(
     return to_wire(queue=queue, state=state, match=match or None, bodies=bodies, max=most)
 
 
+def purge(queue: str, state: Purgeable, ids: Iterable[int] | None) -> Args:
+    return to_wire(queue=queue, state=state, ids=None if ids is None else list(ids))
+
+
 def redrive(queue: str, ids: Iterable[int] | None, all: bool) -> Args:
     return to_wire(queue=queue, ids=None if ids is None else list(ids), all=all or None)
 

@@ -35,6 +35,7 @@ TAKES_ONCE = frozenset(
 REPEATABLE = frozenset(
     {"hello", "ping", "take", "peek", "scan", "get", "stats", "queues", "tenants", "compact"}
     | {"schedules", "subscriptions", "flow", "flows", "inputs"}
+    | {"attention", "activity", "ranking", "errors", "search", "clients", "audit"}
 )
 WAITING = frozenset({"take", "pop", "get", "flow"})
 

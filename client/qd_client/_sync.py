@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from . import _requests as requests
+from ._diagnosis import Diagnosis
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._flows.blocking import Flows
 from ._full_disk import RefusedTakes
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from ._channel import Channel
 
 
-class Client(Flows, Schedules, Topics):
+class Client(Diagnosis, Flows, Schedules, Topics):
     """A client that threads and forked processes may share. It connects at the first call.
 
     `url` and `token` default to QD_URL and QD_TOKEN. A try waits `timeout` for its reply, and a call
@@ -280,9 +281,9 @@ class Client(Flows, Schedules, Topics):
         """Remove ready messages from number `offset` on, and return them."""
         return infos(self._request("remove", to_wire(queue=queue, offset=offset, max=max)), queue)
 
-    def purge(self, queue: str, state: Purgeable) -> int:
-        """Drop every message in that state, and return how many. Leased ones stay; "all" spares done ones."""
-        return int(self._request("purge", to_wire(queue=queue, state=state))["count"])
+    def purge(self, queue: str, state: Purgeable, *, ids: Iterable[int] | None = None) -> int:
+        """Drop all in that state, or those `ids`, and return how many. "all" spares leased and done ones."""
+        return int(self._request("purge", requests.purge(queue, state, ids))["count"])
 
     def redrive(self, queue: str, ids: Iterable[int] | None = None, *, all: bool = False) -> int:
         """Make those dead messages, or `all`, ready again, and return how many."""
@@ -352,7 +353,7 @@ class Client(Flows, Schedules, Topics):
         return int(self._request("compact", {})["reclaimed_bytes"])
 
     def hello(self) -> dict[str, Any]:
-        """What the daemon says of itself now: its `limits`, `log_id`, `features` and the token's `rights`."""
+        """What the daemon says now: its `limits`, `log_id` and `features`, `token_name` and `rights`."""
         return self._request("hello", self._settings.hello)
 
     def ping(self) -> None:
