@@ -38,7 +38,7 @@ _retry_option = click.option(
     type=DURATION,
     help=f"Wait this long for a daemon that is away (0; {_TAKEOVER_RETRY_S}s with several addresses).",
 )
-_data_option = click.option(
+data_option = click.option(
     "--data",
     metavar="DIR",
     type=UserPath(exists=True, file_okay=False, path_type=Path),
@@ -61,7 +61,18 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         with _open_directory(data) if data else open_url(url, token, retry_ms) as client:
             command(client, **parameters)
 
-    return url_options(_retry_option(_data_option(run)))
+    return url_options(_retry_option(data_option(run)))
+
+
+def connected_to_daemon(command: Callable[..., None]) -> Callable[..., None]:
+    """As `connected`, without `--data`."""
+
+    @functools.wraps(command)
+    def run(url: str, token: str | None, retry_ms: int | None, **parameters: Any) -> None:
+        with open_url(url, token, retry_ms) as client:
+            command(client, **parameters)
+
+    return url_options(_retry_option(run))
 
 
 def limits(client: Client) -> Limits:
@@ -86,7 +97,7 @@ def open_url(url: str, token: str | None, retry_ms: int | None) -> Client:
         raise click.BadParameter(str(error), param_hint="--url") from None
 
 
-def _open_directory(data: Path) -> Client:
+def check_directory(data: Path) -> None:
     from qd.server.node import holds_log
 
     if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
@@ -94,5 +105,9 @@ def _open_directory(data: Path) -> Client:
     # Opening would start a new log there, and show a wrong path as empty queues.
     if not holds_log(data):
         raise click.BadParameter(f"{data} holds no qd log; check the path", param_hint="--data")
+
+
+def _open_directory(data: Path) -> Client:
+    check_directory(data)
     _log.debug("opening %s", data)
     return qd.open(data)

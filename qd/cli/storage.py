@@ -6,17 +6,16 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import click
 
 from qd.cli import findings
-from qd.cli.connection import open_url, url_options
+from qd.cli.connection import check_directory, data_option, open_url, url_options
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import counted, json_option, note, print_json, progress, safe
-from qd.errors import Fatal
 from qd.records.frame import Frame
 from qd.records.parcel import as_text, attachment_in
 from qd.records.position import extent_of, offset_of
@@ -25,14 +24,14 @@ from qd.settings.parameter_types import UserFile, UserPath
 from qd.store.segments import name_of
 from qd.tools import listing
 from qd.tools.archive import Archive
-from qd.tools.backup import copy_log, replacing
+from qd.tools.backup import Copied, copy_directory, copy_log, passing_on, replacing
 from qd.tools.directory import stopped_directory
 from qd.tools.rewrite import rewrite
 from qd.tools.salvage import Salvage
 from qd.tools.source import Advance, Flaw, Source
 from qd.tools.targets import NewLog, new_directory, new_postgres_log
 from qd.tools.walk import walk
-from qd_client import BadRequest, OutcomeUnknown
+from qd_client import BadRequest, OutcomeUnknown, QdError
 
 _directory_argument = click.argument(
     "directory", metavar="DIR", type=UserPath(exists=True, file_okay=False, path_type=Path)
@@ -47,22 +46,48 @@ def _bar(step: str, total: int) -> AbstractContextManager[Advance]:
 @click.command()
 @click.argument("file", type=UserPath(dir_okay=False, allow_dash=True))
 @url_options
-def backup(file: str, url: str, token: str | None) -> None:
-    """Copy all that a running daemon holds to FILE, or with - to standard output. The daemon goes on."""
+@data_option
+def backup(file: str, url: str, token: str | None, data: Path | None) -> None:
+    """Copy all that a daemon holds to FILE, or with - to standard output. The daemon goes on.
+
+    With --data it copies a stopped daemon's directory, and changes nothing there.
+    """
     if file == "-" and sys.stdout.isatty():
         raise click.UsageError("A backup is not text; name a file, or redirect the output.")
-    output = nullcontext(sys.stdout.buffer) if file == "-" else replacing(Path(file))
-    with open_url(url, token, retry_ms=0) as client, output as stream:
+    copied = _back_up_directory(data, file) if data else _back_up_daemon(url, token, file)
+    for flaw in copied.flaws:
+        note(f"Damage in {flaw}. Any message with a body there will be restored as a dead letter.")
+    if file != "-":
+        print(safe(f"Wrote {counted(copied.size, 'byte')} to {file}."))
+
+
+def _output(file: str) -> AbstractContextManager[BinaryIO]:
+    return passing_on(sys.stdout.buffer) if file == "-" else replacing(Path(file))
+
+
+def _back_up_daemon(url: str, token: str | None, file: str) -> Copied:
+    with open_url(url, token, retry_ms=0) as client:
         try:
-            copied = copy_log(client.call, stream, _bar)
+            with _output(file) as stream:
+                copied = copy_log(client.call, stream, _bar)
         except (OutcomeUnknown, BadRequest):
             raise Failure(
                 "the connection to the daemon broke; no backup was made", Exit.UNREACHABLE
             ) from None
-    for flaw in copied.flaws:
-        note(f"Damage in the daemon's {flaw}. Messages with a body there will be restored as dead letters.")
-    if file != "-":
-        print(safe(f"Wrote {counted(copied.size, 'byte')} to {file}."))
+        try:
+            client.call("backup", done=True)
+        except QdError as error:
+            note(f"The backup is good, but the daemon may not count it as its last one: {error.message}")
+    return copied
+
+
+def _back_up_directory(data: Path, file: str) -> Copied:
+    check_directory(data)
+    if file != "-" and Path(file).resolve().is_relative_to(data.resolve()):
+        raise click.UsageError("FILE must lie outside DIR, which is never changed.")
+    instead = "back up the running daemon, with --url in place of --data"
+    with stopped_directory(data, _bar, instead) as source, _output(file) as stream:
+        return copy_directory(source, stream, _bar)
 
 
 @click.command()
@@ -85,19 +110,22 @@ def restore(file: BinaryIO, data: Path | None, store: str | None, log: str | Non
         target = new_postgres_log(store, log or Options().log)
     else:
         raise click.UsageError("Say where to restore to, with --data DIR or --store URL.")
-    name = getattr(file, "name", "<stdin>")
     with _seekable(file) as stream:
-        archive = Archive(stream, name, _bar)
-
-        def checked() -> Salvage:
-            salvage = Salvage(archive, _bar)
-            if salvage.losses.records:
-                raise Fatal(f"the log in {name} lacks records; nothing was restored, so use another backup")
-            return salvage
-
-        found = findings.findings(asyncio.run(_fill(target, checked)))
+        archive = Archive(stream, _name_of(file), _bar)
+        found = findings.findings(asyncio.run(_fill(target, lambda: _restorable(archive))))
     _report(found, as_json, [], f"Restored {findings.contents(found)}{_voided(found)}.")
     _fail_if_lossy(found, "restore")
+
+
+def _name_of(file: BinaryIO) -> str:
+    return getattr(file, "name", "<stdin>")
+
+
+def _restorable(archive: Archive) -> Salvage:
+    salvage = Salvage(archive, _bar)
+    if salvage.losses.records:
+        raise archive.refusal("is of a log that lacks records")
+    return salvage
 
 
 @contextmanager
@@ -139,17 +167,37 @@ def _report(found: dict[str, Any], as_json: bool, flaws: list[Flaw], summary: st
 
 
 @click.command()
-@_directory_argument
+@click.argument("path", metavar="DIR|FILE", type=UserPath(exists=True, allow_dash=True))
 @json_option
-def verify(directory: Path, as_json: bool) -> None:
-    """Check every checksum in a stopped daemon's DIR, and say what a repair would lose."""
-    with stopped_directory(directory, _bar) as source:
+def verify(path: str, as_json: bool) -> None:
+    """Check every checksum in a stopped daemon's DIR, or in a backup FILE, and say what would be lost.
+
+    With - it reads a backup from standard input.
+    """
+    if path == "-" or not Path(path).is_dir():
+        with click.open_file(path, "rb") as file:
+            _verify_backup(cast(BinaryIO, file), as_json)
+        return
+    with stopped_directory(Path(path), _bar) as source:
         salvage = Salvage(source, _bar)
-    found = findings.findings(salvage)
-    verdict = "A repair would keep" if salvage.flaws else "No damage:"
-    _report(found, as_json, salvage.flaws, f"{verdict} {findings.contents(found)}.")
+    _report_verdict(salvage, as_json, "repair")
     if salvage.flaws:
-        raise _damaged(directory, len(salvage.flaws))
+        raise _damaged(Path(path), len(salvage.flaws))
+
+
+def _verify_backup(file: BinaryIO, as_json: bool) -> None:
+    with _seekable(file) as stream:
+        salvage = _restorable(Archive(stream, _name_of(file), _bar))
+    _report_verdict(salvage, as_json, "restore")
+    if salvage.flaws:
+        places = counted(len(salvage.flaws), "place")
+        raise Failure(f"{_name_of(file)} can be restored, but is of a log that was damaged in {places}")
+
+
+def _report_verdict(salvage: Salvage, as_json: bool, remedy: str) -> None:
+    found = findings.findings(salvage)
+    verdict = f"A {remedy} would keep" if salvage.flaws else "No damage:"
+    _report(found, as_json, salvage.flaws, f"{verdict} {findings.contents(found)}.")
 
 
 def _damaged(directory: Path, count: int) -> Failure:

@@ -75,10 +75,10 @@ class Archive(Described):
         try:
             super().__init__(json.loads(description), name)
         except (ValueError, KeyError, TypeError):
-            raise self._refusal("does not say what it holds") from None
+            raise self.refusal("does not say what it holds") from None
 
-    def _refusal(self, what: str) -> Fatal:
-        return Fatal(f"{self._name} {what}; nothing was restored, so use another backup")
+    def refusal(self, what: str) -> Fatal:
+        return Fatal(f"{self._name} {what}, so it cannot be restored; use another backup")
 
     def _checked_blocks(self) -> Iterator[tuple[int, bytes, int]]:
         file = self._file
@@ -94,16 +94,16 @@ class Archive(Described):
             data = self._exactly(length) if length <= _LARGEST_BLOCK else b""
             checksum = crc32(data, crc32(head, checksum))
             if len(data) != length or checksum != int.from_bytes(self._exactly(_CHECKSUM_BYTES), "big"):
-                raise self._refusal(f"is damaged in the block at offset {offset}")
+                raise self.refusal(f"is damaged in the block at offset {offset}")
             if not length:
                 break
             yield position, data, offset + len(head)
         if file.read(1):
-            raise self._refusal(f"goes on after its end at offset {file.tell() - 1}")
+            raise self.refusal(f"goes on after its end at offset {file.tell() - 1}")
 
     def _exactly(self, length: int) -> bytes:
         if len(data := self._file.read(length)) < length:
-            raise self._refusal(f"is cut short at offset {self._file.tell()}")
+            raise self.refusal(f"is cut short at offset {self._file.tell()}")
         return data
 
     def _fetch(self, position: int, length: int) -> bytes:

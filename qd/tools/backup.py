@@ -1,10 +1,13 @@
-"""Copying a running daemon's log, and checking on the way that the copy can be restored."""
+"""Copying a running daemon's log or a stopped directory, and checking that the copy can be restored."""
 
 import os
+import stat
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import UnsupportedOperation
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,10 +16,11 @@ from qd.errors import Fatal
 from qd.ops.backup import LARGEST_READ
 from qd.records import parcel
 from qd.records.position import FIRST_OFFSET, Damage, Ref, extent_of, offset_of
+from qd.records.schema import FORMAT_VERSION
 from qd.store.disk import Disk
 from qd.tools.archive import ArchiveWriter, Described
 from qd.tools.checkpoints import entries_of
-from qd.tools.source import Advance, Cost, Flaw, Progress
+from qd.tools.source import Advance, Cost, Flaw, Progress, Source
 from qd.tools.walk import walk_over
 
 Call = Callable[..., dict[str, Any]]
@@ -44,9 +48,45 @@ class _Remote(Described):
         return None if None in pieces else bytes(first - position) + b"".join(filter(None, pieces))
 
 
+class _BeyondRestoring(Exception):
+    """Its argument is the flaw."""
+
+
 def copy_log(call: Call, file: BinaryIO, progress: Progress) -> Copied:
     source = _Remote(call)
-    archive, pages = ArchiveWriter(file, source.description), _pages_by_extent(source)
+    try:
+        return _copy(source, source.description, file, progress)
+    except _BeyondRestoring as flaw:
+        raise Fatal(
+            f"no backup was made, because of damage in the daemon's {flaw}; while it still runs, "
+            "try again after `qd compact`, or else save its messages with `qd export`"
+        ) from None
+
+
+def copy_directory(source: Source, file: BinaryIO, progress: Progress) -> Copied:
+    """A write that a crash tore is copied too. It lies past `end`, so a restore drops it as a start would."""
+    description = {
+        "format": FORMAT_VERSION,
+        "log_id": source.log_id.hex(),
+        "taken_at_ms": time.time_ns() // 1_000_000,
+        "start": source.checkpoint.start,
+        "parts": source.checkpoint.parts,
+        "end": source.durable,
+        "extents": list(source.sizes.items()),
+    }
+    try:
+        if not source.has_manifest:
+            raise _BeyondRestoring(source.flaws[0])
+        copied = _copy(source, description, file, progress)
+    except _BeyondRestoring as flaw:
+        raise Fatal(
+            f"no backup was made, because of damage in {flaw}; salvage the rest with `qd repair DIR NEW`"
+        ) from None
+    return copied._replace(flaws=source.flaws + copied.flaws)
+
+
+def _copy(source: Source, description: dict[str, Any], file: BinaryIO, progress: Progress) -> Copied:
+    archive, pages = ArchiveWriter(file, description), _pages_by_extent(source)
 
     def extents(advance: Advance) -> Iterator[tuple[int, bytes]]:
         for number in source.sizes:
@@ -55,7 +95,7 @@ def copy_log(call: Call, file: BinaryIO, progress: Progress) -> Copied:
                 try:
                     parcel.decode_stored(position, data[offset_of(position) : offset_of(position) + length])
                 except Damage:
-                    raise _beyond_restoring(Flaw(position, length, "the checkpoint is damaged")) from None
+                    raise _BeyondRestoring(Flaw(position, length, "the checkpoint is damaged")) from None
             archive.add_extent(number, data)
             yield number, data
 
@@ -64,28 +104,31 @@ def copy_log(call: Call, file: BinaryIO, progress: Progress) -> Copied:
         for step in walk_over(source, extents(advance)):
             if isinstance(step, Flaw):
                 if step.cost is not Cost.NOTHING and step.stop > source.checkpoint.start.position:
-                    raise _beyond_restoring(step)
+                    raise _BeyondRestoring(step)
                 flaws.append(step)
     archive.finish()
     return Copied(archive.size, flaws)
 
 
-def _pages_by_extent(source: _Remote) -> dict[int, list[Ref]]:
+def _pages_by_extent(source: Source) -> dict[int, list[Ref]]:
     pages = defaultdict(list)
     flaws: list[Flaw] = []
     for entry in entries_of(source, source.checkpoint, flaws):
         if entry is None:
-            raise _beyond_restoring(flaws[0])
+            raise _BeyondRestoring(flaws[0])
         for ref in pages_of(entry):
             pages[extent_of(ref[0])].append(ref)
     return pages
 
 
-def _beyond_restoring(flaw: Flaw) -> Fatal:
-    return Fatal(
-        f"no backup was made, because of damage in the daemon's {flaw}; while it still runs, "
-        "try again after `qd compact`, or else save its messages with `qd export`"
-    )
+@contextmanager
+def passing_on(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """A stream that is flushed at the end, and synced if it leads to a file."""
+    yield stream
+    stream.flush()
+    with suppress(UnsupportedOperation):
+        if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+            os.fsync(stream.fileno())
 
 
 @contextmanager

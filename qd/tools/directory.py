@@ -25,13 +25,14 @@ class _ReadOnlyDisk(Disk):
 
 
 @contextmanager
-def stopped_directory(path: Path, progress: Progress) -> Iterator[Source]:
+def stopped_directory(path: Path, progress: Progress, instead: str = "use `qd backup`") -> Iterator[Source]:
+    """`instead` is what to do about a daemon that holds it, other than to stop that."""
     disk = _ReadOnlyDisk(path)
     try:
         try:
             disk.lock(create=False, read_only=True)
         except BlockingIOError:
-            raise Fatal(f"{path} is in use by another qd; stop it first, or use `qd backup`") from None
+            raise Fatal(f"{path} is in use by another qd; stop it first, or {instead}") from None
         yield Directory(disk, progress)
     finally:
         disk.unlock()
