@@ -1,18 +1,23 @@
 """Commands that show messages and change nothing."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from qd.cli import messages, parameters, story, waiting
+from qd.cli.causes import error_option
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, progress
-from qd.cli.parameters import COUNT, ROWS, STATES, TENANT, Rows, given, id_or_key
+from qd.cli.parameters import COUNT, QUEUED_STATES, ROWS, STATES, TENANT, Rows, given, id_or_key
+from qd.cli.queue_names import checks_queue
 from qd.cli.reading import Pages
-from qd_client import Client
+from qd_client import Client, NotFound
+from qd_client._diagnosis import Match
+from qd_client._requests import State
 
 _state_option = click.option("-s", "--state", type=click.Choice(STATES), default="ready", show_default=True)
 
@@ -23,6 +28,7 @@ _state_option = click.option("-s", "--state", type=click.Choice(STATES), default
 @_state_option
 @json_option
 @connected
+@checks_queue
 def peek(client: Client, queue: str, rows: Rows, state: str, as_json: bool) -> None:
     """Show messages of QUEUE, by default the first ten. ROWS is n, n..m, n.. or ..m, counted from 1."""
     found = Pages(client, queue).by_row(state, rows)
@@ -37,6 +43,7 @@ def peek(client: Client, queue: str, rows: Rows, state: str, as_json: bool) -> N
 @parameters.null_option
 @json_option
 @connected
+@checks_queue
 def cat(client: Client, queue: str, rows: Rows, state: str, null: bool, as_json: bool) -> None:
     """Print the bodies of QUEUE in order, one to a line: all of them, or ROWS (n, n..m, n.. or ..m)."""
     found = Pages(client, queue).by_row(state, rows)
@@ -54,6 +61,7 @@ def cat(client: Client, queue: str, rows: Rows, state: str, null: bool, as_json:
 @click.option("--result", "only_result", is_flag=True, help="Print only the bare result.")
 @json_option
 @connected
+@checks_queue
 def get(
     client: Client,
     queue: str,
@@ -93,15 +101,17 @@ def get(
 @click.option("--group", help="In this group.")
 @click.option("--tenant", type=TENANT, help="Of this tenant.")
 @parameters.header_option
-@click.option("--error", metavar="TEXT", help="With this in its last error.")
+@error_option
 @click.option("--body", metavar="TEXT", help="With this in its body.")
 @click.option("-n", "--max", "most", type=COUNT, help="Stop after this many.")
 @json_option
 @connected
+@checks_queue
 def find(
     client: Client,
     queue: str,
     state: str | None,
+    error: Match | None,
     body: str | None,
     most: int | None,
     as_json: bool,
@@ -113,13 +123,33 @@ def find(
 
     def search() -> Iterator[messages.Message]:
         with progress("Searching", prints=as_json):
-            candidates = pages.scan(state, given(**match), bodies=True)
+            if error:
+                candidates = _by_error(client, queue, state, given(**match, **error))
+            else:
+                candidates = pages.scan(state, given(**match), bodies=True)
             found = (it for it in candidates if needle in messages.as_bytes(it.get("body", "")))
             yield from islice(found, most)
 
     if not (messages.print_records if as_json else messages.print_overview)(search()):
         unsearched = "; --state done searches the done ones" if not state and pages.counts()["done"] else ""
         raise Failure(f"no message of {queue} matches{unsearched}", Exit.NOTHING)
+
+
+def _by_error(
+    client: Client, queue: str, state: str | None, match: dict[str, Any]
+) -> Iterator[messages.Message]:
+    """Through `search`, so that it finds just what `redrive --error` takes. A `scan` knows no causes."""
+    ids = (
+        id_
+        for each in ([state] if state else QUEUED_STATES)
+        for step in client.search(queue, cast(State, each), **match)
+        for id_ in step
+    )
+    for id_ in ids if state else sorted(set(ids)):
+        with suppress(NotFound):
+            message = messages.of_get(client.call("get", queue=queue, id=id_))
+            if state in (None, message["state"]):
+                yield message
 
 
 def _without_state(found: Iterator[messages.Message]) -> Iterator[messages.Message]:

@@ -7,13 +7,17 @@ from typing import Any
 import click
 
 from qd.cli import messages, parameters
+from qd.cli.causes import error_option
 from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.feeds import FEEDS, with_feeds
 from qd.cli.output import counted, json_option, note, progress, report, safe
 from qd.cli.parameters import NUMBER, ROWS, STATES, Rows, given, id_or_key
+from qd.cli.queue_names import checks_queue, exists, remark_on_missing
 from qd.cli.reading import Pages
+from qd.cli.suggesting import suggestion
 from qd_client import Client, Forbidden, NotFound
+from qd_client._diagnosis import Match
 
 _MOST_DESTROYED_UNASKED = 10
 _BYTES_FOR_AN_ID = 10  # Nine of its own, and a share of the rest of the request.
@@ -34,6 +38,7 @@ _force_option = click.option(
 @click.option("--force", is_flag=True, help="Cancel it even if a consumer holds it.")
 @json_option
 @connected
+@checks_queue
 def cancel(
     client: Client, queue: str, message_id: int | None, key: str | None, force: bool, as_json: bool
 ) -> None:
@@ -61,6 +66,7 @@ def cancel(
 @parameters.priority_option
 @json_option
 @connected
+@checks_queue
 def reschedule(
     client: Client,
     queue: str,
@@ -99,6 +105,7 @@ def _report_change(result: dict[str, Any], done: str, as_json: bool, remedy: str
 @parameters.null_option
 @json_option
 @connected
+@checks_queue
 def rm(client: Client, queue: str, rows: Rows, force: bool, null: bool, as_json: bool) -> None:
     """Remove ready messages of QUEUE and print their bodies. ROWS is n, n..m, n.. or ..m, counted from 1."""
     pages = Pages(client, queue)
@@ -145,19 +152,30 @@ def _refuse_members(pages: Pages, rows: Rows) -> None:
 @parameters.queue_argument
 @click.argument("ids", metavar="[ID]...", type=NUMBER, nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every dead message.")
+@error_option
 @json_option
 @connected
-def redrive(client: Client, queue: str, ids: tuple[int, ...], everything: bool, as_json: bool) -> None:
+@checks_queue
+def redrive(
+    client: Client, queue: str, ids: tuple[int, ...], everything: bool, error: Match | None, as_json: bool
+) -> None:
     """Send dead messages to the back of QUEUE, with all their attempts again."""
-    if bool(ids) == everything:
-        raise click.UsageError("Give either the IDs to redrive or --all.")
-    if ids:
-        result = {"count": redrive_ids(client, queue, set(ids))}
+    if bool(ids) == bool(everything or error):
+        raise click.UsageError("Give either the IDs to redrive, or --error, or --all.")
+    if error:
+        with progress("Redriving", client.stats(queue)["dead"]) as advance:
+            count = client.redrive_matching(queue, on_scanned=advance, **error)
     else:
-        result = client.call("redrive", queue=queue, all=True)
-    report(result, as_json, f"Redrove {counted(result['count'])}.")
-    if ids and not result["count"]:
+        count = redrive_ids(client, queue, set(ids)) if ids else client.redrive(queue, all=True)
+    report({"count": count}, as_json, f"Redrove {counted(count)}.")
+    if ids and not count:
         raise Failure(f"{queue} has no dead message with such an id", Exit.NOTHING)
+    if error and not count:
+        _remark_on_no_match(queue)
+
+
+def _remark_on_no_match(queue: str) -> None:
+    note(f"No dead letter has such an error. To list their causes: {suggestion('errors', queue)}")
 
 
 def redrive_ids(client: Client, queue: str, ids: set[int]) -> int:
@@ -181,15 +199,41 @@ def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]
     "-s",
     "--state",
     type=click.Choice([*_PURGEABLE, "done", "all"]),
-    default="ready",
-    show_default=True,
-    help="Done messages are not among all.",
+    help="Done messages are not among all.  [default: ready; dead with --error]",
 )
+@error_option
 @_force_option
 @json_option
 @connected
-def purge(client: Client, queue: str, state: str, force: bool, as_json: bool) -> None:
+@checks_queue
+def purge(
+    client: Client, queue: str, state: str | None, error: Match | None, force: bool, as_json: bool
+) -> None:
     """Remove every message of QUEUE that is in one state. Leased messages stay with their holders."""
+    if not error:
+        _purge_state(client, queue, state or "ready", force, as_json)
+    elif state in (None, "dead"):
+        _purge_by_error(client, queue, error, force, as_json)
+    else:
+        raise click.UsageError("--error picks among the dead letters, so it goes with no other --state.")
+
+
+def _purge_by_error(client: Client, queue: str, error: Match, force: bool, as_json: bool) -> None:
+    # Found first, so that none goes which died while the question stood.
+    with progress("Searching", client.stats(queue)["dead"]) as advance:
+        steps = list(client.search(queue, "dead", on_scanned=advance, **error))
+    found, count = sum(map(len, steps)), 0
+    _confirm(found, f"(dead, with that error) from {queue}", force)
+    with progress("Purging", found) as advance:
+        for ids in steps:
+            count += client.purge(queue, "dead", ids=ids)
+            advance(len(ids))
+    report({"count": count}, as_json, f"Purged {counted(count)}.")
+    if not found:
+        _remark_on_no_match(queue)
+
+
+def _purge_state(client: Client, queue: str, state: str, force: bool, as_json: bool) -> None:
     before = Pages(client, queue).counts()
     doomed = _PURGEABLE if state == "all" else (state,)
     named = [name for name in doomed if name != "waiting" or before[name]]
@@ -208,13 +252,16 @@ def purge(client: Client, queue: str, state: str, force: bool, as_json: bool) ->
 @connected
 def delete(client: Client, queue: str, force: bool, as_json: bool) -> None:
     """Remove QUEUE with its settings, its schedules and subscriptions, and all its messages."""
-    before = Pages(client, queue).counts()
+    before, existed = Pages(client, queue).counts(), exists(client, queue)
     feeds = {f"{feed}s": before[f"{feed}s"] for feed in FEEDS if before[f"{feed}s"]}
     _confirm(sum(before[state] for state in STATES), f"and the settings of {queue}", force, **feeds)
     with progress("Deleting"):
         result = client.call("delete", queue=queue)
     history = f", and the history of {before['done']:,}" if before["done"] else ""
-    report(result | feeds, as_json, f"Deleted {queue} with {with_feeds(result['count'], feeds)}{history}.")
+    deleted = f"{queue} with {with_feeds(result['count'], feeds)}{history}"
+    report(result | feeds, as_json, f"Deleted {deleted if existed or result['count'] else 'nothing'}.")
+    if not (existed or result["count"]):
+        remark_on_missing(client, queue)
 
 
 def _confirm(count: int, which: str, force: bool, **feeds: int) -> None:

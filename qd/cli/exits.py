@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import click
 
-from qd.cli.output import safe
+from qd.cli.output import lines_of, safe
 
 _log = logging.getLogger(__name__)
 
@@ -38,12 +38,14 @@ _EXIT_OF_WIRE_CODE = {
 
 
 class Failure(click.ClickException):
-    def __init__(self, message: str, code: Exit = Exit.REFUSED) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, code: Exit = Exit.REFUSED, quoting: str | None = None) -> None:
+        """`quoting` is a user's text to follow the message, with its further lines indented below."""
+        first, *self._below = lines_of(quoting or "")
+        super().__init__(f"{message}: {first}" if quoting else message)
         self.exit_code = code  # type: ignore[misc]
 
     def show(self, file: IO[Any] | None = None) -> None:
-        click.echo(f"qd: {safe(self.message)}", file, err=True)
+        click.echo("\n    ".join([f"qd: {safe(self.message)}", *self._below]), file, err=True)
 
 
 def explain(error: BaseException) -> Failure | None:

@@ -2,7 +2,7 @@
 
 The daemon has two ways to list messages. `scan` goes by id, and misses nothing that stays. `peek` goes in
 the order of delivery, but by row, and consumers move the rows. So a scan says which messages there are, and
-`peek` only says how to arrange them.
+`peek` only says how to arrange them. Within a group, the scan says that too.
 """
 
 from array import array
@@ -10,17 +10,15 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import chain, compress, takewhile
+from itertools import chain, compress
 from typing import NamedTuple
 
 from qd.cli.jsonl import keeps_its_delay
 from qd.cli.messages import Message
-from qd.cli.output import note
 from qd.cli.reading import Pages
 
 Ids = Iterable[int]
 
-_MOST_READINGS = 4
 _AFTER_ALL_OTHERS_MS = 2**63
 """When a follow-up without a time of its own is due, as far as the order goes."""
 
@@ -29,9 +27,8 @@ class _Member(NamedTuple):
     """A message that has joined its group."""
 
     group: str
-    priority: int
-    joined_at_ms: int
-    """Too early for one that was redriven, which only its row gives away."""
+    place: int
+    """Its `group_place`."""
 
 
 class _Survey:
@@ -40,14 +37,12 @@ class _Survey:
     def __init__(self, messages: Iterable[Message]) -> None:
         self.last_id = 0
         self.in_progress: list[int] = []
-        """Leased, or backing off as the first of a group."""
+        """Leased, or delayed as the first of a group."""
         self.ready = array("Q")
         self.delayed: list[tuple[int, int]] = []
         """Due time and id."""
         self.dead = array("Q")
         self.members: dict[int, _Member] = {}
-        self.first_of_group: dict[str, int] = {}
-        """Where it shows: only the first of a group can have been delivered."""
         for message in messages:
             self._add(message)
 
@@ -57,15 +52,12 @@ class _Survey:
             self.dead.append(id_)
         elif message["state"] == "waiting":
             pass  # It has no place yet, so it comes after all that have.
-        elif keeps_its_delay(message):
+        elif keeps_its_delay(message) and "group_place" not in message:
             self.delayed.append((message.get("due_at_ms", _AFTER_ALL_OTHERS_MS), id_))
         else:
             (self.ready if message["state"] == "ready" else self.in_progress).append(id_)
             if group := message.get("group"):
-                joined_at_ms = max(message["put_at_ms"], message.get("due_at_ms", 0))
-                self.members[id_] = _Member(group, message.get("priority", 0), joined_at_ms)
-                if message["attempt"]:
-                    self.first_of_group[group] = id_
+                self.members[id_] = _Member(group, int(message.get("group_place", id_)))
 
 
 def export_order(pages: Pages, state: str | None) -> tuple[Ids, int]:
@@ -74,31 +66,16 @@ def export_order(pages: Pages, state: str | None) -> tuple[Ids, int]:
     First come the messages in progress, then the ready, the delayed and the dead.
     """
     survey = _Survey(pages.scan_present(state))
-    last_id = survey.last_id
-    for _ in range(_MOST_READINGS):
-        rows = array("Q", _rows_from_the_back(pages) if survey.ready else ())
-        if survey.members:
-            # A member that was delivered meanwhile has lost its row. A second look shows that it is first.
-            survey = _Survey(takewhile(lambda message: message["id"] <= last_id, pages.scan(state)))
-        by_row, missed = _arranged(survey.ready, rows)
-        unplaced = (survey.members.keys() & missed) - set(survey.first_of_group.values())
-        if not unplaced or not _may_have_redriven(pages.counts()):
-            break
-    else:
-        note("The queue kept moving, so a redriven message may be too early in its group; 'qd pause' helps.")
+    by_row, missed = _arranged(survey.ready, _rows_from_the_back(pages) if survey.ready else ())
     live = chain(survey.in_progress, merge(by_row, missed))
-    groups = _groups_in_order(survey, by_row, missed)
+    groups = _groups_in_order(survey.members)
     # A group's members keep the positions that they hold between them, and swap to get into order.
     live_in_order = (
         next(groups[survey.members[id_].group]) if id_ in survey.members else id_ for id_ in live
     )
     by_death = (message["id"] for message in pages.scan_present("dead"))
     dead = _arranged(survey.dead, reversed(array("Q", by_death)))[0] if survey.dead else ()
-    return chain(live_in_order, (id_ for _, id_ in sorted(survey.delayed)), dead), last_id
-
-
-def _may_have_redriven(counts: dict[str, int]) -> bool:
-    return counts["dead_total"] > counts["dead"]
+    return chain(live_in_order, (id_ for _, id_ in sorted(survey.delayed)), dead), survey.last_id
 
 
 def _rows_from_the_back(pages: Pages) -> Iterator[int]:
@@ -130,23 +107,20 @@ def _arranged(ids: "array[int]", backwards: Ids) -> "tuple[array[int], array[int
     return found, array("Q", compress(ids, missing))
 
 
-def _groups_in_order(survey: _Survey, by_row: Ids, missed: Ids) -> dict[str, Iterator[int]]:
-    """Rows give a group's order only within one priority. Between priorities, the time of joining does."""
-    members = survey.members
+def _groups_in_order(members: dict[int, _Member]) -> dict[str, Iterator[int]]:
+    groups = defaultdict(list)
+    for id_ in sorted(members, key=lambda id_: (members[id_].place, id_)):
+        groups[members[id_].group].append(id_)
+    return {group: iter(ids) for group, ids in groups.items()}
 
-    def joined(id_: int) -> tuple[int, int]:
-        return members[id_].joined_at_ms, id_
 
-    # For each group, a sequence for each priority, and under None one of those that have no row.
-    sequences: dict[str, dict[int | None, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for id_ in filter(members.__contains__, by_row):
-        sequences[members[id_].group][members[id_].priority].append(id_)
-    for id_ in sorted(filter(members.__contains__, chain(survey.in_progress, missed)), key=joined):
-        sequences[members[id_].group][None].append(id_)
-    groups = {}
-    while sequences:
-        group, parts = sequences.popitem()
-        first = survey.first_of_group.get(group)
-        rest = merge(*([id_ for id_ in part if id_ != first] for part in parts.values()), key=joined)
-        groups[group] = iter([*rest] if first is None else [first, *rest])
-    return groups
+def with_groups_held(exported: Iterable[Message]) -> Iterator[Message]:
+    """Where the first of a group was put off, the rest become due with it. Their copies would overtake it."""
+    held_until: dict[str, int] = {}
+    for message in exported:
+        until = held_until.get(message.get("group", ""))
+        if until and message["state"] in ("ready", "delayed") and message.get("due_at_ms", 0) < until:
+            message = message | {"at_ms": until}
+        elif message.get("group_place") == 0 and keeps_its_delay(message):
+            held_until[message["group"]] = message["due_at_ms"]
+        yield message

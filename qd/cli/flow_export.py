@@ -107,7 +107,7 @@ class FlowExporter:
                 record = shelf.take(message["id"])
                 if "key" not in message:  # A follow-up has given it up.
                     record.pop("key", None)
-                yield given(row=message.get("row")) | record
+                yield given(row=message.get("row"), at_ms=message.get("at_ms")) | record
         yield from map(shelf.take, shelf.numbers())
         yield from filter(None, closings.values())
 

@@ -11,6 +11,7 @@ from typing import Any
 from qd.cli.messages import Message, preview
 from qd.cli.reading import members
 from qd.cli.units import show_time
+from qd.ops import causes
 from qd_client import Client, Forbidden, NotFound
 from qd_client.worker._jobs import TYPE_HEADER
 
@@ -89,7 +90,7 @@ def _detail(member: Message) -> str:
     elif member["state"] == "delayed" and "due_at_ms" in member:
         told.append(f"until {show_time(member['due_at_ms'])}")
     if error := member.get("error", "").strip():
-        told.append(error.splitlines()[0])  # A worker puts the summary before the traceback.
+        told.append(causes.headline(error))
     elif member["state"] == "dead":
         told.append("(no reason given)")
     return preview("; ".join(told), _DETAIL_LENGTH)

@@ -49,8 +49,8 @@ def read_entries(source: BinaryIO, parse: Parser, allowed: Limits) -> Iterator[E
             line = raw.encode("latin-1").decode("utf-8-sig").removesuffix("\n")
             if "\0" in line:
                 raise ValueError(
-                    "not UTF-8 lines of text, since it has a NUL byte: if the file is UTF-16, save it as "
-                    "UTF-8; if the NUL is meant, write it as \\u0000 in a line for 'qd import'"
+                    "it has a NUL byte, as binary data and UTF-16 have; if that is meant, write it as "
+                    "\\u0000 in a line for 'qd import'"
                 )
             if line.strip() and (entry := parse(number, line)):
                 yield entry

@@ -8,6 +8,7 @@ from typing import Any
 from qd.cli.exits import Failure
 from qd.cli.output import counted, print_json, print_table, safe
 from qd.cli.units import show_duration
+from qd.ops.causes import headline
 from qd.ops.jsonform import to_record
 
 Message = dict[str, Any]
@@ -91,7 +92,9 @@ def _cells(message: Message, now_ms: int) -> dict[str, str]:
         "age": _since(message["put_at_ms"], now_ms),
         "ended": f"{_since(message['ended_at_ms'], now_ms)} ago" if "ended_at_ms" in message else "",
         "due in": show_duration(wait_ms, terms=2) if wait_ms > 0 else "",
-        **{it: preview(message.get(it, ""), _SHORT_PREVIEW_LENGTH) for it in ("progress", "error", "result")},
+        "progress": preview(message.get("progress", ""), _SHORT_PREVIEW_LENGTH),
+        "error": preview(headline(message.get("error", "")), _SHORT_PREVIEW_LENGTH),
+        "result": preview(message.get("result", ""), _SHORT_PREVIEW_LENGTH),
         "body": preview(message.get("body", ""), _PREVIEW_LENGTH),
     }
 

@@ -24,6 +24,12 @@ def safe(value: str | bytes, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+def lines_of(value: str | bytes) -> list[str]:
+    """Harmless lines of a text that may have many, such as a traceback."""
+    text = safe(value, keep="\r\n\t").replace("\r\n", "\n").rstrip("\n")
+    return [safe(line.expandtabs(4)) for line in text.split("\n")]
+
+
 def note(text: str) -> None:
     click.echo(safe(text), err=True)
 

@@ -1,5 +1,6 @@
 """Commands that deliver messages."""
 
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option
 from qd.cli.parameters import COUNT, given
+from qd.cli.queue_names import exists, no_such_queue
 from qd.cli.units import DURATION
 from qd_client import Client, QdError
 
@@ -55,7 +57,8 @@ def take(client: Client, queues: tuple[str, ...], as_json: bool, **options: Any)
     if as_json:
         messages.print_records(delivered)
     else:
-        story.print_in_full(delivered)
+        # A script picks the lease out of this, and no line of a body may pass for it.
+        story.print_in_full(delivered, unfold_body=sys.stdout.isatty())
 
 
 def _receive(
@@ -66,15 +69,16 @@ def _receive(
     result = client.call(op, queue=list(queues), **given(**options))
     delivered = result.pop("messages")
     if not delivered:
-        hint = _hint_at_limits(client, queues[0]) if len(queues) == 1 else ""
-        raise Failure(f"nothing to deliver from {', '.join(queues)}{hint}", Exit.NOTHING)
+        raise Failure(f"nothing to deliver from {', '.join(queues)}{_why_not(client, queues)}", Exit.NOTHING)
     return [result | message for message in delivered]
 
 
-def _hint_at_limits(client: Client, queue: str) -> str:
-    """So that a queue which is held back does not pass for an empty one."""
+def _why_not(client: Client, queues: tuple[str, ...]) -> str:
+    """So that a queue which is mistyped, or held back, does not pass for an empty one."""
     with suppress(QdError):
-        stats = client.call("stats", queue=queue)
-        if stats["ready"] > stats["blocked"] and "tenants" in stats:
+        if missing := next((queue for queue in queues if not exists(client, queue)), None):
+            return f"; there is {no_such_queue(client, missing)}"
+        stats = client.call("stats", queue=queues[0])
+        if len(queues) == 1 and stats["ready"] > stats["blocked"] and "tenants" in stats:
             return f", though it has {stats['ready']:,} ready; 'qd tenants' shows what holds them"
     return ""

@@ -10,6 +10,7 @@ from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, note, print_json, print_table, report, safe
 from qd.cli.parameters import given
+from qd.cli.queue_names import checks_queue
 from qd.cli.reading import by_cursor
 from qd.cli.timing import CRON, ZONE, Schedule, show_day_and_time, show_timing, zone_of
 from qd.cli.units import DURATION, parse_time, show_duration, show_time
@@ -50,6 +51,7 @@ def schedule() -> None:
 @content.message_options
 @json_option
 @connected
+@checks_queue
 def add(
     client: Client,
     queue: str,
@@ -133,6 +135,7 @@ def _call(client: Client, op: str, queue: str, name: str, **args: Any) -> dict[s
 @click.argument("queue", required=False)
 @json_option
 @connected
+@checks_queue
 def ls(client: Client, queue: str | None, as_json: bool) -> None:
     """List the schedules of QUEUE, or of every queue, each with its times in its own zone."""
     now_ms = round(time.time() * 1000)
@@ -170,6 +173,7 @@ def _state(listed: Schedule, now_ms: int) -> str:
 @_name_argument
 @json_option
 @connected
+@checks_queue
 def rm(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Remove the schedule NAME of QUEUE. The messages that it has put stay."""
     result = client.call("unschedule", queue=queue, name=name)
@@ -184,6 +188,7 @@ def rm(client: Client, queue: str, name: str, as_json: bool) -> None:
 @_name_argument
 @json_option
 @connected
+@checks_queue
 def run(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Fire the schedule NAME of QUEUE now, even if paused, and print the message's id. Its times stay."""
     result = _call(client, "trigger", queue, name)
@@ -195,6 +200,7 @@ def run(client: Client, queue: str, name: str, as_json: bool) -> None:
 @_name_argument
 @json_option
 @connected
+@checks_queue
 def pause(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Stop the schedule NAME of QUEUE from firing. The times that pass meanwhile are skipped."""
     result = _call(client, "pause_schedule", queue, name, paused=True)
@@ -206,6 +212,7 @@ def pause(client: Client, queue: str, name: str, as_json: bool) -> None:
 @_name_argument
 @json_option
 @connected
+@checks_queue
 def resume(client: Client, queue: str, name: str, as_json: bool) -> None:
     """Let the schedule NAME of QUEUE fire again, from its next time on."""
     zone = zone_of(_look_up(client, queue, name) or {})

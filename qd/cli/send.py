@@ -10,6 +10,7 @@ from qd.cli.exits import Exit, Failure
 from qd.cli.loading import load_lines
 from qd.cli.output import json_option, note, print_json
 from qd.cli.parameters import COUNT, given
+from qd.cli.queue_names import remarking_if_new
 from qd.cli.steps import Destination
 from qd_client import Client
 
@@ -48,11 +49,12 @@ def put(
             raise click.UsageError("--wait reads the kept message, so it cannot go with --keep 0.")
         _put_and_wait(client, queue, content.read_body(client, body, file), options, wait_ms, as_json)
         return
-    if lines:
-        source = content.source_of_lines(body, file, options)
-        result = {"ids": load_lines(client, Destination(queue), source, options).ids.tolist()}
-    else:
-        result = client.call("put", queue=queue, body=content.read_body(client, body, file), **options)
+    with remarking_if_new(client, queue):
+        if lines:
+            source = content.source_of_lines(body, file, options)
+            result = {"ids": load_lines(client, Destination(queue), source, options).ids.tolist()}
+        else:
+            result = client.call("put", queue=queue, body=content.read_body(client, body, file), **options)
     _print_ids(result, as_json)
 
 
@@ -63,7 +65,8 @@ def _put_and_wait(
     if not options.keys() & {"keep_ms", "flow"}:
         options = options | {"keep_ms": waiting.keep_for_waiting(client, queue)}
     log_id = client.hello()["log_id"]
-    result = client.call("put", queue=queue, body=body, **options)
+    with remarking_if_new(client, queue):
+        result = client.call("put", queue=queue, body=body, **options)
     [message_id] = result["ids"]
     _remark_on_key(result)
     try:
@@ -89,7 +92,9 @@ def insert(
 ) -> None:
     """Add a message so that it becomes ready row ROW of QUEUE, counted from 1, and print its id."""
     read = content.read_body(client, body, file)
-    _print_ids(client.call("insert", queue=queue, offset=row - 1, body=read, **given(**rest)), as_json)
+    with remarking_if_new(client, queue):
+        result = client.call("insert", queue=queue, offset=row - 1, body=read, **given(**rest))
+    _print_ids(result, as_json)
 
 
 def _print_ids(result: dict[str, Any], as_json: bool) -> None:

@@ -1,7 +1,6 @@
 """Commands for the settings of a queue or a tenant. A name's ending gives its unit."""
 
 import json
-from fractions import Fraction
 from typing import Any
 
 import click
@@ -11,29 +10,18 @@ from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, note, print_fields, print_json, report
 from qd.cli.parameters import TENANT, given
+from qd.cli.queue_names import checks_queue, exists
 from qd.cli.tenants import Settings, look_up
 from qd.cli.units import show_duration
 from qd.settings.config import tenant_defaults
-from qd.settings.parameter_types import Parsed, within_64_bits
+from qd.settings.parameter_types import Parsed, setting_from_text
 from qd_client import Client
-from qd_client._units import parse_duration, parse_size
 
 
 def _parse_setting(text: str) -> tuple[str, object]:
     name, value = parameters.parse_pair(text)
     name = name.replace("-", "_")
-    if name.endswith("_ms") and not value.isdecimal():
-        return name, within_64_bits(parse_duration(value))
-    if name.endswith("_bytes"):
-        return name, within_64_bits(parse_size(value))
-    if value.lower() in ("true", "false"):
-        return name, value.lower() == "true"
-    try:
-        if name.endswith("_per_s") and "/" in value:
-            return name, float(Fraction(value))
-        return name, within_64_bits(int(value)) if value.lstrip("-").isdecimal() else float(value)
-    except (ValueError, ArithmeticError):
-        return name, value
+    return name, setting_from_text(name, value)
 
 
 def _show_setting(name: str, value: Any) -> str:
@@ -47,6 +35,7 @@ def _show_setting(name: str, value: Any) -> str:
 @click.option("--reset", is_flag=True, help="First drop all of the tenant's own settings.")
 @json_option
 @connected
+@checks_queue
 def config(
     client: Client,
     queue: str,
@@ -113,6 +102,7 @@ def _config_tenant(client: Client, queue: str, tenant: str, changes: Settings, r
 @click.option("--tenant", type=TENANT, help="Only those of this tenant.")
 @json_option
 @connected
+@checks_queue
 def pause(client: Client, queue: str, tenant: str | None, as_json: bool) -> None:
     """Stop deliveries from QUEUE. Puts go on."""
     unknown = tenant and not look_up(client, queue, tenant)
@@ -127,10 +117,13 @@ def pause(client: Client, queue: str, tenant: str | None, as_json: bool) -> None
 @click.option("--tenant", type=TENANT, help="Those of this tenant, which also lifts its hold.")
 @json_option
 @connected
+@checks_queue
 def resume(client: Client, queue: str, tenant: str | None, as_json: bool) -> None:
     """Start deliveries from QUEUE again."""
     if tenant:
         _resume_tenant(client, queue, tenant, as_json)
+    elif not exists(client, queue) and not (settings := _settings_of(client, queue))["paused"]:
+        report(settings, as_json, "Resumed nothing.")  # To configure it would create it, for good.
     else:
         report(_configure(client, queue, settings={"paused": False}), as_json, f"Resumed {queue}.")
 

@@ -8,6 +8,7 @@ import click
 from qd.cli.connection import connected
 from qd.cli.output import json_option, note, print_fields, print_json, print_table, progress, report
 from qd.cli.parameters import given
+from qd.cli.queue_names import checks_queue
 from qd.cli.reading import by_name
 from qd.cli.units import show_duration, show_field
 from qd.settings.sizes import show_size
@@ -55,6 +56,7 @@ def _cells(queue: dict[str, Any], counts: list[str]) -> list[str]:
 @click.argument("queue", required=False)
 @json_option
 @connected
+@checks_queue
 def stats(client: Client, queue: str | None, as_json: bool) -> None:
     """Show the figures of QUEUE, or of the whole daemon."""
     result = client.call("stats", **given(queue=queue))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from qd.cli.messages import Message
-from qd.cli.output import print_fields, safe
+from qd.cli.output import lines_of, print_fields, safe
 from qd.cli.units import show_field, show_time
 
 # The fields that are not named here, such as the options of its put, come before these.
@@ -14,14 +14,14 @@ _COURSE = (
 )
 
 
-def print_in_full(messages: Iterable[Message]) -> None:
+def print_in_full(messages: Iterable[Message], unfold_body: bool = True) -> None:
     for index, message in enumerate(messages):
         if index:
             print()
-        print_fields(list(_told(message)))
+        print_fields(list(_told(message, unfold_body)))
 
 
-def _told(message: Message) -> Iterator[tuple[str, str]]:
+def _told(message: Message, unfold_body: bool) -> Iterator[tuple[str, str]]:
     fields: Message = {"body": "(left out, since it does not fit one reply with the result)"} | message
     if "outcome" in fields and "flow" not in fields:  # A member stays as long as its flow.
         fields["lapses_at_ms"] = fields["ended_at_ms"] + fields["keep_ms"]
@@ -31,10 +31,10 @@ def _told(message: Message) -> Iterator[tuple[str, str]]:
         if name == "failures":
             for failure in fields[name]:
                 yield from _failure(failure)
-        elif name == "error":
-            yield from _lines(name, fields[name])
-        elif name in ("result", "body"):
+        elif name == "body" and not unfold_body:
             yield name, safe(fields[name])
+        elif name in ("error", "progress", "result", "body"):
+            yield from _lines(name, fields[name])
         else:
             yield show_field(name, fields[name])
 
@@ -47,8 +47,8 @@ def _failure(failure: Message) -> Iterator[tuple[str, str]]:
     yield from (("", f"  {line}") for _, line in _lines("", failure["error"] or "(no reason given)"))
 
 
-def _lines(label: str, error: str) -> Iterator[tuple[str, str]]:
-    """An error is often a traceback. Its lines are indented, so none can pass for a field."""
-    for line in error.rstrip("\n").split("\n"):
+def _lines(label: str, text: str | bytes) -> Iterator[tuple[str, str]]:
+    """They are indented, so none can pass for a field."""
+    for line in lines_of(text):
         yield label, line
         label = ""

@@ -12,6 +12,7 @@ from qd.cli import parameters
 from qd.cli.connection import connected
 from qd.cli.output import counted, json_option, note, print_json, print_table, progress
 from qd.cli.parameters import COUNT
+from qd.cli.queue_names import checks_queue
 from qd.cli.reading import by_name, names_in_one_reply
 from qd.cli.units import show_duration, show_time
 from qd.settings.config import tenant_defaults
@@ -54,6 +55,7 @@ def _shortly_before(name: str) -> str | None:
 @click.option("--held", is_flag=True, help="Only those that are paused, on hold or at a limit.")
 @json_option
 @connected
+@checks_queue
 def tenants(
     client: Client, queue: str, sort: str, most: int | None, everyone: bool, held: bool, as_json: bool
 ) -> None:

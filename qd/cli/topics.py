@@ -11,6 +11,7 @@ from qd.cli.exits import Exit, Failure
 from qd.cli.loading import load_lines
 from qd.cli.output import json_option, note, print_json, print_table, report
 from qd.cli.parameters import given
+from qd.cli.queue_names import checks_queue
 from qd.cli.reading import by_cursor
 from qd.cli.steps import Destination
 from qd_client import Client
@@ -93,6 +94,7 @@ _pattern_argument = click.argument("pattern", metavar="PATTERN", nargs=-1, callb
 )
 @json_option
 @connected
+@checks_queue
 def subscribe(client: Client, queue: str, pattern: str, when_full: str, as_json: bool) -> None:
     """From now on, give QUEUE a copy of each message whose topic matches PATTERN.
 
@@ -122,6 +124,7 @@ def subscribe(client: Client, queue: str, pattern: str, when_full: str, as_json:
 @_pattern_argument
 @json_option
 @connected
+@checks_queue
 def unsubscribe(client: Client, queue: str, pattern: str, as_json: bool) -> None:
     """End the subscription of QUEUE to exactly this PATTERN. The messages that it has brought stay."""
     result = client.call("unsubscribe", queue=queue, topic=pattern)
@@ -135,6 +138,7 @@ def unsubscribe(client: Client, queue: str, pattern: str, as_json: bool) -> None
 @click.argument("queue", required=False)
 @json_option
 @connected
+@checks_queue
 def subscriptions(client: Client, queue: str | None, as_json: bool) -> None:
     """List the subscriptions of QUEUE, or of every queue, with the messages that each has skipped."""
     found = by_cursor(client, "subscriptions", queue=queue)

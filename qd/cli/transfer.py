@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import nullcontext
 from typing import BinaryIO
 
 import click
@@ -9,7 +10,7 @@ import click
 from qd.cli import jsonl, messages, parameters
 from qd.cli.connection import connected
 from qd.cli.exits import Failure
-from qd.cli.export_order import export_order
+from qd.cli.export_order import export_order, with_groups_held
 from qd.cli.feeds import FEEDS, Importer, print_feeds, with_feeds
 from qd.cli.flow_export import FlowExporter
 from qd.cli.flow_import import FlowImporter, is_of_flow
@@ -18,6 +19,7 @@ from qd.cli.loading import load
 from qd.cli.messages import Message
 from qd.cli.output import counted, json_option, note, progress, report
 from qd.cli.parameters import QUEUED_STATES, STATES
+from qd.cli.queue_names import checks_queue, remarking_if_new
 from qd.cli.reading import Pages
 from qd.cli.spool import Shelf, temporary_file
 from qd.cli.steps import Destination
@@ -41,6 +43,7 @@ _UNFINISHED = set(QUEUED_STATES) - {"dead"}
 @click.option("--schedules", is_flag=True, help="Its schedules too.")
 @click.option("--subscriptions", is_flag=True, help="Its subscriptions too.")
 @connected
+@checks_queue
 def export(
     client: Client, queue: str | None, names: tuple[str, ...], states: tuple[str, ...], **wanted: bool
 ) -> None:
@@ -73,7 +76,7 @@ def _export_queue(
     chosen = set(states or _UNFINISHED)
     with progress("Reading", prints=True), temporary_file() as file:
         damaged = print_feeds(client, queue, [it for it in FEEDS if wanted[f"{it}s"] and counts[f"{it}s"]])
-        found = _with_rows(_with_follow_ups_marked(_exported(pages, chosen)))
+        found = _with_rows(_with_follow_ups_marked(with_groups_held(_exported(pages, chosen))))
         records = (
             flows.among(found, queue, Shelf(file)) if "waiting" in chosen else flows.without_members(found)
         )
@@ -203,7 +206,7 @@ def import_(
             done += 1
         return None
 
-    with temporary_file() as file:
+    with temporary_file() as file, nullcontext() if own_queues else remarking_if_new(client, queue):
         flows = FlowImporter(client, Shelf(file), own_queues=own_queues, suffix=suffix)
         loaded = load(client, Destination(queue), source, parse, setups, flows)
     count = len(loaded.ids) - loaded.duplicates

@@ -46,6 +46,8 @@ def show_field(name: str, value: object) -> tuple[str, str]:
             return "leased_for", show_duration(value)
         case int() if name.endswith("bytes"):
             return name, show_size(value)
+        case None if name.endswith("_at_ms"):
+            return name.removesuffix("_ms"), "never"
     return name, "-" if value is None else str(value)
 
 

@@ -124,13 +124,13 @@ def print_result(message: Message) -> None:
 def require_success(message: Message) -> None:
     """Fail, with an exit code for each case, unless the message was acked and its result is whole."""
     name, state, error = f"message {message['id']}", message["state"], message.get("error")
-    last_error = f"; its last error: {error}" if error else ""
+    last_error = "; its last error" if error else ""
     if state == "dead":
-        raise Failure(f"{name} is dead: {error}" if error else f"{name} is dead", Exit.DEAD)
+        raise Failure(f"{name} is dead", Exit.DEAD, quoting=error)
     if state != "done":
-        raise Failure(f"{name} is still {state}{last_error}", Exit.UNFINISHED)
+        raise Failure(f"{name} is still {state}{last_error}", Exit.UNFINISHED, quoting=error)
     if message["outcome"] != "acked":
-        raise Failure(f"{name} ended as {message['outcome']}{last_error}", Exit.DROPPED)
+        raise Failure(f"{name} ended as {message['outcome']}{last_error}", Exit.DROPPED, quoting=error)
     if message.get("result_lost"):
         raise Failure(f"{name} was acked, but its result is damaged on disk", Exit.LOSS)
     if is_lost(result := message.get("result")):

@@ -127,3 +127,26 @@ def test_messages_that_end_during_an_export_of_ready_and_done_are_there_once(exp
         queue.call("cancel", id=id_)
     exported = export(queue, lambda: queue.call("pop"), "-s", "ready", "-s", "done")
     assert sorted(record["id"] for record in exported) == ids
+
+
+def test_a_redriven_member_stays_behind_those_of_another_priority(qd, queue, new_queue):
+    queue.fill("redriven", group="g", priority=9)
+    queue.kill_first("failed")
+    queue.fill("first", "second", group="g")
+    queue.call("redrive", all=True)
+    qd("import", copy := new_queue(), input=qd("export", queue).stdout)
+    assert bodies(drain(copy)) == bodies(drain(queue)) == ["first", "second", "redriven"]
+
+
+def test_a_group_waits_behind_its_first_that_was_put_off(qd, queue, new_queue):
+    [first, _] = queue.fill("first", "second", group="g")
+    queue.fill("third", group="g", delay_ms=HOUR_MS)
+    queue.fill("last", group="g", delay_ms=3 * HOUR_MS)
+    queue.fill("free", group="other")
+    queue.call("reschedule", id=first, delay_ms=2 * HOUR_MS)
+    qd("import", copy := new_queue(), input=qd("export", queue).stdout)
+    assert bodies(drain(copy)) == ["free"]
+    delayed = copy.call("peek", state="delayed", max=PAGE)["messages"]
+    assert bodies(delayed) == ["first", "second", "third", "last"]
+    due = [it["due_at_ms"] for it in delayed]
+    assert due[:3] == [queue.call("get", id=first)["message"]["due_at_ms"]] * 3

@@ -42,9 +42,8 @@ def test_another_encoding_is_named_and_not_guessed(qd, queue, encoding):
 
 
 def test_a_nul_is_named_as_the_cause(qd, queue):
-    assert "line 2: not UTF-8 lines of text, since it has a NUL" in (
-        qd("put", queue, "--lines", input="a\nb\0\n", code=1).stderr
-    )
+    error = qd("put", queue, "--lines", input="a\nb\0\n", code=1).stderr
+    assert "line 2: it has a NUL" in error and "UTF-8" not in error
 
 
 def test_an_empty_file_stores_nothing(qd, queue):
