@@ -1,6 +1,7 @@
 """Pages of the members of a flow. They have no bodies, so only results and long texts are read from disk."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from qd.engine.commands.core import Engine, Fetch, Result
 from qd.engine.state.flows import Flow, Flows
@@ -26,23 +27,53 @@ _ID_BYTES = 9
 _WEIGHT_OF_ROW = 64
 _WEIGHT_OF_LOOKUP = 512
 
-Step = tuple[int, MemberRow | None]
+Found = tuple[int, MemberRow | None]
 """The cursor that leads to some members, and those, unless they are passed over."""
 
 
-def members(engine: Engine, flow: Flow, result: Result, state: str | None, cursor: int, most: int) -> Fetch:
-    stages = MEMBER_FILTERS[state] if state else range(len(STAGE_NAMES))
-    has_any = any(flow.counts[stages.start : stages.stop])
-    rows = engine.state.flows.members.between(flow.number, cursor) if has_any else ()
-    steps = ((row.id, row if row.stage in stages else None) for row in rows)
-    return _Page(engine, flow, result, most, with_inputs=True).of(steps)
+class Selection(NamedTuple):
+    """Which members to list."""
+
+    state: str | None = None
+    queue: str | None = None
+    cursor: int = 0
+    last_id: int = ID_LIMIT
+
+    def among(self, flows: Flows, flow: Flow) -> Iterator[Found]:
+        stages = MEMBER_FILTERS[self.state] if self.state else range(len(STAGE_NAMES))
+        if any(flow.counts[stages.start : stages.stop]):
+            for row in flows.members.between(flow.number, self.cursor, self.last_id + 1):
+                yield row.id, row if row.stage in stages and self.queue in (None, row.queue) else None
+
+
+def members(engine: Engine, flow: Flow, result: Result, which: Selection, most: int, previews: bool) -> Fetch:
+    page = _Page(engine, flow, result, most, with_inputs=not previews, with_output=not previews)
+    return page.of(which.among(engine.state.flows, flow))
+
+
+def spans(engine: Engine, flow: Flow, which: Selection, most: int) -> Result:
+    listed: list[Result] = []
+    room = _room_of(engine)
+    for seen, (cursor, row) in enumerate(which.among(engine.state.flows, flow)):
+        engine.batch.weight += _WEIGHT_OF_ROW
+        room -= _FIELD_BYTES + len(row.queue.encode()) if row else 0
+        if seen == _MOST_ROWS or (row and listed and (room < 0 or len(listed) == min(most, _MOST_LOOKUPS))):
+            return {"spans": listed, "cursor": cursor}
+        if row:
+            listed.append({"id": row.id, "count": row.n} | _place_of(row.queue, row.stage))
+    return {"spans": listed, "cursor": None}
+
+
+def _room_of(engine: Engine) -> int:
+    return min(_MOST_BYTES, engine.limits.frame // 2)
 
 
 def inputs(engine: Engine, flow: Flow, id_: int, cursor: int, most: int) -> Fetch:
-    return _Page(engine, flow, {}, most, with_inputs=False).of(_inputs(engine.state.flows, flow, id_, cursor))
+    page = _Page(engine, flow, {}, most, with_inputs=False, with_output=True)
+    return page.of(_inputs(engine.state.flows, flow, id_, cursor))
 
 
-def _inputs(flows: Flows, flow: Flow, id_: int, cursor: int) -> Iterator[Step]:
+def _inputs(flows: Flows, flow: Flow, id_: int, cursor: int) -> Iterator[Found]:
     """The cursor is an id for `after: "flow"`, and otherwise an offset into `after`."""
     if (wait := holding(flows.waits, flow.number, id_)) is None:
         return
@@ -61,17 +92,21 @@ def _inputs(flows: Flows, flow: Flow, id_: int, cursor: int) -> Iterator[Step]:
 
 
 class _Page:
-    def __init__(self, engine: Engine, flow: Flow, result: Result, most: int, with_inputs: bool) -> None:
-        self._engine, self._flow, self._most, self._with_inputs = engine, flow, most, with_inputs
+    def __init__(
+        self, engine: Engine, flow: Flow, result: Result, most: int, with_inputs: bool, with_output: bool
+    ) -> None:
+        """A member's *output* is its result and its progress."""
+        self._engine, self._flow, self._most = engine, flow, most
+        self._with_inputs, self._with_output = with_inputs, with_output
         self._messages: list[Result] = []
         self._notes: list[Result] = []
         self._fetch = Fetch(result | {"messages": self._messages}, "", [], notes=self._notes, told_bytes=1)
-        self._room, self._lookups = min(_MOST_BYTES, engine.limits.frame // 2), 0
+        self._room, self._lookups = _room_of(engine), 0
         self._latest_wait: tuple[int, Result] = 0, {}
 
-    def of(self, steps: Iterable[Step]) -> Fetch:
+    def of(self, found: Iterable[Found]) -> Fetch:
         cursor = None
-        for seen, (mark, member) in enumerate(steps):
+        for seen, (mark, member) in enumerate(found):
             self._engine.batch.weight += _WEIGHT_OF_ROW
             shown = self._add(member) if member and seen < _MOST_ROWS else 0
             if seen == _MOST_ROWS or (member and shown < member.n):
@@ -90,6 +125,8 @@ class _Page:
             self._lookups += 1
             self._engine.batch.weight += _WEIGHT_OF_LOOKUP
             run = _run_from(self._engine.state, self._flow, queue, id_)
+            if run and not self._with_output:
+                run = run.replace(result=None).with_fact(PROGRESS, None)
             fields = _fields_of(queue, stage, run) | self._wait_of(id_)
             size = _FIELD_BYTES + len(queue.encode()) + _ID_BYTES * len(fields.get("after", ()))
             size += run.text_bytes if run else 0
@@ -121,10 +158,14 @@ def _run_from(state: State, flow: Flow, name: str, id_: int) -> Run | None:
     return found.run.carve(id_, ID_LIMIT, step=0)[0] if found and found.run.flow == flow.name else None
 
 
-def _fields_of(queue: str, stage: int, run: Run | None) -> Result:
-    fields: Result = {"queue": queue, "state": STAGE_NAMES[stage]}
+def _place_of(queue: str, stage: int) -> Result:
     if stage >= Stage.ACKED:
-        fields |= {"state": "done", "outcome": STAGE_NAMES[stage]}
+        return {"queue": queue, "state": "done", "outcome": STAGE_NAMES[stage]}
+    return {"queue": queue, "state": STAGE_NAMES[stage]}
+
+
+def _fields_of(queue: str, stage: int, run: Run | None) -> Result:
+    fields = _place_of(queue, stage)
     if run is None:
         return fields | ({"result_lost": True} if stage == Stage.ACKED else {})
     fields["attempt"] = run.attempt + (stage == Stage.LEASED)

@@ -41,7 +41,9 @@ def configure(
     return {"settings": tenant_defaults(engine.settings_of(queue)._asdict()) | merged}
 
 
-def listing(engine: Engine, name: str, order: str, after: str, most: int) -> Generator[None, None, Result]:
+def listing(
+    engine: Engine, name: str, order: str, after: str, most: int, contains: str = ""
+) -> Generator[None, None, Result]:
     """It yields wherever other requests should have a turn. Only its first step can raise NotYet.
 
     An index by depth would cost every put and take. So this looks at every tenant, in either order.
@@ -52,13 +54,14 @@ def listing(engine: Engine, name: str, order: str, after: str, most: int) -> Gen
     if queue.detached:
         raise NotYet
     by_depth, roster = order == "ready", tenants.by_name
-    everyone = roster.names()
+    everyone, part = roster.names(), contains.casefold()
     best: list[tuple[int, str]] = []
     for start in range(0, len(everyone), _RANKED_IN_SLICE):
         if start:
             yield
         tenants.now, some = engine.rate_time, everyone[start : start + _RANKED_IN_SLICE]
         engine.batch.weight += _WEIGHT_OF_RANKED * len(some)
+        some = [it for it in some if part in it.casefold()] if part else some
         keys = [(-roster.depth_of(it) if by_depth else 0, it) for it in some if it > after]
         keys = [key for key in keys if key < best[-1]] if len(best) == most else keys
         keys = [key for key in keys if (it := roster.look(key[1])) and not tenants.has_ceased(it)]

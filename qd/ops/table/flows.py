@@ -13,7 +13,13 @@ from qd.writer.space import Effect
 def of_flows(limits: Limits) -> dict[str, Operation]:
     named: dict[str, Check] = {"name": a.queue_name}
     most = {"max": a.integer(1, limits.messages, "too_large")}
-    members = {"state": a.choice(*MEMBER_FILTERS), "max": a.integer(0, limits.messages, "too_large")}
+    members: dict[str, Check] = {
+        "state": a.choice(*MEMBER_FILTERS),
+        "queue": a.queue_name,
+        "last_id": a.number,
+        "view": a.choice("previews", "spans", "steps"),
+        "max": a.integer(0, limits.messages, "too_large"),
+    }
     return {
         "flow": Operation(
             flows.flow,
@@ -21,6 +27,7 @@ def of_flows(limits: Limits) -> dict[str, Operation]:
             Effect.READS,
             named | members | {"wait_ms": a.duration, "cursor": a.number},
             ["name"],
+            flows.flow_rule,
             by_service=True,
             returns_bodies=True,
             resendable=True,
@@ -29,7 +36,7 @@ def of_flows(limits: Limits) -> dict[str, Operation]:
             flows.list_flows,
             rights.anyone,
             Effect.READS,
-            most | {"status": a.choice(*STATUSES), "prefix": a.text, "after": a.text},
+            most | {"status": a.choice(*STATUSES), "prefix": a.text, "after": a.text, "queue": a.queue_name},
             by_service=True,
             resendable=True,
         ),
