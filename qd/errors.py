@@ -2,6 +2,13 @@
 
 from typing import Any
 
+CODES = (
+    *("bad_frame", "bad_request", "unknown_op", "unsupported_version", "too_large", "not_found"),
+    *("flow_cancelled", "lease_lost", "queue_full", "disk_full", "unauthorized", "forbidden", "busy"),
+    *("not_leader", "outcome_unknown"),
+)
+"""Of refusals."""
+
 
 class Refusal(Exception):
     """A request failed and changed nothing. `error` is what the client receives."""

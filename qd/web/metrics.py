@@ -19,11 +19,14 @@ from prometheus_client.registry import Collector
 from qd import __version__
 from qd.engine.commands.core import Result
 from qd.engine.commands.reading import STATE_NAMES
+from qd.errors import CODES
+from qd.ops.attention import LATE_MS
 from qd.ops.service import sees_all
 from qd.server.hub import Hub
 from qd.settings.options import Options
 from qd.store.postgres.store import PostgresStore
 from qd.web.calls import Caller
+from qd.writer.delays import BOUNDS_MS, Delays
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _QUEUES_IN_SLICE = 100
@@ -32,12 +35,13 @@ _QUEUES_IN_READ = 500
 MOST_QUEUES = 2000
 _OLD_MS = 60_000
 _FULL = 100
-_LATE_MS = 10_000
 _PLACES, _PLACES_OF_RARER_TROUBLE = MOST_QUEUES // 4, MOST_QUEUES // 20
+_MISHAPS = ("publish_skipped_total", "nacked_total", "lease_expired_total")
+_Family = type[GaugeMetricFamily] | type[CounterMetricFamily]
 
 
 class _Series(NamedTuple):
-    family: type[GaugeMetricFamily] | type[CounterMetricFamily]
+    family: _Family
     name: str
     help: str
     key: str
@@ -71,6 +75,8 @@ _OF_EACH_QUEUE = (
     _Series(_Counter, "qd_done", "Messages acked or popped.", "done_total"),
     _Series(_Counter, "qd_expired", "Messages dropped at their time to live.", "expired_total"),
     _Series(_Counter, "qd_dead", "Messages that died.", "dead_total"),
+    _Series(_Counter, "qd_nacked", "Attempts that ended in a nack.", "nacked_total"),
+    _Series(_Counter, "qd_lease_expired", "Attempts whose lease ran out.", "lease_expired_total"),
     _OfSchedules(_Gauge, "qd_schedules", "Schedules.", "schedules"),
     _OfSchedules(_Gauge, "qd_schedules_paused", "Schedules that are paused.", "schedules_paused"),
     _OfSchedules(_Gauge, "qd_schedule_late_seconds", "Longest due without firing.", "schedule_late_ms", 1000),
@@ -98,8 +104,10 @@ class _Shortlist:
 
     def __init__(self) -> None:
         self.offered = 0
-        self._heaps = [list[tuple[int, int, Result]]() for _ in range(6)]
-        self._oldest, self._deadest, self._fullest, self._latest, self._skipping, self._busiest = self._heaps
+        self._heaps = [list[tuple[int, int, Result]]() for _ in range(5 + len(_MISHAPS))]
+        self._oldest, self._deadest, self._fullest, self._latest, *self._of_mishaps, self._busiest = (
+            self._heaps
+        )
 
     def offer(self, row: Result) -> None:
         """Rows come in the order of their names."""
@@ -110,10 +118,11 @@ class _Shortlist:
             self._rank(self._deadest, _PLACES, row["dead"].bit_length(), row)
         if (held := row["ready"] + row["delayed"] + row["leased"] + row["pending"]) >= _FULL:
             self._rank(self._fullest, _PLACES, held.bit_length(), row)
-        if row["schedule_late_ms"] >= _LATE_MS:
+        if row["schedule_late_ms"] >= LATE_MS:
             self._rank(self._latest, _PLACES_OF_RARER_TROUBLE, row["schedule_late_ms"], row)
-        if row["subscriptions"] and (skipped := row["publish_skipped_total"]):
-            self._rank(self._skipping, _PLACES_OF_RARER_TROUBLE, skipped.bit_length(), row)
+        for heap, key in zip(self._of_mishaps, _MISHAPS, strict=True):
+            if row[key] and (row["subscriptions"] or key != "publish_skipped_total"):
+                self._rank(heap, _PLACES_OF_RARER_TROUBLE, row[key].bit_length(), row)
         self._rank(self._busiest, MOST_QUEUES, row["put_total"].bit_length(), row)
 
     def _rank(self, heap: list[tuple[int, int, Result]], places: int, score: int, row: Result) -> None:
@@ -140,9 +149,18 @@ class _Histogram:
         self._sum += value
 
     def metric(self) -> Metric:
-        bounds = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
-        buckets = list(zip(bounds, accumulate(self._counts), strict=True))
-        return HistogramMetricFamily(self._name, self._help, buckets, self._sum)
+        return _histogram(self._name, self._help, self._bounds, self._counts, self._sum)
+
+
+def _histogram(name: str, help: str, bounds: Iterable[float], counts: list[int], total: float) -> Metric:
+    labels = [*(str(float(bound)) for bound in bounds), "+Inf"]
+    return HistogramMetricFamily(name, help, list(zip(labels, accumulate(counts), strict=True)), total)
+
+
+def _waits(delays: Delays) -> Metric:
+    counts, total_ms = delays.histogram()
+    help, bounds = "Time from ready to delivered.", [ms / 1000 for ms in BOUNDS_MS]
+    return _histogram("qd_wait_seconds", help, bounds, counts, total_ms / 1000)
 
 
 class _Given(Collector):
@@ -215,6 +233,9 @@ class Metrics:
         yield _labelled("qd_connections", "Open connections.", "transport", now)
         yield _labelled("qd_connection_limit", "The most that are accepted.", "transport", most)
         yield from (histogram.metric() for histogram in (self._seconds, self._bytes, self._replies))
+        # Each is there from the start, or `increase` would miss its first.
+        refusals = dict.fromkeys(CODES, 0) | self._node.refusals
+        yield _labelled("qd_refusals", "Requests and connections refused.", "code", refusals, _Counter)
         yield from self._process.collect()
         if self._options.store is None:
             yield from _free_space(self._options.data)
@@ -230,10 +251,15 @@ class Metrics:
             yield _Gauge("qd_database_unreplicated", "1 while PostgreSQL waits for no standby.", alone)
             yield _Counter("qd_checkpoints", "Checkpoints written.", writer.totals.checkpoints)
             yield _Counter("qd_compacted_bytes", "Bodies moved by compaction.", writer.totals.moved_bytes)
+            yield _waits(writer.waiters.delays)
+            backup_at = writer.engine.state.last_backup_at / 1000
+            yield _Gauge(
+                "qd_last_backup_timestamp_seconds", "When the latest backup was taken, or 0.", backup_at
+            )
 
 
-def _labelled(name: str, help: str, label: str, values: dict[str, int]) -> Metric:
-    metric = _Gauge(name, help, labels=[label])
+def _labelled(name: str, help: str, label: str, values: dict[str, int], family: _Family = _Gauge) -> Metric:
+    metric = family(name, help, labels=[label])
     for key, value in values.items():
         metric.add_metric([key], value)
     return metric

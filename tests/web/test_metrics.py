@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from qd.testing import Daemon
 from qd.web.metrics import MOST_QUEUES, _Shortlist
 from tests.support.environment import eventually
+from tests.support.guarded import outcome
 from tests.support.wire import Wire
 from tests.web.http import WITH_HTTP, http_of
 
@@ -87,6 +88,35 @@ def test_figures_of_the_daemon(served, http):
     assert after[("qd_disk_bytes",)] > 0 < after[("qd_disk_free_bytes",)]
 
 
+def test_failures_refusals_waits_and_backups_show_from_zero(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/protocol.md").read_text().split("\n## Errors\n")[1]
+    codes = re.findall(r"^\| `(\w+)`", page.split("\n## ")[0], re.MULTILINE)
+    with Daemon(tmp_path, *WITH_HTTP) as daemon, Wire(daemon.port) as wire:
+        http = http_of(daemon)
+        wire.call("put", queue="q", bodies=["x"] * 3)
+        before = scrape(http)
+        assert [key[1] for key in before if key[0] == "qd_refusals_total"] == codes
+        assert wire.call("stats")["last_backup_at_ms"] is None
+        wire.call("nack", lease=wire.call("take", queue="q", max=2)["lease"], all=True, dead=True)
+        lease = wire.call("take", queue="q", lease_ms=1)["lease"]
+        eventually(lambda: wire.call("stats")["ready"])
+        assert [outcome(link, "ack", lease=lease, all=True) for link in (wire, http)] == ["lease_lost"] * 2
+        taken_at_ms = wire.call("backup")["taken_at_ms"]
+        wire.call("backup", done=True)
+        assert wire.call("stats")["last_backup_at_ms"] == taken_at_ms
+        after = scrape(http)
+    expected = {
+        ("qd_nacked_total", "q"): 2,
+        ("qd_lease_expired_total", "q"): 1,
+        ("qd_refusals_total", "lease_lost"): 2,
+        ("qd_wait_seconds_bucket", "3600.0"): 3,
+        ("qd_last_backup_timestamp_seconds",): taken_at_ms / 1000,
+    }
+    assert {key: (before[key], after[key]) for key in expected} == {
+        key: (0, it) for key, it in expected.items()
+    }
+
+
 def test_queues_beyond_one_slice_each_appear_once_under_one_heading(http):
     names = [f"q{number}" for number in range(205)]
     http.call("atomic", ops=[["put", {"queue": name, "body": ""}] for name in names])
@@ -117,6 +147,7 @@ def shortlisted(kinds):
     shortlist = _Shortlist()
     plain = dict.fromkeys(("ready", "delayed", "leased", "dead", "oldest_ready_ms", "put_total", "paused"), 0)
     plain |= dict.fromkeys(("pending", "schedule_late_ms", "subscriptions", "publish_skipped_total"), 0)
+    plain |= {"nacked_total": 0, "lease_expired_total": 0}
     for kind, counts in kinds.items():
         for number in range(MOST_QUEUES):
             shortlist.offer(plain | {"name": f"{kind} {number:05}"} | counts(number))
@@ -131,12 +162,15 @@ def test_one_kind_of_trouble_does_not_crowd_out_another():
             "full": lambda _: {"delayed": 10**6},
             "halted": lambda _: {"oldest_ready_ms": 10**9, "paused": True},
             "late": lambda _: {"schedule_late_ms": 60_000},
+            "lost": lambda _: {"lease_expired_total": 1},
+            "nacked": lambda _: {"nacked_total": 1},
             "old": lambda _: {"oldest_ready_ms": 900_000},
             "skipping": lambda _: {"subscriptions": 1, "publish_skipped_total": 1},
         }
     )
     kinds = Counter(name.split()[0] for name in names)
-    assert kinds == {"dead": 500, "full": 500, "old": 500, "late": 100, "skipping": 100, "busy": 300}
+    rarer = dict.fromkeys(("late", "skipping", "lost", "nacked", "busy"), 100)
+    assert kinds == {"dead": 500, "full": 500, "old": 500} | rarer
 
 
 def test_small_changes_do_not_change_the_choice():
