@@ -17,6 +17,7 @@ const ONCE = new Set([
 const REPEATABLE = new Set([
   ..."hello ping take peek scan get stats queues tenants compact".split(" "),
   ..."schedules subscriptions flow flows inputs".split(" "),
+  ..."attention activity ranking errors search clients audit".split(" "),
 ]);
 /**
  * The waits that only read, each with a test of whether its result is what it waits for.
@@ -29,7 +30,7 @@ const WATCHING = new Map([
 const WAITING = new Set(["take", "pop", ...WATCHING.keys()]);
 /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
 const MAY_RETURN_FEWER = new Set(
-  "take pop scan tenants schedules subscriptions flow flows inputs".split(" "),
+  "take pop scan tenants schedules subscriptions flow flows inputs search clients audit".split(" "),
 );
 
 const MAX_TIMEOUT_MS = 600_000; // Well before the daemon forgets a client, and with it what was a repeat.

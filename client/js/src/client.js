@@ -192,6 +192,24 @@ class Client extends EventEmitter {
     return count;
   }
 
+  /** @type {qd.Client["errors"]} */
+  async errors(queue) {
+    /** @type {Map<string, qd.Cause>} */
+    const causes = new Map();
+    for await (const { errors } of this.#pages("errors", { queue, max: undefined })) {
+      for (const later of errors) {
+        const { count = 0, first_at_ms = later.first_at_ms } = causes.get(later.cause) ?? {};
+        causes.set(later.cause, { ...later, count: count + later.count, first_at_ms });
+      }
+    }
+    return [...causes.values()].sort((one, other) => other.count - one.count);
+  }
+
+  /** @type {qd.Client["search"]} */
+  async *search(queue, state, match) {
+    for await (const { ids } of this.#pages("search", { queue, state, match })) if (ids.length) yield ids;
+  }
+
   /** @type {(op: "schedules" | "subscriptions", args: object) => Promise<any[]>} */
   async #listAll(op, args) {
     const listed = [];
@@ -206,7 +224,7 @@ class Client extends EventEmitter {
   async *#pages(op, args) {
     let cursor;
     do {
-      const page = await this.call(op, { ...args, cursor, max: PER_PAGE });
+      const page = await this.call(op, { max: PER_PAGE, ...args, cursor });
       cursor = page.cursor;
       yield page;
     } while (cursor != null);

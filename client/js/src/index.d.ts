@@ -3,6 +3,7 @@
 /// <reference types="node" />
 
 import { EventEmitter } from "node:events";
+import type { DiagnosisMethods } from "./diagnosis.js";
 import type { FlowMethods, JoinOptions } from "./flows.js";
 import type { AnyJobs, JobId, JobMethods } from "./jobs.js";
 import type { QdError } from "./errors.js";
@@ -26,6 +27,7 @@ import type { OperationMethods } from "./operations.js";
 import type { Schedule, SchedulesOptions, ScheduleTerms } from "./schedules.js";
 import type { Published, PublishOptions, SubscribeOptions, Subscription } from "./topics.js";
 
+export * from "./diagnosis.js";
 export * from "./errors.js";
 export * from "./flows.js";
 export * from "./jobs.js";
@@ -110,7 +112,8 @@ export class Client<Jobs = AnyJobs> extends EventEmitter<ClientEvents> {
   close(): Promise<void>;
 }
 
-export interface Client<Jobs = AnyJobs> extends JobMethods<Jobs>, FlowMethods<Jobs>, OperationMethods {}
+export interface Client<Jobs = AnyJobs>
+  extends JobMethods<Jobs>, FlowMethods<Jobs>, DiagnosisMethods, OperationMethods {}
 
 export interface ClientEvents {
   /** A daemon has accepted the client, for the first time or after an outage. */

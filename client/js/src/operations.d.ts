@@ -4,6 +4,7 @@ import type {
   Body,
   CallOptions,
   Cancellation,
+  DiagnosisOperations,
   Ended,
   FlowOperations,
   JoinOptions,
@@ -20,6 +21,7 @@ import type {
   Queues,
   ReleaseOptions,
   RescheduleOptions,
+  ScanMatch,
   Schedule,
   SchedulesOptions,
   ScheduleTerms,
@@ -47,7 +49,7 @@ export interface OperationMethods {
 }
 
 /** Each operation's arguments and result. The client itself sends `hello`, `abort` and `once`. */
-export interface Operations extends FlowOperations {
+export interface Operations extends FlowOperations, DiagnosisOperations {
   ping(args: {}): {};
   put(args: Queue & PutOptions & JoinOptions & Contents<JoinOptions> & { origin?: Origin; ended?: Ended }): {
     ids: number[];
@@ -77,7 +79,7 @@ export interface Operations extends FlowOperations {
   get(args: One & { wait_ms?: number }): { message: MessageData; state: State };
   insert(args: Queue & { offset: number; body: Body; headers?: Record<string, string> }): { ids: number[] };
   remove(args: Queue & { offset: number; max?: number }): Messages;
-  purge(args: Queue & { state: Exclude<State, "leased"> | "all" }): Count;
+  purge(args: Queue & { state: Exclude<State, "leased"> | "all"; ids?: readonly number[] }): Count;
   redrive(args: Queue & Which): Count;
   /** The queue's settings. `call` has a form of its own for a tenant's. */
   configure(args: Queue & { tenant?: never; settings?: Partial<Settings> }): { settings: Settings };
@@ -85,7 +87,7 @@ export interface Operations extends FlowOperations {
   stats(args: Partial<Queue>): Stats;
   queues(args: { prefix?: string; after?: string; max?: number }): { queues: (Stats & { name: string })[] };
   /** By name, a page may be short: pass the last name as `after` until one is empty. */
-  tenants(args: Queue & { max?: number } & TenantOrder): { tenants: Tenant[] };
+  tenants(args: Queue & { contains?: string; max?: number } & TenantOrder): { tenants: Tenant[] };
   schedule(args: Named & ScheduleTerms & { body: Body }): { next_at_ms: number | null; upcoming: number[] };
   unschedule(args: Named): Removed;
   trigger(args: Named): { ids: number[] };
@@ -142,7 +144,7 @@ type TenantChange = Queue & {
 };
 type Scan = {
   state?: State;
-  match?: { group?: string; key?: string; tenant?: string; headers?: Record<string, string>; error?: string };
+  match?: ScanMatch;
   cursor?: number | null;
   max?: number;
   bodies?: boolean;

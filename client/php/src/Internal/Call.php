@@ -21,11 +21,13 @@ final class Call
     public const REPEATABLE = [
         'hello', 'ping', 'take', 'peek', 'scan', 'get', 'stats', 'queues', 'tenants', 'compact',
         'schedules', 'subscriptions', 'flow', 'flows', 'inputs',
+        'attention', 'activity', 'ranking', 'errors', 'search', 'clients', 'audit',
     ];
     public const WAITING = ['take', 'pop', 'get', 'flow'];
     /** Their callers ask again for the rest, so `max` can be lowered to the daemon's limit. */
     private const MAY_RETURN_FEWER = [
         'take', 'pop', 'scan', 'tenants', 'schedules', 'subscriptions', 'flow', 'flows', 'inputs',
+        'search', 'clients', 'audit',
     ];
 
     public float $deadline;
