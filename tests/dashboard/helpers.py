@@ -68,6 +68,21 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def answer_with(page, op, result):
+    """The page gets this in place of the daemon's result. It is returned, so that a test can change it."""
+    page.route(f"**/v1/{op}", lambda route: route.fulfill(json=result))
+    return result
+
+
+def refresh(page):
+    """Have the page read now, to spare the wait for its next reading."""
+    page.evaluate("import('./static/route.js').then((route) => route.refresh())")
+
+
 def rows(page):
     return page.locator("tbody tr")
 

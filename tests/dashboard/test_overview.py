@@ -1,82 +1,166 @@
-import subprocess
+"""The first page, and what holds for every page: the address, Back, and rows that keep still."""
 
+import os
+import subprocess
+from urllib.parse import parse_qsl
+
+import pytest
 from playwright.sync_api import expect
 
 from qd.testing import Daemon
-from tests.dashboard.helpers import button, place, put_dead, record_calls, row_names, rows, stop_clock
+from tests.dashboard.helpers import (
+    HOSTILE,
+    PHONE,
+    answer_with,
+    assert_fits_a_phone,
+    button,
+    place,
+    put_dead,
+    record_calls,
+    refresh,
+    region,
+    row_names,
+    rows,
+    sign_in,
+    stop_clock,
+)
 from tests.support.environment import require
 from tests.support.wire import Wire
 from tests.web.http import WITH_HTTP, http_of
 
+OLD = {"kind": "old", "queue": "jobs", "ready": 40, "oldest_ready_ms": 420_000}
+LATE = {"kind": "late_schedule", "queue": "jobs", "name": HOSTILE, "late_ms": 75_000}
+# What only minutes or a full disk would bring about, with what the page says and where its cure leads.
+FINDINGS = [
+    ({"kind": "disk", "full": True}, "The disk is full", {"order": "bytes", "jump": "queues"}),
+    (
+        {"kind": "disk", "full": False, "free_bytes": 1 << 30, "total_bytes": 1 << 36},
+        "nearly full: 1.0 GiB free of 64.0 GiB",
+        {"order": "bytes", "jump": "queues"},
+    ),
+    (OLD | {"kind": "no_consumer"}, "No worker is taking the 40 messages in jobs", {"page": "clients"}),
+    (OLD | {"reason": "slow"}, "waited 7m in jobs, one of 40", {"page": "clients", "queue": "jobs"}),
+    (OLD | {"reason": "rate"}, "each second", {"queue": "jobs", "tab": "settings"}),
+    (OLD | {"reason": "concurrency"}, "at once", {"queue": "jobs", "tab": "settings"}),
+    (OLD | {"reason": "tenants"}, "at their limits", {"page": "tenants", "queue": "jobs"}),
+    (OLD | {"reason": "groups"}, "one at a time", {"queue": "jobs", "state": "leased"}),
+    (LATE | {"reason": None}, f"{HOSTILE} in jobs is 1m 15s late", {"page": "schedules", "queue": "jobs"}),
+    (LATE | {"reason": "queue_full"}, "Its queue is full", {"queue": "jobs", "tab": "settings"}),
+    ({"kind": "failed_flow", "flow": "f", "dead": 1, "waiting": 2}, "2 cannot start", {"flow": "f"}),
+]
 
-def legend(page, chart):
-    return page.get_by_role("region", name=chart, exact=True).locator("dd")
+
+def queue_names(page):
+    return row_names(region(page, "Queues"))
 
 
-def test_the_command_on_the_empty_page_puts_a_first_message(page, url, client):
-    page.goto(url)
-    expect(page.get_by_text("No queues yet")).to_be_visible()
+@pytest.mark.parametrize(("token", "queue"), [(None, "jobs"), ("produce", "mine.jobs")])
+def test_the_command_on_the_empty_page_works_for_this_port_and_token(
+    page, url, client, guarded, root, token, queue
+):
+    if token:
+        sign_in(page, guarded, "monitor")
+        expect(page.locator("main")).to_contain_text("It sees those named mine.*.")
+        expect(page.locator("main :is(pre, button):visible")).to_have_count(0)
+        sign_in(page, guarded, token)
+    else:
+        page.goto(url)
+    expect(page.get_by_text("Nothing needs attention")).to_be_visible()
+    assert_fits_a_phone(page)
     require("curl")
-    subprocess.run(page.locator("pre").last.inner_text(), shell=True, check=True, capture_output=True)
-    expect(row_names(page)).to_have_text(["jobs"])
-    expect(page.get_by_text("No queues yet")).to_be_hidden()
+    environment = os.environ | {"QD_TOKEN": guarded.secrets["produce"]}
+    subprocess.run(page.locator("pre").inner_text(), shell=True, check=True, env=environment)
+    refresh(page)
+    expect(queue_names(page)).to_have_text([queue])
+    expect(page.get_by_text("No queues")).to_be_hidden()
 
 
-def test_a_phone_shows_ready_and_dead_without_scrolling_sideways(page, url, client):
-    put_dead(client, "jobs", "x", "failed")
-    client.put_many("jobs", ["x"] * 1202)
-    page.set_viewport_size({"width": 390, "height": 1000})
-    page.goto(url)
-    expect(page.locator("tbody td:visible")).to_have_text(["1,202", "1"])
-    expect(page.locator("tbody td:visible").last).to_be_in_viewport(ratio=0.99)
-
-
-def test_settings_have_units_and_zero_reads_as_none(page, url, client):
-    client.configure("jobs", max_bytes=1 << 30, lease=90)
-    page.goto(place(url, "jobs"))
-    for name, shown in {"max_bytes": "1.0 GiB", "lease_ms": "1m 30s", "ttl_ms": "none"}.items():
-        expect(page.locator(f"details dt:text-is('{name}') + dd")).to_have_text(shown)
-
-
-def test_depth_is_shown_by_state_and_rates_follow_from_the_totals(page, url, client):
-    put_dead(client, "jobs", "x", "failed")
-    client.put_many("jobs", ["x"] * 1202)
-    client.put_many("jobs", ["x"] * 3, delay=600)
-    client.take_many("jobs", 2)
+def test_dead_letters_come_first_with_their_cause_and_the_last_hour_is_there_at_once(page, url, client):
+    for number in range(5):
+        put_dead(client, f"other{number}", "x", None)
+    for error in "KeyError", "<b>Timeout</b> after 30 s", "<b>Timeout</b> after 31 s":
+        put_dead(client, HOSTILE, "x", error)
+    client.put_many(HOSTILE, ["x"] * 1202)
+    client.put_many(HOSTILE, ["x"] * 4, delay=600)
+    client.take_many(HOSTILE, 2)
     stop_clock(page)
     page.goto(url)
-    figures = rows(page).locator("td.number:nth-child(-n+9):visible")
-    expect(figures).to_have_text(["1,200", "3", "2", "1", "\N{EN DASH}", "\N{EN DASH}"])
-    expect(legend(page, "Messages")).to_have_text(["1,200", "3", "2", "1"])
 
-    client.put_many("jobs", ["x"] * 70)
-    client.call("pop", queue="jobs", max=20)
-    client.put_many("new", ["x"] * 30)
-    page.clock.run_for(1000)
-    expect(legend(page, "Per second")).to_have_text(["100", "20"])
-    expect(rows(page).first.locator("td.number:nth-child(-n+9):visible")).to_have_text(
-        ["1,250", "3", "2", "1", "70", "20"]
+    findings = region(page, "What needs attention")
+    expect(rows(findings).first).to_contain_text(f"3 dead letters in {HOSTILE}")
+    expect(rows(findings).first).to_contain_text("2 failed like this: <b>Timeout</b> after 31 s")
+    expect(findings.get_by_text("A dead letter is")).to_have_count(1)
+    expect(region(page, "Backlog").locator("dd")).to_have_text("1,200")
+    expect(region(page, "Per second").get_by_role("img")).not_to_have_accessible_name(
+        "At most 0 in the last 2m"
     )
-    assert "L" in page.locator(".chart .ready .line").get_attribute("d")
+    expect(page.locator(".figure b").first).to_have_text("1,200")
+    expect(rows(region(page, "Queues")).first.locator("td a")).to_have_text(["1,200", "2", "3", "4"])
 
-    # Neither a queue that goes nor one that starts again from zero makes a rate negative.
-    for name in "jobs", "new":
-        client.call("delete", queue=name)
-    client.put_many("jobs", ["x"] * 12)
-    page.clock.run_for(1000)
-    expect(legend(page, "Per second")).to_have_text(["12", "0"])
+    expect(findings).to_contain_text("And 3 more")
+    button(findings, "Show more").click()
+    expect(rows(findings)).to_have_count(6)
+    findings.get_by_role("link", name="See why they failed").first.click()
+    expect(page.locator("h1")).to_have_text(HOSTILE)
+    expect(page.locator(".tabs [aria-current]")).to_have_text("Dead 3")
 
 
-def test_the_focus_stays_on_a_row_that_moves(page, url, client):
+def test_each_finding_says_why_and_leads_to_its_cure(page, url, client):
+    client.configure("jobs", paused=True)
+    attention = answer_with(page, "attention", {"findings": [], "counts": {}})
+    page.goto(url)
+    finding = rows(region(page, "What needs attention"))
+    for given, words, cure in FINDINGS:
+        attention["findings"] = [given]
+        refresh(page)
+        expect(finding).to_contain_text(words)
+        assert dict(parse_qsl(finding.get_by_role("link").first.get_attribute("href")[1:])) == cure
+        assert_fits_a_phone(page)
+    attention["findings"] = [OLD | {"reason": "paused"}]
+    refresh(page)
+    button(finding, "Resume").click()
+    expect(page.locator("#toast")).to_have_text("Resumed.")
+    assert not client.call("stats", queue="jobs")["paused"]
+
+
+def test_a_phone_tells_names_apart_and_has_the_figures_above_the_charts(page, url, client):
+    names = ["production.notifications.email.welcome", "production.notifications.sms.otp", "w" * 200]
+    for name in names:
+        put_dead(client, name, "x", "failed")
+    page.set_viewport_size(PHONE)
+    page.goto(url)
+    expect(queue_names(page)).to_have_text(names)
+    assert_fits_a_phone(page)
+    cells = rows(region(page, "Queues")).first.locator("td:visible")
+    titles = cells.evaluate_all("cells => cells.map((cell) => cell.dataset.title)")
+    assert titles == ["Ready", "Oldest", "Leased", "Dead"]
+    assert region(page, "Queues").bounding_box()["y"] < region(page, "The last hour").bounding_box()["y"]
+
+    client.put(names[1], "x")
+    page.get_by_label("Sort by").select_option("Ready")
+    expect(queue_names(page).first).to_have_text(names[1])
+    button(page, "Menu").click()
+    assert_fits_a_phone(page)
+    page.get_by_role("link", name="Schedules").click()
+    expect(page.locator("h1")).to_be_focused()
+    expect(page.get_by_role("navigation", name="Sections")).to_be_hidden()
+
+
+def test_rows_keep_still_under_the_pointer_and_keep_the_focus_when_they_move(page, url, client):
     client.put("a", "x")
     client.put_many("b", ["x"] * 2)
-    page.goto(url)
-    button(page, "Ready").click()
-    expect(row_names(page)).to_have_text(["b", "a"])
-    row_names(page).last.focus()
-    client.put_many("a", ["x"] * 2)
-    expect(row_names(page)).to_have_text(["a", "b"])
-    expect(row_names(page).first).to_be_focused()
+    page.goto(place(url, order="ready"))
+    expect(queue_names(page)).to_have_text(["b", "a"])
+    queue_names(page).last.focus()
+    queue_names(page).last.hover()
+    client.put_many("a", ["x"] * 8)
+    expect(rows(region(page, "Queues")).locator("[data-title=Ready]")).to_have_text(["2", "9"])
+    page.mouse.move(0, 0)
+    expect(queue_names(page)).to_have_text(["a", "b"])
+    expect(queue_names(page).first).to_be_focused()
+    client.call("delete", queue="a")
+    refresh(page)
+    expect(queue_names(page)).to_be_focused()
 
 
 def test_a_hidden_tab_asks_nothing(page, url, client):
@@ -92,41 +176,51 @@ def test_a_hidden_tab_asks_nothing(page, url, client):
     calls = record_calls(page)
     stop_clock(page)
     page.goto(url)
-    expect(page.locator("#pulse")).to_contain_text("Live")
+    expect(page.get_by_text("No queues yet")).to_be_visible()
     before = calls()
     set_hidden(True)
-    page.clock.run_for(600_000)
+    page.clock.run_for(60_000)
     assert calls() == before
     client.put("jobs", "x")
     set_hidden(False)
-    expect(row_names(page)).to_have_text(["jobs"])
+    expect(queue_names(page)).to_have_text(["jobs"])
 
 
-def test_ten_thousand_queues_are_read_seldom_and_drawn_a_page_at_a_time(page, tmp_path):
+def test_ten_thousand_queues_are_read_a_page_at_a_time_and_the_address_keeps_the_place(page, tmp_path):
     with Daemon(tmp_path, *WITH_HTTP) as daemon, Wire(daemon.port) as wire:
         wire.call("atomic", ops=[["put", {"queue": f"q{n:04}", "body": "x"}] for n in range(10_000)])
         wire.call("put", queue="q7777", body="x")
         calls = record_calls(page)
-        stop_clock(page)
+        # They soon count as having no worker, which would move the table down the page.
+        answer_with(page, "attention", {"findings": [], "counts": {}})
+        answer_with(page, "activity", {"points": []})
         page.goto(http_of(daemon).url)
-        expect(page.locator("#pulse")).to_have_text("Live, every 10s")
-        expect(rows(page)).to_have_count(50)
-        sweep = calls()
-
-        button(page, "Next").click()
-        expect(row_names(page).first).to_have_text("q0050")
         button(page, "Ready").click()
-        expect(row_names(page).first).to_have_text("q7777")
+        expect(queue_names(page).first).to_have_text("q7777")
         page.keyboard.press("/")
-        page.keyboard.type("Q9999")
-        expect(row_names(page)).to_have_text(["q9999"])
-        page.keyboard.type("9")
-        expect(page.get_by_text("No queue has that in its name.")).to_be_visible()
+        page.keyboard.type("Q99")
+        expect(page.get_by_text("1\N{EN DASH}25 of 100")).to_be_visible()
+        button(page, "Queue").click()
+        button(page, "Next").click()
+        expect(queue_names(page).first).to_have_text("q9925")
+        assert all(call["max"] <= 25 for call in calls() if call["op"] in ("ranking", "queues"))
 
-        page.clock.run_for(9_999)
-        assert calls() == sweep
-        page.clock.run_for(1)
-        assert len(calls()) > len(sweep)
+        last = queue_names(page).last
+        last.focus()
+        assert page.evaluate("scrollY") > 500
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text("q9949")
+        for come_back in page.go_back, page.reload:
+            come_back()
+            expect(last).to_be_focused()
+            expect(last).to_have_text("q9949")
+            expect(page.get_by_label("Filter by name")).to_have_value("Q99")
+            assert page.evaluate("scrollY") > 500
+
+        # Typing made no steps of its own.
+        page.evaluate("history.go(-3)")
+        expect(page.get_by_text("1\N{EN DASH}25 of 10,000")).to_be_visible()
+        expect(page.get_by_label("Filter by name")).to_have_value("")
 
 
 def test_light_and_dark_follow_the_system(page, url):

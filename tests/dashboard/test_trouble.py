@@ -6,23 +6,26 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from qd.testing import Daemon
+from qd.settings.access import Right
+from qd.settings.tokens import add_token
 from qd_client import Client
-from tests.dashboard.helpers import button, place, row_names, rows
+from tests.dashboard.helpers import (
+    assert_fits_a_phone,
+    button,
+    outage,
+    place,
+    put_dead,
+    region,
+    row_names,
+    rows,
+    sign_in,
+    stop_clock,
+    url_through,
+)
 from tests.postgres.rig import TAKEOVER_MS, Pair
-from tests.support.environment import missing
-from tests.support.guarded import Guarded
+from tests.support.environment import eventually, missing
 from tests.support.postgres import Cluster, find_programs
 from tests.web.http import WITH_HTTP, http_of
-
-
-@pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    with Guarded(tmp_path_factory.mktemp("guarded")) as daemon:
-        with daemon.tcp("root") as wire:
-            for queue in "mine.jobs", "theirs":
-                wire.call("put", queue=queue, body="private")
-        yield daemon
 
 
 @pytest.fixture
@@ -34,57 +37,161 @@ def cluster():
         yield server
 
 
-def sign_in(page, secret):
+def enter_token(page, secret):
     page.get_by_label("Token").fill(secret)
     page.keyboard.press("Enter")
 
 
-def test_signing_in_and_out(page, guarded):
+def queue_names(page):
+    return row_names(region(page, "Queues"))
+
+
+def note_alarms(page):
+    """Whatever the banner has said, however briefly."""
+    page.evaluate(
+        """() => {
+            const banner = document.getElementById("trouble");
+            window.alarms = [];
+            new MutationObserver(() => alarms.push(banner.textContent)).observe(banner, {childList: true});
+        }"""
+    )
+    return lambda: page.evaluate("alarms")
+
+
+def count_greetings(page):
+    """`greeting` is how many the page has sent and not read to their end."""
+    page.add_init_script(
+        """const send = fetch;
+        window.greeting = 0;
+        window.fetch = async (url, options) => {
+            if (!url.endsWith("hello")) return send(url, options);
+            greeting++;
+            const response = await send(url, options);
+            const bytes = new Uint8Array(await response.arrayBuffer());
+            greeting--;
+            // Such a body is read within this task, so the page has dealt with it before a test can look.
+            const start = (stream) => (stream.enqueue(bytes), stream.close());
+            return new Response(new ReadableStream({start}), response);
+        };"""
+    )
+
+
+def greetings_have_ended(page):
+    eventually(lambda: page.evaluate("greeting") == 0)
+
+
+def test_signing_in_and_out(page, guarded, root):
+    for queue in "mine.jobs", "theirs":
+        root.put(queue, "private")
     page.goto(url := f"{http_of(guarded).url}/")
     for secret, answer in ("wrong", "does not know this token"), ("“quoted”", "only ASCII"):
-        sign_in(page, secret)
+        enter_token(page, secret)
         expect(page.locator("form")).to_contain_text(answer)
-    sign_in(page, f" {guarded.secrets['root']} ")
-    expect(row_names(page)).to_have_text(["mine.jobs", "theirs"])
+    assert_fits_a_phone(page)
+    enter_token(page, f" {guarded.secrets['root']} ")
+    expect(queue_names(page)).to_have_text(["mine.jobs", "theirs"])
+    expect(page.locator("#account")).to_contain_text("Signed in as root")
+    queue_names(page).last.focus()
     page.reload()
-    expect(rows(page)).to_have_count(2)
+    expect(queue_names(page)).to_have_count(2)
     assert (page.url, page.context.cookies(), page.evaluate("localStorage.length")) == (url, [], 0)
     button(page, "Sign out").click()
     assert "theirs" not in page.content()
+    assert page.evaluate("sessionStorage.length") == 0
     page.reload()
     expect(page.get_by_label("Token")).to_be_focused()
 
 
-def test_a_limited_token_is_told_which_right_it_lacks_and_when_it_is_revoked(page, guarded):
-    page.goto(url := http_of(guarded).url)
-    sign_in(page, guarded.secrets["monitor"])
-    expect(row_names(page)).to_have_text(["mine.jobs"])
-    row_names(page).click()
-    expect(page.get_by_role("region", name="Browse")).to_contain_text("lacks the right `consume`")
-    button(page, "Pause").click()
-    expect(page.locator("#toast")).to_contain_text("lacks the right `admin` on queue 'mine.jobs'")
-    page.goto(place(url, "theirs"))
-    expect(page.locator("#trouble")).to_contain_text("lacks the right `monitor` on queue 'theirs'")
+def test_a_page_offers_only_what_the_token_may_do_and_follows_its_rights(page, guarded, root):
+    put_dead(root, "mine.jobs", "private", "private")
+    root.put_many("theirs", ["x"] * 900)
+    before = guarded.file.read_text()
+    guarded.secrets["night"] = add_token(guarded.file, "night", {Right.MONITOR: ["m*.j*s"]})
+    guarded.reload()
+    sign_in(page, guarded, "night")
+    expect(queue_names(page)).to_have_text(["mine.jobs"])
+    expect(rows(region(page, "What needs attention"))).to_contain_text("1 dead letter")
+    expect(page.locator("#sections a")).to_have_text(["Overview", "Schedules", "Subscriptions", "Tenants"])
+    assert "private" not in page.content()
+    queue_names(page).click()
+    expect(region(page, "More about it")).to_be_visible()
+    expect(page.locator("main :is(button, .button):visible")).to_have_count(0)
+    page.goto(place(f"{http_of(guarded).url}/", "theirs"))
+    expect(page.locator("main")).to_contain_text("lacks the right `monitor` on queue 'theirs'")
 
-    tables = guarded.file.read_text().split("\n\n")
-    guarded.file.write_text("\n\n".join(table for table in tables if "[monitor]" not in table))
+    guarded.file.write_text(guarded.file.read_text().replace('monitor = ["m*.j*s"]', 'admin = ["t*"]'))
+    guarded.reload()
+    expect(button(page, "Pause")).to_be_visible()
+    expect(page.locator("#sections")).to_contain_text("Audit trail")
+
+    guarded.file.write_text(before)
     guarded.reload()
     expect(page.locator("form")).to_contain_text("no longer accepts your token")
 
 
-def test_a_daemon_that_is_down_is_reported_until_it_is_back(page, tmp_path):
-    with Daemon(tmp_path, *WITH_HTTP) as daemon:
-        (http := http_of(daemon)).call("put", queue="jobs", body="later", delay_ms=600_000)
-        page.goto(place(http.url, "jobs"))
-        expect(page.get_by_text("No ready messages.")).to_be_visible()
-    expect(page.locator("#trouble")).to_contain_text("The daemon is not answering.")
-    button(page, "Pause").click()
-    expect(page.locator("#toast")).to_contain_text("may or may not have been made")
-    page.get_by_role("link", name="Delayed").click()
-    expect(page.get_by_role("region", name="Browse")).to_contain_text("not answering")
-    with Daemon(tmp_path, "--http", f"127.0.0.1:{http.port}"):
-        expect(rows(page)).to_contain_text("later")
-        expect(page.locator("#trouble")).to_be_empty()
+def test_an_outage_is_told_with_the_age_of_the_figures_and_leaves_no_trace(page, link, client):
+    client.put("jobs", "x")
+    page.goto(place(url_through(link), "jobs"))
+    expect(region(page, "More about it")).to_be_visible()
+    with outage(page, link):
+        expect(page.locator("#age")).to_contain_text("s old.")
+        button(page, "Pause").click()
+        expect(page.locator("#toast")).to_contain_text("not answering")
+        client.put("jobs", "x")
+    expect(page.locator("#toast")).to_be_empty()
+    expect(page.locator(".tabs")).to_contain_text("Ready 2")
+    expect(page.locator("#pulse")).to_have_text("Live")
+
+    with outage(page, link):
+        page.get_by_role("link", name="Overview").first.click()
+        expect(page.get_by_text("This page could not be loaded")).to_be_visible()
+    expect(queue_names(page)).to_have_text(["jobs"])
+
+
+def test_a_frozen_daemon_is_noticed_within_three_seconds_and_a_slow_read_is_no_outage(page, link, client):
+    def pass_seconds(seconds):
+        """The daemon's answers take none of the page's time."""
+        for _ in range(seconds):
+            page.clock.run_for(1000)
+            greetings_have_ended(page)
+
+    client.put("jobs", "x")
+    count_greetings(page)
+    stop_clock(page)
+    page.goto(url_through(link))
+    expect(queue_names(page)).to_have_text(["jobs"])
+    alarms = note_alarms(page)
+    page.route("**/v1/ranking", lambda route: None)
+    pass_seconds(7)
+    expect(page.locator("#pulse")).to_contain_text("Updated")
+    assert alarms() == []
+
+    link.freeze()
+    page.clock.run_for(3000)
+    expect(page.locator("#pulse")).to_have_text("Offline")
+    link.thaw()
+    expect(page.locator("#trouble")).to_be_empty()
+
+
+def test_a_slow_link_is_no_outage(page, url, client):
+    def greet_after(ms):
+        eventually(lambda: page.evaluate("true") and held)
+        page.clock.run_for(ms)
+        held.pop().continue_()
+        greetings_have_ended(page)
+        page.clock.run_for(1000)
+
+    held = []
+    page.route("**/v1/hello", lambda route: held.append(route))
+    count_greetings(page)
+    stop_clock(page)
+    page.goto(url)
+    for _ in range(2):
+        greet_after(1500)
+    alarms = note_alarms(page)
+    for _ in range(2):
+        greet_after(4000)
+    assert alarms() == []
 
 
 def test_a_standby_names_its_leader_until_it_takes_over(page, cluster):
@@ -95,5 +202,5 @@ def test_a_standby_names_its_leader_until_it_takes_over(page, cluster):
         page.goto(http_of(standby).url)
         expect(page.locator("#trouble")).to_contain_text(f"a standby. The leader is {leader.address}.")
         leader.stop()
-        expect(row_names(page)).to_have_text(["jobs"])
+        expect(queue_names(page)).to_have_text(["jobs"])
         expect(page.locator("#trouble")).to_be_empty()

@@ -6,7 +6,7 @@
 
 import { closeDialogs, dismissFailure, tell } from "./actions.js";
 import { Failure, token } from "./api.js";
-import { h, patch, replace } from "./dom.js";
+import { button, h, patch, replace } from "./dom.js";
 import { sentence } from "./format.js";
 import { SECTIONS, drawNavigation, drawStatus } from "./frame.js";
 import { Heartbeat } from "./heartbeat.js";
@@ -59,9 +59,10 @@ async function open(identity, place) {
   leave();
   const mine = (shown = { identity, leaving: new AbortController() });
   const [path, name] = moduleAt(place);
-  const module = await import(path).catch(() => {});
+  // A TypeError says that it could not be fetched.
+  const module = await import(path).catch((error) => error instanceof TypeError || reportError(error));
   if (mine !== shown) return;
-  mine.page = module ? new module[name](here(), mine.leaving.signal) : unloaded();
+  mine.page = module?.[name] ? new module[name](here(), mine.leaving.signal) : unloaded();
   mine.refusal = h("div", { class: "card", hidden: true });
   replace(main, mine.page.node, mine.refusal);
   scrollTo(0, 0);
@@ -77,7 +78,12 @@ function unloaded() {
     title: "Not loaded",
     node: emptyState(
       "This page could not be loaded",
-      "It appears when the daemon answers again, or on a reload.",
+      "It appears when the daemon answers again.",
+      h(
+        "div",
+        { class: "buttons" },
+        button("Reload", () => location.reload()),
+      ),
     ),
     read: async () => {
       if (outage) missedDaemon = true;

@@ -105,7 +105,7 @@ function statement({ words, repeated }) {
     "div",
     { class: `finding ${tone}` },
     h("b", {}, what),
-    detail && h("p", {}, detail),
+    detail && [" ", h("span", { class: "detail" }, detail)],
     !repeated && h("p", { class: "muted" }, why),
   );
 }
@@ -187,6 +187,10 @@ async function commonestCause(queue, signal) {
   const { errors, scanned, cursor } = await call("errors", { queue }, { signal });
   const [commonest] = errors.toSorted((one, other) => other.count - one.count);
   if (!commonest?.cause) return undefined;
-  const share = errors.length === 1 && !cursor ? "Error" : "Commonest error";
-  return { label: `${share}${cursor ? ` among ${count(scanned)} of them` : ""}: `, text: commonest.cause };
+  const among = cursor ? ` of the first ${count(scanned)}` : "";
+  return {
+    label: scanned === 1 ? "Its error: " : `${count(commonest.count)}${among} failed like this: `,
+    // The cause is the line of a long error that says most.
+    text: commonest.error.includes("\n") ? commonest.cause : commonest.error,
+  };
 }

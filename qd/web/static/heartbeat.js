@@ -12,8 +12,8 @@ const SILENT = new Failure({ code: "unreachable", message: "The daemon is not an
 const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
 
 export class Heartbeat {
-  /** The latest two. One long trip, as through an outage, must not slow the next alarm. */
-  #tripsMs = [performance.getEntriesByType("navigation")[0].responseStart];
+  /** The latest two, since one through an outage must not slow the next alarm. At first, the page's loading. */
+  #tripsMs = [performance.now()];
   #running = new AbortController();
 
   constructor(onGreeting, onFailure) {

@@ -4,7 +4,7 @@ import { count, duration, rate } from "./format.js";
 
 const RECENT_MS = 60_000;
 /** A backlog that has fallen in every step for this long is judged by those steps, even just after a burst. */
-const STEADY_FALL = { leastSteps: 3, mostMs: 300_000 };
+const STEADY_FALL = { leastSteps: 2, mostMs: 300_000 };
 /** A shorter wait is no backlog. */
 export const BRIEF_WAIT_MS = 5000;
 /** A change by less than this share of what was finished is noise. */

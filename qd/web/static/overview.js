@@ -5,7 +5,7 @@ import { Charts } from "./charts.js";
 import { testMessageButton } from "./controls.js";
 import { h, patch } from "./dom.js";
 import { Findings } from "./findings.js";
-import { counted, duration, rate, shellQuote, size } from "./format.js";
+import { count, counted, duration, rate, shellQuote, size } from "./format.js";
 import { BRIEF_WAIT_MS, outlook } from "./outlook.js";
 import { amend, link } from "./route.js";
 import { seldom } from "./seldom.js";
@@ -50,6 +50,7 @@ const COLUMNS = [
     cell: (row) => [queueLink(row.name), row.paused && [" ", badge("paused", "paused")]],
   },
   stateColumn("Ready", "ready"),
+  figureColumn("Oldest", "oldest_ready_ms", duration, true),
   stateColumn("Leased", "leased"),
   stateColumn("Dead", "dead"),
   stateColumn("Delayed", "delayed"),
@@ -58,7 +59,7 @@ const COLUMNS = [
     when: (rows) => rows.some((row) => row.pending),
     narrow: (row) => row.pending > 0,
   },
-  figureColumn("Oldest", "oldest_ready_ms", duration, true),
+
   figureColumn("Put/s", "put_per_s", rate),
   figureColumn("Done/s", "done_per_s", rate),
   figureColumn("Size", "bytes", size),
@@ -118,7 +119,7 @@ export class Overview {
     columns: [
       {
         title: "Queue",
-        cell: (row) => [queueLink(row.name), h("span", { class: "muted" }, " ", tally(row.ready), " ready")],
+        cell: (row) => [queueLink(row.name), " ", badge(`${count(row.ready)} ready`)],
       },
       {
         title: "Outlook",

@@ -22,12 +22,11 @@ export function totals(counts, queue) {
   const waited = counts.oldest_ready_ms;
   return figures([
     tile("Ready", "ready", "for a worker"),
-    tile("Leased", "leased", "held by a worker"),
+    tile("Leased", "leased", "with a worker"),
     tile("Dead", "dead", "given up on"),
     tile("Delayed", "delayed", "due later"),
     counts.pending && tile("Waiting", "waiting", "on other steps", "pending"),
     { label: "Oldest", value: waited ? duration(waited) : "–", note: "ready message" },
-    { label: "Size", value: size(counts.bytes), note: "of their bodies" },
   ]);
 }
 
@@ -43,6 +42,7 @@ function particulars(counts) {
     ["Behind their group", some(counts.blocked)],
     ["Of stopped tenants", some(counts.stopped)],
     ["Kept after their end", some(counts.done, `${count(counts.done)}, in ${size(counts.done_bytes)}`)],
+    ["Size", size(counts.bytes)],
     ["Put so far", count(counts.put_total)],
     ["Done so far", count(counts.done_total)],
     ["Failed attempts", some(counts.nacked_total)],
