@@ -66,7 +66,8 @@ class Activity:
         self._changed = asyncio.Event()
         self.is_idle = True
         """Whether nothing has been committed since the last round of looks began."""
-        self._is_sampling = False
+        self.is_sampling = False
+        """Whether the task has a step to close. Otherwise steps pass by themselves."""
 
     # Time.
 
@@ -77,7 +78,7 @@ class Activity:
     @property
     def _step(self) -> int:
         """The open one. It outlasts its time until every queue has had its look."""
-        return self._open_step if self._is_sampling else max(self._open_step, self._now // STEP_MS)
+        return self._open_step if self.is_sampling else max(self._open_step, self._now // STEP_MS)
 
     def _wall_of_start(self) -> int:
         """It moves only when the wall clock is set, so that a step keeps its `at_ms`."""
@@ -194,13 +195,13 @@ class Activity:
     async def run(self) -> None:
         while True:
             await self._changed.wait()
-            self._open_step, self._is_sampling = self._step, True
+            self._open_step, self.is_sampling = self._step, True
             await asyncio.sleep(((self._open_step + 1) * STEP_MS - self._now) / 1000)
             self.is_idle = True
             self._changed.clear()
             for _ in self._close_step():
                 await asyncio.sleep(0)
-            self._is_sampling = not self.is_idle
+            self.is_sampling = not self.is_idle
 
     def _close_step(self) -> Slices[None]:
         yield from self._look_at(None)
