@@ -38,7 +38,8 @@ def causes(rig: Rig) -> Iterator[Finding]:
     app.bury(app.count)
     rig.restart_s()
     rig.evict()
-    neighbour, before, page_s = Neighbour(rig, "neighbour"), rig.rss(), []
+    neighbour, before = Neighbour(rig, "neighbour"), rig.rss()
+    page_s: list[float] = []
 
     def pages(op: str, **args: Any) -> Iterator[dict[str, Any]]:
         page_s.clear()

@@ -1,6 +1,6 @@
 """What an error comes down to: the line of it that says most, and that line without its varying parts.
 
-Each pattern takes time in proportion to its text, since whoever may nack chooses that text.
+Whoever may nack chooses the text. So backtracking is bounded, and most patterns see one line, cut short.
 """
 
 import re
@@ -14,10 +14,13 @@ BECAUSE = "←"
 CUT = "…"
 
 _SHOWN_CHARACTERS = 200
+_END_CHARACTERS = 70
 _READ_CHARACTERS = 512
+_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_TAIL_OF_HEX = re.compile(rb"0(?<!00)(?<!0-0)[0-]*+[a-f][0a-f-]*+")
 
+# The line that says most.
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _GAP = re.compile(r" \[\.\.\. \d++ bytes \.\.\.\] ")
 _EXCEPTION = r"[\w.$\\]{0,200}(?:Error|Exception|ExceptionGroup)\b"
 _BEGINS_WITH_EXCEPTION = re.compile(_EXCEPTION).match
@@ -27,6 +30,7 @@ _UNINDENTED = re.compile(r"^\S.*", re.M)
 _MARGIN_OF_GROUP = re.compile(r"^ ++[|+] ?", re.M)
 _CAUSED_BY = "\nCaused by"
 
+# Its varying parts, word by word.
 _QUOTED = re.compile(
     r"""(?<![\w'"`])(?:
         [bu]?'(?:[^'\\]++|\\.?|'(?=\w))*+'? | [bu]?"(?:[^"\\]++|\\.?)*+"? | `[^`']*+[`']?
@@ -34,15 +38,16 @@ _QUOTED = re.compile(
     )""",  # noqa: RUF001
     re.X | re.A,
 )
-_HAS_QUOTE = re.compile("['\"`“„‘«]").search  # noqa: RUF001
+_KEY = re.compile(r"""["'][A-Za-z_-]++["']:""")
 _BEFORE_PROSE = re.compile(
     r"""(?:\b(?:error|message|msg|reason|detail|code|type)["']: ?|\b(?:err|error|msg)=)$"""
 )
+_BASE64 = re.compile(r"(?<![\w./+-])(?!/?[a-z]{3,}/|/v\d/)[A-Za-z0-9+/]{20,}+=*+(?![\w-]|\.\w)")
 _URL = re.compile(r"(?<![\w+.-])([a-z][\w+.-]*+://)(?:[^/?#@]*+@)?([^/?#]*+)(.*)", re.I)
 _PATH = re.compile(r"(?<![\w./~-])(?:[\w.~-]*+/[^/]++/|[\w.~-]*+/[^/.]++\.\w|/\w|[A-Za-z]:\\).*")
 _ROUTE = re.compile(r"[.~]*+/?(?:(?:api|v\d)/)*+(?:[A-Za-z_-]++(?:/|$))?")
 _VARYING = re.compile(
-    r"""(?P<email>(?<![\w.+%'-])[\w.+%'-]++@[\w-]++(?:\.[\w-]++)++)
+    r"""(?P<email>(?<![\w.+%-])(?<!\w')\w(?:[\w.+%-]|'(?=\w))*+@[\w-]++(?:\.[\w-]++)++)
     | (?<![\w.:-])(?P<address>
         \d{1,3}(?:\.\d{1,3}){3}(?::\d++)?(?![\w-])
         | \[?(?=[\da-f:]{0,30}::|(?:[\da-f]{1,4}:){7})(?=[a-f:]{0,30}\d)
@@ -55,16 +60,24 @@ _VARYING = re.compile(
     re.X,
 )
 _PLACEHOLDER_OF = {"email": EMAIL, "address": ADDRESS, "time": TIME}
-_NAME_WITH_DIGITS = re.compile(
-    r"(?i:utf-?(?:8|16|32)|latin-?1|base(?:32|64)|sha-?(?:1|256|512)|md5|crc32|ipv[46]|(?:u?int|float)(?:8|16|32|64)"
-    r"|s3|ec2|k8s|x509|oauth2|http2|(?:psycopg|urllib|boto|sqlite|jinja|mysql|python)[23])|\w+(?:Error|Exception)"
+# What tells an id from a name.
+_TERMS = (
+    "utf8 utf-8 utf-16 latin1 latin-1 base64 sha1 sha256 sha-256 md5 crc32 ipv4 ipv6 int32 int64 "
+    "float64 s3 ec2 k8s x509 oauth2 http2 psycopg2 urllib3 boto3 sqlite3 jinja2 mysql2 python3"
 )
-_PLAINLY_AN_ID = re.compile(r"\D*+\d|[a-f]{7,}$|[A-F]{7,}$|(?:[a-z]++_)++(?=[a-z]*+[A-Z])[A-Za-z]{12,}$")
-_HUMP = re.compile(r"[a-z][A-Z]")
-_SYLLABLES = re.compile(r"[A-Z]?[a-z]{3,}")
-_VOWEL = re.compile(r"[aeiouAEIOU]")
-_SHORTEST_RANDOM_WORD = 12
+_NAMES_WITH_DIGITS = frozenset(f"{_TERMS} {_TERMS.encode().translate(_TO_ZEROS).decode()}".split())
+_PLAINLY_AN_ID = re.compile(r"\D*+\d|[a-f]{7,}$|[A-F]{7,}$|(?:[a-z]++_)++(?=[a-z]*+[A-Z])[A-Za-z]{8,}$")
+_MIXED_CASE = re.compile(r"[a-z][A-Z]|[A-Z]{2}[a-z]")
+_PART_OF_NAME = re.compile(r"[A-Z]?[a-z]{2,}")
+_SPEAKABLE = re.compile(
+    r"(?:thr|s?[cptbdfg][hlr]?|s[hklmnw]|w[hr]|qu|[hjklmnrsvwz])?"
+    r"(?:[aeiouy]{1,2}(?:qu|bj|[^aeiouqj]){0,4}+)++|https?",
+    re.I,
+)
+_SHORTEST_RANDOM_WORD = 8
 
+# What spans several words.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _DAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
@@ -82,13 +95,14 @@ def headline(error: str) -> str:
 
 def cause_of(error: str) -> str:
     line = _telling_line(error)
-    if len(line) > _READ_CHARACTERS or " [... " in line:
+    if is_cut := len(line) > _READ_CHARACTERS or " [... " in line:
         # Where a text was cut depends on the length of its ids.
         line = _GAP.split(line, 1)[0][:_READ_CHARACTERS]
         line = line.rpartition(" ")[0] or line
-    if _HAS_QUOTE(line):
-        line = _QUOTED.sub(_without_value, line)
-    return _tidied(" ".join(map(_general_word, line.split())))
+    # Errors of one kind have few shapes, so most are known. Only a name such as `utf-8` needs its digits.
+    shape = _TAIL_OF_HEX.sub(b"0a", (raw := line.encode()).translate(_TO_ZEROS))
+    cause = _general_line(shape, is_cut)
+    return _general_line(raw, is_cut) if "0" in cause else cause
 
 
 def _shortened(line: str) -> str:
@@ -138,20 +152,32 @@ def _beneath(line: str, error: str) -> str | None:
 
 def _without_value(quoted: re.Match[str]) -> str:
     """Quotes also surround the keys of JSON, and the very message of a wrapped error."""
-    line, (start, end) = quoted.string, quoted.span()
+    line, start = quoted.string, quoted.start()
     before = line[max(0, start - 12) : start]
-    is_key = line.startswith(":", end) and before.endswith(("{", '",', ", ", "{ ")) and "{" in line
+    is_key = _KEY.match(line, start) and before.rstrip().endswith(("{", ",")) and "{" in line
     is_argument = before.endswith(("Error(", "Exception(")) and " " in quoted[0]
     if is_key or is_argument or (before.endswith((":", ": ", "=")) and _BEFORE_PROSE.search(before)):
         return quoted[0][0] + _QUOTED.sub(VALUE, quoted[0][1:-1].replace('\\"', '"')) + quoted[0][-1]
     return VALUE
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
+def _general_line(raw: bytes, is_cut: bool) -> str:
+    line = " ".join(map(_general_word, _QUOTED.sub(_without_value, raw.decode()).split()))
+    line = _REPEATED.sub(r"\1", _DATE.sub(TIME, line))
+    line = _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
+    if is_cut or len(line) <= _SHOWN_CHARACTERS:
+        return _shortened(line)
+    # A long message tends to end with the error that it wraps.
+    return line[: _SHOWN_CHARACTERS - _END_CHARACTERS - 1] + CUT + line[-_END_CHARACTERS:]
+
+
+@lru_cache(maxsize=2048)
 def _general_word(word: str) -> str:
-    """The words that errors share stay in the cache, so only the others meet a pattern."""
     if word.isdigit():
         return NUMBER
+    if "://" not in word:
+        word = _BASE64.sub(lambda found: NUMBER if _is_id(found[0]) else found[0], word)
     if "/" in word or "\\" in word:
         bare = word.rstrip(".,:;)]}'\"")
         if url := _URL.search(bare):
@@ -168,7 +194,7 @@ def _general_path(path: str) -> str:
     route = found[0] if (found := _ROUTE.match(path)) else ""
     if _is_id(route.rstrip("/").rpartition("/")[2]):
         route = route[: route.rstrip("/").rfind("/") + 1]
-    return route if route == path else route + PATH
+    return _general_tokens(route).replace(f"{NUMBER}/", f"v{NUMBER}/") + (PATH if route != path else "")
 
 
 def _general_tokens(text: str) -> str:
@@ -182,16 +208,12 @@ def _placeholder(found: re.Match[str]) -> str:
 
 
 def _is_id(token: str) -> bool:
+    if token.endswith(("Error", "Exception")):
+        return False
     if _PLAINLY_AN_ID.match(token):
-        return not _NAME_WITH_DIGITS.fullmatch(token)
-    if len(token) < _SHORTEST_RANDOM_WORD or len(_HUMP.findall(token)) < 2:
+        return token.lower() not in _NAMES_WITH_DIGITS
+    if len(token) < _SHORTEST_RANDOM_WORD or not _MIXED_CASE.search(token):
         return False
     # Unlike a name in camel case, random letters can hardly be spoken.
-    return 2 * sum(map(len, filter(_VOWEL.search, _SYLLABLES.findall(token)))) < len(token)
-
-
-@lru_cache(maxsize=1024)
-def _tidied(line: str) -> str:
-    """A date, a decimal or a list is one varying part, however many words it has."""
-    line = _REPEATED.sub(r"\1", _DATE.sub(TIME, line))
-    return _shortened(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
+    spoken = list(map(len, filter(_SPEAKABLE.fullmatch, _PART_OF_NAME.findall(token))))
+    return max(spoken, default=0) < 4 or 2 * sum(spoken) < len(token)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from qd.ops import causes
 
 LONGEST_BYTES = 8192
-PIECE_CHARACTERS = 16_384
+PIECE_CHARACTERS = 4096
 """A longer text is searched a piece at a time."""
 
 _PUNCTUATION = "{}[],:"

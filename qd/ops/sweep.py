@@ -78,13 +78,10 @@ class Sweep:
         writer, self._session, _ = call
         self._writer, self._one_at_a_time, self._name, self._state = writer, one_at_a_time, name, state
         engine = writer.engine
-        if cursor is None:
-            queue = engine.state.queues.get(name)
-            end = engine.state.next_id if state != "dead" else queue.dead_total if queue else 0
-            self.mark, self.end, self.next_id = 0, end, engine.state.next_id
-        else:
-            self.mark, self.end, self.next_id = Cursor.parse(cursor, name, state)
-        engine.settled_queue(name)
+        queue, next_id = engine.settled_queue(name), engine.state.next_id
+        end = next_id if state != "dead" else queue.dead_total if queue else 0
+        given = Cursor(0, end, next_id) if cursor is None else Cursor.parse(cursor, name, state)
+        self.mark, self.end, self.next_id = given.mark, min(given.end, end), given.next_id
         writer.fetcher.check_room(self._session)
         self.reply_room = min(_REPLY_BYTES, engine.limits.frame // 4)
         """A reply may pass this by as much again."""

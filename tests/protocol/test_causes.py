@@ -1,5 +1,6 @@
 """The cause of an error, and the line of it that says most."""
 
+import base64
 import random
 import re
 import string
@@ -33,6 +34,7 @@ class Varying(dict):
             "uuid": lambda: uuid.UUID(int=rng.getrandbits(128), version=4),
             "hex": lambda: f"{rng.getrandbits(32):08x}",
             "random": lambda: "".join(rng.choices(BASE62, k=14)),
+            "base64": lambda: base64.b64encode(rng.randbytes(40)).decode(),
             "quoted": lambda: repr(rng.choice([name, "", "it's so", 'a "b" c', b"\xff", "a\\", "'\""])),
             "word": lambda: name.replace("'", ""),
             "email": lambda: f"{name}+{rng.randrange(9)}@{rng.choice(['example.com', 'a.example.org'])}",
@@ -48,6 +50,7 @@ KINDS = {
     "can't charge cus_{random}: the user's card isn't valid": "can't charge <n>: the user's card isn't valid",
     "order-{n} not found in {uuid}": "<n> not found in <n>",
     "commit {hex} at 0x{hex} took {amount}ms": "commit <n> at <n> took <n>",
+    "SlowDown (host id: {base64})": "SlowDown (host id: <n>)",
     "rows {numbers} are locked": "rows [<n>] are locked",
     "550 <{email}>: no such user": "<n> <<email>>: no such user",
     "Error: connect ECONNREFUSED {ip}:{n}": "Error: connect ECONNREFUSED <ip>",
@@ -55,7 +58,7 @@ KINDS = {
     "expired at {iso}, sorry": "expired at <time>, sorry",
     "retry after {date}": "retry after <time>",
     "GET https://u:{hex}@example.com/v1/users/{word}?at={n} failed": (
-        "GET https://example.com/v1/users/<path> failed"
+        "GET https://example.com/v<n>/users/<path> failed"
     ),
     "GET https://example.org/{uuid}/a failed": "GET https://example.org/<path> failed",
     "open /tmp/{random}/{word}.pdf: no such file": "open /tmp/<path>: no such file",
@@ -66,6 +69,12 @@ KINDS = {
     '{{"error":"card_declined","id":"{word}"}}': '{"error":"card_declined","id":<value>}',
     '{{"error":"expired_card","id":"{word}"}}': '{"error":"expired_card","id":<value>}',
     "cannot decode: ValueError('line {n} is bad')": "cannot decode: ValueError('line <n> is bad')",
+    "refused: {{'{hex}@example.com': {n}, 'code': 'busy'}}": "refused: {<value>: <n>, 'code': 'busy'}",
+    "DynamoDB, PostgreSQL, RabbitMQ, WebSocket, HTTPSConnectionPool, toJSONString, setTimeout": None,
+    "call {n} " + "and more " * 30 + "{n}: refused": "call <n> "
+    + "and more " * 13
+    + "and…"
+    + ("and more " * 30 + "<n>: refused")[-70:],
     "订单{n}不存在": "订单<n>不存在",
     "\x1b[31mno \x07 bell\x1b[0m   in `{word}`": "no \\u0007 bell in <value>",
 }

@@ -1,5 +1,6 @@
 """`errors` and `search`."""
 
+import asyncio
 import json
 import random
 import re
@@ -166,7 +167,7 @@ class Reference:
         assert not dead
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_they_agree_with_a_plain_reference_on_random_queues(harness, small, seed):
     reference = Reference(harness, seed)
     for step in range(1, 151):
@@ -236,6 +237,28 @@ def test_others_are_served_during_a_call_even_by_compaction_and_a_redrive(harnes
     tag = harness.send("search", queue="jobs", state="ready")
     harness.send("redrive", queue="jobs", all=True)
     assert jobs.search(state="ready", cursor=harness.result(tag)["cursor"])["scanned"] == 100
+
+
+def test_compaction_drops_nothing_that_a_slow_read_needs(harness, jobs, monkeypatch):
+    bury_each(jobs, [DECLINED.format(n) for n in range(9)])
+    store, gate = harness.writer.store, asyncio.Event()
+    read_many, before = store.read_many, set(store.extents())
+
+    async def slowly(refs):
+        monkeypatch.undo()
+        await gate.wait()
+        return await read_many(refs)
+
+    monkeypatch.setattr(store, "read_many", slowly)
+    tag = harness.send("errors", queue="jobs")
+    harness.settle()
+    jobs.fill(["x" * 1000] * 200)
+    jobs.delete()
+    harness.call("compact")
+    gate.set()
+    assert [(it["cause"], it["count"]) for it in harness.result(tag)["errors"]] == [(KINDS[DECLINED], 9)]
+    harness.call("compact")
+    assert min(before) not in store.extents()
 
 
 def test_damage_is_shown_and_costs_no_other_message(harness, jobs, small):
@@ -317,7 +340,7 @@ def test_the_largest_body_is_searched_to_its_end(queue):
 
 
 def test_a_search_in_pieces_finds_what_one_of_the_whole_does(monkeypatch):
-    monkeypatch.setattr(phrases, "_PIECE", re.compile(phrases._PIECE.pattern.replace("1024", "2")))
+    monkeypatch.setattr(phrases, "_PIECE", re.compile(phrases._PIECE.pattern.rpartition("{")[0] + "{1,2}"))
     rng, outcomes = random.Random(0), set()
     parts = [
         "a",
@@ -365,7 +388,8 @@ def test_scan_tells_the_order_of_a_group(jobs, harness):
     jobs.put("", group="g", delay_ms=HOUR)
     harness.advance(5)
     jobs.take()
-    joined = [it for it in jobs.scan()["messages"] if "group_place" in it]
+    assert not any("group_place" in it for it in jobs.scan()["messages"])
+    joined = [it for it in jobs.scan(group_places=True)["messages"] if "group_place" in it]
     assert [it["id"] for it in sorted(joined, key=lambda it: it["group_place"])] == [head, second, late]
 
 

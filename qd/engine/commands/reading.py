@@ -122,13 +122,14 @@ def _show(
     with_state: bool = False,
     bodies: bool = True,
     extra_bytes: int = 0,
+    group_places: bool = False,
 ) -> Fetch:
     notes: list[Result] = []
 
     def runs() -> Iterator[Run]:
         for each in found:
             notes.append(note_of(engine, each, with_state))
-            if with_state and each.run.group:
+            if group_places and each.run.group:
                 notes[-1] |= _place_in_group(engine.state.queues[name], each)
             yield each.run
 
@@ -168,6 +169,7 @@ def scan(
     cursor: int = 0,
     max: int = 100,
     bodies: bool = False,
+    group_places: bool = False,
 ) -> Result | Fetch:
     source = engine.settled_queue(queue)
     if source is None:
@@ -190,7 +192,9 @@ def scan(
         marks.append(ID_LIMIT)
 
     most = engine.limits.messages if "error" in match else max
-    fetch = _show(engine, queue, matching(), most, {}, with_state=True, bodies=bodies)
+    fetch = _show(
+        engine, queue, matching(), most, {}, with_state=True, bodies=bodies, group_places=group_places
+    )
     if stopped_at is None and marks[-1] != ID_LIMIT:
         last = len(fetch.runs) - 1
         stopped_at = marks[last] + fetch.runs[last].n

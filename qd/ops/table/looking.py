@@ -68,7 +68,9 @@ def of_looking(target: Mapping[str, Check], labels: Mapping[str, Check], most: C
             reading.scan,
             rights.consume,
             Effect.READS,
-            queue | state | {"match": match, "cursor": a.number, "max": most, "bodies": a.flag},
+            queue
+            | state
+            | {"match": match, "cursor": a.number, "max": most, "bodies": a.flag, "group_places": a.flag},
             ["queue"],
             returns_bodies=True,
             resendable=True,
