@@ -1,6 +1,7 @@
 """What the daemon said in `hello`, and requests framed to stay within it. No I/O."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,12 @@ _MAY_RETURN_FEWER = frozenset(
     {"take", "pop", "scan", "tenants", "schedules", "subscriptions", "flow", "flows", "inputs"}
     | {"search", "clients", "audit"}
 )
+_BYTES_FOR_AN_ID = 10  # Nine of its own, and a share of the rest of the request.
+
+
+def ids_in_one_request(messages: float, frame_bytes: float) -> int:
+    """Under those two limits of the daemon."""
+    return int(min(messages, frame_bytes / _BYTES_FOR_AN_ID, sys.maxsize))
 
 
 def for_caller(result: Args) -> Args:
@@ -44,7 +51,8 @@ class Greeting:
     def frame(self, encode: Callable[[Any], bytes], tag: int, op: str, args: Args) -> bytes:
         """Refuse here what would make the daemon close a connection that other calls depend on."""
         if "max" in args and op in _MAY_RETURN_FEWER and isinstance(args["max"], int):
-            args = args | {"max": min(args["max"], self._messages)}
+            most = ids_in_one_request(self._messages, self._frame_bytes) if op == "search" else self._messages
+            args = args | {"max": min(args["max"], most)}
         try:
             frame = encode((tag, op, args))
         except (TypeError, ValueError, OverflowError) as error:

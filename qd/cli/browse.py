@@ -19,6 +19,9 @@ from qd_client import Client, NotFound
 from qd_client._diagnosis import Match
 from qd_client._requests import State
 
+# More than this are read sooner by going through the whole queue.
+_MOST_READ_SINGLY = 1000
+
 _state_option = click.option("-s", "--state", type=click.Choice(STATES), default="ready", show_default=True)
 
 
@@ -139,13 +142,16 @@ def _by_error(
     client: Client, queue: str, state: str | None, match: dict[str, Any]
 ) -> Iterator[messages.Message]:
     """Through `search`, so that it finds just what `redrive --error` takes. A `scan` knows no causes."""
-    ids = (
+    ids = dict.fromkeys(
         id_
         for each in ([state] if state else QUEUED_STATES)
         for step in client.search(queue, cast(State, each), **match)
         for id_ in step
     )
-    for id_ in ids if state else sorted(set(ids)):
+    if len(ids) > _MOST_READ_SINGLY:
+        yield from (it for it in Pages(client, queue).scan(state, bodies=True) if it["id"] in ids)
+        return
+    for id_ in ids if state == "dead" else sorted(ids):
         with suppress(NotFound):
             message = messages.of_get(client.call("get", queue=queue, id=id_))
             if state in (None, message["state"]):

@@ -18,9 +18,9 @@ from qd.cli.reading import Pages
 from qd.cli.suggesting import suggestion
 from qd_client import Client, Forbidden, NotFound
 from qd_client._diagnosis import Match
+from qd_client._greeting import ids_in_one_request
 
 _MOST_DESTROYED_UNASKED = 10
-_BYTES_FOR_AN_ID = 10  # Nine of its own, and a share of the rest of the request.
 _PURGEABLE = ("ready", "delayed", "waiting", "dead")
 _DEPENDANTS_GO = "Members that need its success are cancelled too."
 
@@ -186,7 +186,7 @@ def redrive_ids(client: Client, queue: str, ids: set[int]) -> int:
 def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]:
     """One request if the ids fit. Several keep the order of death, as the daemon does within one."""
     allowed = limits(client)
-    most = min(allowed.messages, allowed.frame // _BYTES_FOR_AN_ID)
+    most = ids_in_one_request(allowed.messages, allowed.frame)
     if len(ids) <= most:
         return [list(ids)]
     dead = [message["id"] for message in Pages(client, queue).scan_present("dead") if message["id"] in ids]

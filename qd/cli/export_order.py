@@ -47,7 +47,8 @@ class _Survey:
             self._add(message)
 
     def _add(self, message: Message) -> None:
-        self.last_id = id_ = message["id"]
+        id_: int = message["id"]
+        self.last_id = id_
         if message["state"] == "dead":
             self.dead.append(id_)
         elif message["state"] == "waiting":
@@ -57,7 +58,7 @@ class _Survey:
         else:
             (self.ready if message["state"] == "ready" else self.in_progress).append(id_)
             if group := message.get("group"):
-                self.members[id_] = _Member(group, int(message.get("group_place", id_)))
+                self.members[id_] = _Member(group, message.get("group_place", id_))
 
 
 def export_order(pages: Pages, state: str | None) -> tuple[Ids, int]:

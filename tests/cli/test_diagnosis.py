@@ -11,6 +11,7 @@ from qd.testing import Daemon
 from qd_client import Client
 from tests.cli.terminal import Terminal
 from tests.support.command import Qd
+from tests.support.guarded import Guarded
 
 PAGE = 5
 TRACEBACK = (
@@ -58,8 +59,9 @@ def test_errors_are_listed_by_cause_and_end_with_the_command_that_cures(qd, queu
     assert "no dead letters" in qd("errors", queue).stderr
 
 
-@pytest.mark.parametrize("text", ["timed OUT", "order <n> timed out"])
-def test_find_redrive_and_purge_take_the_same_messages(qd, new_queue, text):
+@pytest.mark.parametrize(("text", "singly"), [("timed OUT", 1000), ("order <n> timed out", 2)])
+def test_find_redrive_and_purge_take_the_same_messages(qd, new_queue, monkeypatch, text, singly):
+    monkeypatch.setattr("qd.cli.browse._MOST_READ_SINGLY", singly)
     redriven, purged = new_queue(), new_queue()
     for queue in redriven, purged:
         kill(queue, "refused", *(f"order {n} timed out" for n in range(11)))
@@ -189,11 +191,26 @@ def test_the_drain_estimate_goes_by_the_recent_fall(ready, estimate):
     )
 
 
-def test_a_stopped_directory_is_diagnosed_and_cured(qd_daemon, qd_client):
-    qd_client.put("mail", "x")
-    qd_client.take("mail").nack("refused by 10.0.0.7", dead=True)
-    qd_daemon.stop()
+def test_a_token_sees_only_its_own_and_the_stopped_directory_all(tmp_path):
+    with Guarded(tmp_path) as guarded, Client(guarded.url, token=guarded.secrets["root"]) as root:
+        for name in "mine.mail", "others":
+            root.put(name, "x")
+            root.take(name).nack("refused by 10.0.0.7", dead=True)
+
+        def with_token(name, *arguments, code=0):
+            return Qd(guarded.url)(*arguments, "--token", guarded.secrets[name], code=code).output
+
+        seen = with_token("monitor", "attention")
+        assert "mine.mail" in seen and "others" not in seen
+        assert "did you mean" not in with_token("monitor", "stats", "mine.others")
+        for command in "errors", "attention", "activity", "clients", "audit", "purge", "resume", "delete":
+            refusal = with_token("admin", command, "others", code=1)
+            assert "lacks the right" in refusal and "no such queue" not in refusal
+        assert "`consume`" in with_token("monitor", "errors", "mine.mail", code=1)
+        assert "`admin`" in with_token("consume", "redrive", "mine.mail", "--error=refused", code=1)
+        assert with_token("admin", "redrive", "mine.mail", "--error=refused") == "Redrove 1 message.\n"
+        assert with_token("admin", "audit", "mine.mail").splitlines()[1].split()[4] == "admin"
     qd = Qd(None)
-    to_errors = qd("attention", "--data", qd_daemon.data).stdout.rpartition(": qd ")[2]
+    to_errors = qd("attention", "others", "--data", guarded.data).stdout.rpartition(": qd ")[2]
     to_redrive = qd(*shlex.split(to_errors)).stderr.splitlines()[-1]
     assert qd(*shlex.split(to_redrive)[1:]).stdout == "Redrove 1 message.\n"

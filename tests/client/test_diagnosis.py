@@ -1,8 +1,10 @@
+import msgpack
 import pytest
 
 from qd.testing import Daemon
 from qd_client import Client
 from qd_client._diagnosis import _add_up, _largest_first
+from qd_client._greeting import Greeting
 
 MOST = 4
 
@@ -85,3 +87,9 @@ def test_pages_of_errors_are_added_up_by_cause():
     for rows in [row("a", 3, 10), row("b", 2, 20)], [], [row("b", 2, 30)]:
         _add_up(causes, {"errors": rows})
     assert _largest_first(causes) == [row("b", 4, 30) | {"first_at_ms": 20}, row("a", 3, 10)]
+
+
+def test_the_ids_of_a_search_fit_a_small_frame():
+    greeting, asked = Greeting({"limits": {"frame": 40_000, "messages": 10_000}}), []
+    greeting.frame(lambda request: asked.append(request[2]["max"]) or b"", 1, "search", {"max": 10_000})
+    assert 39_000 > len(msgpack.packb([2**52] * asked[0])) > 30_000
