@@ -73,6 +73,10 @@ def test_a_stop_hands_over_leases_keys_and_outcomes_without_waiting(cluster):
             assert wire.call("put", queue="q", body="c", key="k") == {"ids": [keyed], "duplicate": True}
             assert wire.call("ack", lease=lease, all=True) == {"count": 1}
             assert [it["body"] for it in wire.call("pop", queue="q", max=9)["messages"]] == ["b"]
+            taken_at = wire.call("backup")["taken_at_ms"]
+            wire.call("backup", done=True)
+            assert wire.call("stats")["last_backup_at_ms"] == taken_at
+            assert [it["action"] for it in wire.call("audit")["events"]] == ["backup", "backup", "start"]
 
 
 @pytest.mark.parametrize("checkpoint", [False, True], ids=["replayed", "from a checkpoint"])
