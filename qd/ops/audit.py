@@ -144,7 +144,8 @@ def _leaving_event(op: str, operation: Operation) -> Operation:
         elif isinstance(outcome, Promised):
             pending.finish(outcome.result)
         elif isinstance(outcome, dict):  # A read of a backup's bytes is none of these, and no event.
-            pending.finish({"count": 0} if "messages" in outcome else outcome)
+            removed_nothing = outcome == {"messages": []}
+            pending.finish({"count": 0} if removed_nothing else outcome)
         return outcome
 
     async def run_later(call: Call, /, **args: Any) -> object:
