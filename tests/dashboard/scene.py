@@ -13,7 +13,7 @@ RATES = {
     "emails.receipts": lambda part: (70 + 25 * math.sin(9 * part), 110),
     "production.notifications.email.welcome": lambda part: (9, 30),
     "production.notifications.sms.otp": lambda part: (4, 30),
-    "search.index": lambda part: (40, 60),
+    "search.index": lambda part: (40, 50),
     "thumbnails": lambda part: (330 if 0.25 < part < 0.55 else 30, 110),
     "webhooks": lambda part: (35 + 15 * math.sin(14 * part), 60),
 }

@@ -15,6 +15,7 @@ from tests.dashboard.scene import Scene
 from tests.web.http import WITH_HTTP, http_of
 
 PICTURE = Path(__file__).parents[2] / "docs/images/dashboard.png"
+PICTURE_SIZE = {"width": 1280, "height": 1240}
 SETTLING_MS = 700
 
 
@@ -39,7 +40,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.dashboard.screenshot", description=__doc__)
     parser.add_argument("--into", type=Path, metavar="FOLDER")
     parser.add_argument("--only", default=".*", metavar="REGEX", help="the names of the pages to take")
-    parser.add_argument("--seconds", type=float, help="of traffic first (default: 290, or 1 with --into)")
+    parser.add_argument("--seconds", type=float, help="of traffic first (default: 280, or 1 with --into)")
     options = parser.parse_args()
     random.seed(1)
     with (
@@ -47,12 +48,13 @@ def main():
         Daemon(Path(data), *WITH_HTTP) as daemon,
         Scene(daemon.url) as scene,
     ):
-        scene.run_traffic(options.seconds or (1 if options.into else 290))
+        scene.run_traffic(options.seconds or (1 if options.into else 280))
         url = f"{http_of(daemon).url}/"
         with sync_playwright() as playwright:
             page = launch(playwright).new_page(viewport=DESK)
             page.on("pageerror", print)
             if not options.into:
+                page.set_viewport_size(PICTURE_SIZE)
                 visit(page, url)
                 page.screenshot(path=PICTURE)
                 return

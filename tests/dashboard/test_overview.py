@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from urllib.parse import parse_qsl
 
 import pytest
@@ -223,8 +224,25 @@ def test_ten_thousand_queues_are_read_a_page_at_a_time_and_the_address_keeps_the
         expect(page.get_by_label("Filter by name")).to_have_value("")
 
 
-def test_light_and_dark_follow_the_system(page, url):
+def test_times_are_by_the_daemons_clock_and_commands_are_quoted(page, url):
+    began = time.time()
+    stop_clock(page)
     page.goto(url)
+    expect(page.locator("#pulse")).to_have_text("Live")
+    assert (
+        began - 1
+        <= page.evaluate("import('./static/api.js').then((it) => it.now())") / 1000
+        <= time.time() + 1
+    )
+    word = page.evaluate("text => import('./static/format.js').then((it) => it.shellQuote(text))", HOSTILE)
+    assert subprocess.check_output(f"printf %s {word}", shell=True, text=True) == HOSTILE
+
+
+def test_light_and_dark_follow_the_system_and_an_upgrade_reloads_the_page(page, url):
+    page.goto(url)
+    expect(page.locator("#pulse")).to_have_text("Live")
+    with page.expect_event("load"):
+        answer_with(page, "hello", {"server": "qd 99.0"})
     for scheme, is_dark in ("light", False), ("dark", True):
         page.emulate_media(color_scheme=scheme)
         red = page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")

@@ -24,6 +24,16 @@ def activity(readies, **in_each_step):
     return {"step_ms": STEP_MS, "points": points, "now_ms": len(points) * STEP_MS}
 
 
+def stopping(steps, count):
+    """Followed by steps in which nothing is done."""
+    points, rest = steps["points"], activity([steps["points"][-1]["ready"]] * count)
+    later = [point | {"at_ms": point["at_ms"] + steps["now_ms"]} for point in rest["points"]]
+    return steps | {"points": points + later, "now_ms": steps["now_ms"] + rest["now_ms"]}
+
+
+SLOW = activity([26 - step // 18 for step in range(125)])
+for point in SLOW["points"][18::18]:
+    point["done"] = 1
 FALLING = activity(range(7000, 5999, -100), put=50, done=150)
 OUTLOOKS = [
     (FALLING, {}, "Drained in about 10m. It shrank by 10 a second"),
@@ -37,6 +47,9 @@ OUTLOOKS = [
         {"leased": 2},
         "Stalled. Nothing was finished in the last minute. Workers hold 2.",
     ),
+    (stopping(FALLING, 8), {}, "Stalled. Nothing was finished in the last minute."),
+    # Jobs of three minutes each are slow, but not stalled.
+    (SLOW, {"ready": 20}, "Drained in about 1h. It shrank by 0.3 a minute in the last 14 minutes."),
     (activity([6000] * 9, failed=9), {}, "Failing."),
     (FALLING, {"paused": True}, "Paused."),
     (FALLING, {"ready": 0}, "No backlog."),
@@ -64,9 +77,15 @@ def test_the_estimate_promises_only_what_recent_steps_bear_out(page, url, client
         assert page.evaluate(judge, [steps, backlog | counts]).startswith(words)
 
     page.unroute("**/v1/stats")
-    answer_with(page, "ranking", {"queues": [client.call("queues")["queues"][0] | backlog], "total": 1})
+    answer_with(
+        page,
+        "ranking",
+        {"queues": [client.call("queues")["queues"][0] | backlog | {"put_per_s": 12.2}], "total": 1},
+    )
     page.get_by_role("link", name="Overview").first.click()
     expect(rows(region(page, "Largest backlogs"))).to_contain_text("jobs 6,000 readyDrained in about 10m.")
+    # The daemon's own, so a queue that comes into view with a long past shows no burst.
+    expect(page.locator("[data-title='Put/s']")).to_have_text("12")
 
 
 def test_a_queue_is_summed_up_paused_once_by_a_double_click_and_missed_when_deleted(page, url, client):

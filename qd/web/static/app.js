@@ -142,6 +142,8 @@ function report() {
 }
 
 function greeted(greeting) {
+  // An upgraded daemon has a dashboard of its own.
+  if (session.server && session.server !== greeting.server) return location.reload();
   const recovered = Boolean(outage);
   outage = undefined;
   if (adopt(greeting)) {

@@ -5,6 +5,10 @@ import { count, duration, rate } from "./format.js";
 const RECENT_MS = 60_000;
 /** A backlog that has fallen in every step for this long is judged by those steps, even just after a burst. */
 const STEADY_FALL = { leastSteps: 2, mostMs: 300_000 };
+/** Where jobs are slow, the steps reach back until they hold this many, or the backlog began. */
+const FEWEST_DONE = 5;
+/** Work has stalled when this many jobs should have ended at its pace, and none has. */
+const MISSED_JOBS = 3;
 /** A shorter wait is no backlog. */
 export const BRIEF_WAIT_MS = 5000;
 /** A change by less than this share of what was finished is noise. */
@@ -16,8 +20,15 @@ function recentSteps({ points, step_ms: stepMs }) {
   let peak = open - 1;
   while (points[peak - 1]?.ready > points[peak]?.ready && (open - peak) * stepMs < STEADY_FALL.mostMs) peak--;
   const falling = open - 1 - peak >= STEADY_FALL.leastSteps && points[open].ready <= points[open - 1].ready;
-  const first = falling ? peak + 1 : Math.max(0, open - Math.ceil(RECENT_MS / stepMs));
+  let first = falling ? peak + 1 : Math.max(0, open - Math.ceil(RECENT_MS / stepMs));
+  const doneSince = (from) => points.slice(from).reduce((total, step) => total + step.done, 0);
+  while (points[first - 2]?.ready > 0 && doneSince(first) < FEWEST_DONE) first--;
   return { before: points[first - 1], steps: points.slice(first) };
+}
+
+function inTheLast(ms) {
+  const minutes = Math.floor(ms / 60_000);
+  return `in the last ${minutes > 1 ? `${minutes} minutes` : minutes ? "minute" : duration(ms)}`;
 }
 
 function roughly(ms) {
@@ -45,24 +56,24 @@ export function outlook(activity, { ready, leased, paused, oldest_ready_ms: wait
   }
 
   const spanMs = activity.now_ms - steps[0].at_ms;
-  const lately = `in the last ${spanMs < 2 * RECENT_MS && spanMs >= RECENT_MS ? "minute" : duration(spanMs)}`;
+  const lately = inTheLast(spanMs);
   if (spanMs < BRIEF_WAIT_MS) return tooEarly;
-  if (!sum("done")) {
-    if (sum("failed")) return say("danger", "Failing", `Every attempt ${lately} has failed.`);
+  const idle = steps.slice(steps.findLastIndex((step) => step.done) + 1);
+  const idleMs = idle.length ? activity.now_ms - idle[0].at_ms : 0;
+  if (!sum("done") || idleMs > Math.max(RECENT_MS, (MISSED_JOBS * (spanMs - idleMs)) / sum("done"))) {
+    if (idle.some((step) => step.failed))
+      return say("danger", "Failing", `Every attempt ${inTheLast(idleMs)} has failed.`);
     const holding = leased ? ` Workers hold ${count(leased)}.` : "";
-    return say("danger", "Stalled", `Nothing was finished ${lately}.${holding}`);
+    return say("warning", "Stalled", `Nothing was finished ${inTheLast(idleMs)}.${holding}`);
   }
 
   // A purge also lowers `ready`, but will not go on doing so.
   const fall = Math.min(finished, before ? before.ready - steps.at(-1).ready : finished - sum("put"));
-  const perSecond = `${rate((1000 * Math.abs(fall)) / spanMs)} a second`;
+  const perSecond = (1000 * Math.abs(fall)) / spanMs;
+  const pace = perSecond < 1 ? `${rate(60 * perSecond)} a minute` : `${rate(perSecond)} a second`;
   if (Math.abs(fall) < NOISE * finished) {
     return say("warning", "Not shrinking", `About as many came as were finished ${lately}.`);
   }
-  if (fall < 0) return say("warning", "Growing", `It grew by ${perSecond} ${lately}.`);
-  return say(
-    "primary",
-    `Drained in ${roughly((ready * spanMs) / fall)}`,
-    `It shrank by ${perSecond} ${lately}.`,
-  );
+  if (fall < 0) return say("warning", "Growing", `It grew by ${pace} ${lately}.`);
+  return say("primary", `Drained in ${roughly((ready * spanMs) / fall)}`, `It shrank by ${pace} ${lately}.`);
 }

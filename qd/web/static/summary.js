@@ -33,8 +33,9 @@ export function totals(counts, queue) {
 function particulars(counts) {
   const some = (number, text = count(number)) => number > 0 && text;
   const { leased, settings } = counts;
-  return facts([
-    ["Idle workers", some(counts.waiting, `${count(counts.waiting)}, asking for a message`)],
+  const now = facts([
+    ["Size of the bodies", size(counts.bytes)],
+    ["Idle workers", count(counts.waiting)],
     [
       "Held at once",
       some(settings.concurrency, `${count(leased)} of at most ${count(settings.concurrency)}`),
@@ -42,18 +43,21 @@ function particulars(counts) {
     ["Behind their group", some(counts.blocked)],
     ["Of stopped tenants", some(counts.stopped)],
     ["Kept after their end", some(counts.done, `${count(counts.done)}, in ${size(counts.done_bytes)}`)],
-    ["Size", size(counts.bytes)],
-    ["Put so far", count(counts.put_total)],
-    ["Done so far", count(counts.done_total)],
+  ]);
+  const soFar = facts([
+    ["Put", count(counts.put_total)],
+    ["Done", count(counts.done_total)],
     ["Failed attempts", some(counts.nacked_total)],
     ["Attempts out of time", some(counts.lease_expired_total)],
-    ["Deaths", some(counts.dead_total)],
+    ["Given up on", some(counts.dead_total)],
     ["Expired unseen", some(counts.expired_total)],
     [
       "Missed while full",
       some(counts.publish_skipped_total, counted(counts.publish_skipped_total, "published message")),
     ],
   ]);
+  const part = (title, list) => h("div", { class: "stack tight" }, h("h3", {}, title), list);
+  return h("div", { class: "columns" }, part("Now", now), part("Since it was made", soFar));
 }
 
 function related(counts, queue) {
