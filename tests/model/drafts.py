@@ -43,19 +43,20 @@ singles = st.one_of(
 )
 contents = singles | st.fixed_dictionaries({"bodies": st.lists(bodies, min_size=1, max_size=12)})
 whens = st.tuples(one_of("delay_ms", "at_ms"), times) | st.just(("at_ms", -50))
-changes = options(
-    lease_ms=lease_times,
-    max_attempts=one_of(0, 1, 2, 3),
-    backoff_ms=one_of(0, 16, 100),
-    backoff_max_ms=one_of(0, 40, 1000),
-    dedup_ms=times,
-    ttl_ms=one_of(0, 0, 100, 1000),
-    keep_ms=keeps,
-    max_messages=one_of(0, 0, 5, 20),
-    max_bytes=one_of(0, 0, 10, 400, 1000),
-    rate_per_s=one_of(0, 0, 2, 100),
-    paused=one_of(False, False, False, True),
-)
+settings_but_rates = {
+    "lease_ms": lease_times,
+    "max_attempts": one_of(0, 1, 2, 3),
+    "backoff_ms": one_of(0, 16, 100),
+    "backoff_max_ms": one_of(0, 40, 1000),
+    "dedup_ms": times,
+    "ttl_ms": one_of(0, 0, 100, 1000),
+    "keep_ms": keeps,
+    "max_messages": one_of(0, 0, 5, 20),
+    "max_bytes": one_of(0, 0, 10, 400, 1000),
+    "paused": one_of(False, False, False, True),
+}
+changes = options(**settings_but_rates, rate_per_s=one_of(0, 0, 2, 100))
+patterns = st.dictionaries(one_of("*", "a", "a*", "*a", "b*"), options(**settings_but_rates), max_size=3)
 
 
 # A draft is a request whose picks the machine has yet to turn into live ids and leases.
@@ -117,7 +118,12 @@ edits = st.one_of(
 )
 atomics = draft("atomic", ops=st.lists(puts | settlements | cancels, max_size=5))
 configures = draft("configure", queue=queues, settings=changes)
-purges = draft("purge", queue=queues, state=one_of("ready", "delayed", "dead", "done", "all"))
+purges = draft(
+    "purge",
+    queue=queues,
+    state=one_of("ready", "delayed", "dead", "done", "all"),
+    some=maybe(st.lists(picks, max_size=6)),
+)
 removals = purges | draft("remove", queue=queues, offset=offsets, max=maybe(counts))
 reads = st.one_of(
     draft("get", queue=queues, target=targets),

@@ -102,8 +102,8 @@ class Flowing(Operations):
             flow.expects_more |= member.state == "acked"
         return result
 
-    def op_purge(self, reply, queue, state):
-        return self._erasing(super().op_purge(reply, queue, state), queue)
+    def op_purge(self, reply, queue, **args):
+        return self._erasing(super().op_purge(reply, queue, **args), queue)
 
     def op_delete(self, reply, queue):
         return self._erasing(super().op_delete(reply, queue), queue)

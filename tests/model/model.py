@@ -183,6 +183,13 @@ class Model(Flowing, Scheduling, Publishing):
         for queue in self.queues.values():
             queue.restart(self.wall)
 
+    def change_patterns(self, patterns):
+        """Right after a restart. None stands for a file without any, which leaves the queues as they are."""
+        self.patterns = patterns or {}
+        for name, queue in () if patterns is None else self.queues.items():
+            queue.change_defaults(self._defaults_of(name))
+        self._run_timers()
+
     def _run_timers(self, in_any_order=False):
         rung = []
         for number, lease in sorted(self.leases.items(), key=lambda item: (item[1].deadline, item[0])):

@@ -1,6 +1,7 @@
 """What each operation does to the queues and leases of the model. `reply` is the daemon's, if it is known."""
 
 import pickle
+import re
 from dataclasses import dataclass
 
 from tests.model.agreement import refuse, same
@@ -35,6 +36,7 @@ class Operations:
     def __init__(self, wall_ms, caller):
         self.wall, self.uptime, self.caller = wall_ms, 0, caller
         self.queues = {}
+        self.patterns = {}  # the `queues` of the configuration file
         self.leases = {}
         self.flows = {}
         self.last_id = -1
@@ -66,7 +68,15 @@ class Operations:
     # Operations
 
     def _read(self, name):
-        return self.queues.get(name) or Queue()
+        return self.queues.get(name) or Queue(self._defaults_of(name))
+
+    def _made(self, name):
+        return self.queues.setdefault(name, self._read(name))
+
+    def _defaults_of(self, name):
+        found = [it for it in self.patterns if re.fullmatch(".*".join(map(re.escape, it.split("*"))), name)]
+        found.sort(key=lambda it: ("*" not in it, len(it) - it.count("*")))
+        return {setting: value for it in found for setting, value in self.patterns[it].items()}
 
     def _save(self):
         return pickle.dumps((self.queues, self.leases, self.flows))
@@ -214,6 +224,7 @@ class Operations:
     def op_nack(self, reply, lease, delay_ms=None, error=None, dead=False, **which):
         queue, settled = self.queues[self._lease(lease).queue], self._settle(lease, **which)
         for message in settled:
+            queue.nacked_total += 1
             message.error = error or message.error
             message.note_failure(error, self.wall)
             if queue.gives_way(message, self.wall):
@@ -309,12 +320,19 @@ class Operations:
         removed = self._read(queue).listed("ready")[offset:][:max]
         return {"messages": self._hand_out(queue, removed, "cancelled")}
 
-    def op_purge(self, reply, queue, state):
+    def op_purge(self, reply, queue, state, ids=None):
+        if ids is not None and state == "done":
+            refuse("bad_request")
         queue, states = self._read(queue), _UNLEASED if state == "all" else (state,)
         purged = [message for message in queue.everything() if message.state in states]
+        if ids is not None:
+            purged = sorted((message for message in purged if message.id in ids), key=lambda it: it.id)
         for message in purged:
             if state == "done":
                 queue.history.messages.remove(message)
+            elif ids is not None:
+                queue.keep_place(message)
+                queue.drop(message, self.wall)
             else:
                 queue.purge(message, self.wall)
         return {"count": len(purged)}
@@ -326,7 +344,7 @@ class Operations:
         return {"count": len(revived)}
 
     def op_configure(self, reply, queue, settings=None, tenant=None, reset=False, lift_hold=False):
-        queue = self.queues.setdefault(queue, Queue())
+        queue = self._made(queue)
         return {"settings": queue.configure(settings or {}, tenant, reset, lift_hold, self.wall)}
 
     def op_tenants(self, reply, queue, order="name", after="", max=100):

@@ -2,7 +2,6 @@
 
 from tests.model.agreement import page, refuse
 from tests.model.operations import Operations
-from tests.model.queue import Queue
 from tests.support.wire import Refused
 
 
@@ -16,7 +15,7 @@ def _matches(pattern, words):
 
 class Publishing(Operations):
     def op_subscribe(self, reply, queue, topic, when_full="refuse"):
-        subscriptions = self.queues.setdefault(queue, Queue()).subscriptions
+        subscriptions = self._made(queue).subscriptions
         subscriptions.setdefault(topic, {"skipped_total": 0})["when_full"] = when_full
         return {}
 

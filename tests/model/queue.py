@@ -32,14 +32,16 @@ DEFAULTS = {
 
 
 class Queue:
-    def __init__(self):
-        self.settings = dict(DEFAULTS)
+    def __init__(self, defaults=None):
+        self.defaults, self.own_settings = defaults or {}, {}
+        self.settings = DEFAULTS | self.defaults
         self.configured = False
         self.messages = []  # by arrival in ready or in dead; a leased message keeps its place
         self.history = History()
         self.remembered = []  # finished messages that still hold their keys
         self.schedules, self.subscriptions = {}, {}  # by name, and by pattern
         self.schedule_skipped_total = self.publish_skipped_total = 0
+        self.nacked_total = self.lease_expired_total = 0
         self.turns = 0
         self._timeline = 0
         self.allowance, self.tenants, self.promises = Allowance(), Tenants(self), Promises(self)
@@ -116,6 +118,8 @@ class Queue:
             "subscriptions": len(self.subscriptions),
             "schedule_skipped_total": self.schedule_skipped_total,
             "publish_skipped_total": self.publish_skipped_total,
+            "nacked_total": self.nacked_total,
+            "lease_expired_total": self.lease_expired_total,
         }
 
     def stopped(self):
@@ -125,7 +129,8 @@ class Queue:
     def configure(self, settings, tenant, reset, lift_hold, wall):
         """Return the settings in force."""
         if tenant is None:
-            self.settings.update(settings)
+            self.own_settings |= settings
+            self.settings |= settings
         else:
             self.tenants.configure(tenant, settings, reset, lift_hold, wall)
         self.configured = True
@@ -133,6 +138,10 @@ class Queue:
         self.tenants.follow_rates(wall)
         self.promises.follow_rates()
         return dict(self.settings if tenant is None else self.tenants.in_force(tenant))
+
+    def change_defaults(self, defaults):
+        """None of them is a rate."""
+        self.defaults, self.settings = defaults, DEFAULTS | defaults | self.own_settings
 
     def claim_key(self, message):
         message.holds_key = message.key is not None and self.holder(message.key) is None
@@ -296,6 +305,7 @@ class Queue:
         message.turn, message.holds_key, message.ended_at_ms = None, False, wall
 
     def time_out(self, message, wall):
+        self.lease_expired_total += 1
         message.note_failure("lease", wall)
         if self.gives_way(message, wall):
             return

@@ -2,7 +2,6 @@
 
 from tests.model.agreement import page, refuse
 from tests.model.operations import Operations
-from tests.model.queue import Queue
 from tests.model.schedule import DEFAULT_TERMS, TOO_LATE_MS, Schedule
 
 
@@ -11,7 +10,7 @@ class Scheduling(Operations):
         return self._read(queue).schedules.get(name) or refuse("not_found")
 
     def op_schedule(self, reply, queue, name, origin=None, **terms):
-        schedule = self.queues.setdefault(queue, Queue()).schedules.setdefault(name, Schedule({}))
+        schedule = self._made(queue).schedules.setdefault(name, Schedule({}))
         schedule.set_terms(DEFAULT_TERMS | terms, self.wall, **(origin or {}))
         upcoming = schedule.upcoming(self.wall, 5)
         return {"next_at_ms": upcoming[0], "upcoming": upcoming}

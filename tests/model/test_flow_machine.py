@@ -61,7 +61,7 @@ readings = st.one_of(
         max=d.maybe(d.one_of(1, 2)),
     ),
 )
-acks_with_more = d.draft("ack", which=st.none(), more=st.booleans())
+acks_with_more = d.draft("ack", lease=d.picks, which=st.none(), more=st.booleans())
 ways_to_end = st.one_of(
     acks_with_more,
     d.draft("ack", which=st.just([0]), result=d.results),
@@ -70,7 +70,7 @@ ways_to_end = st.one_of(
 )
 upsets = st.one_of(
     d.draft("redrive", queue=d.queues, which=d.whiches),
-    d.draft("purge", queue=d.queues, state=st.just("waiting")),
+    d.draft("purge", queue=d.queues, state=st.just("waiting"), some=d.maybe(st.lists(d.picks, max_size=4))),
     d.draft("delete", queue=d.queues),
     d.cancels,
     d.removals,

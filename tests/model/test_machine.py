@@ -76,6 +76,9 @@ class Machine(RuleBasedStateMachine):
                     )
                 case "lease", _:
                     args["lease"] = self.pick(value, list(self.model.leases), self.model.past_leases)
+                case "some", list():
+                    ids = [message.id for message in self.messages(fields["queue"])]
+                    args["ids"] = [self.pick_id(index, ids) for index in value]
                 case "which", None:
                     args["all"] = True
                 case "ops", _:
@@ -357,7 +360,14 @@ class Machine(RuleBasedStateMachine):
         note("h.restart()")
         self.daemon.restart()
         self.model.restart()
+        self.model.change_patterns(self.daemon.defaults)
         self.model.caller = self.daemon.caller.name
+
+    @rule(patterns=d.maybe(d.patterns))
+    def restart_with_another_file(self, patterns):
+        note(f"h.defaults = {patterns}")
+        self.daemon.defaults = patterns
+        self.restart()
 
     @rule(compact=st.booleans())
     def checkpoint(self, compact):

@@ -29,6 +29,8 @@ def verify(model, call):
             model.check(call, "tenants", queue=name, max=ALL)
         if queue.configured:
             model.check(call, "configure", queue=name)
+        elif queue.defaults:
+            same(call("stats", queue=name)["settings"], queue.settings, f"settings of {name}")
         for key in keys_of(queue):
             if queue.holder(key):
                 model.check(call, "put", queue=name, key=key, body="a duplicate")

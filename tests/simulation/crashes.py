@@ -119,7 +119,7 @@ class Crashes(Simulation):
             return epoch
 
         store.acquire = acquire_and_settle_doubts
-        process.start(store, self.tuning, fires=False)
+        process.start(store, self.tuning, fires=False, patterns=self.oracle.model.patterns)
         self.oracle.disk_may_be_full = self.medium.capacity < PLENTY
         self._compare(process)
 

@@ -14,7 +14,8 @@ _WAYS_OUT |= {"unschedule", "unsubscribe", "cancel_flow"}
 
 
 def _is_way_out(op, args):
-    return "result" not in args and op in _WAYS_OUT
+    may_split = op == "purge" and "ids" in args
+    return "result" not in args and op in _WAYS_OUT and not may_split
 
 
 class Oracle:

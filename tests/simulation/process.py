@@ -10,6 +10,7 @@ from qd.engine.commands.consuming import NO_ROOM_FOR_ERROR
 from qd.ops.dispatch import Dispatcher
 from qd.records.schema import DONE
 from qd.settings.config import Limits
+from qd.settings.defaults import QueueDefaults
 from qd.writer.session import Session
 from qd.writer.writer import Clock, Writer
 from tests.model.settling import Settling
@@ -91,8 +92,8 @@ class Process:
         self._inspector = Connection(self, "inspector")
         self._waiting, self._handed_over = {}, []
 
-    def start(self, store, tuning, fires=True):
-        self.wait_for(self.starting(store, tuning))
+    def start(self, store, tuning, fires=True, patterns=None):
+        self.wait_for(self.starting(store, tuning, patterns))
         if fires:
             self.release()
 
@@ -101,11 +102,13 @@ class Process:
         self.writer.scheduler.release()
         self.writer.settling.release()
 
-    async def starting(self, store, tuning):
+    async def starting(self, store, tuning, patterns):
         time = self._time
         clock = Clock(lambda: time.wall_ms * 10**6, lambda: time.monotonic_ms * 10**6)
         own = type("OwnWriter", (_WatchedWriter,), {"process": self})
         self.writer = await own.start(store, Limits(), tuning, clock)
+        # For new queues only: `adopt_defaults` would hide that the log had lost those of the others.
+        self.writer.engine.defaults = QueueDefaults(patterns or {})
         self.dispatcher, self._started_ms = Dispatcher(self.writer), time.monotonic_ms
         self._watch_frames(self.writer)
         self._watch_checkpoints(self.writer)

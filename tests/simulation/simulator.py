@@ -21,6 +21,10 @@ from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
 
 _COUNTED_AS = {FIRE: "firings", SETTLE: "slices of work on flows", FORGET: "flows forgotten"}
+_PATTERNS = {
+    "*b*": {"max_attempts": 2, "dedup_ms": 100, "max_messages": 40},
+    "b": {"keep_ms": 60_000, "max_messages": 5},
+}
 
 
 def uses_history(seed):
@@ -39,6 +43,10 @@ def uses_schedules(seed):
 
 def uses_flows(seed):
     return seed // 10 % 7 == 6
+
+
+def uses_patterns(seed):
+    return seed % 7 in (3, 5)
 
 
 def _tuning(rng):
@@ -100,6 +108,7 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.time, self.tuning = Time(), _tuning(rng)
         self.oracle = Oracle(self.time)
+        self.oracle.model.patterns = _PATTERNS if uses_patterns(seed) else {}
         self.with_history, self.with_tenants = uses_history(seed), uses_tenants(seed)
         self.with_schedules, self.with_flows = uses_schedules(seed), uses_flows(seed)
         if self.with_flows:
@@ -144,6 +153,7 @@ class Simulation:
             self.counts.update(
                 f"recovered: {it}" for message in queue.everything() for it in _traits(message)
             )
+            self.counts["recovered: defaults by pattern"] += bool(queue.defaults)
             self.counts.update(f"recovered: {it}" for it in _traits_of_tenants(queue))
             self.counts.update(f"recovered: {it}" for it in _traits_of_schedules(queue, self.time.wall_ms))
         self._resume_firing(process)
@@ -229,6 +239,8 @@ class Simulation:
                 self.counts[f"refused by a full disk: {request.op}"] += error["code"] == "disk_full"
             elif request.reply and request.op == "get" and "wait_ms" in request.args:
                 self.counts[f"waiting gets that found: {request.reply[1]['state']}"] += 1
+            elif request.reply and request.op == "purge" and "ids" in request.args:
+                self.counts["messages purged by id"] += request.reply[1]["count"]
             elif request.reply and request.op in ("take", "pop"):
                 owners = {message.get("tenant") for message in request.reply[1]["messages"]}
                 self.counts["batches of several tenants"] += len(owners) > 1

@@ -53,7 +53,7 @@ class Daemon(Process):
         return self.epoch
 
     async def _lead(self):
-        await self.starting(self.store, self._world.tuning)
+        await self.starting(self.store, self._world.tuning, self._world.oracle.model.patterns)
         self.store.on_failure = self.writer.fail
         raise await self.writer.failed
 

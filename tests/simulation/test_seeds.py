@@ -34,6 +34,7 @@ MUST_HAPPEN = [
     *["refused by a full disk: ack", "refused by a full disk: progress"],
     *[f"recovered: tenants held by: {limit}" for limit in ("paused", "hold", "concurrency", "rate")],
     *["recovered: turns under way", "recovered: spent rates of queues", "batches of several tenants"],
+    *["recovered: defaults by pattern", "messages purged by id"],
     *["clock steps", "database failovers", "daemons fenced or left behind"],
     *[f"statements in doubt: {fate}" for fate in ("lost", "unanswered", "unreplicated", "delayed")],
     *[f"leaders met with: {mishap}" for mishap in ("kill", "freeze", "cut off", "stop")],

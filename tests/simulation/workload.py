@@ -24,6 +24,7 @@ _WEIGHTS = {
     "insert": 1,
     "remove": 1,
     "purge": 0.5,
+    "chosen_purge": 1,
     "redrive": 1.5,
     "configure": 1,
     "delete": 0.2,
@@ -341,6 +342,12 @@ class Workload:
 
     def _purge(self):
         return self._queue() | {"state": self._pick("ready", "delayed", "dead", "done", "all")}
+
+    def _chosen_purge(self):
+        args = self._queue()
+        ids = self._ids(**args)
+        ids = self._rng.sample(ids, self._rng.randint(1, len(ids)))
+        return args | {"state": self._pick("ready", "dead", "all"), "ids": ids}
 
     def _redrive(self):
         args = self._queue()
