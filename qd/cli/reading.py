@@ -57,6 +57,8 @@ class Pages:
 
     def __init__(self, client: Client, queue: str) -> None:
         self._client, self._queue = client, queue
+        self.with_group_places = False
+        """Whether scans ask for each message's `group_place`."""
         allowed = limits(client)
         self._frame_bytes = allowed.frame
         self.size = min(PAGE, allowed.messages)
@@ -106,6 +108,7 @@ class Pages:
         cursor = None
         while True:
             where = given(queue=self._queue, state=state, match=match or None, cursor=cursor)
+            where |= given(group_places=self.with_group_places or None)
             result = self._client.call("scan", **where, max=self.size, bodies=bodies)
             yield from result["messages"]
             if (cursor := result.get("cursor")) is None:
