@@ -63,10 +63,11 @@ def _survey(call: Call, only: str | None, found: _Findings) -> Slices[Result]:
     writer, session, _ = call
     engine, activity, queues = writer.engine, writer.activity, writer.engine.state.queues
     _check_disk(call, found)
+    served = yield from _queues_of_busy_workers(call)
     for name in list(queues) if only is None else [only]:
         if (queue := queues.get(name)) and session.may(Right.MONITOR, name):
             if (trace := activity.look(queue)).ready:
-                _check_backlog(writer, queue, trace, found)
+                _check_backlog(writer, queue, trace, name in served, found)
             if (dead := queue.tables[DEAD].count) and (finding := found.count("dead", dead)):
                 finding |= {"queue": name, "dead": dead}
             if queue.schedules and queue.schedules.has_due(engine.wall - LATE_MS):
@@ -93,9 +94,23 @@ def _check_disk(call: Call, found: _Findings) -> None:
 # Backlogs.
 
 
-def _check_backlog(writer: Writer, queue: Queue, trace: Trace, found: _Findings) -> None:
+def _queues_of_busy_workers(call: Call) -> Slices[set[str]]:
+    """A worker of several queues leaves no sign in one while it is kept busy by another."""
+    writer, queues, served = call.writer, call.writer.engine.state.queues, set[str]()
+    for peer in list(call.session.peers):
+        names = peer.terms.queue
+        if is_new := len(names) > 1 and not served.issuperset(names):
+            existing = filter(None, map(queues.get, names))
+            if any(it.leased.count or _was_visited(writer, it, writer.activity.look(it)) for it in existing):
+                served.update(names)
+        if writer.activity.is_slice_over(_WORK_OF_TROUBLE * len(names) if is_new else 1):
+            yield
+    return served
+
+
+def _check_backlog(writer: Writer, queue: Queue, trace: Trace, is_served: bool, found: _Findings) -> None:
     waited_ms = writer.engine.wall - trace.oldest_at
-    if waited_ms >= _UNATTENDED_MS and _is_unattended(writer, queue, trace):
+    if waited_ms >= _UNATTENDED_MS and not is_served and _is_unattended(writer, queue, trace):
         kind = "no_consumer"
     elif waited_ms >= OLD_MS:
         kind = "old"
@@ -107,14 +122,16 @@ def _check_backlog(writer: Writer, queue: Queue, trace: Trace, found: _Findings)
             finding["reason"] = _why_old(writer.engine, queue)
 
 
-def _is_unattended(writer: Writer, queue: Queue, trace: Trace) -> bool:
+def _was_visited(writer: Writer, queue: Queue, trace: Trace) -> bool:
     """The daemon's start counts as a visit, since consumers need time to come back."""
-    engine, waiters, name = writer.engine, writer.waiters, queue.name
-    if trace.is_excused or name in waiters.lines:
+    latest = max(trace.excused_at, writer.waiters.visited_at.get(queue.name, 0))
+    return writer.engine.state.now - latest < _UNATTENDED_MS
+
+
+def _is_unattended(writer: Writer, queue: Queue, trace: Trace) -> bool:
+    if trace.is_excused or queue.name in writer.waiters.lines or _was_visited(writer, queue, trace):
         return False
-    if engine.state.now - max(trace.excused_at, waiters.visited_at.get(name, 0)) < _UNATTENDED_MS:
-        return False
-    since = engine.rate_time - _UNATTENDED_MS
+    since = writer.engine.rate_time - _UNATTENDED_MS
     if (rate := queue.settings.rate_per_s) and queue.bucket.allows_at(1, rate, queue.burst) > since:
         return False
     return not _tenants_hold_all(queue, since)

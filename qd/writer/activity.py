@@ -22,6 +22,7 @@ from qd.writer.trace import (
     NO_TOTALS,
     NOTHING_READY,
     PUT,
+    SETTLED,
     Point,
     Sum,
     Trace,
@@ -100,7 +101,7 @@ class Activity:
         self._work += _WORK_OF_LOOK
         stats, totals = reading.stats_of(self._engine, queue.name), totals_of(queue)
         ready, trace.oldest_at = stats["ready"], self._engine.wall - stats["oldest_ready_ms"]
-        if trace.is_excused or totals[DONE - PUT : DEAD - PUT] != trace.totals[DONE - PUT : DEAD - PUT]:
+        if trace.is_excused or totals[SETTLED] != trace.totals[SETTLED]:
             trace.excused_at = queue.active_at
         is_held_back = ready and (stats["paused"] or ready == stats["blocked"] + stats["stopped"])
         trace.is_excused, trace.looked_at = bool(stats["leased"] or is_held_back), self._state.now
@@ -132,9 +133,11 @@ class Activity:
 
     def rate(self, trace: Trace, column: int) -> float:
         """In a second, over the open step and the one before."""
+        if not trace.has_row_from(self._open_step + 1 - _STEPS_ALWAYS_KEPT):
+            return 0.0
         step = max(0, self._step + 1 - _STEPS_ALWAYS_KEPT)
         count = trace.count_from(step, column)
-        return round(count * 1000 / max(1000, self._now - step * STEP_MS), 3) if count else 0.0
+        return round(count * 1000 / max(1000, self._now - step * STEP_MS), 3)
 
     def of_queue(self, name: str) -> Result:
         if queue := self._state.queues.get(name):

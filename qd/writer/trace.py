@@ -16,6 +16,8 @@ NOTHING_READY = 1 << 62
 NO_TOTALS = (0, 0, 0, 0)
 
 Totals = tuple[int, int, int, int]
+SETTLED = slice(1, 3)
+"""Of totals, the done and the failed, which only a consumer brings about."""
 Point = tuple[int, ...]
 """A row that is summed over queues."""
 
@@ -97,15 +99,18 @@ class Sum:
         self._first, self._last, self._whole_from = first, last, first
         steps = last + 1 - first
         self._counts = [[0, 0, 0, 0] for _ in range(steps)]
-        self._ready_changes = [0] * (steps + 1)
+        self._ready_changes = [0] * steps
         self._since = [NOTHING_READY] * steps
         self._since_from_then_on = [NOTHING_READY] * steps
 
     def add(self, trace: Trace) -> int:
         """Return the number of rows that it took."""
         first, since, work = self._first, self._since, 0
-        self._whole_from = max(self._whole_from, trace.first_step)
-        if not (trace.ready or trace.has_row_from(first)):
+        if trace.first_step > self._whole_from:
+            self._whole_from = trace.first_step
+        if not trace.has_row_from(first):
+            if trace.ready:
+                self._hold_from(0, trace.ready, trace.rows[READY_SINCE - WIDTH])
             return 0
         end = steps = len(since)
         for step, *counts, ready, ready_since in trace.latest_first():
@@ -114,21 +119,26 @@ class Sum:
             work, start = work + 1, max(0, step - first)
             if step >= first:
                 self._counts[start] = list(map(add, self._counts[start], counts))
-            if ready:
+            if ready and end == steps:
+                self._hold_from(start, ready, ready_since)
+            elif ready:
                 self._ready_changes[start] += ready
                 self._ready_changes[end] -= ready
-                if end == steps:
-                    self._since_from_then_on[start] = min(self._since_from_then_on[start], ready_since)
-                else:
-                    since[start:end] = [min(it, ready_since) for it in since[start:end]]
-                    work += (end - start) // 16
+                since[start:end] = [min(it, ready_since) for it in since[start:end]]
+                work += (end - start) // 16
             if not (end := start):
                 break
         return work
+
+    def _hold_from(self, start: int, ready: int, ready_since: int) -> None:
+        """This costs the same however many steps follow, as a queue at rest should."""
+        self._ready_changes[start] += ready
+        if ready_since < self._since_from_then_on[start]:
+            self._since_from_then_on[start] = ready_since
 
     def points(self) -> list[Point]:
         """From the first step that no trace has given up."""
         steps = range(self._first, self._last + 1)
         since = map(min, self._since, accumulate(self._since_from_then_on, min))
-        rows = zip(steps, self._counts, accumulate(self._ready_changes), since, strict=False)
+        rows = zip(steps, self._counts, accumulate(self._ready_changes), since, strict=True)
         return [(step, *counts, *level) for step, counts, *level in rows if step >= self._whole_from]

@@ -104,7 +104,7 @@ def test_beyond_its_memory_the_troubled_and_the_busy_stay_and_the_whole_is_compl
     monkeypatch.setattr(activity, "MOST_ROWS", 60)
     quiet, steps = [f"mine.{number}" for number in range(20)], 12
     for step in range(steps):
-        qd.put_in_each([*quiet, "troubled", f"passing.{step}"])
+        qd.put_in_each(["troubled", *quiet, *quiet, f"passing.{step}"])
         qd.call("delete", queue=f"passing.{step}")
         qd.call("put", queue="busy", bodies=["x"] * 100)
         qd.fail("troubled", dead=True)
@@ -112,12 +112,12 @@ def test_beyond_its_memory_the_troubled_and_the_busy_stay_and_the_whole_is_compl
         traces = qd.writer.activity._traces
         assert sum(trace.row_count for trace in traces.values()) <= 60 + 2 * (len(quiet) + 2)
     assert "passing.0" not in traces
-    for name, puts in {"busy": 100, "troubled": 1, None: 122}.items():
+    for name, puts in {"busy": 100, "troubled": 1, None: 142}.items():
         report = qd.call("activity", queue=name)
         assert (column(report, "put"), "since_ms" in report) == ([puts] * steps + [0], False)
     report = qd.call_as(qd.caller_with(MINE), "activity")
     assert report["since_ms"] == report["points"][0]["at_ms"] > qd.wall_ms - steps * STEP_MS
-    assert set(column(report, "put")[:-1]) == {len(quiet)}
+    assert set(column(report, "put")[:-1]) == {2 * len(quiet)}
 
 
 def test_the_daemon_counts_what_it_has_only_just_been_sent(wire):

@@ -50,6 +50,30 @@ def test_consumers_that_poll_work_or_are_held_back_are_not_missed(qd):
     assert kinds(qd).keys() == {"deserted", "busy", "paused", "tenant-paused", "popped", "released"}
 
 
+def test_a_short_lease_counts_from_its_ack_and_a_released_batch_from_its_take(qd):
+    qd.put_in_each(["acked", "released"] * 2)
+    lease = qd.call("take", queue="acked")["lease"]
+    qd.advance(9_000)
+    qd.call("ack", lease=lease, all=True)
+    qd.call("release", lease=qd.call("take", queue="released", max=2)["lease"], all=True)
+    qd.advance(9_999)
+    assert kinds(qd) == {}
+    qd.advance(1)
+    assert kinds(qd) == {"acked": "no_consumer", "released": "no_consumer"}
+
+
+def test_a_connected_worker_that_is_busy_with_another_of_its_queues_is_a_consumer(qd):
+    qd.caller.peers = [qd.caller]
+    qd.put_in_each(["first", "first", "second", "deserted"])
+    lease = qd.call("take", queue=["first", "second"], lease_ms=HOUR_MS)["lease"]
+    qd.advance(60_000)
+    assert kinds(qd) == {"deserted": "no_consumer"}
+    qd.call("ack", lease=lease, all=True)
+    assert kinds(qd) == {"deserted": "no_consumer"}
+    qd.advance(10_000)
+    assert kinds(qd).keys() == {"deserted", "first", "second"}
+
+
 def test_an_old_message_has_its_reason(qd):
     settings = {"paused": {"paused": True}, "concurrency": {"concurrency": 1}, "rate": {"rate_per_s": 0.001}}
     settings |= {"tenants": {"tenant_concurrency": 1}, "groups": {}, "slow": {"rate_per_s": 100}}
