@@ -29,7 +29,7 @@ def url_through(proxy):
     return f"http://127.0.0.1:{proxy.port}/"
 
 
-def sign_in(page, guarded, token, queue=None, **rest):
+def sign_in(page, guarded, token, /, queue=None, **rest):
     """Open that place with the token of that name, whichever was signed in before."""
     url = f"{http_of(guarded).url}/"
     page.goto(f"{url}static/icon.svg")

@@ -83,7 +83,7 @@ def test_dead_letters_come_first_with_their_cause_and_the_last_hour_is_there_at_
         put_dead(client, HOSTILE, "x", error)
     client.put_many(HOSTILE, ["x"] * 1202)
     client.put_many(HOSTILE, ["x"] * 4, delay=600)
-    client.take_many(HOSTILE, 2)
+    client.take_many(HOSTILE, 2, lease=600)
     stop_clock(page)
     page.goto(url)
 
@@ -148,14 +148,18 @@ def test_a_phone_tells_names_apart_and_has_the_figures_above_the_charts(page, ur
 
 
 def test_rows_keep_still_under_the_pointer_and_keep_the_focus_when_they_move(page, url, client):
-    client.put("a", "x")
-    client.put_many("b", ["x"] * 2)
-    page.goto(place(url, order="ready"))
+    client.put("a", "x", delay=600)
+    client.put_many("b", ["x"] * 2, delay=600)
+    page.goto(place(url, order="delayed"))
     expect(queue_names(page)).to_have_text(["b", "a"])
     queue_names(page).last.focus()
     queue_names(page).last.hover()
-    client.put_many("a", ["x"] * 8)
-    expect(rows(region(page, "Queues")).locator("[data-title=Ready]")).to_have_text(["2", "9"])
+    pointed_at = queue_names(page).last.bounding_box()
+    client.put_many("a", ["x"] * 8, delay=600)
+    put_dead(client, "b", "x", "failed")
+    expect(rows(region(page, "Queues")).locator("[data-title=Delayed]")).to_have_text(["2", "9"])
+    expect(page.get_by_text("1 dead letter in")).to_be_visible()
+    assert queue_names(page).last.bounding_box() == pytest.approx(pointed_at, abs=1)
     page.mouse.move(0, 0)
     expect(queue_names(page)).to_have_text(["a", "b"])
     expect(queue_names(page).first).to_be_focused()
@@ -220,7 +224,7 @@ def test_ten_thousand_queues_are_read_a_page_at_a_time_and_the_address_keeps_the
 
         # Typing made no steps of its own.
         page.evaluate("history.go(-3)")
-        expect(page.get_by_text("1\N{EN DASH}25 of 10,000")).to_be_visible()
+        expect(queue_names(page).first).to_have_text("q0000")
         expect(page.get_by_label("Filter by name")).to_have_value("")
 
 

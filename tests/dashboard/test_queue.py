@@ -13,6 +13,7 @@ from tests.dashboard.helpers import (
     rows,
     url_through,
 )
+from tests.support.environment import eventually
 
 STEP_MS = 10_000
 
@@ -95,21 +96,23 @@ def test_a_queue_is_summed_up_paused_once_by_a_double_click_and_missed_when_dele
     page.goto(place(url, HOSTILE))
     expect(region(page, "What needs attention")).to_contain_text("1 dead letter in")
     expect(region(page, "More about it").get_by_role("link")).to_have_text(
-        ["Workers", "1 tenant", "1 subscription", "Audit trail"]
+        ["Workers", "1 tenant", "1 subscription", "Flows", "Audit trail"]
     )
     assert_fits_a_phone(page)
 
-    button(page, "Pause").dblclick(delay=80)
+    button(page, "Pause").click()
     expect(button(page, "Resume")).to_be_enabled()
     expect(button(page, "Resume")).to_be_focused()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(button(page, "Resume")).to_be_enabled()
     expect(page.locator(".outlook")).to_contain_text("Paused.")
     assert client.call("stats", queue=HOSTILE)["paused"]
 
     # The page does not learn of the deletion before the press.
     held = []
     page.route("**/v1/stats", lambda route: held.append(route))
-    with page.expect_request("**/v1/stats"):
-        pass
+    eventually(lambda: page.evaluate("true") and held)
     client.call("delete", queue=HOSTILE)
     button(page, "Resume").click()
     expect(page.locator("#toast")).to_contain_text("This queue has been deleted.")
@@ -127,9 +130,11 @@ def test_settings_are_exact_and_a_change_whose_reply_is_lost_is_made_once(page, 
         return rows(page).filter(has=page.get_by_text(name, exact=True))
 
     client.configure("jobs", max_bytes=(1 << 30) + 1, lease=1.9, keep=90_061.5)
+    client.call("configure", queue="jobs", settings={"rate_per_s": 1500.5, "tenant_rate_per_s": 0.0001})
     page.goto(place(url_through(link), "jobs", tab="settings"))
     expect(rows(page)).to_have_count(len(client.call("stats", queue="jobs")["settings"].keys() - {"paused"}))
     exact = {"lease_ms": "1.9s", "keep_ms": "1d 1h 1m 1.5s", "max_bytes": "1,073,741,825", "ttl_ms": "off"}
+    exact |= {"rate_per_s": "1,500.5", "tenant_rate_per_s": "0.0001", "rate_burst": "one second's worth"}
     for name, shown in exact.items():
         expect(setting(name).locator("[data-title=Value]")).to_contain_text(shown)
     assert_fits_a_phone(page)

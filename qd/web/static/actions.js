@@ -6,7 +6,7 @@ import { sentence } from "./format.js";
 import { refresh } from "./route.js";
 
 const TOAST_MS = 6000;
-/** A button rests this long after a press, since the second of a double tap would find it with a new meaning. */
+/** A button rests after a press, since the second of a double tap would find it with a new meaning. */
 const DOUBLE_PRESS_MS = 400;
 
 const toast = document.getElementById("toast");
@@ -72,8 +72,8 @@ export function closeDialogs() {
 }
 
 /**
- * Resolves to whether the user went ahead. `submit(form)` runs while the dialog is still open, so that what it
- * throws is shown there and nothing typed is lost.
+ * Resolves to whether the user went ahead. `submit(form)` runs while the dialog is still open, so that what
+ * it throws is shown there and nothing typed is lost.
  */
 export function ask({ title, content, verb, kind = "primary", submit, role = "dialog" }) {
   const problem = h("p", { class: "alarming", role: "alert" });
@@ -143,7 +143,7 @@ export class Progress {
   }
 
   /**
-   * Stops any earlier work, and runs `work(signal, report)`, which calls `report(text, done, total)` as it goes.
+   * Stops any earlier work, and runs `work(signal, report)`, which calls `report(text, done, total)`.
    * Resolves to whether it ran to its end unstopped.
    */
   async run(work) {

@@ -40,7 +40,7 @@ const CHARTS = [
   },
 ];
 
-/** One for the end of each step. The open step may have barely begun, so its rates include the step before. */
+/** One for the end of each step. The open one may have barely begun, so its rates include the one before. */
 function samplesOf({ points, step_ms: stepMs, now_ms: nowMs }) {
   return points.map((point, index) => {
     const steps = index === points.length - 1 ? points.slice(-2) : [point];

@@ -1,4 +1,4 @@
-// What needs attention: each of the daemon's findings in plain words, with its reason and the way to its cure.
+// What needs attention: each of the daemon's findings in plain words, with its reason and its cure.
 
 import { call } from "./api.js";
 import { h, patch } from "./dom.js";
@@ -57,8 +57,8 @@ const KINDS = {
   }),
   no_consumer: ({ queue, ready, oldest_ready_ms: waited }) => ({
     tone: "danger",
-    what: ["No worker is taking the ", counted(ready, "message"), inQueue(queue)],
-    detail: `The oldest has waited ${duration(waited)}.`,
+    what: ["No worker is taking the ", ready > 1 ? counted(ready, "message") : "message", inQueue(queue)],
+    detail: `${ready > 1 ? "The oldest" : "It"} has waited ${duration(waited)}.`,
     why: "Its workers have stopped, cannot connect, or ask for another name. Start one, and it catches up.",
     cure: may("admin")
       ? buttonLink({ page: "clients" }, "See who is connected")
@@ -69,7 +69,7 @@ const KINDS = {
     what: [counted(dead, "dead letter"), inQueue(queue)],
     detail: cause && [cause.label, h("bdi", { class: "code" }, visible(cause.text, 200))],
     why: "A dead letter is a message that failed and was given up on. It is kept, so you can send it again.",
-    cure: messages(queue, "dead", "See why they failed"),
+    cure: messages(queue, "dead", `See why ${dead > 1 ? "they" : "it"} failed`),
   }),
   old: ({ queue, ready, oldest_ready_ms: waited, reason }) => ({
     tone: "warning",

@@ -12,7 +12,7 @@ const SILENT = new Failure({ code: "unreachable", message: "The daemon is not an
 const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
 
 export class Heartbeat {
-  /** The latest two, since one through an outage must not slow the next alarm. At first, the page's loading. */
+  /** The latest two, so that an outage does not slow the next alarm. At first, the time to load. */
   #tripsMs = [performance.now()];
   #running = new AbortController();
 

@@ -3,7 +3,7 @@
 import { count, duration, rate } from "./format.js";
 
 const RECENT_MS = 60_000;
-/** A backlog that has fallen in every step for this long is judged by those steps, even just after a burst. */
+/** A backlog that has fallen in every step for this long is judged by those, even after a burst. */
 const STEADY_FALL = { leastSteps: 2, mostMs: 300_000 };
 /** Where jobs are slow, the steps reach back until they hold this many, or the backlog began. */
 const FEWEST_DONE = 5;
@@ -34,7 +34,8 @@ function inTheLast(ms) {
 function roughly(ms) {
   if (ms < 60_000) return "under a minute";
   if (ms > 7 * 86_400_000) return "over a week";
-  const grainMs = ms < 3_600_000 ? 60_000 : ms < 86_400_000 ? 600_000 : 3_600_000;
+  // No finer than a recent pace can tell.
+  const grainMs = 60_000 * ([720, 60, 30, 5].find((minutes) => ms >= 4 * minutes * 60_000) ?? 1);
   return `about ${duration(Math.round(ms / grainMs) * grainMs)}`;
 }
 

@@ -26,7 +26,7 @@ import {
 } from "./widgets.js";
 
 const ROWS = 25;
-/** How many of the largest backlogs get an estimate. One for their sum would hide a queue that stands still. */
+/** How many of the largest backlogs get an estimate. One for their sum would hide a stalled queue. */
 const BACKLOGS = 3;
 /** Ranking takes the daemon longer the more queues it has, so the page asks less often. */
 const REST_PER_QUEUE_MS = 0.3;
@@ -80,7 +80,7 @@ function firstSteps() {
     [limited && ["It sees those named ", sees, ". "], "A queue appears with its first message."],
     queue && h("div", { class: "buttons" }, testMessageButton(queue, "solid primary")),
     queue && `Or put one from a terminal${session.rights ? ", with your token in QD_TOKEN" : ""}:`,
-    queue && command(curl.filter(Boolean).join(" ")),
+    queue && command(curl.filter(Boolean).join(" \\\n  ")),
   );
 }
 
@@ -169,6 +169,7 @@ export class Overview {
       this.#readHistory(signal),
     ]);
     this.restMs = Math.max(1000, daemon.queues * REST_PER_QUEUE_MS);
+    const tableTop = this.#table.isPointedAt && this.#queues.getBoundingClientRect().top;
     patch(this.#head, heading({ title: this.title, about: about(daemon) }));
     drawFindings();
     patch(this.#totals, totals(daemon));
@@ -180,6 +181,8 @@ export class Overview {
     this.#firstSteps.hidden = daemon.queues > 0;
     this.#figures.hidden = !daemon.queues;
     this.#content.hidden = false;
+    // A finding that comes or goes must not move another row under the pointer.
+    if (tableTop) scrollBy(0, this.#queues.getBoundingClientRect().top - tableTop);
     if (jump) this.#jumpToQueues();
   }
 

@@ -7,7 +7,7 @@ const REST_MS = 5000;
 let changedAt = 0;
 events.addEventListener("refresh", () => (changedAt = performance.now()));
 
-/** Wraps `read`, so that it gives its last result again for some seconds, or until the user changes something. */
+/** Wraps `read`, to repeat its last result for some seconds, or until the user changes something. */
 export function seldom(read) {
   let result, readAt;
   return async (signal) => {

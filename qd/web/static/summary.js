@@ -68,6 +68,7 @@ function related(counts, queue) {
     listing("tenants", "tenant"),
     listing("schedules", "schedule"),
     listing("subscriptions", "subscription"),
+    may("results", queue) && buttonLink({ page: "flows", queue }, "Flows"),
     may("admin", queue) && buttonLink({ page: "audit", queue }, "Audit trail"),
   ];
 }

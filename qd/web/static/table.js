@@ -39,11 +39,15 @@ export class LiveTable {
   #held = false;
   #turn;
 
-  /** `empty()` gives what to show in place of no rows, and `order` is the one in force if the address has none. */
+  /** `empty()` gives what to show in place of no rows. `order` is in force if the address has none. */
   constructor({ label, columns, key, empty, order }) {
     Object.assign(this, { columns, key, empty, order });
     this.#table.ariaLabel = label;
     this.#table.hidden = true;
+  }
+
+  get isPointedAt() {
+    return this.#pointedAt;
   }
 
   show(rows) {
@@ -52,7 +56,7 @@ export class LiveTable {
     this.#held = (this.#pointedAt || selecting) && this.#turn === userTurn() && rows.length > 0;
     this.#turn = userTurn();
     this.#latest = rows;
-    // While held, each row keeps its place. One that has gone is greyed, and new ones come last, within bounds.
+    // While held, each row keeps its place. One that has gone is greyed, and some new ones come last.
     const most = Math.max(this.#drawn.size, 2 * rows.length);
     this.#drawn = this.#held ? new Map([...new Map([...this.#drawn, ...fresh])].slice(0, most)) : fresh;
 

@@ -57,7 +57,7 @@ export function facts(pairs) {
   );
 }
 
-/** Large numbers. Each has a `label` and a `value`, and may have a `note`, a `tone`, and a `place` to link to. */
+/** Large numbers. Each has a `label` and a `value`, and may have a `note`, a `tone` and a `place`. */
 export function figures(items) {
   const tile = ({ label, value, note, tone, place }) =>
     h(
