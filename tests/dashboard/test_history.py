@@ -1,74 +1,145 @@
-"""Kept messages."""
+"""A message's story."""
+
+import json
+import random
 
 from playwright.sync_api import expect
 
-from tests.dashboard.helpers import button, place, row_names, rows, search
-
-MARKUP = '<img id=injected src=x onerror="throw 1">'
-
-
-def finish(client, body, result=None, **options):
-    id_ = client.put("jobs", body, keep=3600, **options)
-    client.take("jobs").ack(result)
-    return id_
-
-
-def test_the_done_tab_appears_once_a_queue_keeps_messages(page, url, client):
-    client.put("jobs", "x")
-    page.goto(place(url, "jobs"))
-    expect(rows(page)).to_have_count(1)
-    expect(page.get_by_role("link", name="Done")).to_be_hidden()
-    client.configure("jobs", keep=86_400)
-    expect(page.get_by_role("link", name="Done 0")).to_be_visible()
-    page.get_by_text("Settings").click()
-    expect(page.locator("dt:text-is('keep_ms') + dd")).to_have_text("1d")
+from qd.settings.config import KIB, MIB
+from qd_client import Client
+from tests.dashboard.helpers import (
+    HOSTILE,
+    assert_fits_a_phone,
+    button,
+    outage,
+    place,
+    put_dead,
+    record_calls,
+    refresh,
+    region,
+    url_through,
+)
+from tests.dashboard.messages import confirm, counts
 
 
-def test_done_messages_are_listed_searched_and_purged(page, url, client):
-    wanted = finish(client, "for ada")
-    client.cancel("jobs", client.put("jobs", "for bob", keep=3600))
-    client.put("jobs", "waiting")
-    page.goto(place(url, "jobs", state="done"))
-    expect(rows(page)).to_contain_text(["acked", "cancelled"])
-    search(page, "body", "ada")
-    expect(row_names(page)).to_have_text([str(wanted)])
-    page.get_by_label("Search for").clear()
-    button(page, "Purge…").click()
-    button(page.get_by_role("alertdialog", name="Purge 2 done messages?"), "Purge").click()
-    expect(page.get_by_text("No done messages.")).to_be_visible()
-    assert client.length("jobs") == 1
+def events(page):
+    return page.locator(".timeline .what")
 
 
-def test_a_key_finds_its_holder_and_then_its_earlier_messages(page, url, client):
-    earlier = [finish(client, "x", key="k") for _ in range(2)]
-    finish(client, "x", key="other")
-    holder = client.put("jobs", "x", key="k", delay=600)
-    page.goto(place(url, "jobs"))
-    search(page, "key", "k")
-    expect(row_names(page)).to_have_text([str(id_) for id_ in (holder, *earlier)])
+def downloaded(page, field):
+    with page.expect_download() as download:
+        button(page, f"Download {field}").click()
+    return download.value.suggested_filename, download.value.path().read_bytes()
 
 
-def test_a_message_shows_its_whole_story_as_text(page, url, client):
-    id_ = client.put("jobs", "x", keep=3600)
-    client.take("jobs").nack(error=f"{MARKUP} first", delay=0)
-    client.take("jobs").nack(error="second", delay=0)
-    message = client.take("jobs")
-    message.report(f"{MARKUP} half")
-    page.goto(place(url, "jobs", state="leased"))
-    expect(rows(page)).to_contain_text(f"{MARKUP} half")
-    message.ack(f"{MARKUP} result")
-    row_names(page).click()
-    panel = page.get_by_role("dialog", name=f"Message {id_}")
-    expect(panel.locator("pre.failure")).to_have_text([f"{MARKUP} first", "second"])
-    expect(panel.locator("pre.result")).to_have_text(f"{MARKUP} result")
-    for text in "acked", f"{MARKUP} half", "Attempt 2", "Lapses":
-        expect(panel).to_contain_text(text)
-    expect(page.locator("#injected, pre.error")).to_have_count(0)
+def test_a_kept_message_is_followed_to_its_result_and_its_body_is_not_polled(page, daemon, link, client):
+    labels = {name: f"{name} {HOSTILE}" for name in ("key", "group", "tenant")}
+    options = labels | {"headers": {f"header {HOSTILE}": f"value {HOSTILE}"}, "origin": {"topic": "orders"}}
+    [id_] = client.call("put", queue=HOSTILE, body="é" * 2 * MIB, keep_ms=3_600_000, **options)["ids"]
+    with Client(daemon.url, name=HOSTILE) as worker:
+        worker.take(HOSTILE).nack(error=f"first {HOSTILE}", dead=True)
+        worker.call("redrive", queue=HOSTILE, all=True)
+        worker.take(HOSTILE).nack(error="second\n  line 2", delay=0)
+        lease = worker.call("take", queue=HOSTILE, lease_ms=600_000)["lease"]
+    calls = record_calls(page)
+    page.goto(place(url_through(link), HOSTILE, state="leased", id=id_))
+    failed = f"Attempt 1 failed on {HOSTILE}"
+    past = ["Published to the topic orders", failed, "Redriven", failed]
+    expect(events(page)).to_contain_text([*past, f"Attempt 2 began on {HOSTILE}", "Its lease ends"])
+    expect(page.locator("pre.error")).to_have_text([f"first {HOSTILE}", "second\n  line 2"])
+    for label in *labels, "header", "value":
+        expect(page.locator("main")).to_contain_text(f"{label} {HOSTILE}")
+    expect(region(page, "Body")).to_contain_text("text, 4.0 MiB; only the beginning is shown")
+    assert len(region(page, "Body").text_content()) < 200_000
+    assert_fits_a_phone(page)
+
+    with outage(page, link):
+        client.call("extend", lease=lease, lease_ms=19_800_000)
+        client.call("progress", lease=lease, id=id_, value=f"half {HOSTILE}")
+    expect(page.locator(".notice")).to_contain_text("in attempt 2 of 25. Its lease ends in 5h")
+    expect(region(page, "Story")).to_contain_text(f"Progress: half {HOSTILE}")
+    assert [call.get("bodies") for call in calls() if call["op"] == "get"].count(None) == 1
+    assert downloaded(page, "body") == (f"message-{id_}.txt", "é".encode() * 2 * MIB)
+
+    client.call("ack", lease=lease, all=True, result=(result := random.Random(1).randbytes(5000)))
+    refresh(page)
+    expect(events(page)).to_contain_text([*past, "Attempt 2 began", "Succeeded after"])
+    assert downloaded(page, "result") == (f"result-{id_}.bin", result)
+    expect(region(page, "Details")).to_contain_text("Lapses in")
     expect(button(page, "Cancel message…")).to_have_count(0)
 
 
-def test_a_binary_result_downloads_whole(page, url, client):
-    page.goto(place(url, "jobs", id=finish(client, "x", result := bytes(range(256)) * 20)))
-    with page.expect_download() as download:
-        button(page, "Download result").click()
-    assert download.value.path().read_bytes() == result
+def test_a_body_is_shown_without_changing_what_it_says(page, url, client):
+    rows = [{"n": number} for number in range(5000)]
+    large = json.dumps(rows)
+    assert len(large) > 58 * KIB
+    for body, shown in [
+        ("left\u202eright\x1b\r\n\tnext", "left\\u202eright\\u001b\r\n\tnext"),
+        (b"\xff\x00<b>", "0000  ff 00 3c 62 3e".ljust(55) + "..<b>"),
+        (
+            r'{"n":12345678901234567890,"f":1.0,"s":"a, {\"\u00fc\u0022\\u00fc: ","e":[ ]}',
+            '{\n  "n": 12345678901234567890,\n  "f": 1.0,\n  "s": '
+            + r'"a, {\"ü\u0022\\u00fc: "'
+            + ',\n  "e": [ ]\n}',
+        ),
+        (large, json.dumps(rows, indent=2)),
+    ]:
+        page.goto(place(url, "jobs", id=(id_ := client.put("jobs", body))))
+        expect(page.locator("h1")).to_have_text(f"Message {id_}")
+        assert region(page, "Body").locator("pre").text_content() == shown
+    assert downloaded(page, "body") == (f"message-{id_}.json", large.encode())
+
+
+def test_a_message_that_is_not_kept_says_what_is_missing_and_when_it_is_gone(page, url, client):
+    id_ = client.put("jobs", "the body")
+    for error in "first", "second":
+        client.take("jobs").nack(error=error, delay=0)
+    message = client.take("jobs")
+    page.goto(place(url, "jobs", id=id_))
+    expect(events(page)).to_contain_text(["Put", "2 attempts failed", "Attempt 3 began", "Its lease ends"])
+    expect(page.locator("pre.error")).to_have_text("second")
+    expect(region(page, "Story")).to_contain_text("This message is not kept")
+    expect(region(page, "Body")).to_contain_text("the body")
+    message.ack()
+    refresh(page)
+    expect(page.locator(".notice")).to_contain_text("This message is gone. A worker held it")
+    expect(page.locator("main").get_by_role("button")).to_have_text(["Download body"])
+    page.reload()
+    expect(page.get_by_text("This message is gone, or never existed")).to_be_visible()
+    page.get_by_role("link", name="its settings").click()
+    expect(page.get_by_text("keep_ms")).to_be_visible()
+
+
+def test_a_leased_message_is_cancelled_only_after_a_warning(page, url, client):
+    page.goto(place(url, "jobs", id=(id_ := client.put("jobs", "x"))))
+    button(page, "Cancel message…").click()
+    client.call("take", queue="jobs", lease_ms=600_000)
+    confirm(page, f"Cancel message {id_}?", "Cancel message")
+    expect(page.locator("#toast")).to_contain_text("Not cancelled: a worker has taken")
+    assert counts(client, "leased") == [1]
+
+    button(page, "Cancel message…").click()
+    expect(page.get_by_role("alertdialog")).to_contain_text("A worker holds it")
+    confirm(page, f"Cancel message {id_}?", "Cancel message")
+    expect(page.locator(".notice")).to_contain_text("This message is gone. You cancelled it.")
+    assert counts(client, "leased") == [0]
+
+
+def test_a_story_tells_of_its_schedule_and_of_what_it_waits_for_in_its_flow(page, url, client):
+    client.call("schedule", queue="reports", name=HOSTILE, body="x", every_ms=3_600_000)
+    page.goto(place(url, "reports", id=client.call("trigger", queue="reports", name=HOSTILE)["ids"][0]))
+    expect(events(page).first).to_have_text(f"Put by the schedule {HOSTILE}")
+    expect(region(page, "Details")).to_contain_text("Scheduled for")
+
+    flow = f"story {HOSTILE}"
+    first = put_dead(client, "fetch", "x", "broken", flow=flow)
+    [second] = client.call("put", queue="jobs", body="x", flow=flow, after=[first])["ids"]
+    page.goto(place(url, "jobs", id=second))
+    expect(region(page, "Flow")).to_contain_text(f"{flow} failed")
+    expect(region(page, "Flow")).to_contain_text(f"This one waits forMessage {first} in fetch dead")
+    client.call("redrive", queue="fetch", all=True)
+    client.take("fetch").ack()
+    refresh(page)
+    expect(region(page, "Flow")).to_contain_text(f"This one came afterMessage {first} in fetch succeeded")
+    page.get_by_role("link", name=f"Message {first}").click()
+    expect(page.locator("pre.error")).to_have_text("broken")

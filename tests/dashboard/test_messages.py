@@ -1,130 +1,199 @@
-"""Browsing, searching and reading."""
-
-import random
+"""Lists and searches."""
 
 from playwright.sync_api import expect
 
 from qd.settings.config import MIB
-from tests.dashboard.helpers import button, place, put_dead, record_calls, row_names, rows, search
+from tests.dashboard.helpers import (
+    HOSTILE,
+    assert_fits_a_phone,
+    button,
+    outage,
+    place,
+    put_dead,
+    refresh,
+    region,
+    sign_in,
+    url_through,
+)
+from tests.dashboard.messages import Gate, confirm, counts, expect_listed, listed, put_many_dead, search
 
 
-def markup(label):
-    return f'<img id=injected src=x onerror="throw 1"></td>&amp;#?%2F+{label}'
-
-
-def test_each_state_lists_its_own_messages(page, url, client):
-    put_dead(client, "jobs", "was dead", "no such user")
-    client.put_many("jobs", ["was leased", "was ready"])
-    client.put("jobs", "was delayed", delay=7230)
-    client.take("jobs")
-    page.goto(url)
-    row_names(page).click()
-    for state, detail in ("Delayed", "in 2h"), ("Leased", "in "), ("Dead", "no such user"), ("Ready", ""):
+def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, url, client):
+    put_dead(client, "jobs", f"was dead {HOSTILE}", f"no such user {HOSTILE}", tenant=HOSTILE)
+    client.put("jobs", "was done", keep=3600)
+    client.take("jobs").ack()
+    client.put("jobs", "was leased")
+    lease = client.call("take", queue="jobs", lease_ms=630_000)["lease"]
+    client.put("jobs", "was ready")
+    delayed = client.call("put", queue="jobs", body="was delayed", delay_ms=9_000_000, flow="of lists")["ids"]
+    client.call("put", queue="jobs", body="was waiting", flow="of lists", after=delayed)
+    page.goto(place(url, "jobs", state="done"))
+    for state, detail in {
+        "Done": "succeeded",
+        "Waiting": "of lists",
+        "Delayed": "in 2h",
+        "Ready": "",
+        "Dead": f"no such user {HOSTILE}",
+        "Leased": "in ",
+    }.items():
         page.get_by_role("link", name=f"{state} 1").click()
-        expect(rows(page)).to_contain_text([f"was {state.lower()}"])
-        expect(rows(page)).to_contain_text(detail)
+        expect(listed(page)).to_contain_text([f"was {state.lower()}"])
+        expect(listed(page)).to_contain_text(detail)
+        assert_fits_a_phone(page)
+    client.call("extend", lease=lease, lease_ms=19_800_000)
+    refresh(page)
+    expect(listed(page)).to_contain_text("in 5h")
+    expect(button(page, "Delete all…")).to_have_count(0)
     page.go_back()
-    expect(rows(page)).to_contain_text("was dead")
+    expect(listed(page)).to_contain_text(f"was dead {HOSTILE}")
 
 
-def test_a_list_fills_when_messages_arrive_and_then_goes_on_by_request(page, url, client):
-    page.goto(place(url, "jobs"))
-    expect(page.get_by_text("No ready messages.")).to_be_visible()
-    ids = [str(id_) for id_ in client.put_many("jobs", ["x"] * 70)]
-    expect(row_names(page)).to_have_text(ids[:50])
-    button(page, "Show more").click()
-    expect(row_names(page)).to_have_text(ids)
-    expect(button(page, "Show more")).to_be_hidden()
+def test_a_list_fills_by_itself_and_previews_small_bodies_beside_a_huge_one(page, url, client):
+    client.configure("jobs")
+    page.goto(place(url, "jobs", state="ready"))
+    expect(page.get_by_text("No ready messages")).to_be_visible()
+    client.put_many("jobs", ["small", "huge " + "x" * 3 * MIB, b"\xff\x00", ""])
+    expect(listed(page)).to_contain_text(["small", "huge xxx", "2 B of binary data", "empty"])
+    sizes = page.evaluate("performance.getEntriesByType('resource').map((it) => it.decodedBodySize)")
+    assert 0 < max(sizes) < MIB
 
 
-def test_search_by_each_field(page, url, client):
-    put_dead(client, "jobs", "plain", "refused")
-    by_error = put_dead(client, "jobs", "plain", "read timed out")
-    by_body = put_dead(client, "jobs", "for ada@example.com", "refused")
+def test_a_search_finds_by_each_field_and_by_what_the_page_shows(page, url, client):
+    by_error = put_dead(client, "jobs", "plain", "Traceback:\n  File \"a.py\"\nKeyError:   'id'")
+    by_body = put_dead(client, "jobs", '{"name":"M\\u00fcller","n":1}', "refused")
     by_header = put_dead(client, "jobs", "plain", "refused", headers={"query": "a=b"})
-    by_group = put_dead(client, "jobs", "plain", "refused", group="tenant-7")
-    by_key = client.put("jobs", "plain", key="invoice-7")
+    by_group = put_dead(client, "jobs", "plain", "refused", group="g")
+    by_tenant = put_dead(client, "jobs", "plain", "refused", tenant="t")
+    dead_key = put_dead(client, "jobs", "plain", "refused", key="k")
+    done_key = client.put("jobs", "plain", key="k", keep=3600)
+    client.take("jobs").ack()
+    holder = client.put("jobs", "plain", key="k", delay=600)
+    page.goto(place(url, "jobs", id=by_body))
+    indented = region(page, "Body").locator("pre").inner_text()
     page.goto(place(url, "jobs", state="dead"))
+    error_cell = listed(page).first.locator("[data-title=Error]").inner_text()
     for field, text, found in [
-        ("error", "timed", by_error),
-        ("body", " ada@ ", by_body),
-        ("header", "query=a=b", by_header),
-        ("key", "invoice-7", by_key),
-        ("group", "tenant-7", by_group),
-        ("id", str(by_key), by_key),
+        ("error", "keyerror", [by_error]),
+        ("body", " müller ", [by_body]),
+        ("error", error_cell, [by_error]),
+        ("body", indented, [by_body]),
+        ("header", "query=a=b", [by_header]),
+        ("group", "g", [by_group]),
+        ("tenant", "t", [by_tenant]),
+        ("key", "k", [holder, dead_key, done_key]),
     ]:
         search(page, field, text)
-        expect(row_names(page)).to_have_text([str(found)])
+        expect_listed(page, found)
     for field, text, answer in [
-        ("key", "other", "No message matches."),
+        ("key", "other", "No message matches"),
+        ("key", "k" * 300, "255"),
         ("id", "seven", "An id is a whole number."),
         ("header", "query", "Write a header as NAME=VALUE."),
     ]:
         search(page, field, text)
-        expect(page.get_by_text(answer)).to_be_visible()
+        expect(region(page, "List")).to_contain_text(answer)
+    expect(region(page, "List").get_by_role("button", name="Delete")).to_have_count(0)
+    search(page, "id", str(holder))
+    expect(page.locator("h1")).to_have_text(f"Message {holder}")
 
 
-def test_a_search_of_a_deep_queue_stops_and_can_be_taken_further(page, url, client):
-    client.put_many("jobs", ["hay"] * 10_000)
+def test_a_deep_search_runs_on_by_itself_and_survives_a_stop_and_an_outage(page, link, client):
+    for _ in range(7):
+        client.put_many("jobs", ["hay" * 40] * 10_000)
     needle = client.put("jobs", "needle")
-    page.goto(place(url, "jobs"))
-    search(page, "body", "needle")
-    expect(page.get_by_text("Found 0 messages so far.")).to_be_visible()
-    button(page, "Search further").click()
-    expect(row_names(page)).to_have_text([str(needle)])
+    gate = Gate(page, "search", passing=2)
+    page.goto(place(url_through(link), "jobs", state="ready", search="needle"))
+    gate.held()
+    expect(page.get_by_text("Searching:")).to_contain_text("of 70,001")
+    button(page, "Stop").click()
+    expect(page.get_by_text("Stopped after")).to_be_visible()
+    expect(page.get_by_text("No message matches")).to_have_count(0)
+    with outage(page, link):
+        button(page, "Search further").click()
+        expect(region(page, "List")).to_contain_text("not answering")
+    expect_listed(page, [needle])
+    expect(page.get_by_role("heading", name="1 match", exact=True)).to_be_visible()
+
+    later = client.put("jobs", "another needle")
+    refresh(page)
+    button(page, "Search again").click()
+    expect_listed(page, [needle, later])
 
 
-def test_markup_stays_text_everywhere(page, url, client):
-    name, labels = markup("name"), {"group": markup("group"), "headers": {markup("header"): markup("value")}}
-    put_dead(client, name, markup("body"), markup("error"), key=markup("key"), **labels)
-    client.put("__proto__", "x")
-    injected = page.locator("#injected")
-    page.goto(url)
-    expect(row_names(page)).to_have_text([name, "__proto__"])
-    expect(injected).to_have_count(0)
+def test_search_page_and_scroll_survive_reload_back_and_acting_on_row_181(page, url, client):
+    put_many_dead(client, 7, "refused")
+    ids = put_many_dead(client, 201, "timed out")
+    page.goto(place(url, "jobs", state="dead"))
+    search(page, "error", "timed")
+    for offset in 0, 50, 100:
+        expect_listed(page, ids[offset : offset + 50])
+        button(page, "Next").click()
+    expect_listed(page, ids[150:200])
+    listed(page).nth(30).evaluate("row => row.scrollIntoView({block: 'center'})")
+    top = page.evaluate("scrollY")
+    assert top > 500
 
-    rows(page).first.get_by_role("link", name="1", exact=True).click()
-    expect(page.locator("h1")).to_have_text(name)
-    expect(rows(page).locator(".clipped")).to_have_text([markup("body"), markup("error")])
-    button(page, "Purge…").click()
-    expect(page.get_by_role("alertdialog")).to_contain_text(name)
-    expect(injected).to_have_count(0)
-    page.keyboard.press("Escape")
+    def expect_same_place():
+        expect_listed(page, ids[150:200])
+        expect(page.get_by_label("Search for")).to_have_value("timed")
+        page.wait_for_function("top => Math.abs(scrollY - top) < 2", arg=top)
 
-    row_names(page).click()
-    for label in "name", "body", "error", "key", "group", "header", "value":
-        expect(page.get_by_role("dialog")).to_contain_text(markup(label))
-    expect(injected).to_have_count(0)
-
-
-def test_a_body_is_shown_without_changing_what_it_says(page, url, client):
-    for body, shown in [
-        ('{"n":12345678901234567890,"s":"a, {\\"b\\": ","e":[ ]}', None),
-        ("left\u202eright\x1b\r\n\tnext", "left\\u202eright\\u001b\r\n\tnext"),
-        (b"\xff\x00<b>", "0000  ff 00 3c 62 3e".ljust(55) + "..<b>"),
-    ]:
-        page.goto(place(url, "jobs", id=(id_ := client.put("jobs", body))))
-        text = page.get_by_role("dialog", name=f"Message {id_}").locator("pre").text_content()
-        assert text == (shown or '{\n  "n": 12345678901234567890,\n  "s": "a, {\\"b\\": ",\n  "e": [ ]\n}')
+    button(listed(page).nth(30), "Redrive").dblclick()
+    assert client.take("jobs", wait=30).id == ids.pop(180)
+    expect_same_place()
+    page.reload()
+    expect_same_place()
+    listed(page).nth(30).get_by_role("link").click()
+    expect(page.locator("h1")).to_have_text(f"Message {ids[180]}")
+    page.go_back()
+    expect_same_place()
+    assert counts(client, "dead") == [207]
+    page.goto(place(url, "jobs", state="dead", search="timed", offset=5000))
+    expect_listed(page, ids[150:])
 
 
-def test_huge_bodies_are_fetched_only_on_request_and_download_whole(page, url, client):
-    bodies = ["é" * 4 * MIB, random.Random(1).randbytes(4 * MIB + 1)]
-    ids = [client.put("jobs", body) for body in bodies]
-    calls = record_calls(page)
-    page.goto(place(url, "jobs"))
-    expect(rows(page)).to_have_count(2)
-    assert {call["bodies"] for call in calls() if call["op"] == "scan"} == {False}
-    for id_, body, about in zip(ids, bodies, ["text, 8.0 MiB", "binary, 4.0 MiB"], strict=True):
-        page.get_by_role("link", name=str(id_), exact=True).click()
-        expect(page.get_by_text(f"{about}; only the beginning is shown")).to_be_visible()
-        assert len(page.locator("pre").text_content()) < 40_000
-        with page.expect_download() as download:
-            button(page, "Download").click()
-        assert download.value.path().read_bytes() == (body.encode() if isinstance(body, str) else body)
-        button(page, "Close").click()
+def test_deleting_needs_a_deliberate_yes_and_touches_only_what_it_names(page, url, client):
+    kept, *_ = client.put_many("jobs", ["for ada", "for bob", "for bob"])
+    client.put("jobs", "for bob", delay=600)
+    page.goto(place(url, "jobs", state="ready"))
+    for key in "Escape", "Enter":
+        button(page, "Delete all…").click()
+        page.get_by_role("alertdialog", name="Delete 3 ready messages?").wait_for()
+        page.keyboard.press(key)
+        expect(page.locator("dialog")).to_have_count(0)
+    search(page, "body", "bob")
+    button(page, "Delete all matches…").click()
+    confirm(page, "Delete 2 ready messages?", "Delete")
+    expect(page.locator("#toast")).to_have_text("Deleted 2 messages.")
+    page.get_by_label("Search for").clear()
+    expect_listed(page, [kept])
+    button(page, "Delete all…").click()
+    confirm(page, "Delete 1 ready message?", "Delete")
+    expect(page.get_by_text("No ready messages")).to_be_visible()
+    assert counts(client, "ready", "delayed") == [0, 1]
 
 
-def test_a_link_to_a_message_that_is_gone_says_so(page, url):
-    page.goto(place(url, "jobs", id=987654321))
-    expect(page.get_by_role("dialog")).to_contain_text("is gone or never existed")
+def test_a_token_is_offered_only_what_it_may_do(page, guarded, root):
+    kept = put_dead(root, "mine.jobs", "kept body", "broken", keep=3600, key="k")
+    unkept = put_dead(root, "mine.jobs", "secret", "broken")
+    sign_in(page, guarded, "consume", "mine.jobs", state="dead")
+    expect_listed(page, [kept, unkept])
+    expect(region(page, "Why they died")).to_contain_text("broken")
+    expect(page.locator("main").get_by_role("button")).to_have_text(["Search"])
+
+    sign_in(page, guarded, "results", "mine.jobs", state="dead")
+    search(page, "key", "k")
+    expect(region(page, "Body")).to_contain_text("kept body")
+    expect(page.locator("main").get_by_role("button")).to_have_text(["Download body"])
+    page.go_back()
+    search(page, "id", str(unkept))
+    expect(page.get_by_text("Your token may not read this message")).to_be_visible()
+
+    sign_in(page, guarded, "produce", "mine.jobs", state="dead")
+    expect(page.get_by_text("Your token may not read messages here")).to_be_visible()
+    button(page, "Send a test message").click()
+    page.get_by_label("Body").fill("unseen")
+    button(page, "Send").click()
+    expect(page.locator("#toast")).to_contain_text("Sent message")
+    expect(page.locator("h1")).to_have_text("mine.jobs")
+    assert "keep_ms" not in root.call("peek", queue="mine.jobs")["messages"][0]

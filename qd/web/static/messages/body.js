@@ -8,8 +8,19 @@ const SHOWN_BYTES = 2048;
 const DEEPEST_INDENT = 16;
 const DOWNLOAD_MS = 60_000;
 const EXTENSIONS = { JSON: "json", text: "txt", binary: "bin" };
+const PLAIN_LETTER = /(?![\p{ASCII}\p{Default_Ignorable_Code_Point}])\p{L}/u;
 // The last string may have lost its end.
 const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"?|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g;
+
+/** Many encoders write `ü` as an escape, which means the same and is harder to read. */
+export function withLetters(json) {
+  return json.replace(/\\u([\da-fA-F]{4})|\\./g, (escape, digits) => {
+    const character = digits && String.fromCharCode(parseInt(digits, 16));
+    return digits && PLAIN_LETTER.test(character) ? character : escape;
+  });
+}
+
+export const looksLikeJson = (text) => /^\s*[{[]/.test(text);
 
 export function isJson(text) {
   try {
@@ -67,11 +78,11 @@ function bytesOf(base64) {
   return bytes;
 }
 
-/** Changes only the spacing. Parsing and printing would round large numbers and drop repeated keys. */
+/** Changes only the spelling. Parsing and printing would round large numbers and drop repeated keys. */
 function indented(json) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.min(depth, DEEPEST_INDENT))}`;
-  return json.replace(JSON_TOKEN, (token) => {
+  return withLetters(json).replace(JSON_TOKEN, (token) => {
     if (token === "{" || token === "[") depth++;
     if (token === "}" || token === "]") depth--;
     if (["{", "[", ","].includes(token)) return token + newLine();

@@ -15,19 +15,23 @@ export class Bulk {
   #progress;
   #outcome = h("div", { class: "tools", role: "alert" });
   #busy = false;
+  /** What `#outcome` says, if a failure caused it. */
+  #failure;
 
   /** `changed()` is called when messages may have gone. */
   constructor({ queue, state }, leaving, changed) {
     Object.assign(this, { queue, state, leaving, changed });
     this.#progress = new Progress(leaving);
     this.node = h("div", { class: "bulk" }, this.#progress.node, this.#outcome);
+    // A token that loses its right both fails the work and has the page made anew, which clears the toast.
+    leaving.addEventListener("abort", () => this.#failure && setTimeout(tellFailure, 0, this.#failure));
   }
 
   /** `which` tells the user what `match` is, and `among` is the number of messages in the state. */
   async run(op, { match, which, among }) {
     if (this.#busy) throw new Error("Another change is under way. Wait for it, or stop it");
     this.#busy = true;
-    replace(this.#outcome);
+    this.#dismiss();
     try {
       const ids = await this.#count(match, among);
       if (ids?.size === 0) tell(`No ${nounOf(this.state)} matches any more.`);
@@ -86,8 +90,14 @@ export class Bulk {
       const why = isLost ? "Then the daemon stopped answering." : sentence(error);
       const doubt =
         isLost && unanswered ? ` ${count(unanswered)} more may or may not have been ${words.done}.` : "";
-      this.#report(`${part()} ${why}${doubt} The rest are untouched.`);
+      this.#failure = new Error(`${part()} ${why}${doubt} The rest are untouched.`);
+      this.#report(this.#failure.message);
     }
+  }
+
+  #dismiss() {
+    this.#failure = undefined;
+    replace(this.#outcome);
   }
 
   /** Of work that was not finished. It stays, even if the user has left. */
@@ -96,7 +106,7 @@ export class Bulk {
     replace(
       this.#outcome,
       h("span", { class: "spacer" }, text),
-      button("Dismiss", () => replace(this.#outcome)),
+      button("Dismiss", () => this.#dismiss()),
     );
   }
 }

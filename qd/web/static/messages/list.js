@@ -1,15 +1,18 @@
 // A queue's messages in one state: their list, the search, and for dead letters their causes first.
 
 import { actionButton } from "../actions.js";
+import { call } from "../api.js";
 import { h, patch } from "../dom.js";
-import { capital, count, counted, inState, sentence, size, visible } from "../format.js";
+import { capital, count, counted, inState, size, visible } from "../format.js";
 import { amend, link, push, refresh, visit } from "../route.js";
 import { may } from "../session.js";
 import { LiveTable } from "../table.js";
-import { badge, buttonLink, emptyState, lacks, linkTo, name, pager, time } from "../widgets.js";
+import { badge, buttonLink, card, emptyState, lacks, linkTo, name, pager, time } from "../widgets.js";
+import { looksLikeJson, withLetters } from "./body.js";
 import { Bulk } from "./bulk.js";
 import { Causes, causeText } from "./causes.js";
 import { changeAll, deleteDead, nounOf, redrive, runNow } from "./changes.js";
+import { SearchForm } from "./form.js";
 import { FIELDS, Listing, PAGE, queryAt } from "./listing.js";
 import { Survey } from "./survey.js";
 import { outcomeBadge } from "./timeline.js";
@@ -30,7 +33,7 @@ const MEANINGS = {
 const line = (text, kind = "") => text && h("bdi", { class: `line ${kind}` }, visible(text, LINE_CHARACTERS));
 
 function preview({ preview, size: bytes, damaged, unread }) {
-  if (preview) return line(preview, "code");
+  if (preview) return line(looksLikeJson(preview) ? withLetters(preview) : preview, "code");
   const remark = !bytes ? "empty" : unread ? size(bytes) : `${size(bytes)} of binary data`;
   return h("span", { class: "muted" }, damaged ? "damaged" : remark);
 }
@@ -77,24 +80,22 @@ function whichAre({ cause, field, text }) {
   ];
 }
 
+/** The right `results` lists nothing, but opens a kept message. */
+function withoutList(queue) {
+  if (!may("results", queue)) return card(undefined, lacks("consume", queue));
+  const open = async (_, key) => {
+    if (key) visit(link({ queue, id: (await call("get", { queue, key, bodies: false })).message.id }));
+  };
+  const about = "Your token may not list messages, but it may read one that is kept, by its id or key.";
+  const form = new SearchForm(queue, ["id", "key"], open);
+  return card("Open a kept message", h("p", { class: "padded muted" }, about), form.node);
+}
+
 export class MessagesView {
   #head = h("div", { class: "stack tight padded" });
-  #field = h(
-    "select",
-    { "aria-label": "Search in", onchange: () => this.#hint() },
-    Object.keys(FIELDS).map((field) => h("option", { value: field }, capital(field))),
-  );
-  #text = h("input", {
-    type: "search",
-    "aria-label": "Search for",
-    autocapitalize: "off",
-    spellcheck: "false",
-    oninput: () => this.#text.value || (this.#query.text && push({ by: "", search: "", offset: 0 })),
-  });
-  #problem = h("p", { class: "padded alarming", role: "alert" });
+  #form;
   #table = new LiveTable({ label: "Messages", key: ({ id }) => id, empty: () => this.#nothing() });
   #pager = h("div");
-  #list;
   #survey;
   #causes;
   #bulk;
@@ -105,21 +106,23 @@ export class MessagesView {
   constructor({ queue, state }, leaving) {
     Object.assign(this, { queue, state, allowed: may("consume", queue) });
     if (!this.allowed) {
-      this.node = h("div", { class: "card" }, lacks("consume", queue));
+      this.node = withoutList(queue);
       return;
     }
     this.#survey = new Survey({ state, words: WORDS, draw: (listing) => this.#draw(listing) }, leaving);
     this.#bulk = new Bulk(this, leaving, () => this.#beginAgain());
     const changeGroup = (op, cause) => this.#changeMatches(op, { cause, match: { cause } });
     if (state === "dead") this.#causes = new Causes(queue, leaving, changeGroup);
-    const form = h("form", { class: "tools", role: "search", onsubmit: (event) => this.#search(event) }, [
-      this.#field,
-      this.#text,
-      h("button", {}, "Search"),
-    ]);
-    const results = [this.#problem, this.#survey.node, this.#table.node, this.#pager];
-    this.#list = h("section", { class: "card messages", "aria-label": "List" }, this.#head, form, results);
-    this.node = h("div", { class: "stack", hidden: true }, this.#causes?.node, this.#list, this.#bulk.node);
+    this.#form = new SearchForm(queue, Object.keys(FIELDS), (field, text) => this.#search(field, text));
+    const results = [this.#survey.node, this.#table.node, this.#pager];
+    const list = h(
+      "section",
+      { class: "card messages", "aria-label": "List" },
+      this.#head,
+      this.#form.node,
+      results,
+    );
+    this.node = h("div", { class: "stack", hidden: true }, this.#causes?.node, list, this.#bulk.node);
   }
 
   go(place) {
@@ -135,9 +138,7 @@ export class MessagesView {
     }
     this.#survey.begin(() => new Listing(this.queue, this.state, query.match, this.#offset));
     if (isSame) return;
-    [this.#field.value, this.#text.value] = [query.field, query.text];
-    this.#hint();
-    patch(this.#problem, query.problem && sentence(query.problem));
+    this.#form.show(query);
     this.#table.node.hidden = this.#pager.hidden = Boolean(query.problem);
     if (before && query.cause !== undefined && before.cause === undefined) scrollTo(0, 0);
   }
@@ -159,18 +160,8 @@ export class MessagesView {
     this.#head.querySelector("h2")?.focus({ preventScroll: true });
   }
 
-  #hint() {
-    this.#text.placeholder = FIELDS[this.#field.value].hint;
-  }
-
-  #search(event) {
-    event.preventDefault();
-    const [field, search] = [this.#field.value, this.#text.value.trim()];
-    if (field === "id" && search) {
-      if (/^[1-9]\d{0,14}$/.test(search)) visit(link({ queue: this.queue, id: search }));
-      else patch(this.#problem, "An id is a whole number.");
-      return;
-    }
+  #search(field, search) {
+    if (!search && !this.#query.text) return;
     this.#query = { cause: this.#query.cause }; // The same search is run anew.
     push({ by: search && field, search, offset: 0 });
   }
@@ -185,8 +176,8 @@ export class MessagesView {
     return this.#bulk.run(op, { match: query.match, which: whichAre(query), among });
   }
 
-  async #changeListed(op) {
-    if (this.#query.match) await this.#changeMatches(op, this.#query);
+  async #changeListed(op, query) {
+    if (query.match) await this.#changeMatches(op, query);
     else if (await changeAll(op, this)) {
       this.#beginAgain();
       await refresh();
@@ -197,9 +188,8 @@ export class MessagesView {
 
   async #changeOne(act, message) {
     if (!(await act(this.queue, message))) return;
-    if (this.#survey.isDeep && this.#query.match) {
-      this.#survey.job.drop(message.id);
-    } else this.#survey.begin();
+    if (this.#survey.isDeep && this.#query.match) this.#survey.job.drop(message.id);
+    else this.#survey.begin();
     await refresh();
   }
 
@@ -238,13 +228,15 @@ export class MessagesView {
 
   #heading({ page, found, finished, wantsMore, inAnyState }) {
     const { queue, state } = this;
-    const { match, cause, problem } = this.#query;
+    const query = this.#query;
+    const { match, cause, problem } = query;
     const matches = counted(finished || wantsMore ? found : found - 1, "match", "matches");
     const title = finished ? matches : wantsMore ? `${matches} so far` : `More than ${matches}`;
     // A lease is its worker's to end, and done messages go only all at once.
     const mayChange = may("admin", queue) && !problem && state !== "leased" && !(match && state === "done");
     const which = match ? "all matches" : "all";
-    const offer = (verb, op, kind) => actionButton(`${verb} ${which}…`, () => this.#changeListed(op), kind);
+    const offer = (verb, op, kind) =>
+      actionButton(`${verb} ${which}…`, () => this.#changeListed(op, query), kind);
     const actions = mayChange &&
       page.some((message) => message.state === state) && [
         state === "dead" && offer("Redrive", "redrive"),

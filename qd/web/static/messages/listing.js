@@ -9,13 +9,13 @@ export const PAGE = 50;
 export const NO_CAUSE = " ";
 
 export const FIELDS = {
-  body: { hint: "Text in the body", match: (text) => ({ text }) },
-  error: { hint: "Text in the error", match: (error_text) => ({ error_text }) },
+  body: { hint: "Any part of it", match: (text) => ({ text }) },
+  error: { hint: "Any part of it", match: (error_text) => ({ error_text }) },
   header: { hint: "NAME=VALUE", match: (text) => ({ headers: Object.fromEntries([parseHeader(text)]) }) },
-  group: { hint: "A group's whole name", match: (group) => ({ group }) },
-  tenant: { hint: "A tenant's whole name", match: (tenant) => ({ tenant }) },
-  key: { hint: "A whole key, in any state", match: (key) => ({ key }) },
-  id: { hint: "An id, in any state" },
+  group: { hint: "Its whole name", match: (group) => ({ group }) },
+  tenant: { hint: "Its whole name", match: (tenant) => ({ tenant }) },
+  key: { hint: "The whole key", match: (key) => ({ key }) },
+  id: { hint: "Its number" },
 };
 
 export function parseHeader(text) {
@@ -45,7 +45,7 @@ export class Listing {
   #keyToLookUp;
 
   constructor(queue, state, match, offset) {
-    Object.assign(this, { queue, offset, live: !match });
+    Object.assign(this, { queue, offset, live: !match || state === "leased" });
     // Whoever has a key rarely knows what became of its message.
     this.inAnyState = match?.key !== undefined && match.cause === undefined;
     this.#keyToLookUp = this.inAnyState && match.key;

@@ -7,7 +7,7 @@ import { duration, visible } from "../format.js";
 import { link, refresh, visit } from "../route.js";
 import { may } from "../session.js";
 import { name, notice } from "../widgets.js";
-import { isJson } from "./body.js";
+import { isJson, looksLikeJson } from "./body.js";
 import { parseHeader } from "./listing.js";
 
 const KEEP_MS = 3_600_000;
@@ -32,7 +32,7 @@ export async function sendTestMessage(queue) {
   const check = () =>
     patch(
       hint,
-      /^\s*[{[]/.test(body.value) && !isJson(body.value) && "This is not valid JSON. It is sent as typed.",
+      looksLikeJson(body.value) && !isJson(body.value) && "This is not valid JSON. It is sent as typed.",
     );
   const body = h("textarea", { rows: 5, required: true, autofocus: true, oninput: check, ...VERBATIM });
   const headers = h("textarea", { rows: 2, placeholder: "NAME=VALUE, one on each line", ...VERBATIM });

@@ -1,9 +1,10 @@
 // The page of one message, which follows it until it is gone.
 
 import { actionButton } from "../actions.js";
-import { call, now } from "../api.js";
+import { call } from "../api.js";
 import { h, patch, replace } from "../dom.js";
 import { capital, count, exactDuration, size, visible } from "../format.js";
+import { refresh } from "../route.js";
 import { may } from "../session.js";
 import { badge, card, emptyState, facts, heading, lacks, linkTo, name, notice, time } from "../widgets.js";
 import { contentCard } from "./body.js";
@@ -11,6 +12,7 @@ import { cancel, deleteDead, redrive, runNow } from "./changes.js";
 import { isKept, outcomeBadge, standing, timeline, toneOf } from "./timeline.js";
 
 const INPUTS_SHOWN = 20;
+const STUCK = " The flow has failed, and goes on only when its dead letters are redriven.";
 const LAST_SEEN = {
   ready:
     "It was ready, so most likely a worker has taken and finished it. It may also have expired or been removed.",
@@ -22,12 +24,14 @@ const LAST_SEEN = {
 const padded = (...content) => h("div", { class: "padded stack tight" }, content);
 const remark = (title, text) => card(title, padded(h("p", { class: "muted" }, text)));
 
+const isRefusal = ({ code }) => code === "not_found" || code === "forbidden";
+
 /** Undefined if there is no such thing, or the token may not see it. */
 async function ifThere(reading) {
   try {
     return await reading;
   } catch (error) {
-    if (!["not_found", "forbidden"].includes(error.code)) throw error;
+    if (!isRefusal(error)) throw error;
   }
 }
 
@@ -54,15 +58,16 @@ export class MessagePage {
   #live = h("div", { class: "stack" });
   #content = h("div", { class: "stack" });
   node = h("div", { class: "stack story" }, this.#live, this.#content);
-  /** As it was last seen, at `#seenAt`, with its `state` and without its body and result. */
+  /** As it was last seen, with its `state` and without its body and result. */
   #message;
-  #seenAt;
   /** Its flow's `status` and `counts`, and its first `inputs`. */
   #flow;
   /** Whether it was done when its content was fetched. Only a result can come later. */
   #fetchedDone;
   /** What this page did that may have ended it. */
   #endedBy;
+  /** The code with which `get` was refused. That is for good, and asking again would only count in the metrics. */
+  #refusal;
 
   constructor({ queue, id }) {
     Object.assign(this, { queue, id, title: `Message ${id} · ${visible(queue)}` });
@@ -70,22 +75,27 @@ export class MessagePage {
   }
 
   async read(signal) {
-    const { queue, id } = this;
-    if (!may("results", queue)) return this.#drawAbsent(lacks("consume", queue));
+    if (!may("results", this.queue)) return this.#drawAbsent(lacks("consume", this.queue));
     try {
-      const [{ message, state }, stats] = await Promise.all([
-        call("get", { queue, id, bodies: false }, { signal }),
-        call("stats", { queue }, { signal }),
-      ]);
-      if (message.flow) await this.#readFlow(message.flow, signal);
-      [this.#message, this.#seenAt] = [{ ...message, state }, now()];
-      this.#draw(stats);
-      await this.#readContent(signal);
+      if (!this.#refusal) await this.#follow(signal);
     } catch (error) {
-      if (error.code === "not_found") this.#drawGone();
-      else if (error.code === "forbidden") this.#drawUnkept();
-      else throw error;
+      if (!isRefusal(error)) throw error;
+      this.#refusal = error.code;
     }
+    if (this.#refusal === "not_found") this.#drawGone();
+    else if (this.#refusal) this.#drawUnkept();
+  }
+
+  async #follow(signal) {
+    const { queue, id } = this;
+    const [{ message, state }, stats] = await Promise.all([
+      call("get", { queue, id, bodies: false }, { signal }),
+      call("stats", { queue }, { signal }),
+    ]);
+    if (message.flow) await this.#readFlow(message.flow, signal);
+    this.#message = { ...message, state };
+    this.#draw(stats);
+    await this.#readContent(signal);
   }
 
   async #readContent(signal) {
@@ -117,8 +127,10 @@ export class MessagePage {
     const [queue, message] = [this.queue, this.#message];
     const offer = (label, act, kind, ending) => {
       const press = async () => {
-        if ((await act(queue, message)) && ending) this.#endedBy = ending;
-        if (this.#endedBy && !isKept(message)) this.#drawGone();
+        if ((await act(queue, message)) && ending) {
+          this.#endedBy = ending;
+          await refresh();
+        }
         if (document.activeElement === document.body) this.node.querySelector("h1").focus();
       };
       // By its key, a button never turns into another under the finger.
@@ -139,10 +151,11 @@ export class MessagePage {
 
   #draw(stats) {
     const message = this.#message;
+    const isStuck = message.state === "waiting" && this.#flow?.status === "failed";
     patch(
       this.#live,
       this.#heading(outcomeBadge(message), this.#actions()),
-      notice(toneOf(message), standing(message, stats)),
+      notice(toneOf(message), standing(message, stats), isStuck && STUCK),
       this.#cards({ ahead: true }, stats),
     );
   }
@@ -159,14 +172,7 @@ export class MessagePage {
     patch(
       this.#live,
       this.#heading(badge("gone")),
-      notice(
-        "neutral",
-        h("b", {}, "This message is gone. "),
-        why,
-        " Below is how it was ",
-        time(this.#seenAt),
-        ".",
-      ),
+      notice("neutral", h("b", {}, "This message is gone. "), why, " Below is how it was last seen."),
       this.#cards({ ahead: false }),
     );
     if (this.#fetchedDone === undefined) replace(this.#content);

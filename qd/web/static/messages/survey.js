@@ -11,6 +11,7 @@ const FEW_CALLS = 3;
 const UNNOTICED_MS = 200;
 /** The rest before a repeat, in multiples of the time that it took. Counts do not show every change. */
 const REST = { changed: 5, unchanged: 100 };
+const PASSING = ["unreachable", "not_leader", "busy"];
 const BYTES_PER_ID = 32;
 
 /** In one request or reply. */
@@ -85,7 +86,7 @@ export class Survey {
 
   async read(counts) {
     this.#counts = counts;
-    if (!this.#running && !this.#stopped && this.#failure?.code !== "bad_request") {
+    if (!this.#running && !this.#stopped && (!this.#failure || PASSING.includes(this.#failure.code))) {
       if (this.job.wantsMore) this.#start(this.job);
       else if (this.#isDue) this.#start(this.#make());
     }
@@ -152,6 +153,7 @@ export class Survey {
   }
 
   #draw() {
+    if (this.leaving.aborted) return;
     patch(this.#status, this.#describe());
     // What an earlier job drew is better than nothing, and keeps the page from jumping.
     if (this.#costs.get(this.job)?.calls || this.#failure) this.draw(this.job);

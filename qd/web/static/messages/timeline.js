@@ -7,6 +7,8 @@ import { badge, linkTo, name, time } from "../widgets.js";
 import { errorText } from "./body.js";
 
 const FAILURES_KEPT = 10;
+/** A delayed message whose time is this long past is held back by something else. */
+const OVERDUE_MS = 3000;
 const OUTCOMES = {
   acked: { label: "succeeded", tone: "good", text: "A worker finished it." },
   cancelled: { label: "cancelled", tone: "cancelled", text: "It was cancelled, and will not run." },
@@ -41,8 +43,8 @@ export function standing(message, stats) {
         !stats.leased && !stats.waiting && " No worker holds or waits for a message of this queue just now.",
       ];
     case "delayed":
-      if (!(due_at_ms > now()))
-        return "It is delayed until its turn comes, as when an earlier message with its key still runs.";
+      if (message.key && !(due_at_ms > now() - OVERDUE_MS))
+        return "It is delayed until an earlier message with its key has finished running.";
       return [
         attempt ? `It waits for ${numbered(attempt + 1)}, which is due ` : "It is due ",
         time(due_at_ms),
@@ -64,7 +66,8 @@ export function standing(message, stats) {
 
 function put({ put_at_ms, schedule, topic }, queue) {
   let text = "Put into the queue";
-  if (schedule) text = ["Put by the schedule ", linkTo({ page: "schedules", queue, filter: schedule }, name(schedule))];
+  if (schedule)
+    text = ["Put by the schedule ", linkTo({ page: "schedules", queue, filter: schedule }, name(schedule))];
   else if (topic) text = ["Published to the topic ", linkTo({ page: "subscriptions", queue }, name(topic))];
   return { key: "put", at: put_at_ms, tone: "put", text };
 }
@@ -80,9 +83,7 @@ function failures(message) {
   const events = all.flatMap((failure, index) => {
     const next = all[index + 1];
     // A redrive leaves no trace but that attempts are counted anew.
-    const wasRedriven = next
-      ? next.attempt <= failure.attempt
-      : message.attempt - (message.state === "leased") < failure.attempt;
+    const wasRedriven = next ? next.attempt <= failure.attempt : failed < failure.attempt;
     const event = {
       key: `failure ${failure.at_ms} ${failure.attempt}`,
       at: failure.at_ms,
