@@ -116,8 +116,8 @@ REQUESTS = [
     ("publish", {**TOPIC, "body": "b"}, {"topic": "queue", "must": "flag", **PUT, **PUT_TIMES, **ONCE}),
     ("publish", {**TOPIC, "bodies": ["b"]}, {"bodies": "bodies"}),
     ("flow", FLOW, {"name": "queue", "state": "state", "cursor": "number", "max": "number"}),
-    ("flow", FLOW, {"wait_ms": "duration"}),
-    ("flows", {}, {"status": "choice", "prefix": "text", "after": "text", "max": "count"}),
+    ("flow", FLOW, {"wait_ms": "duration", "queue": "queue", "last_id": "number", "view": "choice"}),
+    ("flows", {}, {"status": "choice", "prefix": "text", "after": "text", "max": "count", "queue": "queue"}),
     ("inputs", {**QUEUE, "id": 1}, {"id": "number", "cursor": "number", "max": "count"}),
     ("cancel_flow", FLOW, {"name": "queue", "force": "flag", **ONCE}),
 ]

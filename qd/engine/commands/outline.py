@@ -20,6 +20,7 @@ from qd.records.flows import NO_MEMBERS, STAGE_NAMES, MemberRow, Stage, WaitRow
 _MOST_UNFOLDED = 30
 """In a flow of so many members, each is a step."""
 _STEPS_OF_QUEUE = 8
+"""Once a queue has so many, they are merged."""
 _MOST_ROWS = 1_000_000
 _MOST_BYTES = 1 << 20
 _STEP_BYTES = 192
@@ -60,7 +61,6 @@ class Outline:
         self._is_unfolded = sum(flow.counts) <= _MOST_UNFOLDED
         self._steps: list[_Step] = []
         self._of_queue: dict[str, list[_Step]] = {}
-        self._crowded: set[str] = set()
         self._rows_read = 0
         self._room = min(_MOST_BYTES, engine.limits.frame // 2)
 
@@ -132,8 +132,6 @@ class Outline:
             steps.append(_Step(len(self._steps), row.queue, first))
             self._steps.append(steps[-1])
             self._room -= _STEP_BYTES + len(row.queue.encode())
-        elif not fits:
-            self._crowded.add(row.queue)
         step = steps[-1]
         self._room -= _EDGE_BYTES * len(inputs - step.after)
         step.last_id = end - 1
@@ -146,8 +144,8 @@ class Outline:
         kept: list[_Step] = []
         positions: list[int] = []
         for step in self._steps:
-            first = self._of_queue[step.queue][0]
-            if step.queue in self._crowded and step is not first:
+            first, *later = self._of_queue[step.queue]
+            if step is not first and 1 + len(later) == _STEPS_OF_QUEUE and not self._is_unfolded:
                 first.absorb(step)
                 positions.append(positions[first.position])
             else:
