@@ -3,14 +3,15 @@
 import { h } from "../dom.js";
 import { counted, exactDuration, figure, moment, size, visible } from "../format.js";
 import { emptyState, linkTo, name, queueLink, time } from "../widgets.js";
-import { Listing, byKey, remarked } from "./listing.js";
+import { Listing, byKey, dotted, remarked } from "./listing.js";
 
 const messages = (count, state) => counted(count, state && state !== "all" ? `${state} message` : "message");
-const schedule = ({ name: which, queue }) => ["the schedule ", name(which), " of ", queueLink(queue)];
+const quoted = (text) => h("q", {}, name(text));
+const schedule = ({ name: which, queue }) => ["the schedule ", quoted(which), " of ", queueLink(queue)];
 const isNew = ({ old }) => old && !Object.keys(old).length;
 
 function configured({ queue, tenant, lift_hold, old = {}, new: fresh = {} }) {
-  const whom = [tenant && ["the tenant ", name(tenant), " of "], queueLink(queue)];
+  const whom = [tenant && ["the tenant ", quoted(tenant), " of "], queueLink(queue)];
   const changed = Object.keys({ ...old, ...fresh });
   if (!changed.length) return [lift_hold ? "Lifted the hold on " : "Configured ", whom];
   if (String(changed) === "paused" && !lift_hold) return [fresh.paused ? "Paused " : "Resumed ", whom];
@@ -28,9 +29,12 @@ const SENTENCES = {
     ", to be tried again",
   ],
   remove: ({ queue, count }) => [`Removed ${messages(count, "ready")} from `, queueLink(queue)],
-  delete: ({ queue, count }) => ["Deleted the queue ", name(queue), `, with ${messages(count)}`],
+  delete: ({ queue, count }) => ["Deleted the queue ", quoted(queue), `, with ${messages(count)}`],
   cancel: ({ queue, state, id, key }) => [
-    [`Cancelled the ${state} message `, id ? linkTo({ queue, id }, `#${id}`) : ["with the key ", name(key)]],
+    [
+      `Cancelled the ${state} message `,
+      id ? linkTo({ queue, id }, `#${id}`) : ["with the key ", quoted(key)],
+    ],
     [" of ", queueLink(queue)],
   ],
   cancel_flow: ({ name: flow, count, force }) => [
@@ -47,9 +51,9 @@ const SENTENCES = {
   ],
   subscribe: (event) => [
     isNew(event) ? "Subscribed " : "Changed the subscription of ",
-    [queueLink(event.queue), " to ", name(event.topic)],
+    [queueLink(event.queue), " to ", quoted(event.topic)],
   ],
-  unsubscribe: ({ queue, topic }) => ["Unsubscribed ", queueLink(queue), " from ", name(topic)],
+  unsubscribe: ({ queue, topic }) => ["Unsubscribed ", queueLink(queue), " from ", quoted(topic)],
   compact: ({ reclaimed_bytes }) => `Compacted the log, which freed ${size(reclaimed_bytes)}`,
   backup: ({ done }) => (done ? "Finished a backup" : "Began a backup"),
 };
@@ -68,8 +72,7 @@ function differences({ old = {}, new: fresh = {} }) {
     return [h("code", {}, setting), " ", h("bdi", {}, told)];
   };
   const changed = Object.keys({ ...old, ...fresh });
-  const parts = String(changed) === "paused" ? [] : changed.map(difference).filter(Boolean);
-  return parts.length > 0 && parts.map((part, index) => [index > 0 && " · ", part]);
+  return String(changed) !== "paused" && dotted(changed.map(difference));
 }
 
 function chosen({ action, ids, count }) {
@@ -93,7 +96,7 @@ function author({ token_name, client, address }) {
     client && name(client),
     address && name(address),
   ].filter(Boolean);
-  return first && remarked(first, rest.length > 0 && rest.map((part, index) => [index > 0 && " · ", part]));
+  return first && remarked(first, dotted(rest));
 }
 
 export default class Audit extends Listing {

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { counted } from "../format.js";
 import { badge, emptyState, linkTo, name, notice, queueLink, time } from "../widgets.js";
-import { Listing, byKey, remarked } from "./listing.js";
+import { Listing, byKey, dotted, remarked } from "./listing.js";
 
 const QUEUES_SHOWN = 4;
 const QUEUES_FOLDED = 100;
@@ -11,15 +11,17 @@ const QUEUES_FOLDED = 100;
 const hasGone = (client) => client.connections === 0;
 
 function identity({ name: called, address, token_name }) {
-  const parts = [address && address !== called && name(address), token_name && ["token ", name(token_name)]];
-  const known = parts.filter(Boolean).map((part, index) => [index > 0 && " · ", part]);
-  return remarked(name(called), known.length > 0 && known);
+  const known = [address && address !== called && name(address), token_name && ["token ", name(token_name)]];
+  return remarked(name(called), dotted(known));
 }
 
 function presence(client) {
   if (hasGone(client)) return badge("Not connected", "warning");
   const { connected_at_ms, connections } = client;
-  return remarked(time(connected_at_ms), connections > 1 && counted(connections, "connection"));
+  return remarked(
+    ["Connected ", time(connected_at_ms)],
+    connections > 1 && counted(connections, "connection"),
+  );
 }
 
 function holding({ queue, waiting, leased, ids, deadline_at_ms }) {
@@ -28,9 +30,18 @@ function holding({ queue, waiting, leased, ids, deadline_at_ms }) {
     ? ["Holds ", held, " of ", queueLink(queue), waiting && ", and waits for more"]
     : ["Waits for work from ", queueLink(queue)];
   const which = leased && [
-    ids.map((id) => [linkTo({ queue, id }, `#${id}`), " "]),
-    leased > ids.length && "… ",
-    [leased > 1 ? "· the first lease ends " : "· its lease ends ", time(deadline_at_ms)],
+    h(
+      "span",
+      { class: "held" },
+      ids.map((id) => [linkTo({ queue, id }, `#${id}`), " "]),
+      leased > ids.length && "… ",
+    ),
+    h(
+      "span",
+      { class: "held" },
+      leased > 1 ? "The first lease ends " : "Its lease ends ",
+      time(deadline_at_ms),
+    ),
   ];
   return h("li", { "data-key": queue }, remarked(what, which));
 }
@@ -87,7 +98,7 @@ export default class Clients extends Listing {
             ),
       columns: [
         { title: "Client", cell: identity },
-        { title: "Connected", cell: presence },
+        { title: "Connection", cell: presence },
         { title: "Holds or waits for", kind: "wide", cell: holdings, narrow: (row) => row.queues.length > 0 },
       ],
     });

@@ -10,10 +10,12 @@ import { card, emptyState, heading, linkTo, name, notice, time } from "../widget
 import { graph } from "./graph.js";
 import { restAfter } from "./listing.js";
 import { Failures, Members } from "./members.js";
-import { breakdown, meter, statusBadge, summed, totalOf } from "./standing.js";
+import { FRESH_MS, breakdown, meter, statusBadge, summed, totalOf } from "./standing.js";
 
 /** Room for an id in a request, with some to spare for the rest of it. */
 const BYTES_OF_ID = 32;
+/** Keeps the bytes that a phone downloads in each second level. */
+const REST_PER_STEP_MS = 10;
 
 const undoneIn = ({ total, acked, cancelled }) => total - acked - cancelled;
 
@@ -53,17 +55,28 @@ export default class FlowPage {
   #resuming;
   #standing = h("div");
   #members = new Members();
-  /** Comes before the link is followed, which notes where the page was scrolled to. */
+  /** Later, since to follow the link notes where the page was scrolled to, for Back. */
   #revealMembers = () => setTimeout(() => this.#members.reveal());
   #failures = new Failures(this.#revealMembers);
-  #graph = h("div", { class: "padded stack tight" }, h("p", { class: "muted" }, "Reading the graph…"));
+  #isPointedAt = false;
+  #graph = h(
+    "div",
+    {
+      class: "padded stack tight",
+      onpointerenter: () => (this.#isPointedAt = true),
+      onpointerleave: () => (this.#isPointedAt = false),
+    },
+    h("p", { class: "muted" }, "Reading the graph…"),
+  );
   #body = h("div", { class: "stack", hidden: true });
   #missing = h("div", { class: "card", hidden: true });
   node = h("div", { class: "stack flow" }, this.#head, this.#body, this.#missing);
   #summary;
   /** The daemon's latest answer with `steps`. */
   #outline;
-  #outlining = { isRunning: false, sign: undefined, turn: undefined, notBefore: 0 };
+  /** The steps by which the graph is folded. They lag while the user is in it, so that nothing moves. */
+  #foldBy;
+  #outlining = { isRunning: false, sign: undefined, turn: undefined, restsUntil: 0, freshUntil: 0 };
 
   constructor({ flow }, leaving) {
     Object.assign(this, { flow, leaving, title: `Flow ${visible(flow)}` });
@@ -143,13 +156,15 @@ export default class FlowPage {
   async #followGraph() {
     const state = this.#outlining;
     const sign = JSON.stringify(this.#summary);
-    const isResting = performance.now() < state.notBefore && state.turn === userTurn();
-    if (state.isRunning || isResting || (sign === state.sign && this.#summary.status !== "running")) return;
     const beganAt = performance.now();
+    const isResting = beganAt < state.restsUntil && state.turn === userTurn();
+    const isCurrent =
+      sign === state.sign && (beganAt < state.freshUntil || this.#summary.status !== "running");
+    if (state.isRunning || isResting || isCurrent) return;
     Object.assign(state, { isRunning: true, turn: userTurn() });
     try {
       this.#outline = await call("flow", { name: this.flow, view: "steps" }, { signal: this.leaving });
-      state.sign = sign;
+      Object.assign(state, { sign, freshUntil: performance.now() + FRESH_MS });
       this.#drawGraph();
       this.#drawHead();
     } catch (error) {
@@ -157,12 +172,14 @@ export default class FlowPage {
       if (!this.#outline)
         patch(this.#graph, h("p", { class: "muted" }, `The graph is yet to be read. ${sentence(error)}`));
     } finally {
-      Object.assign(state, { isRunning: false, notBefore: beganAt + restAfter(beganAt) });
+      const restMs = Math.max(restAfter(beganAt), REST_PER_STEP_MS * (this.#outline?.steps.length ?? 0));
+      Object.assign(state, { isRunning: false, restsUntil: beganAt + restMs });
     }
   }
 
   #drawGraph() {
     const { steps, partial, counts } = this.#outline;
+    if (!this.#foldBy || !(this.#isPointedAt || this.place.unfold)) this.#foldBy = steps;
     const drawn = totalOf(summed(steps));
     const folding = drawn > steps.length && [
       "Members of one queue are folded into a step, so a line means that some wait for some. ",
@@ -177,7 +194,7 @@ export default class FlowPage {
           "This flow is too intricate to draw whole. The rest of this page covers all of it, ",
           `but the graph only the first ${count(drawn)} of its ${count(counts.total)} members.`,
         ),
-      graph(steps, this.#revealMembers),
+      graph(steps, this.#foldBy, this.#revealMembers),
     );
   }
 

@@ -44,7 +44,10 @@ export default class Flows extends Listing {
       columns: [
         { title: "Flow", cell: (row) => linkTo({ flow: row.name }, name(row.name)) },
         { title: "Status", cell: (row) => statusBadge(row.status) },
-        { title: "Started", cell: (row) => time(row.started_at_ms) },
+        {
+          title: "Started",
+          cell: (row) => [h("span", { class: "narrow-only" }, "Started "), time(row.started_at_ms)],
+        },
         { title: "Members", kind: "wide", cell: ({ counts }) => [meter(counts), breakdown(counts)] },
       ],
     });

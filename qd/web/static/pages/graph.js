@@ -12,7 +12,7 @@ const LIST = new Intl.ListFormat("en");
 
 function caption({ steps, shown, after }) {
   const numbers = LIST.format(after.map((index) => String(index + 1)));
-  if (!shown.length) return after.length ? `Folded; some come after ${numbers}` : "Folded";
+  if (!shown.length) return after.length ? `Several stages, after ${numbers}` : "Several stages";
   const [{ after_flow, final }] = steps;
   const when =
     after_flow && final ? "After all the other work" : after.length ? `After ${numbers}` : "From the start";
@@ -118,9 +118,9 @@ function line({ from, to, top, bottom, lane, isFailing }) {
   });
 }
 
-/** `onChoice` gets the click on a step of several members. */
-export function graph(steps, onChoice) {
-  const { rows, lines, lanes } = arrange(steps);
+/** `foldBy` is as for `arrange`. `onChoice` gets the click on a step of several members. */
+export function graph(steps, foldBy, onChoice) {
+  const { rows, lines, lanes } = arrange(steps, foldBy);
   return h(
     "div",
     { class: "graph", role: "list", style: `--lanes: ${lanes}` },

@@ -1,22 +1,13 @@
 // What the pages that list one kind of thing share: a heading, a table, and the way from page to page.
 
 import { call } from "../api.js";
+import { exists } from "../controls.js";
 import { h, patch } from "../dom.js";
 import { count, visible } from "../format.js";
 import { here } from "../route.js";
 import { may, session } from "../session.js";
 import { LiveTable } from "../table.js";
-import {
-  buttonLink,
-  card,
-  emptyState,
-  filterBox,
-  heading,
-  lacks,
-  name,
-  pager,
-  queueLink,
-} from "../widgets.js";
+import { card, emptyState, filterBox, heading, lacks, linkTo, name, pager, queueLink } from "../widgets.js";
 
 const ROWS = 50;
 const SHORTEST_REST_MS = 1000;
@@ -77,6 +68,12 @@ export const queueColumn = {
   when: () => !here().queue,
 };
 
+/** Those of the parts that are there, with dots between them. */
+export function dotted(parts) {
+  const present = parts.filter(Boolean);
+  return present.length > 0 && present.map((part, index) => [index > 0 && " · ", part]);
+}
+
 /** A value, with a remark in small type beneath it. */
 export const remarked = (value, remark) => [value, remark && h("small", { class: "remark" }, remark)];
 
@@ -91,6 +88,7 @@ export class Listing {
   #filter;
   #table;
   #allowed;
+  #isQueueMissing;
 
   /** `search` is the label of a filter box, if there is to be one. Other terms are a `LiveTable`'s. */
   constructor({ page, queue }, { title, about, right, search, empty, ...table }) {
@@ -104,12 +102,11 @@ export class Listing {
         ["Overview", {}],
         [name(queue), { queue }],
       ],
-      actions: queue && buttonLink({ page }, "Of all queues"),
-      about,
+      about: [about, queue && [" ", linkTo({ page }, "Show all queues.")]],
     });
     const tools = search && h("div", { class: "tools" }, this.#filter.node);
     const content = this.#allowed ? [tools, this.#table.node, this.#below] : lacks(right, queue);
-    this.node = h("div", { class: "stack listing" }, head, this.#above, card(undefined, content));
+    this.node = h("div", { class: `stack listing of-${page}` }, head, this.#above, card(undefined, content));
   }
 
   go(place) {
@@ -121,6 +118,8 @@ export class Listing {
     if (!this.#allowed) return;
     const beganAt = performance.now();
     const page = await this.list(signal);
+    const { queue } = this.place;
+    this.#isQueueMissing = queue && !page.rows.length && !(await exists(queue, signal));
     this.restMs = restAfter(beganAt);
     patch(this.#above, page.above);
     this.#table.show(page.rows);
@@ -129,6 +128,7 @@ export class Listing {
 
   #whyEmpty() {
     const { after, offset, filter } = this.place;
+    if (this.#isQueueMissing) return emptyState("No such queue", "Its name is mistyped, or it was deleted.");
     if (after || offset) return pastTheEnd();
     return filter && emptyState("Nothing matches", ["No name here fits ", h("q", {}, name(filter)), "."]);
   }

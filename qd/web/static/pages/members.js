@@ -6,16 +6,14 @@ import { userTurn } from "../route.js";
 import { LiveTable } from "../table.js";
 import { badge, buttonLink, card, emptyState, linkTo, name, queueLink, tabs, time } from "../widgets.js";
 import { Pages, byCursor, pageSize, pastTheEnd } from "./listing.js";
-import { STAGES } from "./standing.js";
+import { FRESH_MS, STAGES } from "./standing.js";
 
-const FAILURES_SHOWN = 5;
+const FAILURES_SHOWN = 3;
 const MEMBERS_SHOWN = 25;
-/** Members can change while their counts stay the same. */
-const FRESH_MS = 15_000;
 
 const COLUMNS = {
   member: { title: "Member", cell: ({ queue, id }) => linkTo({ queue, id }, `#${id}`) },
-  queue: { title: "Queue", cell: ({ queue }) => queueLink(queue) },
+  queue: { title: "Queue", cell: ({ queue, state }) => queueLink(queue, state === "dead" && { state }) },
   state: {
     title: "State",
     cell: ({ state, outcome = "acked" }) =>

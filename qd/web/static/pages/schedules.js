@@ -13,6 +13,7 @@ const LATE_MS = 2000;
 const WHY_LATE = {
   queue_full: "Its queue is full. It fires once there is room.",
   disk_full: "The disk is full. It fires once there is room.",
+  other: "The daemon is behind, or cannot read the schedule's body. See its log.",
 };
 const WHY_SKIPPED = "Times that passed without a message: while it was paused or could not fire";
 
@@ -122,7 +123,7 @@ export default class Schedules extends Listing {
       call("attention", { queue, max: pageSize() }, { signal }),
     ]);
     const late = findings.filter(({ kind }) => kind === "late_schedule");
-    this.#reasons = new Map(late.filter(({ reason }) => reason).map((it) => [it.queue, it.reason]));
+    this.#reasons = new Map(late.map((it) => [it.queue, it.reason ?? "other"]));
     return { ...page, above: late.length > 0 && lateness(counts.late_schedule, late) };
   }
 }

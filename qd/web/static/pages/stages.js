@@ -11,17 +11,22 @@ const FAILING_ROWS = 5;
 const ACTIVE_ROWS = 2;
 const MOST_SIDE_BY_SIDE = 8;
 
-const isFailing = ({ counts }) => counts.dead > 0;
-const isActive = ({ counts }) => Boolean(counts.ready || counts.leased || counts.delayed);
-const urgency = (step) => 2 * isFailing(step) + isActive(step);
+const [CALM, ACTIVE, FAILING] = [0, 1, 2];
 
-/** Each gains `inputs` and `dependants`, which are other steps, and `loops`. Final steps come last. */
-function connected(listed) {
+function urgencyOf({ counts }) {
+  if (counts.dead) return FAILING;
+  return counts.ready || counts.leased || counts.delayed ? ACTIVE : CALM;
+}
+
+/** Each gains `inputs`, `dependants`, `loops` and `urgency`. Final steps come last. */
+function connected(listed, foldBy) {
+  const urgencies = new Map(foldBy.map((step) => [step.id, urgencyOf(step)]));
   const steps = listed.map((step, position) => ({ ...step, position, dependants: [] }));
   for (const step of steps) {
     step.inputs = step.after
       .filter((position) => position !== step.position)
       .map((position) => steps[position]);
+    step.urgency = urgencies.get(step.id) ?? CALM;
     step.loops = step.inputs.length < step.after.length;
   }
   const work = steps.filter((step) => !step.final);
@@ -57,18 +62,19 @@ function grouped(steps) {
 
 function rowOf(steps, mayFold) {
   if (!mayFold || steps.length <= MOST_SIDE_BY_SIDE + 1) return { steps, shown: steps, folded: [] };
-  const sorted = steps.toSorted((one, other) => urgency(other) - urgency(one));
+  const sorted = steps.toSorted((one, other) => other.urgency - one.urgency);
   return { steps, shown: sorted.slice(0, MOST_SIDE_BY_SIDE), folded: sorted.slice(MOST_SIDE_BY_SIDE) };
 }
 
 function folded(groups, mayFold) {
   if (!mayFold || groups.length <= MOST_ROWS) return groups.map((group) => rowOf(group, mayFold));
-  const firstThat = (test, most) => groups.filter((group) => group.some(test)).slice(0, most);
+  const firstThat = (urgency, most) =>
+    groups.filter((group) => group.some((step) => step.urgency === urgency)).slice(0, most);
   const kept = new Set([
     ...groups.slice(0, ROWS_AT_EACH_END),
     ...groups.slice(-ROWS_AT_EACH_END),
-    ...firstThat(isFailing, FAILING_ROWS),
-    ...firstThat(isActive, ACTIVE_ROWS),
+    ...firstThat(FAILING, FAILING_ROWS),
+    ...firstThat(ACTIVE, ACTIVE_ROWS),
   ]);
   const runs = [];
   groups.forEach((group, index) => {
@@ -98,10 +104,11 @@ function assignLanes(lines) {
 
 /**
  * `listed` are the daemon's steps. A row has `steps`, which are `shown` or `folded`, and `after`, the rows
- * that it waits for. A line leads `from` one row `to` another.
+ * that it waits for. A line leads `from` one row `to` another. The counts in `foldBy`, which may be
+ * earlier steps, decide which are remarkable.
  */
-export function arrange(listed) {
-  const rows = folded(grouped(connected(listed)), listed.length > MOST_UNFOLDED);
+export function arrange(listed, foldBy) {
+  const rows = folded(grouped(connected(listed, foldBy)), listed.length > MOST_UNFOLDED);
   const rowAt = new Map(rows.flatMap((row, index) => row.steps.map((step) => [step, index])));
   const lines = rows.flatMap((row, to) => {
     const inputs = [...new Set(row.steps.flatMap((step) => step.inputs))];
@@ -114,7 +121,7 @@ export function arrange(listed) {
       top: Math.min(from, to),
       bottom: Math.max(from, to),
       lane: 0,
-      isFailing: byRow.get(from).some(isFailing),
+      isFailing: byRow.get(from).some(({ counts }) => counts.dead),
     }));
   });
   return { rows, lines, lanes: assignLanes(lines) };

@@ -15,6 +15,9 @@ export const STAGES = {
   waiting: "waiting",
 };
 
+/** Members can change while their counts stay the same, so what was read by those lasts only so long. */
+export const FRESH_MS = 15_000;
+
 const present = (counts) => Object.entries(STAGES).filter(([stage]) => counts[stage]);
 
 export const statusBadge = (status) => badge(capital(status), status);

@@ -5,8 +5,8 @@ import { call } from "../api.js";
 import { h } from "../dom.js";
 import { count, counted, duration, figure, relative, visible } from "../format.js";
 import { may } from "../session.js";
-import { badge, emptyState, linkTo, name, notice, offsetPager, tally } from "../widgets.js";
-import { Listing, byKey, pageSize, remarked } from "./listing.js";
+import { badge, emptyState, linkTo, name, notice, offsetPager, tabs, tally } from "../widgets.js";
+import { Listing, byKey, dotted, pageSize, remarked } from "./listing.js";
 
 const SHARED = {
   title: "Tenants",
@@ -113,7 +113,7 @@ function aboutQueue({ tenants, tenants_paused: paused, tenants_on_hold: onHold, 
         "neutral",
         `Every tenant waits: the queue is at its concurrency of ${count(settings.concurrency)}.`,
       ),
-    tenants > 0 && h("p", { "data-key": "sum" }, h("b", {}, parts.filter(Boolean).join(" · "))),
+    tenants > 0 && h("p", { "data-key": "sum" }, h("b", {}, dotted(parts))),
   ];
 }
 
@@ -133,10 +133,9 @@ class TenantsOfQueue extends Listing {
     super(place, {
       ...SHARED,
       search: "Find a tenant",
-      order: "ready",
       columns: [
-        { title: "Tenant", order: "name", cell: (row) => name(row.name) },
-        { ...messages("Ready", "ready"), order: "ready" },
+        { title: "Tenant", cell: (row) => name(row.name) },
+        messages("Ready", "ready"),
         messages("Leased", "leased"),
         longestWait,
         {
@@ -164,15 +163,21 @@ class TenantsOfQueue extends Listing {
       byKey("tenants", "tenants", args, "name", signal),
     ]);
     this.#settings = counts.settings;
-    const rest = h(
-      "p",
-      { class: "pager" },
-      h("span", {}, [
-        `These are the ${count(rows.length)} with the most ready. `,
-        linkTo({ ...this.place, order: "name" }, "Page through all by name"),
-      ]),
-    );
-    return { rows, next: byName && next, above: aboutQueue(counts), below: !byName && next && rest };
+    const inOrder = (order) => ({ page: "tenants", queue, filter: contains, order });
+    const orders = tabs("Order", [
+      { label: "Most ready first", place: inOrder(), current: !byName },
+      { label: "By name", place: inOrder("name"), current: byName },
+    ]);
+    const rest = [
+      `These are the ${count(rows.length)} with the most ready. `,
+      linkTo(inOrder("name"), "See all by name."),
+    ];
+    return {
+      rows,
+      next: byName && next,
+      above: [aboutQueue(counts), counts.tenants > 1 && orders],
+      below: !byName && next && h("p", { class: "pager" }, h("span", {}, rest)),
+    };
   }
 }
 
