@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -76,22 +75,26 @@ MUST_HAPPEN_TO_FLOWS = [
 ]
 
 
+def never_met(events, seeds, spare_seeds):
+    """Any change to the log changes what a seed meets, so it runs as many of the spare ones as it takes."""
+    unmet, spares = set(events), iter(spare_seeds)
+    for seed in seeds:
+        unmet -= set(+simulate(seed).counts)
+    while unmet and (seed := next(spares, None)):
+        unmet -= set(+simulate(seed).counts)
+    return unmet
+
+
 def test_nothing_confirmed_is_lost_through_every_kind_of_fault():
-    counts = sum([simulate(seed).counts for seed in [*range(40), 68]], Counter())
-    assert [name for name in MUST_HAPPEN if not counts[name]] == []
+    assert not never_met(MUST_HAPPEN, [*range(40), 68], range(70, 90))
 
 
 def test_each_time_fires_once_and_each_publish_is_whole_or_absent_through_every_kind_of_fault():
-    counts = sum([simulate(seed).counts for seed in SEEDS_WITH_SCHEDULES], Counter())
-    assert [name for name in MUST_HAPPEN_TO_SCHEDULES if not counts[name]] == []
+    assert not never_met(MUST_HAPPEN_TO_SCHEDULES, SEEDS_WITH_SCHEDULES, [*range(44, 48), *range(90, 99)])
 
 
 def test_each_dependant_is_freed_or_cancelled_once_through_every_kind_of_fault():
-    """Any change to the log changes what a seed meets, so it runs as many as it takes."""
-    unmet, seeds = set(MUST_HAPPEN_TO_FLOWS), iter(SEEDS_WITH_FLOWS)
-    while unmet and (seed := next(seeds, None)):
-        unmet -= set(+simulate(seed).counts)
-    assert not unmet
+    assert not never_met(MUST_HAPPEN_TO_FLOWS, (), SEEDS_WITH_FLOWS)
 
 
 def test_a_first_start_that_meets_a_failed_sync_and_then_a_power_cut_still_makes_a_log():
