@@ -46,7 +46,8 @@ def uses_flows(seed):
 
 
 def uses_patterns(seed):
-    return seed % 7 in (3, 5)
+    """And purges by id."""
+    return seed // 10 % 9 == 2
 
 
 def _tuning(rng):

@@ -24,7 +24,6 @@ _WEIGHTS = {
     "insert": 1,
     "remove": 1,
     "purge": 0.5,
-    "chosen_purge": 1,
     "redrive": 1.5,
     "configure": 1,
     "delete": 0.2,
@@ -73,6 +72,8 @@ class Workload:
         weights = _WEIGHTS | (_HISTORY_WEIGHTS if with_history else {})
         # Each seed has a mix of its own, since a rare kind of request hides behind the common ones.
         self._weights = {kind: it * rng.choice([0, 1, 1, 1, 3]) + 0.01 for kind, it in weights.items()}
+        if model.patterns:
+            self._weights["chosen_purge"] = 3
         self._queues = rng.choice(["a", "aab", "aaab"])
         self._sizes = rng.choice([(0, 9, 60), (9, 60, 300, 900), (9, 9, 300, 700, 1500, 1500, 6000)])
         self._budgets = max(self._sizes), 3 * max(self._sizes)
