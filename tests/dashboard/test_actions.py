@@ -50,6 +50,7 @@ def test_causes_come_largest_first_and_each_can_be_listed_redriven_or_deleted(pa
     assert groups(page).nth(1).locator("pre").inner_text() == TRACEBACK
     assert_fits_a_phone(page)
     press(page, page.get_by_role("link", name=f"The story of message {sample}"))
+    expect(page.locator("h1")).to_have_text(f"Message {sample}")
     press(page, button(page, "Redrive"))
     expect(page.locator("h1 + .badge")).to_have_text("ready")
     expect(page.locator("h1")).to_be_focused()

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 from playwright.sync_api import expect
 
@@ -94,7 +95,7 @@ def test_a_message_that_is_not_kept_says_what_is_missing_and_when_it_is_gone(pag
     id_ = client.put("jobs", "the body")
     for error in "first", "second":
         client.take("jobs").nack(error=error, delay=0)
-    message = client.take("jobs")
+    message = client.take("jobs", lease=600)
     page.goto(place(url, "jobs", id=id_))
     expect(events(page)).to_contain_text(["Put", "2 attempts failed", "Attempt 3 began", "Its lease ends"])
     expect(page.locator("pre.error")).to_have_text("second")
@@ -135,7 +136,8 @@ def test_a_story_tells_of_its_schedule_and_of_what_it_waits_for_in_its_flow(page
     first = put_dead(client, "fetch", "x", "broken", flow=flow)
     [second] = client.call("put", queue="jobs", body="x", flow=flow, after=[first])["ids"]
     page.goto(place(url, "jobs", id=second))
-    expect(region(page, "Flow")).to_contain_text(f"{flow} failed")
+    expect(page.locator(".notice")).to_contain_text("The flow has failed")
+    expect(page.get_by_role("link", name=flow)).to_have_attribute("href", re.compile("^#flow=story"))
     expect(region(page, "Flow")).to_contain_text(f"This one waits forMessage {first} in fetch dead")
     client.call("redrive", queue="fetch", all=True)
     client.take("fetch").ack()

@@ -24,7 +24,7 @@ def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, ur
     client.take("jobs").ack()
     client.put("jobs", "was leased")
     lease = client.call("take", queue="jobs", lease_ms=630_000)["lease"]
-    client.put("jobs", "was ready")
+    client.call("put", queue="jobs", body="was ready", origin={"topic": "orders"})
     delayed = client.call("put", queue="jobs", body="was delayed", delay_ms=9_000_000, flow="of lists")["ids"]
     client.call("put", queue="jobs", body="was waiting", flow="of lists", after=delayed)
     page.goto(place(url, "jobs", state="done"))
@@ -32,7 +32,7 @@ def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, ur
         "Done": "succeeded",
         "Waiting": "of lists",
         "Delayed": "in 2h",
-        "Ready": "",
+        "Ready": "topic orders",
         "Dead": f"no such user {HOSTILE}",
         "Leased": "in ",
     }.items():
@@ -44,8 +44,9 @@ def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, ur
     refresh(page)
     expect(listed(page)).to_contain_text("in 5h")
     expect(button(page, "Delete all…")).to_have_count(0)
+    expect(page.locator("[data-title=Tenant], [data-title=From]")).to_have_count(0)
     page.go_back()
-    expect(listed(page)).to_contain_text(f"was dead {HOSTILE}")
+    expect(listed(page).locator("[data-title=Tenant]")).to_have_text(HOSTILE)
 
 
 def test_a_list_fills_by_itself_and_previews_small_bodies_beside_a_huge_one(page, url, client):
@@ -98,13 +99,13 @@ def test_a_search_finds_by_each_field_and_by_what_the_page_shows(page, url, clie
 
 
 def test_a_deep_search_runs_on_by_itself_and_survives_a_stop_and_an_outage(page, link, client):
-    for _ in range(7):
+    for _ in range(10):
         client.put_many("jobs", ["hay" * 40] * 10_000)
     needle = client.put("jobs", "needle")
     gate = Gate(page, "search", passing=2)
     page.goto(place(url_through(link), "jobs", state="ready", search="needle"))
     gate.held()
-    expect(page.get_by_text("Searching:")).to_contain_text("of 70,001")
+    expect(page.get_by_text("Searching:")).to_contain_text("of 100,001")
     button(page, "Stop").click()
     expect(page.get_by_text("Stopped after")).to_be_visible()
     expect(page.get_by_text("No message matches")).to_have_count(0)
@@ -120,7 +121,8 @@ def test_a_deep_search_runs_on_by_itself_and_survives_a_stop_and_an_outage(page,
     expect_listed(page, [needle, later])
 
 
-def test_search_page_and_scroll_survive_reload_back_and_acting_on_row_181(page, url, client):
+def test_search_page_and_scroll_survive_reload_back_and_acting_on_row_181(page, link, client):
+    url = url_through(link)
     put_many_dead(client, 7, "refused")
     ids = put_many_dead(client, 201, "timed out")
     page.goto(place(url, "jobs", state="dead"))
@@ -138,9 +140,11 @@ def test_search_page_and_scroll_survive_reload_back_and_acting_on_row_181(page, 
         expect(page.get_by_label("Search for")).to_have_value("timed")
         page.wait_for_function("top => Math.abs(scrollY - top) < 2", arg=top)
 
+    link.delay = 0.11  # Slow enough for a list that is read anew to show empty.
     button(listed(page).nth(30), "Redrive").dblclick()
     assert client.take("jobs", wait=30).id == ids.pop(180)
     expect_same_place()
+    link.delay = 0
     page.reload()
     expect_same_place()
     listed(page).nth(30).get_by_role("link").click()
@@ -149,6 +153,7 @@ def test_search_page_and_scroll_survive_reload_back_and_acting_on_row_181(page, 
     expect_same_place()
     assert counts(client, "dead") == [207]
     page.goto(place(url, "jobs", state="dead", search="timed", offset=5000))
+    expect(page).to_have_url(place(url, "jobs", state="dead", search="timed", offset=150))
     expect_listed(page, ids[150:])
 
 
@@ -163,6 +168,7 @@ def test_deleting_needs_a_deliberate_yes_and_touches_only_what_it_names(page, ur
         expect(page.locator("dialog")).to_have_count(0)
     search(page, "body", "bob")
     button(page, "Delete all matches…").click()
+    expect(page.get_by_role("alertdialog")).to_contain_text("is cancelled too")
     confirm(page, "Delete 2 ready messages?", "Delete")
     expect(page.locator("#toast")).to_have_text("Deleted 2 messages.")
     page.get_by_label("Search for").clear()

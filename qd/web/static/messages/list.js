@@ -188,8 +188,7 @@ export class MessagesView {
 
   async #changeOne(act, message) {
     if (!(await act(this.queue, message))) return;
-    if (this.#survey.isDeep && this.#query.match) this.#survey.job.drop(message.id);
-    else this.#survey.begin();
+    this.#survey.job.drop(message);
     await refresh();
   }
 
@@ -255,13 +254,9 @@ export class MessagesView {
         { class: "buttons" },
         h(
           "h2",
-          { class: "spacer", tabindex: -1 },
-          h(
-            "span",
-            { role: "status" },
-            match ? title : `${capital(nounOf(state))}s`,
-            inAnyState && ", in any state",
-          ),
+          { class: "spacer", tabindex: -1, "aria-live": "polite" },
+          match ? title : `${capital(nounOf(state))}s`,
+          inAnyState && ", in any state",
         ),
         h("div", { class: "buttons" }, actions),
       ),

@@ -78,8 +78,9 @@ export class Listing {
     return this.#sweeps.reduce((sum, sweep) => sum + inState(counts, sweep.args.state), 0);
   }
 
-  drop(id) {
-    this.#rows.delete(id);
+  /** It has left its state. The page closes up, with no new search. */
+  drop({ id, state }) {
+    if (this.#rows.get(id)?.state === state) this.#rows.delete(id);
   }
 
   async step(signal) {

@@ -14,8 +14,7 @@ import { isKept, outcomeBadge, standing, timeline, toneOf } from "./timeline.js"
 const INPUTS_SHOWN = 20;
 const STUCK = " The flow has failed, and goes on only when its dead letters are redriven.";
 const LAST_SEEN = {
-  ready:
-    "It was ready, so most likely a worker has taken and finished it. It may also have expired or been removed.",
+  ready: "It was ready, so most likely a worker has finished it. It may also have expired or been removed.",
   leased: "A worker held it, so most likely that has finished it. It may also have been cancelled.",
   delayed: "It was delayed. It has since run, or been cancelled, replaced or deleted.",
   dead: "It was a dead letter. It has since been deleted, or redriven and finished.",
@@ -66,7 +65,7 @@ export class MessagePage {
   #fetchedDone;
   /** What this page did that may have ended it. */
   #endedBy;
-  /** The code with which `get` was refused. That is for good, and asking again would only count in the metrics. */
+  /** The code with which `get` was refused. Asking again would only count in the metrics. */
   #refusal;
 
   constructor({ queue, id }) {

@@ -42,8 +42,8 @@ export class Sweep {
 export const lookedAt = (scanned, total) => `${count(scanned)} of ${count(Math.max(scanned, total))}`;
 
 /**
- * Runs a job in the background, with progress and Stop, and resumes it after an outage. A job has `wantsMore`,
- * `step(signal)`, `scanned` and `total(counts)`. If it is `live`, it is repeated however deep it is.
+ * Runs a job in the background, with progress and Stop, and resumes it after an outage. A job has
+ * `wantsMore`, `step(signal)`, `scanned` and `total(counts)`. If it is `live`, it is repeated however deep.
  */
 export class Survey {
   /** The one to show. A repeat takes its place only once it has something as good. */

@@ -53,10 +53,10 @@ export function standing(message, stats) {
     case "leased":
       return [
         [name(holder), ` is working on it, in ${numbered(attempt)}. Its lease ends `, time(deadline_at_ms)],
-        ". Unless the worker answers or extends the lease by then, the attempt has failed.",
+        ". Unless the worker answers or extends it by then, the attempt has failed.",
       ];
     case "dead":
-      return "It is a dead letter: it failed for good. It stays until it is deleted, or redriven to be tried anew.";
+      return "It is a dead letter: it failed for good. Redrive it to have it tried anew, or delete it.";
     case "waiting":
       return "It waits for other messages of its flow to end.";
     default:
