@@ -1,6 +1,5 @@
 """The command line and the dashboard do not import the table of operations, so tests hold them to it."""
 
-import json
 import re
 from pathlib import Path
 
@@ -22,7 +21,7 @@ def states_of(op):
 
 
 def list_in(script, name):
-    return json.loads(re.search(rf"{name} = [^[]*(\[.*\])", (STATIC / script).read_text())[1])
+    return re.findall(r'"(\w+)"', re.search(rf"{name} = [^[]*\[([^]]*)", (STATIC / script).read_text())[1])
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,10 @@ NOW_MS, HOUR_MS = 1_800_000_000_000, 3_600_000  # The file's clock stands at NOW
 FREE = {"oldest_ready_ms", "server", "message", "log_id", "connections", "reclaimed_bytes"}
 FREE |= {"disk_bytes", "uptime_ms", "commits", "log_bytes", "checkpoints", "moved_bytes"}
 FREE |= {"format", "parts", "end", "extents", "data"}
-NOT_ON_A_SOUND_OPEN_DAEMON = {"damaged", "rights"}
+FREE |= {"address", "now_ms", "points", "put_per_s", "done_per_s"}
+NOT_ON_A_SOUND_OPEN_DAEMON = {"damaged", "rights", "token_name"}
+NOT_ON_A_SMALL_DAEMON = {"since_ms", "more_queues"}
+UNSEEN = NOT_ON_A_SOUND_OPEN_DAEMON | NOT_ON_A_SMALL_DAEMON
 
 
 def exchanges():
@@ -64,14 +67,14 @@ def test_every_operation_and_argument_of_the_daemon_has_a_vector():
 def test_every_documented_result_has_a_vector():
     seen = {(op, name) for op, _, result in exchanges() for name in keys_within(result)}
     for op, _, result in rows_of_the_protocol("op"):
-        wanted = names_in(result) - NOT_ON_A_SOUND_OPEN_DAEMON
+        wanted = names_in(result) - UNSEEN
         assert {(op.strip("` "), name) for name in wanted} - seen == set()
 
 
 def test_every_documented_field_count_and_setting_has_a_vector():
     fields = [row[0] for row in rows_of_the_protocol("field[^|]*|count|key in `limits`")]
     results = [result for _, _, result in exchanges()]
-    assert names_in("".join(fields)) - NOT_ON_A_SOUND_OPEN_DAEMON - keys_within(results) == set()
+    assert names_in("".join(fields)) - UNSEEN - keys_within(results) == set()
     for heading, is_of_tenant in ("setting", False), ("setting of a tenant", True):
         changes = [it for op, it, _ in exchanges() if op == "configure" and ("tenant" in it) == is_of_tenant]
         settings = "".join(row[0] for row in rows_of_the_protocol(heading))

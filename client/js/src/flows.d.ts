@@ -90,10 +90,14 @@ export interface FlowsOptions {
   status?: FlowStatus;
   /** What their names begin with. */
   prefix?: string;
+  /** Only those that have a member there. */
+  queue?: string;
 }
 
 export interface MembersOptions {
   state?: State | "acked" | "cancelled";
+  /** Only those in this queue. */
+  queue?: string;
 }
 
 export type FlowStatus = "running" | "failed" | "cancelled" | "done";

@@ -148,6 +148,7 @@ type Scan = {
   cursor?: number | null;
   max?: number;
   bodies?: boolean;
+  group_places?: boolean;
 };
 
 // Without this line, a declaration file exports its private types too.
