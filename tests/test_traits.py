@@ -21,7 +21,8 @@ def states_of(op):
 
 
 def list_in(script, name):
-    return re.findall(r'"(\w+)"', re.search(rf"{name} = [^[]*\[([^]]*)", (STATIC / script).read_text())[1])
+    """The words between the first pair of square brackets or backticks."""
+    return re.findall(r"\w+", re.search(rf"{name} = [^[`]*[\[`]([^]`]*)", (STATIC / script).read_text())[1])
 
 
 @pytest.mark.parametrize(

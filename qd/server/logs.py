@@ -3,7 +3,6 @@
 import logging
 import re
 
-from qd.writer import trail
 from qd_client._log_lines import LineFormatter, json_line, text_line, timestamp
 
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
@@ -34,6 +33,6 @@ def configure(form: str, level: str) -> None:
     # Libraries stay above `debug`, where they would quote requests.
     logging.basicConfig(handlers=[handler], level="INFO" if level == "debug" else level.upper(), force=True)
     logging.captureWarnings(True)
-    trail.log.setLevel(logging.INFO)  # Whatever the level of the rest.
+    logging.getLogger("qd.audit").setLevel(logging.INFO)  # Whatever the level of the rest.
     if level == "debug":
         logging.getLogger("qd").setLevel(logging.DEBUG)
