@@ -11,6 +11,7 @@ from bench.offered import RATES, run_latency, run_ramp
 from bench.postgres import run_postgres
 from bench.scale import (
     BACKLOGS,
+    DIAGNOSIS,
     FLOWS,
     FULL_SIZE,
     HISTORY,
@@ -66,6 +67,7 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "schedules": lambda it: run_scale(it.bench, list(SCHEDULES), FULL_SIZE, it.rounds(3)),
     "topics": lambda it: run_scale(it.bench, list(TOPICS), FULL_SIZE, it.rounds(3)),
     "flows": lambda it: run_scale(it.bench, list(FLOWS), FULL_SIZE, 1),
+    "diagnosis": lambda it: run_scale(it.bench, list(DIAGNOSIS), FULL_SIZE, 1),
 }
 
 

@@ -33,7 +33,6 @@ SIZES: dict[str, Scenario] = {
     "singles": depth.singles,
     "blocked": depth.blocked,
     "queues": breadth.queues,
-    "diagnosis": diagnosis.diagnosis,
     "waiters": breadth.waiters,
     "churn": upkeep.churn,
     "idle": upkeep.idle,
@@ -50,7 +49,6 @@ BACKLOGS: dict[str, Scenario] = {
     "delays": backlogs.delays,
     "dead": backlogs.dead,
     "errors": extremes.errors,
-    "causes": causes.causes,
     "retried": extremes.retried,
     "redrive": extremes.redrive,
     "inserts": extremes.inserts,
@@ -77,8 +75,9 @@ FLOWS: dict[str, Scenario] = {
     "chain": flows.chain,
     "small-flows": flows.small_flows,
 }
+DIAGNOSIS: dict[str, Scenario] = {"causes": causes.causes, "diagnosis": diagnosis.diagnosis}
 JOBS: dict[str, Scenario] = {"keeping": history.keeping, "tenant-jobs": turns.traffic}
-SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | SCHEDULES | TOPICS | FLOWS | JOBS
+SCENARIOS = SIZES | STALLS | BACKLOGS | HISTORY | TENANTS | SCHEDULES | TOPICS | FLOWS | DIAGNOSIS | JOBS
 
 
 def run_scale(bench: Bench, names: Sequence[str], size: int, rounds: int) -> None:
