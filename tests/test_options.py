@@ -232,6 +232,7 @@ def own_logging(monkeypatch):
     level = logging.root.level
     yield
     logging.root.setLevel(level)
+    logging.getLogger("qd.audit").setLevel(logging.NOTSET)
     logging.captureWarnings(False)
 
 
