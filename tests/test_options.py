@@ -16,6 +16,7 @@ from qd.server import daemon, logs
 from qd.server.listener import Listener
 from qd.settings.config import KIB, MIB, Limits
 from qd.settings.configuration import SETTINGS, stray_variables
+from qd.settings.defaults import NO_DEFAULTS
 from qd.settings.options import Options
 from qd.testing import Daemon
 from qd_client._units import Endpoint
@@ -44,7 +45,8 @@ def read(own_logging, monkeypatch, tmp_path):
 
 
 def test_defaults(read):
-    assert read() == Options(Path("qd-data"), listen=(Endpoint("127.0.0.1", 7733),), limits=Limits())
+    listen = (Endpoint("127.0.0.1", 7733),)
+    assert read() == Options(Path("qd-data"), listen=listen, limits=Limits(), queue_defaults=NO_DEFAULTS)
 
 
 def test_flag_beats_variable_beats_file(read):

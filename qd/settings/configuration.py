@@ -18,6 +18,7 @@ import click
 from qd.errors import Fatal
 from qd.ops.rules import QUEUE_SETTINGS
 from qd.settings.config import KIB, MIB, Limits
+from qd.settings.defaults import NO_DEFAULTS
 from qd.settings.options import Options, parse_listen_address
 from qd.settings.parameter_types import Parsed, UserPath
 from qd.settings.queue_tables import heading_of, name_of, read_queue_tables
@@ -238,6 +239,7 @@ def _read_file(context: click.Context, _option: click.Parameter, file: Path | No
             defaults[name] = _from_toml(context, SETTINGS[name], value, file.parent)
         except click.BadParameter as error:
             raise click.UsageError(f"{file}: {key}: {error.message}") from None
+    context.meta.setdefault(_QUEUE_DEFAULTS, NO_DEFAULTS)
 
 
 def _read_queues(context: click.Context, tables: Any, file: Path) -> None:

@@ -44,3 +44,4 @@ class Options:
     max_http_connections: int = 1_000
     limits: Limits = field(default_factory=Limits)
     queue_defaults: QueueDefaults | None = None
+    """None if there is no file."""

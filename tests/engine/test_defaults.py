@@ -2,12 +2,18 @@
 
 import dataclasses
 import logging
+from fnmatch import fnmatchcase
+from itertools import product
 
 import pytest
 
 from qd.settings.config import Limits, Settings
+from qd.settings.defaults import QueueDefaults
 from qd.testing import Daemon
+from qd.writer.defaults import adopt_defaults
 from tests.postgres.rig import TAKEOVER_MS, Pair
+from tests.store.rig import Rig
+from tests.store.test_space import fill
 from tests.support.environment import eventually
 from tests.support.harness import TINY, Harness
 from tests.support.wire import Refused, Wire
@@ -124,6 +130,13 @@ def test_every_pattern_that_matches_applies_and_the_most_specific_wins(daemon):
     assert unusual(daemon, "m?il.[o]ut")["paused"]
 
 
+def test_a_pattern_is_found_wherever_its_stars_stand():
+    texts = ["".join(it) for length in range(1, 5) for it in product("aé*", repeat=length)]
+    defaults = QueueDefaults({pattern: {pattern: True} for pattern in texts})
+    for name in texts:
+        assert defaults.of(name).keys() == {it for it in texts if fnmatchcase(name, it)}
+
+
 def test_a_changed_file_reaches_every_queue_but_not_its_own_settings_or_its_messages(daemon, caplog):
     caplog.set_level(logging.INFO)
     daemon.call("configure", queue="mail.out", settings={"lease_ms": MAIL["lease_ms"], "ttl_ms": 0})
@@ -132,6 +145,7 @@ def test_a_changed_file_reaches_every_queue_but_not_its_own_settings_or_its_mess
     changed = {"lease_ms": 5, "ttl_ms": 5, "max_messages": 1}
     restart_with(daemon, {"*": changed})
     assert "queues whose defaults have changed: 2" in caplog.text
+    assert "own settings override the file: 1, such as 'mail.out' (lease_ms, ttl_ms)" in caplog.text
     restart_with(daemon, None)
     assert "keep their earlier defaults: 2" in caplog.text
     assert unusual(daemon) == {"lease_ms": MAIL["lease_ms"], "max_messages": 1}
@@ -143,9 +157,9 @@ def test_a_changed_file_reaches_every_queue_but_not_its_own_settings_or_its_mess
 
 
 def test_many_queues_are_changed_in_bounded_commits_and_only_once(daemon):
-    for number in range(100):
+    for number in range(50):
         daemon.call("put", queue=f"q{number}", body="b")
-    daemon.tuning = dataclasses.replace(TINY, batch_weight=4096)
+    daemon.tuning = dataclasses.replace(TINY, batch_weight=2048)
     commits = []
     for _ in range(2):
         restart_with(daemon, {"q*": MAIL})
@@ -153,6 +167,27 @@ def test_many_queues_are_changed_in_bounded_commits_and_only_once(daemon):
     assert commits[0] > 10 > commits[1]
     restart_with(daemon, None)
     assert all(unusual(daemon, name) == MAIL for name in names(daemon))
+
+
+@pytest.mark.parametrize("relief", ["more space", "a purge"])
+def test_a_file_that_changed_while_the_disk_was_full_applies_once_there_is_room(relief, caplog):
+    rig = Rig()
+    rig.medium.capacity = 12 * TINY.extent_bytes
+    rig.start().call("put", queue="mail.out", body="b")
+    fill(rig, body=bytes(10_000))
+    process = rig.start().process
+    process.wait_for(adopt_defaults(process.writer, QueueDefaults({"mail.*": MAIL})))
+    rig.pass_time(HOUR_MS)
+    assert unusual(rig) == {} and "the disk is full, so queues keep" in caplog.text
+    if relief == "a purge":
+        rig.call("purge", queue="q", state="all")
+    else:
+        rig.medium.capacity *= 2
+    rig.pass_time(HOUR_MS)
+    assert unusual(rig) == MAIL
+    rig.cut_power()
+    assert unusual(rig.start()) == MAIL
+    rig.kill()
 
 
 def test_an_idle_queue_is_forgotten_unless_it_was_configured_or_would_regain_a_burst(daemon):
@@ -181,12 +216,12 @@ def lease_of_a_job(port, queue):
         return wire.call("take", queue=queue)["lease_ms"]
 
 
-def test_the_daemon_reads_them_at_each_start(file, tmp_path):
+def test_a_pattern_applies_until_it_leaves_the_file_even_as_the_last(file, tmp_path):
     with Daemon(tmp_path / "data", "--config", str(file)) as daemon:
         assert lease_of_a_job(daemon.port, "mail.out") == 120_000
-        file.write_text(file.read_text().replace("2m", "3m"))
+        file.write_text("")
         daemon.restart()
-        assert lease_of_a_job(daemon.port, "mail.out") == 180_000
+        assert lease_of_a_job(daemon.port, "mail.out") == Settings().lease_ms
 
 
 def test_a_standby_that_takes_over_applies_them(file, cluster):
