@@ -33,13 +33,13 @@ Space._update, Space.admit, Space.reserve = always_guarded, admit_unless_full, r
 class FillableDaemon(Daemon):
     """Once filled, it refuses puts, nacks, results and progress, and takes while any lease is open."""
 
-    def __init__(self, directory, more_code=""):
+    def __init__(self, directory, more_code="", flags=()):
         self._flag, self._refusals, patch = directory / "full", directory / "refusals", directory / "patch"
         self._refusals.touch()
         patch.mkdir()
         code = _PATCH.format(flag=str(self._flag), refusals=str(self._refusals))
         (patch / "sitecustomize.py").write_text(code + more_code)
-        super().__init__(directory / "data", env=os.environ | {"PYTHONPATH": str(patch)})
+        super().__init__(directory / "data", *flags, env=os.environ | {"PYTHONPATH": str(patch)})
 
     def fill(self):
         self._flag.touch()
