@@ -19,7 +19,7 @@ from qd import __version__
 from qd.errors import Fatal
 from qd.server.hub import Hub
 from qd.server.listener import OVER_LIMIT, Listener
-from qd.server.logs import without_passwords
+from qd.server.logs import stop_waiting_for_reader, without_passwords
 from qd.server.node import Node, file_node, holds_log
 from qd.server.tls import server_context
 from qd.settings.access import Keyring
@@ -110,6 +110,7 @@ class _Daemon:
             if not await self._start_unless_stopped():
                 return
             _calm_the_collector()
+            stop_waiting_for_reader()
             cleanup.enter_context(self._in_audit_trail())
             # The web server exits last, so that the log is closed before slow readers are waited for.
             if self._web:

@@ -1,8 +1,12 @@
 """The daemon's log: one line for each event on standard error, for people or as JSON."""
 
+import atexit
+import io
 import logging
 import re
+import sys
 
+from qd.server.outlet import Outlet
 from qd_client._log_lines import LineFormatter, json_line, text_line, timestamp
 
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
@@ -36,3 +40,19 @@ def configure(form: str, level: str) -> None:
     logging.getLogger("qd.audit").setLevel(logging.INFO)  # Whatever the level of the rest.
     if level == "debug":
         logging.getLogger("qd").setLevel(logging.DEBUG)
+
+
+def stop_waiting_for_reader() -> None:
+    """For the rest of the process, so that not even its last words can keep it from ending."""
+    (handler,) = logging.root.handlers
+    assert isinstance(handler, logging.StreamHandler)
+
+    def tell_loss(count: int) -> bytes:
+        message = f"{count} lines are missing here, because standard error was not read in time"
+        record = logging.LogRecord(__name__, logging.WARNING, "", 0, message, None, None)
+        return f"{handler.format(record)}\n".encode()
+
+    outlet = Outlet(sys.stderr, tell_loss)
+    sys.stderr = io.TextIOWrapper(outlet, sys.stderr.encoding, "backslashreplace", write_through=True)
+    handler.setStream(sys.stderr)
+    atexit.register(outlet.finish)

@@ -5,9 +5,13 @@ import logging
 import os
 import re
 import signal
+import subprocess
+import sys
+from itertools import takewhile
 
 import qd
 from qd import __version__
+from qd.server import outlet
 from qd.testing import Daemon
 from qd_client import Client
 from tests.support.environment import eventually
@@ -59,6 +63,40 @@ def test_text_survives_a_quiet_level_and_names_stay_inside_their_field(tmp_path)
     shape = re.compile(r'\S+ INFO audit: delete queue="q" count=0 address="[\d.:]+" client=(".*")')
     assert [json.loads(shape.fullmatch(line)[1]) for line in lines] == names
     assert all(map(str.isprintable, lines)) and "Zoë" in lines[-1]
+
+
+def test_a_log_that_nobody_reads_holds_up_no_client_and_a_late_reader_gets_all(tmp_path):
+    command = [sys.executable, "-m", "qd", "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
+    names = [f"{number:0250}" for number in range(500)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as daemon:
+        try:
+            with Wire(int(daemon.stdout.readline().rpartition(":")[2])) as wire:
+                for name in names:
+                    wire.send("delete", queue=name)
+                wire.call("delete", queue="last")
+            lines = list(takewhile(lambda line: 'queue="last"' not in line, daemon.stderr))
+        finally:
+            daemon.kill()
+    assert re.findall(r'audit: delete queue="(\w+)"', "".join(lines)) == names
+
+
+def test_beyond_its_backlog_the_log_tells_of_the_gap_and_the_exit_waits_for_no_absent_reader(monkeypatch):
+    monkeypatch.setattr(outlet, "MOST_BYTES", 1000)
+    monkeypatch.setattr(outlet, "PATIENCE_S", 0.01)
+    reading, writing = os.pipe()
+    with open(reading) as reader, open(writing, "wb") as writer:
+        log = outlet.Outlet(writer, b"lost %d\n".__mod__)
+        for number in range(2000):
+            log.write(b"%099d\n" % number)
+        log.finish()
+        expected, gaps = 0, 0
+        while expected < 2000:
+            if (line := reader.readline()).startswith("lost"):
+                expected, gaps = expected + int(line.split()[1]), gaps + 1
+            else:
+                assert int(line) == expected
+                expected += 1
+        assert gaps and int(line) == 1999
 
 
 def test_a_stop_that_nobody_asked_for_gives_its_cause(tmp_path):
