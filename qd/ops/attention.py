@@ -97,13 +97,12 @@ def _check_disk(call: Call, found: _Findings) -> None:
 def _queues_of_busy_workers(call: Call) -> Slices[set[str]]:
     """A worker of several queues leaves no sign in one while it is kept busy by another."""
     writer, queues, served = call.writer, call.writer.engine.state.queues, set[str]()
-    for peer in list(call.session.peers):
-        names = peer.terms.queue
-        if is_new := len(names) > 1 and not served.issuperset(names):
-            existing = filter(None, map(queues.get, names))
-            if any(it.leased.count or _was_visited(writer, it, writer.activity.look(it)) for it in existing):
-                served.update(names)
-        if writer.activity.is_slice_over(_WORK_OF_TROUBLE * len(names) if is_new else 1):
+    for sources in {peer.sources for peer in call.session.peers}:
+        names = sources.split("\n")
+        existing = filter(None, map(queues.get, names))
+        if any(it.leased.count or _was_visited(writer, it, writer.activity.look(it)) for it in existing):
+            served.update(filter(queues.__contains__, names))
+        if writer.activity.is_slice_over(_WORK_OF_TROUBLE * len(names)):
             yield
     return served
 

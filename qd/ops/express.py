@@ -242,6 +242,7 @@ class Express:
                 return False
             session.terms, session.last_take = Terms(**self._take_row.check(args)), args
             session.ambiguous_types = types if 0 in args.values() or 1 in args.values() else None
+            self._waiters.note_consumer(session, session.terms)
         return True
 
     def _is_unhindered(self, session: Session, terms: Terms, queue: Queue) -> bool:

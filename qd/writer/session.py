@@ -56,6 +56,7 @@ class Session:
         "leases_to_expire",
         "name",
         "peers",
+        "sources",
         "terms",
         "trail",
         "transient",
@@ -91,6 +92,8 @@ class Session:
         self.watching: dict[int, Watcher] = {}
         self.last_take: object = None
         self.terms = _NO_TERMS
+        self.sources = ""
+        """The queues of its latest take from several, a line each: as a tuple they would take far more."""
         """Those of the last take, as they were checked."""
         self.ambiguous_types: object = None
         """Of its arguments, if it has a 0 or a 1 that a bool would equal."""

@@ -25,6 +25,7 @@ _NO_PLACES = (
 )
 
 # After so long without room in the output budget, a taker gets fewer messages, and in the end `busy`.
+_LONGEST_SOURCES = 32 << 10
 _FEWER_AFTER_MS = 5_000
 _BUSY_AFTER_MS = 20_000
 _TURN_CHECK_MS = 10
@@ -56,8 +57,14 @@ class Waiters:
 
     def take(self, session: Session, tag: int, terms: Terms, holder: str | None) -> None:
         """Answer now, or make it wait. With no holder it is a pop."""
-        self._note_visit(terms)
+        self.note_consumer(session, terms)
         self._serve_or_enlist(Taker(session, tag, terms, holder, self._state.now + terms.wait_ms))
+
+    def note_consumer(self, session: Session, terms: Terms) -> None:
+        """For `attention`, which must know of it in the queues that give it nothing too."""
+        self._note_visit(terms)
+        if len(terms.queue) > 1:
+            session.sources = "\n".join(terms.queue)[:_LONGEST_SOURCES]
 
     def _note_visit(self, terms: Terms) -> None:
         state = self._state

@@ -62,16 +62,26 @@ def test_a_short_lease_counts_from_its_ack_and_a_released_batch_from_its_take(qd
     assert kinds(qd) == {"acked": "no_consumer", "released": "no_consumer"}
 
 
-def test_a_connected_worker_that_is_busy_with_another_of_its_queues_is_a_consumer(qd):
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_connected_worker_that_is_busy_with_another_of_its_queues_is_a_consumer(qd, others):
     qd.caller.peers = [qd.caller]
     qd.put_in_each(["first", "first", "second", "deserted"])
-    lease = qd.call("take", queue=["first", "second"], lease_ms=HOUR_MS)["lease"]
+    names = ["first", *(f"other.{number}" for number in range(others)), "second"]
+    lease = qd.call("take", queue=names, lease_ms=HOUR_MS)["lease"]
     qd.advance(60_000)
     assert kinds(qd) == {"deserted": "no_consumer"}
     qd.call("ack", lease=lease, all=True)
     assert kinds(qd) == {"deserted": "no_consumer"}
     qd.advance(10_000)
     assert kinds(qd).keys() == {"deserted", "first", "second"}
+
+
+def test_a_poller_with_no_connection_is_a_consumer_of_all_that_it_asks_for(qd):
+    qd.put_in_each(["first", "second", "deserted"] * 3)
+    for _ in range(3):
+        qd.call_as(qd.caller_with({Right.CONSUME: ["*"]}), "take", queue=["first", "second"])
+        qd.advance(9_000)
+    assert kinds(qd) == {"deserted": "no_consumer"}
 
 
 def test_an_old_message_has_its_reason(qd):
