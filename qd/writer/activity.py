@@ -43,6 +43,8 @@ _STEPS_ALWAYS_KEPT = 2
 """The open one and the one before, from which rates are taken."""
 _ROWS_FOR_DELETED = 8
 """What else the trace of a deleted queue takes."""
+_SHARE_OF_DELETED = 4
+"""When room is short, their traces may take one part in so many."""
 _MOST_VIEWS = 32
 _CLOCK_SET_MS = 1000
 # In microseconds, roughly.
@@ -63,6 +65,8 @@ class Activity:
         """Also of deleted queues, since a name may come back."""
         self._closed: dict[View, list[Point]] = {}
         """The sums over steps that are closed."""
+        self._forgotten_before = 0
+        """Earlier steps may lack deleted queues of which not even the name is left."""
         self._open_step = self._work = 0
         self._changed = asyncio.Event()
         self.is_idle = True
@@ -143,8 +147,9 @@ class Activity:
         if queue := self._state.queues.get(name):
             self.look(queue)
         last = self._step
-        total = Sum(_first_shown(last), last)
-        if (trace := self._traces.get(name)) is not None:
+        trace = self._traces.get(name)
+        total = Sum(_first_shown(last), last, self._forgotten_before if trace is None else 0)
+        if trace is not None:
             total.add(trace)
         return self._report(total.points())
 
@@ -156,7 +161,8 @@ class Activity:
         """Each closed step is added up once, and then outlasts the rows that it came from."""
         last = self._step
         known = [point for point in self._closed.get(sees, ()) if _first_shown(last) <= point[0] < last]
-        total = Sum(first := known[-1][0] + 1 if known else _first_shown(last), last)
+        first = known[-1][0] + 1 if known else _first_shown(last)
+        total = Sum(first, last, self._forgotten_before)
         for name, trace in list(self._traces.items()):
             rows = total.add(trace) if sees is None or sees(name) else 0
             if self.is_slice_over(1 + rows * _WORK_OF_ROW):
@@ -214,24 +220,32 @@ class Activity:
 
     def _make_room(self) -> Slices[None]:
         """Deleted queues give up their steps first, then the quietest, and those in trouble last."""
-        excess, first = -MOST_ROWS, _first_shown(self._step)
+        excess, first, deleted = -MOST_ROWS, _first_shown(self._step), []
         for name, trace in list(self._traces.items()):
             if trace.rows and trace.rows[0] < first:
                 trace.drop_before(first)
-            if not trace.rows and name not in self._state.queues:
-                del self._traces[name]
-            else:
+            if name in self._state.queues:
                 excess += self._cost(name, trace)
+            elif trace.rows or trace.first_step > first:
+                excess += self._cost(name, trace)
+                deleted.append(name)
+            else:
+                del self._traces[name]
             if self.is_slice_over():
                 yield
         if excess <= 0:
             return
+        excess += MOST_ROWS // 8  # So that this is not needed at every step.
+        for name in deleted[: -(MOST_ROWS // _SHARE_OF_DELETED // _ROWS_FOR_DELETED)]:
+            if (excess := excess - self._forget(name)) <= 0:
+                return
+            if self.is_slice_over(2 * _WORK_OF_ROW):
+                yield
         by_worth: defaultdict[tuple[int, ...], list[str]] = defaultdict(list)
         for name, trace in list(self._traces.items()):
             by_worth[self._worth(name, trace)].append(name)
             if self.is_slice_over(2 * _WORK_OF_ROW + trace.row_count // 8):
                 yield
-        excess += MOST_ROWS // 8  # So that this is not needed at every step.
         for name in _in_order(by_worth):
             if (excess := excess - self._give_up(name)) <= 0:
                 return
@@ -251,16 +265,22 @@ class Activity:
         hourly = (trace.total(PUT) + trace.total(DONE)) * _STEPS // steps
         return name in self._state.queues, is_troubled, hourly.bit_length(), -trace.first_step
 
+    def _forget(self, name: str) -> int:
+        """Return the cost that this saves, as does the next."""
+        trace = self._traces[name]
+        if name in self._state.queues or trace.has_row_from(self._step):
+            return 0
+        del self._traces[name]
+        self._forgotten_before = max(self._forgotten_before, trace.rests_from)
+        return self._cost(name, trace)
+
     def _give_up(self, name: str) -> int:
-        """Return the cost that this saves."""
         trace, step = self._traces[name], self._step + 1 - _STEPS_ALWAYS_KEPT
-        cost = self._cost(name, trace)
-        if name not in self._state.queues and not trace.has_row_from(self._step):
-            del self._traces[name]
-            return cost
-        if cost:
+        if name not in self._state.queues:
+            step = min(step, trace.rests_from)
+        if cost := self._cost(name, trace):
             trace.drop_before(step)
-            trace.first_step = step
+            trace.first_step = max(trace.first_step, step)
         return cost - self._cost(name, trace)
 
 

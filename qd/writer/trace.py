@@ -55,6 +55,11 @@ class Trace:
     def row_count(self) -> int:
         return len(self.rows) // WIDTH
 
+    @property
+    def rests_from(self) -> int:
+        """The step after its last change."""
+        return self.rows[-WIDTH] + 1 if self.rows else self.first_step
+
     def record(self, step: int, totals: Totals, ready: int, ready_since: int) -> None:
         rows, counts = self.rows, tuple(map(sub, totals, self.totals))
         self.totals, self.ready = totals, ready
@@ -93,10 +98,10 @@ class Trace:
 
 
 class Sum:
-    """Of traces, over the steps from `first` to `last`."""
+    """Of traces, over the steps from `first` to `last`. What came before `whole_from` is not all known."""
 
-    def __init__(self, first: int, last: int) -> None:
-        self._first, self._last, self._whole_from = first, last, first
+    def __init__(self, first: int, last: int, whole_from: int) -> None:
+        self._first, self._last, self._whole_from = first, last, whole_from
         steps = last + 1 - first
         self._counts = [[0, 0, 0, 0] for _ in range(steps)]
         self._ready_changes = [0] * steps

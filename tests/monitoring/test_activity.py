@@ -120,6 +120,27 @@ def test_beyond_its_memory_the_troubled_and_the_busy_stay_and_the_whole_is_compl
     assert set(column(report, "put")[:-1]) == {2 * len(quiet)}
 
 
+@pytest.mark.parametrize("others", [0, 30])
+def test_a_sum_that_lacks_a_deleted_queue_says_since_when_it_is_complete(qd, monkeypatch, others):
+    monkeypatch.setattr(activity, "MOST_ROWS", 64)
+    for _ in range(8):
+        qd.put_in_each(["mine.gone", "other.busy", *(f"deep.{number}" for number in range(4))])
+        qd.advance(STEP_MS)
+    qd.call("delete", queue="mine.gone")
+    qd.put_in_each(["kept", *(passing := [f"passing.{number}" for number in range(others)])])
+    for name in passing:
+        qd.call("delete", queue=name)
+    for _ in range(6):
+        qd.put_in_each(["kept", "other.busy", *(f"deep.{number}" for number in range(4))])
+        qd.advance(STEP_MS)
+    for report in qd.call_as(qd.caller_with(MINE), "activity"), qd.call("activity", queue="mine.gone"):
+        assert report["since_ms"] >= qd.wall_ms - 6 * STEP_MS
+    whole = qd.call("activity")
+    assert (sum(column(whole, "put")), "since_ms" in whole) == (14 * 6 + 1 + others, False)
+    if not others:
+        assert "since_ms" not in qd.call_as(qd.caller_with({Right.MONITOR: ["unused.*"]}), "activity")
+
+
 def test_the_daemon_counts_what_it_has_only_just_been_sent(wire):
     for _ in range(5):
         wire.send("put", queue="q", body="x")
