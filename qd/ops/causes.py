@@ -29,12 +29,16 @@ _PYTHON_FRAME = '  File "'
 _UNINDENTED = re.compile(r"^\S.*", re.M)
 _MARGIN_OF_GROUP = re.compile(r"^ ++[|+] ?", re.M)
 _CAUSED_BY = "\nCaused by"
+_STACK = re.compile(
+    r'^([ |]*+)File ".*(?:\n\1  .*)*+|^[ \t]++at .*|Traceback \(most recent call last\):', re.M
+)
 
 # Its varying parts, word by word.
 _QUOTED = re.compile(
     r"""(?<![\w'"`])(?:
         [bu]?'(?:[^'\\]++|\\.?|'(?=\w))*+'? | [bu]?"(?:[^"\\]++|\\.?)*+"? | `[^`']*+[`']?
-        | [“„][^”“]*+[”“]? | ‘[^’]*+’? | «[^»]*+»?
+        | [“„][^”“]*+[”“]? | ‘[^’]*+’? | «[^»]*+»? | 「[^」]*+」?
+        | (?<=\)=\()[^)]++  # As in PostgreSQL's `Key (name)=(Ann)`.
     )""",  # noqa: RUF001
     re.X | re.A,
 )
@@ -42,30 +46,37 @@ _KEY = re.compile(r"""["'][A-Za-z_-]++["']:""")
 _BEFORE_PROSE = re.compile(
     r"""(?:\b(?:error|message|msg|reason|detail|code|type)["']: ?|\b(?:err|error|msg)=)$"""
 )
+_BEFORE_ARGUMENT = re.compile(r"(?:Error\(|Exception\(|\(\d{3,4}, )$")
+_HTTP_STATUS = re.compile(r"'\d{3} [A-Z][A-Za-z ]++'")
+# Scripts without spaces. Their words end a path or an address, unless they follow a slash.
+_UNSPACED = "\u0e00-\u0e7f\u3000-\u9fff\uac00-\ud7af\uff00-\uffef"
+_UNSPACED_WORDS = re.compile(rf"((?<![/\\{_UNSPACED}])[{_UNSPACED}]++)")
 _BASE64 = re.compile(r"(?<![\w./+-])(?!/?[a-z]{3,}/|/v\d/)[A-Za-z0-9+/]{20,}+=*+(?![\w-]|\.\w)")
 _URL = re.compile(r"(?<![\w+.-])([a-z][\w+.-]*+://)(?:[^/?#@]*+@)?([^/?#]*+)(.*)", re.I)
 _PATH = re.compile(r"(?<![\w./~-])(?:[\w.~-]*+/[^/]++/|[\w.~-]*+/[^/.]++\.\w|/\w|[A-Za-z]:\\).*")
 _ROUTE = re.compile(r"[.~]*+/?(?:(?:api|v\d)/)*+(?:[A-Za-z_-]++(?:/|$))?")
 _VARYING = re.compile(
     r"""(?P<email>(?<![\w.+%-])(?<!\w')\w(?:[\w.+%-]|'(?=\w))*+@[\w-]++(?:\.[\w-]++)++)
+    | (?<![\w:])(?P<mac>(?i:[\da-f]{2}(?::[\da-f]{2}){5}))(?!\w|:[\w:])
     | (?<![\w.:-])(?P<address>
         \d{1,3}(?:\.\d{1,3}){3}(?::\d++)?(?![\w-])
         | \[?(?=[\da-f:]{0,30}::|(?:[\da-f]{1,4}:){7})(?=[a-f:]{0,30}\d)
-          [\da-f:]{2,38}[\da-f](?!\w)\]?(?::\d++)?
+          [\da-f:]{2,38}(?:[\da-f]|(?<=:):)(?:(?:\.\d++){3})?(?:%\w++)?(?!\w)\]?(?::\d++)?
     )
     | (?<![\w-])(?P<time>
         (?:\d{4}-\d\d-\d\d(?:T[\d:]++)?|\d\d?:\d\d:\d\d)(?:[.,]\d++)?(?:Z|[+-]\d\d:?\d\d)?(?![\w-])
     )
-    | (?P<token>[0-9A-Za-zÀ-ɏ_-]++)""",
+    | (?P<token>[0-9A-Za-zÀ-ɏµμ_-]++)""",
     re.X,
 )
-_PLACEHOLDER_OF = {"email": EMAIL, "address": ADDRESS, "time": TIME}
+_PLACEHOLDER_OF = {"email": EMAIL, "mac": NUMBER, "address": ADDRESS, "time": TIME}
 # What tells an id from a name.
 _TERMS = (
     "utf8 utf-8 utf-16 latin1 latin-1 base64 sha1 sha256 sha-256 md5 crc32 ipv4 ipv6 int32 int64 "
-    "float64 s3 ec2 k8s x509 oauth2 http2 psycopg2 urllib3 boto3 sqlite3 jinja2 mysql2 python3"
+    "float64 s3 ec2 k8s x509 oauth2 http2 http404 psycopg2 urllib3 boto3 sqlite3 jinja2 mysql2 python3"
 )
-_NAMES_WITH_DIGITS = frozenset(f"{_TERMS} {_TERMS.encode().translate(_TO_ZEROS).decode()}".split())
+_TERMS_AND_SHAPES = f"{_TERMS} {_TERMS.encode().translate(_TO_ZEROS).decode()}".split()
+_TERM = re.compile(rf"(?<![^_-])(?i:{'|'.join(_TERMS_AND_SHAPES)})(?![a-z\d])")
 _PLAINLY_AN_ID = re.compile(r"\D*+\d|[a-f]{7,}$|[A-F]{7,}$|(?:[a-z]++_)++(?=[a-z]*+[A-Z])[A-Za-z]{8,}$")
 _MIXED_CASE = re.compile(r"[a-z][A-Z]|[A-Z]{2}[a-z]")
 _PART_OF_NAME = re.compile(r"[A-Z]?[a-z]{2,}")
@@ -105,6 +116,11 @@ def cause_of(error: str) -> str:
     return _general_line(raw, is_cut) if "0" in cause else cause
 
 
+def without_stack(error: str) -> str:
+    """What it says, apart from where: frames are full of line numbers and names that have no part in it."""
+    return _STACK.sub("", _COLOUR.sub("", error))
+
+
 def _shortened(line: str) -> str:
     return line if len(line) <= _SHOWN_CHARACTERS else line[: _SHOWN_CHARACTERS - 1] + CUT
 
@@ -119,7 +135,8 @@ def _telling_line(error: str) -> str:
         line = _outermost_of_python(error) or _first_complaint(error) or line
     line = line.rstrip()
     if line.endswith((":", "[", "{")):
-        line += " " + error.partition(line)[2].lstrip().partition("\n")[0]
+        goes_on = without_stack(error.partition(line)[2]).partition(_CAUSED_BY)[0]
+        line = " ".join([line, *goes_on.strip().splitlines()[:1]])
     beneath = _beneath(line, error)
     return f"{line} {BECAUSE} {beneath}" if beneath and beneath.rpartition(": ")[2] not in line else line
 
@@ -152,13 +169,16 @@ def _beneath(line: str, error: str) -> str | None:
 
 def _without_value(quoted: re.Match[str]) -> str:
     """Quotes also surround the keys of JSON, and the very message of a wrapped error."""
-    line, start = quoted.string, quoted.start()
+    line, start, text = quoted.string, quoted.start(), quoted[0]
     before = line[max(0, start - 12) : start]
     is_key = _KEY.match(line, start) and before.rstrip().endswith(("{", ",")) and "{" in line
-    is_argument = before.endswith(("Error(", "Exception(")) and " " in quoted[0]
-    if is_key or is_argument or (before.endswith((":", ": ", "=")) and _BEFORE_PROSE.search(before)):
-        return quoted[0][0] + _QUOTED.sub(VALUE, quoted[0][1:-1].replace('\\"', '"')) + quoted[0][-1]
-    return VALUE
+    is_argument = " " in text and _BEFORE_ARGUMENT.search(before)
+    is_status = before.endswith("error ") and _HTTP_STATUS.fullmatch(text)
+    is_prose = before.endswith((":", ": ", "=")) and _BEFORE_PROSE.search(before)
+    if not (is_key or is_argument or is_status or is_prose):
+        return VALUE
+    inside = 2 if text.startswith(("b", "u")) else 1
+    return text[:inside] + _QUOTED.sub(VALUE, text[inside:-1].replace('\\"', '"')) + text[-1]
 
 
 @lru_cache(maxsize=2048)
@@ -176,11 +196,13 @@ def _general_line(raw: bytes, is_cut: bool) -> str:
 def _general_word(word: str) -> str:
     if word.isdigit():
         return NUMBER
+    if not word.isascii() and len(parts := _UNSPACED_WORDS.split(word)) > 1:
+        return "".join(part if index % 2 else _general_word(part) for index, part in enumerate(parts))
     if "://" not in word:
         word = _BASE64.sub(lambda found: NUMBER if _is_id(found[0]) else found[0], word)
     if "/" in word or "\\" in word:
         bare = word.rstrip(".,:;)]}'\"")
-        if url := _URL.search(bare):
+        if url := _URL.search(bare.partition("?")[0]):
             start = _general_tokens(bare[: url.start()]) + url[1] + _general_tokens(url[2])
             return start + _general_path(url[3]) + word[len(bare) :]
         if path := _PATH.search(bare):
@@ -210,8 +232,8 @@ def _placeholder(found: re.Match[str]) -> str:
 def _is_id(token: str) -> bool:
     if token.endswith(("Error", "Exception")):
         return False
-    if _PLAINLY_AN_ID.match(token):
-        return token.lower() not in _NAMES_WITH_DIGITS
+    if _PLAINLY_AN_ID.match(_TERM.sub("", token)):
+        return True
     if len(token) < _SHORTEST_RANDOM_WORD or not _MIXED_CASE.search(token):
         return False
     # Unlike a name in camel case, random letters can hardly be spoken.

@@ -126,6 +126,7 @@ def test_a_rejected_task_is_kept_as_dead(site, task):
     site.send(task, ignore_result=True)
     dead = dead_one(site)
     assert (dead.headers["task"], dead.attempt) == (task, 1)
+    assert dead.error.startswith(f"{task} was rejected")
 
 
 def test_what_is_no_celery_message_goes_dead(site):

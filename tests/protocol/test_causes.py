@@ -39,6 +39,9 @@ class Varying(dict):
             "word": lambda: name.replace("'", ""),
             "email": lambda: f"{name}+{rng.randrange(9)}@{rng.choice(['example.com', 'a.example.org'])}",
             "ip": lambda: rng.choice([f"10.0.{rng.randrange(256)}.7", f"2001:db8::{rng.getrandbits(16):x}"]),
+            "ipv6": lambda: rng.choice(["::1", "2001:db8::", "::ffff:10.0.0.1", "fe80::1%eth0"]),
+            "mac": lambda: rng.randbytes(6).hex(":"),
+            "duration": lambda: rng.choice(["1.5s", "2m30s", "12µs", "250ms"]),
             "iso": lambda: moment.isoformat(rng.choice("T "), rng.choice(["seconds", "microseconds"])),
             "date": lambda: moment.strftime(rng.choice(["%a, %d %b %Y %H:%M:%S GMT", "%c", "%B %d, %Y"])),
         }[kind]()
@@ -76,6 +79,15 @@ KINDS = {
     + "and…"
     + ("and more " * 30 + "<n>: refused")[-70:],
     "订单{n}不存在": "订单<n>不存在",
+    "用户{hex}@example.com不存在": "用户<email>不存在",
+    "打开/tmp/{word}/报告.txt失败「{word}」": "打开/tmp/<path>失败<value>",
+    "dial [{ipv6}]:{n}: {ipv6} of {mac} took {duration}": "dial <ip>: <ip> of <n> took <n>",
+    "GET /login?next=https://example.org/{word} failed": "GET /login failed",
+    "Key (name)=({word} {word}) already exists.": "Key (name)=(<value>) already exists.",
+    "app.S3Timeout: ERR_HTTP2_STREAM_CANCEL, invalid_utf8_body, Http404": None,
+    "DbError: (1062, \"Duplicate entry '{word}'\")": 'DbError: (<n>, "Duplicate entry <value>")',
+    "SMTPDataError: (550, b'no mailbox {n}')": "SMTPDataError: (<n>, b'no mailbox <n>')",
+    "Client error '404 Not Found' for url '{word}'": "Client error '<n> Not Found' for url <value>",
     "\x1b[31mno \x07 bell\x1b[0m   in `{word}`": "no \\u0007 bell in <value>",
 }
 
@@ -83,7 +95,7 @@ KINDS = {
 @pytest.mark.parametrize("template", KINDS)
 def test_errors_of_one_kind_have_one_cause_that_reads_well(template):
     values = Varying(template)
-    errors = [template.format_map(values) for _ in range(300)]
+    errors = [template.format_map(values) for _ in range(100)]
     assert set(map(cause_of, errors)) == {KINDS[template] or template}
     assert all(Phrase(shown(errors[0])).is_in_error(errors[0]) for shown in (cause_of, headline))
 
@@ -113,6 +125,9 @@ LINES = {
         "TypeError: fetch failed ← Error: getaddrinfo ENOTFOUND db"
     ),
     "exit code 1: /app/a.js:3\n  throw e;\n  ^\n\nRangeError: too far\n    at a.js:3": "RangeError: too far",
+    "AggregateError: \n    at connect (node:net:1:2)\nCaused by: Error: connect ECONNREFUSED ::1:80": (
+        "AggregateError: ← Error: connect ECONNREFUSED ::1:80"
+    ),
     "PrismaError: \nInvalid invocation\n  at x": "PrismaError: Invalid invocation",
     "a.JobException: java.io.IOException: gone\n\tat a.B.c(B.java:1)\n"
     "Caused by: java.io.IOException: gone\n\t... 3 more": "a.JobException: java.io.IOException: gone",

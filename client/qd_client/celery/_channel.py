@@ -23,7 +23,7 @@ from kombu.utils.scheduling import cycle_by_name
 from qd_client import DiskFull, Forbidden, LeaseLost, Message, QueueFull, TooLarge
 from qd_client._holding import WAIT_S, let_go, take_and_keep
 from qd_client._patience import OUTAGES, PAUSE_S
-from qd_client.celery._envelope import TASK_ID_HEADER, Delivery, requeued, unpack
+from qd_client.celery._envelope import TASK_HEADER, TASK_ID_HEADER, Delivery, requeued, unpack
 from qd_client.celery._queues import is_for_results
 from qd_client.celery._routing import RoutingChannel
 from qd_client.celery._tables import Revocations
@@ -128,8 +128,10 @@ class Channel(RoutingChannel):
         if unacked := self._claim(delivery_tag):
             message = unacked.message
             if not requeue or self.runs_tasks or TASK_ID_HEADER in message.headers:
+                task = message.headers.get(TASK_HEADER, "it")  # So that each has a cause of its own.
+                rejected = f"{task} was rejected by its consumer, whose log may say why"
+                error = unacked.delivery.fault or rejected
                 # Spending the attempt ends a task that always kills its process.
-                error = unacked.delivery.fault or "rejected by its consumer, whose log may say why"
                 self._settle(message, partial(message.nack, error=error, dead=not requeue))
             elif is_for_results(message.queue.removeprefix(self._link.prefix)):
                 self._settle(message, message.release)  # How rpc:// looks at a state. Their order matters.
