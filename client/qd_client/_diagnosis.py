@@ -10,13 +10,14 @@ from ._requests import Args, State, to_wire
 OnScanned = Callable[[int], object] | None
 """Told after each page how many more messages the daemon has looked at."""
 
-# Each step is an event in the audit trail, which small ones would flood.
-_IDS_PER_STEP = 10_000
+# The daemon serves nobody else during a step, which is atomic.
+IDS_PER_STEP = 500
 
 
 class Match(TypedDict, total=False):
     cause: str | None
     error_text: str | None
+    error_words: str | None
     error: str | None
     text: str | None
     key: str | None
@@ -86,7 +87,7 @@ class Diagnosis:
         self, queue: str, state: State, *, on_scanned: OnScanned = None, **match: Unpack[Match]
     ) -> Iterator[list[int]]:
         """Yield the ids of the matches, in lists that each fit one `redrive` or `purge`."""
-        for page in pages(self._request, "search", _search(queue, state, match), _IDS_PER_STEP):
+        for page in pages(self._request, "search", _search(queue, state, match), IDS_PER_STEP):
             if ids := _told(page, on_scanned)["ids"]:
                 yield ids
 
@@ -147,7 +148,7 @@ class AsyncDiagnosis:
         self, queue: str, state: State, *, on_scanned: OnScanned = None, **match: Unpack[Match]
     ) -> AsyncIterator[list[int]]:
         """Yield the ids of the matches, in lists that each fit one `redrive` or `purge`."""
-        async for page in pages_async(self._request, "search", _search(queue, state, match), _IDS_PER_STEP):
+        async for page in pages_async(self._request, "search", _search(queue, state, match), IDS_PER_STEP):
             if ids := _told(page, on_scanned)["ids"]:
                 yield ids
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 import click
 
 from qd.cli import messages, parameters, story, waiting
-from qd.cli.causes import error_option
+from qd.cli.causes import error_part_option, match_to_find
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import json_option, progress
@@ -16,7 +16,6 @@ from qd.cli.parameters import COUNT, QUEUED_STATES, ROWS, STATES, TENANT, Rows, 
 from qd.cli.queue_names import checks_queue
 from qd.cli.reading import Pages
 from qd_client import Client, NotFound
-from qd_client._diagnosis import Match
 from qd_client._requests import State
 
 # More than this are read sooner by going through the whole queue.
@@ -104,7 +103,7 @@ def get(
 @click.option("--group", help="In this group.")
 @click.option("--tenant", type=TENANT, help="Of this tenant.")
 @parameters.header_option
-@error_option
+@error_part_option
 @click.option("--body", metavar="TEXT", help="With this in its body.")
 @click.option("-n", "--max", "most", type=COUNT, help="Stop after this many.")
 @json_option
@@ -114,7 +113,7 @@ def find(
     client: Client,
     queue: str,
     state: str | None,
-    error: Match | None,
+    error: str | None,
     body: str | None,
     most: int | None,
     as_json: bool,
@@ -127,7 +126,7 @@ def find(
     def search() -> Iterator[messages.Message]:
         with progress("Searching", prints=as_json):
             if error:
-                candidates = _by_error(client, queue, state, given(**match, **error))
+                candidates = _by_error(client, queue, state, given(**match, **match_to_find(error)))
             else:
                 candidates = pages.scan(state, given(**match), bodies=True)
             found = (it for it in candidates if needle in messages.as_bytes(it.get("body", "")))
@@ -141,7 +140,7 @@ def find(
 def _by_error(
     client: Client, queue: str, state: str | None, match: dict[str, Any]
 ) -> Iterator[messages.Message]:
-    """Through `search`, so that it finds just what `redrive --error` takes. A `scan` knows no causes."""
+    """Through `search`, since a `scan` knows no causes and minds letter case."""
     ids = dict.fromkeys(
         id_
         for each in ([state] if state else QUEUED_STATES)

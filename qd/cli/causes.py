@@ -1,4 +1,4 @@
-"""Dead letters by cause, and the `--error` by which other commands pick them."""
+"""Dead letters by cause, and the `--error` and `--cause` by which other commands pick them."""
 
 import sys
 from typing import Any
@@ -12,7 +12,8 @@ from qd.cli.parameters import COUNT
 from qd.cli.queue_names import checks_queue
 from qd.cli.suggesting import suggestion
 from qd.cli.units import show_time
-from qd.ops.causes import headline
+from qd.ops.causes import PLACEHOLDERS, headline
+from qd.ops.phrases import Words
 from qd.settings.parameter_types import Parsed
 from qd_client import Client
 from qd_client._diagnosis import Match
@@ -21,17 +22,54 @@ _NO_ERROR = "(no error)"
 _SHOWN_UNASKED = 20
 
 
-def _parse_error(text: str) -> Match:
+def _parse_text(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty, and would match every message")
-    return {"cause": ""} if text == _NO_ERROR else {"error_text": text}
+    return text.strip()
 
 
+def _as_cause(shown: str) -> Match:
+    return {"cause": "" if shown == _NO_ERROR else shown}
+
+
+def _can_only_be_a_cause(text: str) -> bool:
+    return text == _NO_ERROR or any(it in text for it in PLACEHOLDERS)
+
+
+_TEXT = Parsed("text", _parse_text)
+error_part_option = click.option(
+    "--error", type=_TEXT, help="With this in its error, in any case, or with this cause in 'qd errors'."
+)
 error_option = click.option(
     "--error",
-    type=Parsed("text", _parse_error),
-    help="Those with this in their error, in any case, or with this cause in 'qd errors'.",
+    type=_TEXT,
+    help="Those with this cause in 'qd errors', or else with these words in their error.",
 )
+cause_option = click.option("--cause", type=_TEXT, help="Only those with exactly this cause in 'qd errors'.")
+
+
+def match_to_find(error: str) -> Match:
+    return _as_cause(error) if _can_only_be_a_cause(error) else {"error_text": error}
+
+
+def match_to_change(client: Client, queue: str, error: str | None, cause: str | None) -> Match:
+    """Nobody sees these messages first, so it is the narrowest that the text can mean."""
+    if error and cause:
+        raise click.UsageError("Give either --error or --cause.")
+    text = cause or error or ""
+    if cause or _can_only_be_a_cause(text):
+        return _as_cause(text)
+    causes = {it["cause"] for it in _causes_of(client, queue)}
+    if text not in causes:
+        return {"error_words": text}
+    if others := sum(map(Words(text).are_in_error, causes - {text})):
+        note(f"That is a whole cause, so this leaves out {counted(others, 'other cause')} with those words.")
+    return _as_cause(text)
+
+
+def _causes_of(client: Client, queue: str) -> list[dict[str, Any]]:
+    with progress("Reading", client.stats(queue)["dead"]) as advance:
+        return client.errors(queue, on_scanned=advance)
 
 
 @click.command()
@@ -48,8 +86,7 @@ def errors(client: Client, queue: str, most: int | None, full: bool, as_json: bo
 
     A cause is an error without its varying parts, such as ids, numbers and quoted values.
     """
-    with progress("Reading", client.stats(queue)["dead"]) as advance:
-        causes = client.errors(queue, on_scanned=advance)
+    causes = _causes_of(client, queue)
     if as_json:
         for cause in causes[:most]:
             print_json(cause)
@@ -64,7 +101,7 @@ def errors(client: Client, queue: str, most: int | None, full: bool, as_json: bo
     total = counted(sum(it["count"] for it in causes), "dead letter")
     rest = f", of which these are the largest {len(shown):,}; --max lists more" if causes != shown else ""
     note(f"{total} with {counted(len(causes), 'cause')}{rest}. Once the first is mended, run its jobs again:")
-    note(f"  {suggestion('redrive', queue, error=causes[0]['cause'] or _NO_ERROR)}")
+    note(f"  {suggestion('redrive', queue, cause=causes[0]['cause'] or _NO_ERROR)}")
 
 
 def _print(cause: dict[str, Any], width: int, full: bool) -> None:

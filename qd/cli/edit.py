@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from qd.cli import messages, parameters
-from qd.cli.causes import error_option
+from qd.cli.causes import cause_option, error_option, match_to_change
 from qd.cli.connection import connected, limits
 from qd.cli.exits import Exit, Failure
 from qd.cli.feeds import FEEDS, with_feeds
@@ -17,7 +17,7 @@ from qd.cli.queue_names import checks_queue, exists, remark_on_missing
 from qd.cli.reading import Pages
 from qd.cli.suggesting import suggestion
 from qd_client import Client, Forbidden, NotFound
-from qd_client._diagnosis import Match
+from qd_client._diagnosis import IDS_PER_STEP, Match
 from qd_client._greeting import ids_in_one_request
 
 _MOST_DESTROYED_UNASKED = 10
@@ -153,29 +153,37 @@ def _refuse_members(pages: Pages, rows: Rows) -> None:
 @click.argument("ids", metavar="[ID]...", type=NUMBER, nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every dead message.")
 @error_option
+@cause_option
 @json_option
 @connected
 @checks_queue
 def redrive(
-    client: Client, queue: str, ids: tuple[int, ...], everything: bool, error: Match | None, as_json: bool
+    client: Client,
+    queue: str,
+    ids: tuple[int, ...],
+    everything: bool,
+    error: str | None,
+    cause: str | None,
+    as_json: bool,
 ) -> None:
     """Send dead messages to the back of QUEUE, with all their attempts again."""
-    if bool(ids) == bool(everything or error):
-        raise click.UsageError("Give either the IDs to redrive, or --error, or --all.")
-    if error:
+    if bool(ids) == bool(everything or error or cause):
+        raise click.UsageError("Give either the IDs to redrive, or --error, --cause or --all.")
+    if error or cause:
+        match = match_to_change(client, queue, error, cause)
         with progress("Redriving", client.stats(queue)["dead"]) as advance:
-            count = client.redrive_matching(queue, on_scanned=advance, **error)
+            count = client.redrive_matching(queue, on_scanned=advance, **match)
     else:
         count = redrive_ids(client, queue, set(ids)) if ids else client.redrive(queue, all=True)
     report({"count": count}, as_json, f"Redrove {counted(count)}.")
     if ids and not count:
         raise Failure(f"{queue} has no dead message with such an id", Exit.NOTHING)
-    if error and not count:
+    if (error or cause) and not count:
         _remark_on_no_match(queue)
 
 
 def _remark_on_no_match(queue: str) -> None:
-    note(f"No dead letter has such an error. To list their causes: {suggestion('errors', queue)}")
+    note(f"No dead letter has those words or that cause. To list their causes: {suggestion('errors', queue)}")
 
 
 def redrive_ids(client: Client, queue: str, ids: set[int]) -> int:
@@ -186,7 +194,7 @@ def redrive_ids(client: Client, queue: str, ids: set[int]) -> int:
 def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]:
     """One request if the ids fit. Several keep the order of death, as the daemon does within one."""
     allowed = limits(client)
-    most = ids_in_one_request(allowed.messages, allowed.frame)
+    most = min(IDS_PER_STEP, ids_in_one_request(allowed.messages, allowed.frame))
     if len(ids) <= most:
         return [list(ids)]
     dead = [message["id"] for message in Pages(client, queue).scan_present("dead") if message["id"] in ids]
@@ -199,29 +207,38 @@ def _redrive_steps(client: Client, queue: str, ids: set[int]) -> list[list[int]]
     "-s",
     "--state",
     type=click.Choice([*_PURGEABLE, "done", "all"]),
-    help="Done messages are not among all.  [default: ready; dead with --error]",
+    help="Done messages are not among all.  [default: ready; dead with --error or --cause]",
 )
 @error_option
+@cause_option
 @_force_option
 @json_option
 @connected
 @checks_queue
 def purge(
-    client: Client, queue: str, state: str | None, error: Match | None, force: bool, as_json: bool
+    client: Client,
+    queue: str,
+    state: str | None,
+    error: str | None,
+    cause: str | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Remove every message of QUEUE that is in one state. Leased messages stay with their holders."""
-    if not error:
+    if not (error or cause):
         _purge_state(client, queue, state or "ready", force, as_json)
     elif state in (None, "dead"):
-        _purge_by_error(client, queue, error, force, as_json)
+        _purge_by_error(client, queue, match_to_change(client, queue, error, cause), force, as_json)
     else:
-        raise click.UsageError("--error picks among the dead letters, so it goes with no other --state.")
+        raise click.UsageError(
+            "--error and --cause pick among the dead letters, and go with no other --state."
+        )
 
 
-def _purge_by_error(client: Client, queue: str, error: Match, force: bool, as_json: bool) -> None:
+def _purge_by_error(client: Client, queue: str, match: Match, force: bool, as_json: bool) -> None:
     # Found first, so that none goes which died while the question stood.
     with progress("Searching", client.stats(queue)["dead"]) as advance:
-        steps = list(client.search(queue, "dead", on_scanned=advance, **error))
+        steps = list(client.search(queue, "dead", on_scanned=advance, **match))
     found, count = sum(map(len, steps)), 0
     _confirm(found, f"(dead, with that error) from {queue}", force)
     with progress("Purging", found) as advance:

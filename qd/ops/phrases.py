@@ -20,6 +20,10 @@ _ESCAPE = r'\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-
 _ESCAPES = re.compile(f"(?:{_ESCAPE})++")
 # It never ends within an escape.
 _PIECE = re.compile(rf"(?:[^\\]{{1,16}}+|{_ESCAPE}|\\){{1,{PIECE_CHARACTERS // 16}}}")
+# Not between two letters or digits, but for the humps of `ReadTimeout` and `SMTPError`. Greek and Cyrillic
+# are the last scripts here, since some of the later ones have no spaces between words.
+_LETTER = "[0-9A-Za-zÀ-ԯ]"
+_WORD_EDGE = re.compile(rf"(?<!{_LETTER})|(?!{_LETTER})|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 def _unescaped(text: str) -> str:
@@ -32,6 +36,27 @@ def _squeezed(text: str) -> str:
         if mark in text:
             text = text.replace(f" {mark}", mark).replace(f"{mark} ", mark)
     return text
+
+
+def _lowered(text: str) -> str:
+    """Of the same length. Only the Turkish capital I with a dot would become two characters."""
+    return text.replace("İ", "i").lower()
+
+
+class Words:
+    """Stricter than a phrase, for changing what is found unseen: `time` is no word of `RuntimeError`."""
+
+    def __init__(self, typed: str) -> None:
+        self._text = _lowered(" ".join(typed.split()))
+
+    def are_in_error(self, error: str) -> bool:
+        said = " ".join(causes.without_stack(error).split())
+        lowered = _lowered(said)
+        start = -1
+        while (start := lowered.find(self._text, start + 1)) >= 0:
+            if _WORD_EDGE.match(said, start) and _WORD_EDGE.match(said, start + len(self._text)):
+                return True
+        return False
 
 
 class Phrase:

@@ -8,7 +8,7 @@ from qd.engine.state.placement import Found
 from qd.engine.tables.runs import Run
 from qd.ops import causes
 from qd.ops.grouping import Stretches, end_of_stretch
-from qd.ops.phrases import PIECE_CHARACTERS, Phrase
+from qd.ops.phrases import PIECE_CHARACTERS, Phrase, Words
 from qd.ops.sweep import Step, Stored, Sweep, error_on_disk
 from qd.records.parcel import Body, attachment_in
 from qd.records.position import Ref
@@ -24,16 +24,12 @@ class Search:
     def __init__(
         self, engine: Engine, sweep: Sweep, match: dict[str, Any], most: int, previews: bool
     ) -> None:
-        self._engine, self._sweep, self._match, self._most, self._previews = (
-            engine,
-            sweep,
-            match,
-            most,
-            previews,
-        )
+        self._engine, self._sweep, self._match = engine, sweep, match
+        self._most, self._previews = most, previews
         self._text = Phrase(match["text"]) if "text" in match else None
         self._error_text = Phrase(match["error_text"]) if "error_text" in match else None
-        self._sifts_errors = bool(match.keys() & {"error", "error_text", "cause"})
+        self._error_words = Words(match["error_words"]) if "error_words" in match else None
+        self._sifts_errors = bool(match.keys() & {"error", "error_text", "error_words", "cause"})
         self._sifts_parcels = bool(self._text or match.get("headers"))
         self._found: list[Result | int] = []
         self._size = 0
@@ -78,10 +74,13 @@ class Search:
         return kept
 
     def _error_matches(self, error: str) -> bool:
-        match, phrase = self._match, self._error_text
-        if match.get("error", "") not in error or (phrase and not phrase.is_in_error(error)):
-            return False
-        return "cause" not in match or match["cause"] == causes.cause_of(error)
+        match, phrase, words = self._match, self._error_text, self._error_words
+        return (
+            match.get("error", "") in error
+            and (phrase is None or phrase.is_in_error(error))
+            and (words is None or words.are_in_error(error))
+            and ("cause" not in match or match["cause"] == causes.cause_of(error))
+        )
 
     async def _collect(self, steps: list[Step]) -> None:
         sweep = self._sweep

@@ -76,7 +76,23 @@ def test_find_redrive_and_purge_take_the_same_messages(qd, new_queue, monkeypatc
     assert qd("purge", purged, "--error", text, "--force").stdout == "Purged 11 messages.\n"
     assert (numbers(qd, purged, "--state=dead"), numbers(qd, purged)) == ([0], [99])
     for command in "redrive", "purge":
-        assert "No dead letter has such an error" in qd(command, purged, "--error", text).stderr
+        assert "No dead letter has those words" in qd(command, purged, "--error", text).stderr
+
+
+def test_redrive_and_purge_leave_what_only_resembles_the_text(qd, queue):
+    in_frames = (
+        'OSError: full\n  File "time.py", line 404, in run\n    value = time.time()\n    at n (a.js:404)'
+    )
+    meant = ["HTTP 404", "ReadTimeout", "order 7 failed", "refused"]
+    others = [in_frames, "RuntimeError: no row 14045", "order 'a' failed", "order 7 failed twice"]
+    kill(queue, *meant, *others, "refused by policy")
+    for text in "n", "value", "<n>", "<value>", "time", "order <n>":
+        assert qd.json("purge", queue, "--error", text) == [{"count": 0}], text
+    for text in "404", "timeout", "order <n> failed":
+        assert qd.json("redrive", queue, "--error", text) == [{"count": 1}], text
+    assert "1 other cause" in qd("redrive", queue, "--error", "refused").stderr
+    assert qd.json("purge", queue, "--cause", "refused") == [{"count": 0}]
+    assert numbers(qd, queue) == [0, 1, 2, 3]
 
 
 def test_an_error_that_is_empty_or_goes_with_something_else_takes_nothing(qd, queue):
@@ -85,6 +101,7 @@ def test_an_error_that_is_empty_or_goes_with_something_else_takes_nothing(qd, qu
         for text in "", " ":
             assert "would match every message" in qd(command, queue, "--error", text, code=2).stderr
     qd("redrive", queue, 1, "--error", "refused", code=2)
+    qd("redrive", queue, "--cause", "other", "--error", "refused", code=2)
     qd("purge", queue, "--state=all", "--error", "refused", code=2)
     assert qd.json("redrive", queue, "--all", "--error", "other") == [{"count": 0}]
     assert numbers(qd, queue, "--state=dead") == [0]

@@ -207,7 +207,9 @@ class Client extends EventEmitter {
 
   /** @type {qd.Client["search"]} */
   async *search(queue, state, match) {
-    for await (const { ids } of this.#pages("search", { queue, state, match })) if (ids.length) yield ids;
+    const max = 500; // The daemon serves nobody else while it redrives or purges one list.
+    for await (const { ids } of this.#pages("search", { queue, state, match, max }))
+      if (ids.length) yield ids;
   }
 
   /** @type {(op: "schedules" | "subscriptions", args: object) => Promise<any[]>} */

@@ -68,6 +68,8 @@ export interface SearchMatch extends ScanMatch {
   cause?: string;
   /** Part of the error, in any letter case. */
   error_text?: string;
+  /** Whole words of the error outside the frames of its stack, in any letter case. */
+  error_words?: string;
   /** Part of the body, in any letter case. */
   text?: string;
 }

@@ -52,7 +52,8 @@ def of_looking(target: Mapping[str, Check], labels: Mapping[str, Check], most: C
     state = {"state": a.choice(*reading.STATE_NAMES)}
     exact = {**labels, "error": a.text}
     match = a.fields(exact, "key in `match`")
-    wide_match = a.fields(exact | {"cause": a.text, "error_text": _phrase, "text": _phrase}, "key in `match`")
+    typed = dict.fromkeys(("error_text", "error_words", "text"), _phrase)
+    wide_match = a.fields(exact | {"cause": a.text} | typed, "key in `match`")
     sweeps = _Sweeps()
     return {
         "peek": Operation(
