@@ -124,13 +124,36 @@ export interface Member
 
 export interface FlowOperations {
   /** With `wait_ms`, as soon as it is not running, or else as it is after that long. */
-  flow(args: { name: string; wait_ms?: number } & MembersOptions & Paged): Omit<FlowSummary, "name"> & Page;
+  flow(args: FlowArguments & { view?: "previews" }): Standing & Page;
   /** Pass the last name as `after` until a page is empty. */
   flows(args: FlowsOptions & { after?: string; max?: number }): { flows: FlowSummary[] };
   inputs(args: { queue: string; id: number } & Paged): Page;
   cancel_flow(args: { name: string } & CancelFlowOptions): { count: number };
 }
 
+export type FlowSpans = Standing & { spans: MemberSpan[]; cursor: number | null };
+export type FlowSteps = Standing & { steps: FoldedStep[]; partial?: true };
+
+/** Members that are alike, and have consecutive ids from `id` on. */
+export interface MemberSpan extends Pick<Member, "id" | "queue" | "state" | "outcome"> {
+  count: number;
+}
+
+/** The members of one queue from `id` to `last_id`. */
+export interface FoldedStep {
+  queue: string;
+  id: number;
+  last_id: number;
+  counts: Partial<Omit<FlowSummary["counts"], "total">>;
+  /** The positions in `steps` of those in which its members have inputs. */
+  after: number[];
+  after_flow?: true;
+  final?: true;
+}
+
+export type FlowArguments = { name: string; wait_ms?: number; last_id?: number } & MembersOptions & Paged;
+
+type Standing = Omit<FlowSummary, "name">;
 type Paged = { cursor?: number | null; max?: number };
 type Page = { messages: Member[]; cursor: number | null };
 

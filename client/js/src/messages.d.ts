@@ -126,6 +126,8 @@ export interface MessageData {
   deadline_at_ms?: number;
   /** In `scan`. */
   state?: State;
+  /** In `scan` with `group_places`, once it has joined its group. The first has 0. */
+  group_place?: number;
   /** The stored body failed its checksum, and `body` is empty. */
   damaged?: true;
   /** Only a message that has this or `flow` is kept, and has the fields below. */

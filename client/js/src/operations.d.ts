@@ -6,7 +6,10 @@ import type {
   Cancellation,
   DiagnosisOperations,
   Ended,
+  FlowArguments,
   FlowOperations,
+  FlowSpans,
+  FlowSteps,
   JoinOptions,
   KeyOptions,
   Lease,
@@ -18,6 +21,7 @@ import type {
   Published,
   PublishOptions,
   PutOptions,
+  Preview,
   Queues,
   ReleaseOptions,
   RescheduleOptions,
@@ -39,6 +43,14 @@ import type {
 export interface OperationMethods {
   /** Change one tenant's settings, and resolve to all that are in force for it. */
   call(op: "configure", args: TenantChange, options?: CallOptions): Promise<{ settings: TenantSettings }>;
+  /** A message with the sizes of its body and its result in their place. */
+  call(
+    op: "get",
+    args: Get & { bodies: false },
+    options?: CallOptions,
+  ): Promise<Got<Omit<Preview, "preview">>>;
+  call(op: "flow", args: FlowArguments & { view: "spans" }, options?: CallOptions): Promise<FlowSpans>;
+  call(op: "flow", args: { name: string; view: "steps" }, options?: CallOptions): Promise<FlowSteps>;
   /** Any operation of the protocol. */
   call<Op extends keyof Operations>(op: Op, ...rest: CallArguments<Op>): Promise<ReturnType<Operations[Op]>>;
   /** Carry out all of the steps or none, even through a crash, and resolve to the result of each. */
@@ -76,7 +88,7 @@ export interface Operations extends FlowOperations, DiagnosisOperations {
     cursor: number | null;
   };
   /** With `wait_ms`, a kept message as soon as it is done or dead, or else as it is after that long. */
-  get(args: One & { wait_ms?: number }): { message: MessageData; state: State };
+  get(args: Get & { bodies?: true }): Got<MessageData>;
   insert(args: Queue & { offset: number; body: Body; headers?: Record<string, string> }): { ids: number[] };
   remove(args: Queue & { offset: number; max?: number }): Messages;
   purge(args: Queue & { state: Exclude<State, "leased"> | "all"; ids?: readonly number[] }): Count;
@@ -129,6 +141,8 @@ type Contents<More = {}> =
   | { bodies: readonly Body[] }
   | ({ messages: readonly (NewMessage & More)[] } & Omit<KeyOptions, "key">);
 type One = Queue & ({ id: number } | { key: string });
+type Get = One & { wait_ms?: number };
+type Got<Shown> = { message: Shown; state: State };
 type Which = { ids: readonly number[] } | { all: true };
 type Held = { lease: number } & Which;
 type Count = { count: number };

@@ -66,6 +66,10 @@ await client.call("flow", {
   state: "acked",
   cursor: (await client.call("inputs", { queue, id })).cursor,
 });
+(await client.call("flow", { name: "f", view: "steps" })).steps[0].last_id satisfies number;
+(await client.call("flow", { name: "f", view: "spans", last_id: 9 })).spans[0].count satisfies number;
+(await client.call("get", { queue, id, bodies: false })).message.size satisfies number;
+(await client.call("scan", { queue, group_places: true })).messages[0].group_place === 0;
 await client.call("purge", { queue, state: "waiting" });
 (await client.call("stats")).pending satisfies number;
 for await (const { name } of client.flows({ status: "failed" })) await client.redriveFlow(name);
