@@ -22,6 +22,7 @@ from qd.ops.arguments import LONGEST_MS, NAME_BYTES
 from qd.ops.operation import Operation
 from qd.records.parcel import BYTES_PER_BODY, Body
 from qd.records.position import Ref
+from qd.writer.delays import MOST_SINGLES
 from qd.writer.fetching import SMALL_BYTES
 from qd.writer.messages import message_of
 from qd.writer.session import Session, Taker, Terms
@@ -57,6 +58,7 @@ class Express:
         self._state, self._queues, self._outcomes = engine.state, engine.state.queues, engine.state.outcomes
         self._gathered, self._take_row, self._packer = engine.gathered, operations["take"], msgpack.Packer()
         self._delays, self._visited_at = writer.waiters.delays, writer.waiters.visited_at
+        self._singles = self._delays.singles
         self._shared_bytes = min(engine.tuning.parcel_bytes, limits.body)
         self._largest_body = min(SMALL_BYTES, limits.body)
         self._longest_key = limits.key // _BYTES_IN_CHARACTER
@@ -290,7 +292,12 @@ class Express:
         gathered.uses_numbers, gathered.transient = True, session.transient
         gathered.take_queue, gathered.first_taken, gathered.offered = queue.name, run.id, run.n
         gathered.lease_ms = terms.lease_ms or queue.settings.lease_ms
-        self._delays.note_offer(wall - run.ready_at, gathered.holders)
+        if run.n > 1:
+            self._delays.note_offer(wall - run.ready_at, gathered.holders)
+        else:
+            self._singles.append(wall - run.ready_at)
+            if len(self._singles) == MOST_SINGLES:
+                self._delays.count_singles()
         self._visited_at[queue.name] = self._state.now
         return True
 
