@@ -65,8 +65,9 @@ def test_text_survives_a_quiet_level_and_names_stay_inside_their_field(tmp_path)
     assert all(map(str.isprintable, lines)) and "Zoë" in lines[-1]
 
 
-def test_a_log_that_nobody_reads_holds_up_no_client_and_a_late_reader_gets_all(tmp_path):
-    command = [sys.executable, "-m", "qd", "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
+def test_a_log_that_nobody_reads_holds_up_no_client_and_later_tells_all_and_the_cause_of_a_stop(tmp_path):
+    data = tmp_path / "data"
+    command = [sys.executable, "-m", "qd", "serve", "--data", data, "--listen", "127.0.0.1:0"]
     names = [f"{number:0250}" for number in range(500)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as daemon:
         try:
@@ -75,9 +76,12 @@ def test_a_log_that_nobody_reads_holds_up_no_client_and_a_late_reader_gets_all(t
                     wire.send("delete", queue=name)
                 wire.call("delete", queue="last")
             lines = list(takewhile(lambda line: 'queue="last"' not in line, daemon.stderr))
+            data.rename(tmp_path / "moved")
+            last_words = daemon.stderr.read()
         finally:
             daemon.kill()
     assert re.findall(r'audit: delete queue="(\w+)"', "".join(lines)) == names
+    assert re.search(r'audit: stop reason=".*while the log was in use.*\nqd: ', last_words, re.DOTALL)
 
 
 def test_beyond_its_backlog_the_log_tells_of_the_gap_and_the_exit_waits_for_no_absent_reader(monkeypatch):
@@ -97,12 +101,6 @@ def test_beyond_its_backlog_the_log_tells_of_the_gap_and_the_exit_waits_for_no_a
                 assert int(line) == expected
                 expected += 1
         assert gaps and int(line) == 1999
-
-
-def test_a_stop_that_nobody_asked_for_gives_its_cause(tmp_path):
-    with Daemon(tmp_path / "data") as daemon:
-        daemon.data.rename(tmp_path / "moved")
-        eventually(lambda: re.search(r'audit: stop reason=".*while the log was in use', daemon.log))
 
 
 def test_an_embedding_program_gets_the_events_only_if_it_asks(tmp_path, caplog):
