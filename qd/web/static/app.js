@@ -12,7 +12,7 @@ import { SECTIONS, drawNavigation, drawStatus } from "./frame.js";
 import { Heartbeat } from "./heartbeat.js";
 import { forgetPositions, holdPosition, leaveStep, regainPosition } from "./position.js";
 import { events, here } from "./route.js";
-import { adopt, session } from "./session.js";
+import { adopt, hello, session } from "./session.js";
 import { signInForm } from "./signin.js";
 import { emptyState } from "./widgets.js";
 
@@ -62,7 +62,7 @@ async function open(identity, place) {
   // A TypeError says that it could not be fetched.
   const module = await import(path).catch((error) => error instanceof TypeError || reportError(error));
   if (mine !== shown) return;
-  mine.page = module?.[name] ? new module[name](here(), mine.leaving.signal) : unloaded();
+  mine.page = module?.[name] ? new module[name](here(), mine.leaving.signal) : unloaded(arriving);
   mine.refusal = h("div", { class: "card", hidden: true });
   replace(main, mine.page.node, mine.refusal);
   scrollTo(0, 0);
@@ -71,9 +71,12 @@ async function open(identity, place) {
   if (!arriving) main.querySelector("h1")?.focus({ preventScroll: true });
 }
 
-/** A browser never asks twice for a module that it failed to get, so only a reload helps. */
-function unloaded() {
-  let missedDaemon = false;
+/**
+ * A browser never asks twice for a module that it failed to get, so only a reload helps. Just after a load,
+ * that waits for an outage to end, or a file that is missing for good would reload the page for ever.
+ */
+function unloaded(arriving) {
+  let mayReload = !arriving;
   return {
     title: "Not loaded",
     node: emptyState(
@@ -85,9 +88,14 @@ function unloaded() {
         button("Reload", () => location.reload()),
       ),
     ),
-    read: async () => {
-      if (outage) missedDaemon = true;
-      else if (missedDaemon) location.reload();
+    read: async (signal) => {
+      try {
+        await hello({ signal });
+      } catch (error) {
+        mayReload = true;
+        throw error;
+      }
+      if (mayReload) location.reload();
     },
   };
 }

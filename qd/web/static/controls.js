@@ -11,14 +11,14 @@ export async function exists(queue, signal) {
 }
 
 /** On its own, `configure` would make a deleted queue anew. */
-export async function configure(queue, settings, outcome) {
+export async function configure(queue, changes, outcome) {
   if (!(await exists(queue))) throw new Error("This queue has been deleted");
-  await change("configure", { queue, settings }, () => outcome);
+  await change("configure", { queue, ...changes }, () => outcome);
 }
 
 export function pauseButton(queue, paused) {
   const outcome = paused ? "Resumed." : "Paused. New messages are accepted, and wait until you resume.";
-  const act = () => configure(queue, { paused: !paused }, outcome);
+  const act = () => configure(queue, { settings: { paused: !paused } }, outcome);
   return may("admin", queue) && actionButton(paused ? "Resume" : "Pause", act, paused && "solid primary");
 }
 

@@ -93,8 +93,8 @@ const KINDS = {
   failed_flow: ({ flow, dead, waiting }) => ({
     tone: "danger",
     what: ["The flow ", name(flow), " has failed"],
-    detail: `${counted(dead, "step")} died${waiting ? `, and ${count(waiting)} cannot start` : ""}.`,
-    why: "A flow is a job of several steps. It goes on once its dead steps are sent again and succeed.",
+    detail: `${counted(dead, "member")} died${waiting ? `, and ${count(waiting)} cannot start` : ""}.`,
+    why: "A flow is a job of many messages, its members. It goes on once the dead ones are sent again.",
     cure: may("results") && buttonLink({ flow }, "See the flow"),
   }),
 };

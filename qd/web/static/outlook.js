@@ -62,8 +62,11 @@ export function outlook(activity, { ready, leased, paused, oldest_ready_ms: wait
   const idle = steps.slice(steps.findLastIndex((step) => step.done) + 1);
   const idleMs = idle.length ? activity.now_ms - idle[0].at_ms : 0;
   if (!sum("done") || idleMs > Math.max(RECENT_MS, (MISSED_JOBS * (spanMs - idleMs)) / sum("done"))) {
-    if (idle.some((step) => step.failed))
-      return say("danger", "Failing", `Every attempt ${inTheLast(idleMs)} has failed.`);
+    const hasFailed = idle.some((step) => step.failed);
+    // A retry makes its message ready anew, so a queue can fail for long with no long wait.
+    if ((hasFailed ? idleMs : Math.min(idleMs, waitedMs)) < RECENT_MS)
+      return say("neutral", "Too early to tell", "No message of this backlog is done yet.");
+    if (hasFailed) return say("danger", "Failing", `Every attempt ${inTheLast(idleMs)} has failed.`);
     const holding = leased ? ` Workers hold ${count(leased)}.` : "";
     return say("warning", "Stalled", `Nothing was finished ${inTheLast(idleMs)}.${holding}`);
   }
@@ -75,6 +78,7 @@ export function outlook(activity, { ready, leased, paused, oldest_ready_ms: wait
   if (Math.abs(fall) < NOISE * finished) {
     return say("warning", "Not shrinking", `About as many came as were finished ${lately}.`);
   }
-  if (fall < 0) return say("warning", "Growing", `It grew by ${pace} ${lately}.`);
-  return say("primary", `Drained in ${roughly((ready * spanMs) / fall)}`, `It shrank by ${pace} ${lately}.`);
+  if (fall < 0) return say("warning", "Growing", `The backlog grew by ${pace} ${lately}.`);
+  const drained = `Drained in ${roughly((ready * spanMs) / fall)}`;
+  return say("primary", drained, `The backlog shrank by ${pace} ${lately}.`);
 }

@@ -48,7 +48,7 @@ function edit(queue, { setting, value }) {
   const label = `${isTime ? "Seconds" : "Value"}${zero ? ` (0 is ${zero})` : ""}`;
   const submit = () => {
     const wanted = isTime ? Math.round(1000 * input.valueAsNumber) : input.valueAsNumber;
-    return configure(queue, { [setting]: wanted }, `Changed ${setting}.`);
+    return configure(queue, { settings: { [setting]: wanted } }, `Changed ${setting}.`);
   };
   const content = [h("p", { class: "muted" }, meaning), h("label", { class: "field" }, label, input)];
   return ask({ title: `Change ${setting}`, content, verb: "Save", submit });

@@ -25,7 +25,7 @@ export function totals(counts, queue) {
     tile("Leased", "leased", "with a worker"),
     tile("Dead", "dead", "given up on"),
     tile("Delayed", "delayed", "due later"),
-    counts.pending && tile("Waiting", "waiting", "on other steps", "pending"),
+    counts.pending && tile("Waiting", "waiting", "on other messages", "pending"),
     { label: "Oldest", value: waited ? duration(waited) : "–", note: "ready message" },
   ]);
 }

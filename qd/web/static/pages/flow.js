@@ -12,6 +12,8 @@ import { restAfter } from "./listing.js";
 import { Failures, Members } from "./members.js";
 import { FRESH_MS, breakdown, meter, statusBadge, summed, totalOf } from "./standing.js";
 
+/** The daemon serves nobody else during one redrive. */
+const MOST_IDS = 500;
 /** Room for an id in a request, with some to spare for the rest of it. */
 const BYTES_OF_ID = 32;
 /** Keeps the bytes that a phone downloads in each second level. */
@@ -204,7 +206,7 @@ export default class FlowPage {
       "What is done stays done. Mend the cause first, or they will fail again.",
     ];
     if (!(await confirmed("Resume this flow?", consequence, "Resume", "primary"))) return;
-    const batch = Math.min(session.limits.messages, Math.floor(session.limits.frame / BYTES_OF_ID));
+    const batch = Math.min(MOST_IDS, session.limits.messages, Math.floor(session.limits.frame / BYTES_OF_ID));
     let redriven = 0;
     const redriveAll = async (signal, report) => {
       report("Finding the dead members…");

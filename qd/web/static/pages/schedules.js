@@ -43,7 +43,11 @@ function skipped({ skipped_total, overlap }) {
 function actionsOf({ queue, name: which, paused }) {
   const named = { queue, name: which };
   const shown = visible(which);
-  const run = () => change("trigger", named, ({ ids }) => `Ran ${shown}: it put message ${ids[0]}.`);
+  const run = async () => {
+    const consequence = [name(which), " puts one extra message into ", name(queue), ", and keeps its times."];
+    if (await confirmed("Run this schedule now?", consequence, "Run now", "primary"))
+      await change("trigger", named, ({ ids }) => `Ran ${shown}: it put message ${ids[0]}.`);
+  };
   const pause = () =>
     change(
       "pause_schedule",
@@ -63,7 +67,7 @@ function actionsOf({ queue, name: which, paused }) {
       );
   };
   return [
-    actionButton("Run now", run),
+    actionButton("Run now…", run),
     actionButton(paused ? "Resume" : "Pause", pause),
     actionButton("Remove…", remove, "danger"),
   ];

@@ -1,7 +1,8 @@
 // The queues that have tenants, and the tenants of one queue with what holds each.
 
-import { actionButton, change } from "../actions.js";
+import { actionButton } from "../actions.js";
 import { call } from "../api.js";
+import { configure } from "../controls.js";
 import { h } from "../dom.js";
 import { count, counted, duration, figure, relative, visible } from "../format.js";
 import { may } from "../session.js";
@@ -88,9 +89,7 @@ function heldBy({ held_by, hold_ends_at_ms, settings }, ofQueue) {
 
 function actionsOf(queue, { name: tenant, paused, settings, hold_ends_at_ms }) {
   const act = (label, args, outcome) =>
-    actionButton(label, () =>
-      change("configure", { queue, tenant, ...args }, () => `${outcome} ${visible(tenant)}.`),
-    );
+    actionButton(label, () => configure(queue, { tenant, ...args }, `${outcome} ${visible(tenant)}.`));
   // A setting of its own, even `paused: false`, would keep the tenant listed for ever.
   const resumption = Object.keys(settings).length > 1 ? { settings: { paused: false } } : { reset: true };
   return [
