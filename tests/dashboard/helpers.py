@@ -11,13 +11,27 @@ HOSTILE = "<img src=x onerror=alert(1)>'\"&$(id)"
 """Fit for a name. Shown as anything but text, it breaks the content policy, which fails the test."""
 
 QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
+UNWANTED_FEATURES = (
+    # Each new window would load pages for its own address bar, at half the cost of ours.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,"
+    "PreloadTopChromeWebUI,SpareRendererForSitePerProcess,RenderDocument,"
+    # This list replaces Playwright's own, which has these.
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,PaintHolding,HttpsUpgrades,"
+    "HttpsFirstBalancedModeAutoEnable,MediaRouter,OptimizationHints,NetworkTimeServiceQuerying,"
+    "AimEnabled,PreconnectToSearch,LensOverlay,Translate"
+)
 NAMED_LOOPBACK = "test"
-"""The browser finds every name in this domain at 127.0.0.1, without DNS."""
+"""The browser finds every name in this domain at 127.0.0.1, and no other name at all."""
 
 
 def launch(playwright):
     flags = [f"--disable-{feature}" for feature in QUIET]
-    flags += ["--no-proxy-server", f"--host-resolver-rules=MAP *.{NAMED_LOOPBACK} 127.0.0.1"]
+    names = f"MAP *.{NAMED_LOOPBACK} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    flags += [
+        f"--disable-features={UNWANTED_FEATURES}",
+        "--no-proxy-server",
+        f"--host-resolver-rules={names}",
+    ]
     return playwright.chromium.launch(executable_path=require("chromium"), args=flags)
 
 
@@ -29,34 +43,43 @@ def url_through(proxy):
     return f"http://127.0.0.1:{proxy.port}/"
 
 
-def sign_in(page, guarded, token, /, queue=None, **rest):
+def sign_in(page, guarded, token, /, queue=None, link=None, **rest):
     """Open that place with the token of that name, whichever was signed in before."""
-    url = f"{http_of(guarded).url}/"
+    url = url_through(link) if link else f"{http_of(guarded).url}/"
     page.goto(f"{url}static/icon.svg")
     page.evaluate("secret => sessionStorage.setItem('qd-token', secret)", guarded.secrets[token])
     page.goto(place(url, queue, **rest))
 
 
+def hurry(page):
+    """Have the page greet and read now, as on a return to its tab. Unlike `refresh`, it frees no rows."""
+    page.locator("html").dispatch_event("visibilitychange")
+
+
 @contextmanager
-def outage(page, link):
+def outage(page, link, tell=hurry):
     """Within it the page knows that the daemon is away, and after it that it is back."""
     link.refusing = True
     link.cut()
+    tell(page)
     expect(page.locator("#trouble")).to_contain_text("not answering")
     yield
     link.refusing = False
+    tell(page)
     expect(page.locator("#trouble")).to_be_empty()
 
 
 def assert_fits_a_phone(page):
-    """At 390 px nothing is beyond the screen's edges, and no button is too small for a finger."""
+    """At 390 px nothing is off the screen, no button is too small, and no tab is alone in its row."""
     before = page.viewport_size
     page.set_viewport_size(PHONE)
     faults = page.evaluate(
         """() => [...document.querySelectorAll("body *:not(svg *, .scrolls *, .skip)")].filter((node) => {
             const {left, right, height} = node.getBoundingClientRect();
             const small = node.matches("button, .button, select, .tabs a") && height < 40;
-            return node.checkVisibility() && (left < 0 || right > innerWidth + 0.5 || small);
+            const beside = (tab) => tab !== node && tab.offsetTop === node.offsetTop;
+            const alone = node.matches(".tabs a") && ![...node.parentNode.children].some(beside);
+            return node.checkVisibility() && (left < 0 || right > innerWidth + 0.5 || small || alone);
         }).map((node) => node.outerHTML.slice(0, 200))"""
     )
     assert faults == []
@@ -78,6 +101,13 @@ def answer_with(page, op, result):
     return result
 
 
+def hold_calls(page, op):
+    """Return once the page waits for a result of this, which never comes."""
+    page.route(f"**/v1/{op}", lambda route: None)
+    with page.expect_request(f"**/v1/{op}"):
+        hurry(page)
+
+
 def refresh(page):
     """Have the page read now, to spare the wait for its next reading."""
     page.evaluate("import('./static/route.js').then((route) => route.refresh())")
@@ -90,6 +120,10 @@ def rows(page):
 def row_names(page):
     """The queues' names, or the messages' ids."""
     return page.locator("tbody th a")
+
+
+def queue_names(page):
+    return row_names(region(page, "Queues"))
 
 
 def put_dead(client, queue, body, error, **options):

@@ -4,6 +4,7 @@ import math
 import random
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from qd_client import Client
 
@@ -53,6 +54,8 @@ class Scene(ExitStack):
             self._tenants,
             self._feeds,
             self._flows,
+            self._large_flow,
+            self._uneven_flow,
         ):
             fill()
 
@@ -131,6 +134,42 @@ class Scene(ExitStack):
             if broken:
                 self.renderer.call("nack", lease=lease, all=True, dead=True, error="ffmpeg exited with 137")
         self.places |= {"flows": {"page": "flows"}, "flow": {"flow": flow}}
+
+    def _join(self, flow, queue, count=1, **waits):
+        return self.shop.call("put", queue=queue, bodies=["{}"] * count, flow=flow, **waits)["ids"]
+
+    def _finish(self, queue, most=1, error=None):
+        op, how = ("nack", {"dead": True, "error": error}) if error else ("ack", {})
+        self.renderer.call(op, lease=self._take(queue, most)["lease"], all=True, **how)
+
+    def _large_flow(self):
+        join = partial(self._join, "catalog-2031")
+        listed = join("catalog.list")
+        fetched = join("catalog.fetch", 5000, after=listed)
+        resized = [join("catalog.resize", 8, after=[it]) for it in fetched[:40]]
+        markets = [join(f"catalog.translate.{number:02}", 50, after=fetched) for number in range(36)]
+        checked = join("catalog.check", after=[it for ids in markets for it in ids])
+        join("catalog.publish", after=checked + [ids[-1] for ids in resized])
+        join("catalog.notify", after="flow")
+        self._finish("catalog.list")
+        self._finish("catalog.fetch", 3100)
+        self._finish("catalog.fetch", 14, "HTTPError: 404 Not Found")
+        self._finish("catalog.resize", 200)
+        self._take("catalog.fetch", 16)
+        self.places["large-flow"] = {"flow": "catalog-2031"}
+
+    def _uneven_flow(self):
+        join = partial(self._join, "order-7310")
+        placed = join("order.validate")
+        reserved, charged = (join(queue, after=placed) for queue in ("order.reserve", "order.charge"))
+        packed = join("order.pack", after=join("order.pick", after=reserved))
+        invoiced = join("order.invoice", after=charged)
+        join("order.ship", after=placed + packed + charged)
+        join("order.mail", after=invoiced + packed)
+        for queue in "order.validate", "order.reserve":
+            self._finish(queue)
+        self._finish("order.charge", error="CardError: declined")
+        self.places["uneven-flow"] = {"flow": "order-7310"}
 
     def run_traffic(self, seconds):
         began, held = time.monotonic(), {}

@@ -108,6 +108,8 @@ def test_only_an_admin_sees_them_and_only_for_its_queues(page, guarded, root):
     expect(rows(page).get_by_role("listitem")).to_contain_text(["Holds 1 message of mine.held"])
     expect(page.locator("main")).not_to_contain_text("theirs")
 
-    for listing in "audit", "clients":
-        sign_in(page, guarded, "consume-all", page=listing)
+    sign_in(page, guarded, "consume-all", page="audit")
+    for listing in "Audit trail", "Clients":
+        page.evaluate("name => (location.hash = `page=${name}`)", listing.split()[0].lower())
+        expect(page.locator("h1")).to_have_text(listing)
         expect(page.get_by_text("Your token may not manage queues")).to_be_visible()

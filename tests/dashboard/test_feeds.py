@@ -38,10 +38,16 @@ def test_schedules_say_when_and_why_not_and_can_be_run_paused_and_removed(page, 
     expect(page.locator(".notice")).to_have_text("1 schedule is late: overdue in full.")
     assert_fits_a_phone(page)
 
-    button(late, "Run now").click()
+    question = page.get_by_role("alertdialog")
+    button(soon, "Run now…").click()
+    button(question, "Go back").click()
+    button(late, "Run now…").click()
+    button(question, "Run now").click()
     expect(page.locator("#toast")).to_contain_text("full")
     button(page, "Dismiss").click()
-    button(hostile, "Run now").dblclick()
+    button(hostile, "Run now…").dblclick()
+    button(question, "Run now").click()
+    expect(page.locator("#toast")).to_contain_text("it put message")
     button(soon, "Pause").dblclick()
     expect(soon).to_contain_text("Paused")
     [message] = client.call("peek", queue="jobs", max=9)["messages"]
@@ -52,8 +58,8 @@ def test_schedules_say_when_and_why_not_and_can_be_run_paused_and_removed(page, 
     expect(soon.locator("[data-title=Next]")).to_contain_text("in ")
 
     button(hostile, "Remove…").click()
-    expect(page.get_by_role("alertdialog")).to_contain_text(HOSTILE)
-    button(page.get_by_role("alertdialog"), "Remove").click()
+    expect(question).to_contain_text(HOSTILE)
+    button(question, "Remove").click()
     expect(page.locator("tbody th")).to_have_text(["overdue", "soon"])
     page.goto(place(url_through(link), "jobs", page="schedules"))
     expect(page.locator("tbody th")).to_have_text(["soon"])
@@ -86,8 +92,10 @@ def test_a_monitor_pages_through_its_own_and_changes_nothing(page, guarded, root
         root.call("subscribe", queue=queue, topic=name)
     root.call("trigger", queue="mine.jobs", name=names[0])
     shown = page.locator("tbody th")
-    for listing in "subscriptions", "schedules":
-        sign_in(page, guarded, "monitor", page=listing)
+    sign_in(page, guarded, "monitor", page="subscriptions")
+    for listing in "Subscriptions", "Schedules":
+        page.locator("#sections").get_by_role("link", name=listing).click()
+        expect(page.locator("h1")).to_have_text(listing)
         expect(shown).to_have_text(names[:50])
         expect(rows(page).locator("button, [data-title=Last] a")).to_have_count(0)
         button(page, "Next").click()

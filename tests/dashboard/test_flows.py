@@ -9,6 +9,7 @@ from tests.dashboard.helpers import (
     button,
     outage,
     place,
+    record_calls,
     refresh,
     region,
     row_names,
@@ -116,7 +117,7 @@ def test_a_fan_out_of_100_000_is_drawn_and_resumed_from_few_bytes(page, url, cli
     join(client, "merge", "large", after=parts)
     for count in 10_000, 50:
         settle(client, "rows", count, error="broken")
-    sizes = []
+    sizes, calls = [], record_calls(page)
     page.on("response", lambda it: "/v1/" in it.url and sizes.append(int(it.headers["content-length"])))
     page.goto(place(url, flow="large"))
     steps = page.locator(".step")
@@ -135,6 +136,7 @@ def test_a_fan_out_of_100_000_is_drawn_and_resumed_from_few_bytes(page, url, cli
     confirm(page, "Resume…", "Resume")
     expect(page.locator("#toast")).to_have_text("Redrove 10,050 members.")
     expect(steps.nth(1)).to_contain_text("100,000 ready")
+    assert max(len(call["ids"]) for call in calls() if call["op"] == "redrive") == 500
     assert 0 < max(sizes) < 10_000
 
 
@@ -191,10 +193,11 @@ def test_a_token_sees_and_is_offered_only_what_it_may(page, guarded, root):
 
     sign_in(page, guarded, "results", page="flows", filter="own")
     expect(row_names(page)).to_have_text(["own"])
-    for token, offered in {"results": [], "admin": ["Resume…", "Cancel flow…"]}.items():
-        sign_in(page, guarded, token, flow="own")
-        expect(page.locator(".step")).to_have_count(1)
-        expect(page.locator(".heading button")).to_have_text(offered)
+    row_names(page).click()
+    expect(page.locator(".step")).to_have_count(1)
+    expect(page.locator(".heading button")).to_have_count(0)
+    sign_in(page, guarded, "admin", flow="own")
+    expect(page.locator(".heading button")).to_have_text(["Resume…", "Cancel flow…"])
     page.evaluate("location.hash = 'flow=own and other'")
     expect(page.get_by_text("Your token does not allow this")).to_be_visible()
     sign_in(page, guarded, "monitor-all", page="flows")

@@ -7,13 +7,13 @@ from tests.dashboard.helpers import (
     answer_with,
     assert_fits_a_phone,
     button,
+    hold_calls,
     place,
     put_dead,
     region,
     rows,
     url_through,
 )
-from tests.support.environment import eventually
 
 STEP_MS = 10_000
 
@@ -37,11 +37,11 @@ for point in SLOW["points"][18::18]:
     point["done"] = 1
 FALLING = activity(range(7000, 5999, -100), put=50, done=150)
 OUTLOOKS = [
-    (FALLING, {}, "Drained in about 10m. It shrank by 10 a second"),
+    (FALLING, {}, "Drained in about 10m. The backlog shrank by 10 a second"),
     (activity([0, 0, 0, 6400, 6300, 6200, 6100, 6000], done=100), {}, "Drained in about 10m."),
     # A purge took most of them, so what is left goes only as fast as workers finish it.
     (activity([90_000] * 8 + [6000], done=10), {}, "Drained in about 1h 40m."),
-    (activity(range(5000, 6001, 100), put=150, done=50), {}, "Growing. It grew by 10 a second"),
+    (activity(range(5000, 6001, 100), put=150, done=50), {}, "Growing. The backlog grew by 10 a second"),
     (activity([6001, 6000] * 5, put=100, done=100), {}, "Not shrinking."),
     (
         activity([6000] * 9),
@@ -50,7 +50,10 @@ OUTLOOKS = [
     ),
     (stopping(FALLING, 8), {}, "Stalled. Nothing was finished in the last minute."),
     # Jobs of three minutes each are slow, but not stalled.
-    (SLOW, {"ready": 20}, "Drained in about 1h. It shrank by 0.3 a minute in the last 14 minutes."),
+    (SLOW, {"ready": 20}, "Drained in about 1h. The backlog shrank by 0.3 a minute in the last 14 minutes."),
+    # The daemon has just started, or the backlog has.
+    (activity([6000] * 3), {}, "Too early to tell."),
+    (activity([0] * 8 + [6000]), {"oldest_ready_ms": 9000, "leased": 2}, "Too early to tell."),
     (activity([6000] * 9, failed=9), {}, "Failing."),
     (FALLING, {"paused": True}, "Paused."),
     (FALLING, {"ready": 0}, "No backlog."),
@@ -92,6 +95,7 @@ def test_the_estimate_promises_only_what_recent_steps_bear_out(page, url, client
 def test_a_queue_is_summed_up_paused_once_by_a_double_click_and_missed_when_deleted(page, url, client):
     put_dead(client, HOSTILE, "x", "failed")
     client.put(HOSTILE, "x", tenant="acme")
+    client.configure(HOSTILE, keep=60)  # For a seventh tab.
     client.call("subscribe", queue=HOSTILE, topic="orders")
     page.goto(place(url, HOSTILE))
     expect(region(page, "What needs attention")).to_contain_text("1 dead letter in")
@@ -110,9 +114,7 @@ def test_a_queue_is_summed_up_paused_once_by_a_double_click_and_missed_when_dele
     assert client.call("stats", queue=HOSTILE)["paused"]
 
     # The page does not learn of the deletion before the press.
-    held = []
-    page.route("**/v1/stats", lambda route: held.append(route))
-    eventually(lambda: page.evaluate("true") and held)
+    hold_calls(page, "stats")
     client.call("delete", queue=HOSTILE)
     button(page, "Resume").click()
     expect(page.locator("#toast")).to_contain_text("This queue has been deleted.")

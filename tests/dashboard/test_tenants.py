@@ -4,6 +4,7 @@ from tests.dashboard.helpers import (
     HOSTILE,
     assert_fits_a_phone,
     button,
+    hold_calls,
     outage,
     place,
     row_names,
@@ -62,6 +63,14 @@ def test_tenants_show_what_holds_them_and_can_be_freed(page, link, client):
     expect(row_names(page)).to_contain_text([str(id_) for id_ in ids])
     expect(row_names(page)).to_have_count(2)
 
+    page.go_back()
+    expect(held_by).to_have_count(5)
+    hold_calls(page, "stats")
+    client.call("delete", queue="jobs")
+    button(page, "Pause").first.click()
+    expect(page.locator("#toast")).to_contain_text("This queue has been deleted.")
+    assert [row["name"] for row in client.call("queues")["queues"]] == ["plain"]
+
 
 def test_a_monitor_pages_through_tenants_and_finds_one(page, guarded, root):
     names = [f"Shop-{number:03}" for number in range(120)]
@@ -85,5 +94,5 @@ def test_a_monitor_pages_through_tenants_and_finds_one(page, guarded, root):
     page.get_by_role("searchbox").fill("nobody")
     expect(page.get_by_text("Nothing matches")).to_be_visible()
 
-    sign_in(page, guarded, "monitor", "theirs", page="tenants")
+    page.evaluate("location.hash = 'page=tenants&queue=theirs'")
     expect(page.get_by_text("Your token may not see figures here")).to_be_visible()

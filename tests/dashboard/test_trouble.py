@@ -12,11 +12,13 @@ from qd_client import Client
 from tests.dashboard.helpers import (
     assert_fits_a_phone,
     button,
+    hurry,
     outage,
     place,
     put_dead,
+    queue_names,
+    refresh,
     region,
-    row_names,
     rows,
     sign_in,
     stop_clock,
@@ -25,6 +27,7 @@ from tests.dashboard.helpers import (
 from tests.postgres.rig import TAKEOVER_MS, Pair
 from tests.support.environment import eventually, missing
 from tests.support.postgres import Cluster, find_programs
+from tests.support.proxy import Proxy
 from tests.web.http import WITH_HTTP, http_of
 
 
@@ -40,10 +43,6 @@ def cluster():
 def enter_token(page, secret):
     page.get_by_label("Token").fill(secret)
     page.keyboard.press("Enter")
-
-
-def queue_names(page):
-    return row_names(region(page, "Queues"))
 
 
 def note_alarms(page):
@@ -103,8 +102,15 @@ def test_signing_in_and_out(page, guarded, root):
 
 
 def test_a_page_offers_only_what_the_token_may_do_and_follows_its_rights(page, guarded, root):
+    def adopt(tokens):
+        guarded.file.write_text(tokens)
+        guarded.reload()
+        hurry(page)
+
     put_dead(root, "mine.jobs", "private", "private")
-    root.put_many("theirs", ["x"] * 900)
+    root.put_many("theirs", ["x"] * 927)
+    # Now those puts are of the past, and any rate made from them is false.
+    guarded.restart()
     before = guarded.file.read_text()
     guarded.secrets["night"] = add_token(guarded.file, "night", {Right.MONITOR: ["m*.j*s"]})
     guarded.reload()
@@ -116,24 +122,67 @@ def test_a_page_offers_only_what_the_token_may_do_and_follows_its_rights(page, g
     queue_names(page).click()
     expect(region(page, "More about it")).to_be_visible()
     expect(page.locator("main :is(button, .button):visible")).to_have_count(0)
-    page.goto(place(f"{http_of(guarded).url}/", "theirs"))
+    page.get_by_role("link", name="Settings").click()
+    expect(page.get_by_text("lease_ms")).to_be_visible()
+    expect(page.locator("main button:visible")).to_have_count(0)
+    page.goto(place(url := f"{http_of(guarded).url}/", "theirs"))
     expect(page.locator("main")).to_contain_text("lacks the right `monitor` on queue 'theirs'")
 
-    guarded.file.write_text(guarded.file.read_text().replace('monitor = ["m*.j*s"]', 'admin = ["t*"]'))
-    guarded.reload()
-    expect(button(page, "Pause")).to_be_visible()
+    page.goto(place(url))
+    expect(queue_names(page)).to_have_text(["mine.jobs"])
+    adopt(guarded.file.read_text().replace('monitor = ["m*.j*s"]', 'admin = ["t*", "m*"]'))
+    expect(queue_names(page)).to_have_text(["mine.jobs", "theirs"])
+    assert page.locator("[data-title='Put/s']").all_text_contents() == ["\N{EN DASH}"] * 2
+    assert region(page, "Per second").get_by_role("img").get_attribute("aria-label").startswith("At most 0 ")
     expect(page.locator("#sections")).to_contain_text("Audit trail")
+    queue_names(page).last.click()
+    expect(button(page, "Pause")).to_be_visible()
 
-    guarded.file.write_text(before)
-    guarded.reload()
+    adopt(before)
     expect(page.locator("form")).to_contain_text("no longer accepts your token")
+
+
+def test_every_page_keeps_to_a_limited_token_and_lasts_through_an_outage(page, guarded, root):
+    for queue in "theirs", "mine.walked":
+        dead = put_dead(root, queue, f"{queue} body", f"{queue} error", flow=f"{queue} flow")
+        root.put_many(queue, ["x", "x"], tenant=f"{queue} tenant")
+        root.call("take", queue=queue, lease_ms=3_600_000)
+        root.call("schedule", queue=queue, name=f"{queue} schedule", body="", cron="@yearly")
+        root.call("subscribe", queue=queue, topic=f"{queue}.topic")
+    walk = [
+        ({}, "1 dead letter in mine.walked"),
+        ({"queue": queue}, "1 subscription"),
+        ({"queue": queue, "tab": "settings"}, "lease_ms"),
+        ({"queue": queue, "state": "dead"}, "mine.walked error"),
+        ({"queue": queue, "id": dead}, "mine.walked body"),
+        ({"page": "tenants"}, "mine.walked"),
+        ({"page": "tenants", "queue": queue}, "mine.walked tenant"),
+        ({"page": "schedules"}, "mine.walked schedule"),
+        ({"page": "subscriptions"}, "mine.walked.topic"),
+        ({"page": "flows"}, "mine.walked flow"),
+        ({"flow": "mine.walked flow"}, "From the start"),
+        ({"page": "clients"}, "Holds 1 message of mine.walked"),
+        ({"page": "audit"}, "Subscribed mine.walked"),
+    ]
+    main = page.locator("main")
+    with Proxy(http_of(guarded).port) as link:
+        sign_in(page, guarded, "admin", link=link)
+        for where, words in walk:
+            page.goto(place(url_through(link), **where))
+            refresh(page)
+            expect(main).to_contain_text(words, use_inner_text=True)
+            with outage(page, link):
+                assert words in main.inner_text()
+            expect(page.locator("#pulse")).to_have_text("Live")
+            assert words in main.inner_text()
+            assert "theirs" not in page.content()
 
 
 def test_an_outage_is_told_with_the_age_of_the_figures_and_leaves_no_trace(page, link, client):
     client.put("jobs", "x")
     page.goto(place(url_through(link), "jobs"))
     expect(region(page, "More about it")).to_be_visible()
-    with outage(page, link):
+    with outage(page, link, tell=lambda page: None):
         expect(page.locator("#age")).to_contain_text("s old.")
         button(page, "Pause").click()
         expect(page.locator("#toast")).to_contain_text("not answering")
@@ -146,6 +195,11 @@ def test_an_outage_is_told_with_the_age_of_the_figures_and_leaves_no_trace(page,
         page.get_by_role("link", name="Overview").first.click()
         expect(page.get_by_text("This page could not be loaded")).to_be_visible()
     expect(queue_names(page)).to_have_text(["jobs"])
+
+    # This one is too brief for any greeting to meet it.
+    page.route("**/pages/audit.js", lambda route: route.abort(), times=1)
+    page.get_by_role("link", name="Audit trail").click()
+    expect(page.locator("h1")).to_have_text("Audit trail")
 
 
 def test_a_frozen_daemon_is_noticed_within_three_seconds_and_a_slow_read_is_no_outage(page, link, client):
