@@ -73,6 +73,8 @@ def test_a_stop_hands_over_leases_keys_and_outcomes_without_waiting(cluster):
             assert wire.call("put", queue="q", body="c", key="k") == {"ids": [keyed], "duplicate": True}
             assert wire.call("ack", lease=lease, all=True) == {"count": 1}
             assert [it["body"] for it in wire.call("pop", queue="q", max=9)["messages"]] == ["b"]
+            points = wire.call("activity")["points"]
+            assert [sum(point[it] for point in points) for it in ("put", "done")] == [0, 2]
             taken_at = wire.call("backup")["taken_at_ms"]
             wire.call("backup", done=True)
             assert wire.call("stats")["last_backup_at_ms"] == taken_at
