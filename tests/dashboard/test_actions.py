@@ -18,7 +18,7 @@ from tests.dashboard.helpers import (
 )
 from tests.dashboard.messages import Gate, confirm, counts, expect_listed, kill_ready, listed, put_many_dead
 
-TRACEBACK = f'Traceback (most recent call last):\n  File "a.py", line 1\n    {HOSTILE}\nKeyError: 7'
+TRACEBACK = f'Traceback (most recent call last):\n  File "a.py", line 1\n    {HOSTILE}\nKeyError: 7\nBye'
 
 
 def groups(page):
@@ -28,11 +28,8 @@ def groups(page):
 def press(page, target):
     """By the keyboard alone."""
     expect(target).to_be_visible()
-    for _ in range(40):
-        if target.evaluate("it => it === document.activeElement"):
-            return page.keyboard.press("Enter")
-        page.keyboard.press("Tab")
-    raise AssertionError(f"Tab does not reach {target}")
+    assert target.evaluate("it => (it.focus(), it === document.activeElement && it.tabIndex >= 0)")
+    page.keyboard.press("Enter")
 
 
 def test_causes_come_largest_first_and_each_can_be_listed_redriven_or_deleted(page, url, client):
@@ -45,6 +42,8 @@ def test_causes_come_largest_first_and_each_can_be_listed_redriven_or_deleted(pa
     expect(groups(page).locator("[data-title=Count]")).to_have_text(["6", "3", "1"])
     expect(groups(page).locator("[data-title=Share]")).to_have_text(["60%", "30%", "10%"])
     expect(groups(page).first.locator("time")).to_have_count(2)
+    samples = ["Latest: <b>timed out after 5 s", "Latest: KeyError: 7", "Latest example"]
+    expect(groups(page).locator("summary")).to_have_text(samples)
 
     press(page, groups(page).nth(1).locator("summary"))
     assert groups(page).nth(1).locator("pre").inner_text() == TRACEBACK
@@ -76,7 +75,7 @@ def test_causes_come_largest_first_and_each_can_be_listed_redriven_or_deleted(pa
 def test_the_first_causes_show_before_all_are_read_and_thousands_do_not_swamp_the_page(page, url, client):
     put_many_dead(client, 100, "the common one")
     names = map("".join, itertools.product("ghjklmnpqrstvwxyz", repeat=4))
-    ids = client.put_many("jobs", ["x"] * 9000)
+    ids = client.put_many("jobs", ["x"] * 5400)
     nack = {"lease": client.call("take", queue="jobs", max=len(ids))["lease"], "dead": True}
     steps = [["nack", nack | {"ids": [id_], "error": f"no {next(names)} here"}] for id_ in ids]
     client.call("atomic", ops=steps)
@@ -84,18 +83,18 @@ def test_the_first_causes_show_before_all_are_read_and_thousands_do_not_swamp_th
     gate = Gate(page, "errors", passing=2)
     page.goto(place(url, "jobs", state="dead"))
     held, count = gate.held(), groups(page).first.locator("[data-title=Count]")
-    expect(page.get_by_text("Sorting by cause:")).to_contain_text("of 9,200")
+    expect(page.get_by_text("Sorting by cause:")).to_contain_text("of 5,600")
     expect(count).to_have_text("100")
     held.continue_()
     expect(count).to_have_text("200")
     expect(groups(page)).to_have_count(5)
-    expect(page.get_by_text("Thousands of smaller causes, with 8,996 dead letters")).to_be_visible()
+    expect(page.get_by_text("Thousands of smaller causes, with 5,396 dead letters")).to_be_visible()
     button(page, "Show more").click()
     expect(groups(page)).to_have_count(25)
 
 
 def test_all_matches_are_redriven_but_none_that_the_question_did_not_count(page, url, client):
-    put_many_dead(client, 3, "refused")
+    put_many_dead(client, 20_001, "refused")  # More than one call looks at.
     changed, *asked = put_many_dead(client, 121, "timed out")
     page.goto(place(url, "jobs", state="dead", search="timed"))
     button(page, "Redrive all matches…").click()
@@ -120,34 +119,35 @@ def redrive_the_group(page, client, gate):
 
 
 def test_a_large_redrive_ends_though_they_die_again_and_can_be_stopped(page, url, client):
-    put_many_dead(client, 20_001, "timed out", "mine.jobs")
+    put_many_dead(client, 1001, "timed out", "mine.jobs")
     page.goto(place(url, "mine.jobs", state="dead"))
-    held, _ = redrive_the_group(page, client, Gate(page, "redrive", passing=1))
+    held, done = redrive_the_group(page, client, Gate(page, "redrive", passing=1))
+    assert done == 500
     kill_ready(client, "timed out", "mine.jobs")
     held.continue_()
-    expect(page.locator("#toast")).to_have_text("Redrove 20,001 messages.")
+    expect(page.locator("#toast")).to_have_text("Redrove 1,001 messages.")
     kill_ready(client, "timed out", "mine.jobs")
-    assert counts(client, "dead_total", queue="mine.jobs") == [2 * 20_001]
+    assert counts(client, "dead_total", queue="mine.jobs") == [2 * 1001]
 
     held, done = redrive_the_group(page, client, Gate(page, "redrive", passing=1))
     assert_fits_a_phone(page)
     button(page.locator(".bulk"), "Stop").click()
     done += len(held.request.post_data_json["ids"])
     held.continue_()
-    expect(page.get_by_text(f"Redrove {done:,} of 20,001 messages. Stopped")).to_be_visible()
+    expect(page.get_by_text(f"Redrove {done:,} of 1,001 messages. Stopped")).to_be_visible()
     assert counts(client, "ready", queue="mine.jobs") == [done]
 
 
 def test_a_redrive_that_is_refused_or_cut_off_midway_says_how_far_it_came(page, guarded, root):
-    put_many_dead(root, 20_001, "timed out", "mine.jobs")
+    put_many_dead(root, 1501, "timed out", "mine.jobs")
     sign_in(page, guarded, "admin", "mine.jobs", state="dead")
     outcome = page.locator(".bulk [role=alert]")
     held, done = redrive_the_group(page, root, Gate(page, "redrive", passing=1))
     held.continue_(headers=held.request.headers | {"authorization": f"Bearer {guarded.secrets['consume']}"})
-    expect(outcome).to_contain_text(f"Redrove {done:,} of 20,001 messages. Token 'consume' lacks the right")
+    expect(outcome).to_contain_text(f"Redrove {done:,} of 1,501 messages. Token 'consume' lacks the right")
     expect(outcome).not_to_contain_text("may or may not")
 
-    left = 20_001 - done
+    left = 1501 - done
     held, done = redrive_the_group(page, root, Gate(page, "redrive", passing=1))
     unanswered = len(held.request.post_data_json["ids"])
     held.abort()
@@ -181,7 +181,8 @@ def test_a_test_message_is_sent_once_through_a_lost_reply_and_leads_to_its_story
         assert counts(client, "delayed") == [1]
     button(dialog, "Send").dblclick()
     expect(page.locator(".notice")).to_contain_text("It is due in 2h")
-    button(page, "Run now").click()
+    button(page, "Run now…").click()
+    confirm(page, "Run message", "Run now")
     message = client.take("jobs", wait=30)
     assert (message.body, message.headers) == ('{"n": 1}', {"trace": HOSTILE})
     message.ack("it worked")

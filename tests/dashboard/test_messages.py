@@ -5,8 +5,10 @@ from playwright.sync_api import expect
 from qd.settings.config import MIB
 from tests.dashboard.helpers import (
     HOSTILE,
+    answer_with,
     assert_fits_a_phone,
     button,
+    hurry,
     outage,
     place,
     put_dead,
@@ -16,6 +18,17 @@ from tests.dashboard.helpers import (
     url_through,
 )
 from tests.dashboard.messages import Gate, confirm, counts, expect_listed, listed, put_many_dead, search
+from tests.web.http import http_of
+
+HOLDING = """const send = fetch;
+window.fetch = async (url, options) => {
+    if (url === `v1/${window.toHold}`) {
+        window.toHold = undefined;
+        await new Promise((resolve) => (window.letGo = resolve));
+    }
+    return send(url, options);
+};"""
+"""Holds back the very next call of an op. A `Gate` might catch one of the page's own readings instead."""
 
 
 def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, url, client):
@@ -24,7 +37,7 @@ def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, ur
     client.take("jobs").ack()
     client.put("jobs", "was leased")
     lease = client.call("take", queue="jobs", lease_ms=630_000)["lease"]
-    client.call("put", queue="jobs", body="was ready", origin={"topic": "orders"})
+    client.call("put", queue="jobs", body="was ready", origin={"topic": HOSTILE})
     delayed = client.call("put", queue="jobs", body="was delayed", delay_ms=9_000_000, flow="of lists")["ids"]
     client.call("put", queue="jobs", body="was waiting", flow="of lists", after=delayed)
     page.goto(place(url, "jobs", state="done"))
@@ -32,7 +45,7 @@ def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, ur
         "Done": "succeeded",
         "Waiting": "of lists",
         "Delayed": "in 2h",
-        "Ready": "topic orders",
+        "Ready": f"topic {HOSTILE}",
         "Dead": f"no such user {HOSTILE}",
         "Leased": "in ",
     }.items():
@@ -47,13 +60,20 @@ def test_each_state_lists_its_own_messages_with_what_matters_on_a_phone(page, ur
     expect(page.locator("[data-title=Tenant], [data-title=From]")).to_have_count(0)
     page.go_back()
     expect(listed(page).locator("[data-title=Tenant]")).to_have_text(HOSTILE)
+    client.call("schedule", queue="jobs", name=HOSTILE, body="x", every_ms=10**11)
+    client.call("trigger", queue="jobs", name=HOSTILE)
+    page.go_back()
+    expect(listed(page).locator("[data-title=From]")).to_have_text(
+        [f"topic {HOSTILE}", f"schedule {HOSTILE}"]
+    )
 
 
-def test_a_list_fills_by_itself_and_previews_small_bodies_beside_a_huge_one(page, url, client):
+def test_a_list_fills_at_its_next_reading_and_previews_small_bodies_beside_a_huge_one(page, url, client):
     client.configure("jobs")
     page.goto(place(url, "jobs", state="ready"))
     expect(page.get_by_text("No ready messages")).to_be_visible()
     client.put_many("jobs", ["small", "huge " + "x" * 3 * MIB, b"\xff\x00", ""])
+    hurry(page)
     expect(listed(page)).to_contain_text(["small", "huge xxx", "2 B of binary data", "empty"])
     sizes = page.evaluate("performance.getEntriesByType('resource').map((it) => it.decodedBodySize)")
     assert 0 < max(sizes) < MIB
@@ -61,7 +81,8 @@ def test_a_list_fills_by_itself_and_previews_small_bodies_beside_a_huge_one(page
 
 def test_a_search_finds_by_each_field_and_by_what_the_page_shows(page, url, client):
     by_error = put_dead(client, "jobs", "plain", "Traceback:\n  File \"a.py\"\nKeyError:   'id'")
-    by_body = put_dead(client, "jobs", '{"name":"M\\u00fcller","n":1}', "refused")
+    # Its error and its group look blank, and must not be taken for none.
+    by_body = put_dead(client, "jobs", '{"name":"M\\u00fcller","n":1}', "\ufeff", group=" ")
     by_header = put_dead(client, "jobs", "plain", "refused", headers={"query": "a=b"})
     by_group = put_dead(client, "jobs", "plain", "refused", group="g")
     by_tenant = put_dead(client, "jobs", "plain", "refused", tenant="t")
@@ -71,7 +92,14 @@ def test_a_search_finds_by_each_field_and_by_what_the_page_shows(page, url, clie
     holder = client.put("jobs", "plain", key="k", delay=600)
     page.goto(place(url, "jobs", id=by_body))
     indented = region(page, "Body").locator("pre").inner_text()
-    page.goto(place(url, "jobs", state="dead"))
+    page.locator("dt:text-is('Group') + dd a").dispatch_event("click")
+    expect_listed(page, [by_body])
+    page.get_by_label("Search for").clear()
+    expect(listed(page)).to_have_count(6)
+    page.get_by_role("link", name="\\ufeff").click()
+    expect_listed(page, [by_body])
+    page.go_back()
+    expect(listed(page)).to_have_count(6)
     error_cell = listed(page).first.locator("[data-title=Error]").inner_text()
     for field, text, found in [
         ("error", "keyerror", [by_error]),
@@ -113,6 +141,7 @@ def test_a_deep_search_runs_on_by_itself_and_survives_a_stop_and_an_outage(page,
         button(page, "Search further").click()
         expect(region(page, "List")).to_contain_text("not answering")
     expect_listed(page, [needle])
+    expect(region(page, "List").locator(":focus")).to_have_count(1)
     expect(page.get_by_role("heading", name="1 match", exact=True)).to_be_visible()
 
     later = client.put("jobs", "another needle")
@@ -159,7 +188,8 @@ def test_search_page_and_scroll_survive_reload_back_and_acting_on_row_181(page, 
 
 def test_deleting_needs_a_deliberate_yes_and_touches_only_what_it_names(page, url, client):
     kept, *_ = client.put_many("jobs", ["for ada", "for bob", "for bob"])
-    client.put("jobs", "for bob", delay=600)
+    first = client.call("put", queue="jobs", body="for bob", delay_ms=600_000, flow="deleted")["ids"]
+    client.call("put", queue="jobs", body="for bob", flow="deleted", after=first)
     page.goto(place(url, "jobs", state="ready"))
     for key in "Escape", "Enter":
         button(page, "Delete all…").click()
@@ -177,6 +207,45 @@ def test_deleting_needs_a_deliberate_yes_and_touches_only_what_it_names(page, ur
     confirm(page, "Delete 1 ready message?", "Delete")
     expect(page.get_by_text("No ready messages")).to_be_visible()
     assert counts(client, "ready", "delayed") == [0, 1]
+
+    client.cancel("jobs", client.put("jobs", "x", keep=3600))
+    refresh(page)
+    for state in "done", "waiting":
+        page.get_by_role("link", name=f"{state} 1").click()
+        button(page, "Delete all…").click()
+        confirm(page, f"Delete 1 {state} message?", "Delete")
+        expect(page.get_by_text(f"No {state} messages")).to_be_visible()
+    assert counts(client, "delayed", "pending", "done") == [1, 0, 0]
+
+
+def test_no_question_outlives_the_list_or_the_log_that_it_is_about(page, daemon, url, client):
+    ada, bob = client.put_many("jobs", ["for ada", "for bob"])
+    client.put("jobs", "later", delay=600)
+    page.add_init_script(HOLDING)
+    page.goto(place(url, "jobs", state="ready"))
+    for label, op, text, found in (
+        ("Delete all…", "stats", "bob", bob),
+        ("Delete all matches…", "search", "ada", ada),
+    ):
+        button(page, label).evaluate("(it, op) => { window.toHold = op; it.click(); }", op)
+        search(page, "body", text)
+        expect_listed(page, [found])
+        page.evaluate("letGo()")
+        expect(page.locator("[aria-busy]")).to_have_count(0)
+        assert page.locator("dialog").count() == 0
+
+    button(page, "Delete all matches…").click()
+    page.get_by_role("alertdialog", name="Delete 1 ready message?").wait_for()
+    page.go_back()
+    expect(page.locator("dialog")).to_have_count(0)
+
+    page.get_by_role("link", name="Delayed 1").click()
+    button(listed(page), "Run now…").click()
+    page.get_by_role("alertdialog", name="Run message").wait_for()
+    answer_with(page, "hello", http_of(daemon).call("hello", version=1) | {"log_id": "of a restored log"})
+    hurry(page)
+    expect(page.locator("dialog")).to_have_count(0)
+    assert counts(client, "ready", "delayed") == [2, 1]
 
 
 def test_a_token_is_offered_only_what_it_may_do(page, guarded, root):

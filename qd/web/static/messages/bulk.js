@@ -8,13 +8,17 @@ import { call } from "../api.js";
 import { button, h, replace } from "../dom.js";
 import { count, counted, sentence } from "../format.js";
 import { refresh } from "../route.js";
-import { WORDS, confirmedFor, nounOf } from "./changes.js";
+import { WORDS, argsForIds, confirmedFor, nounOf } from "./changes.js";
 import { Sweep, lookedAt, mostIds } from "./survey.js";
+
+/** The daemon serves nobody else during one change. */
+const IDS_PER_CHANGE = 500;
 
 export class Bulk {
   #progress;
   #outcome = h("div", { class: "tools", role: "alert" });
   #busy = false;
+  #isCounting = false;
   /** What `#outcome` says, if a failure caused it. */
   #failure;
 
@@ -44,14 +48,19 @@ export class Bulk {
     await refresh();
   }
 
-  #sweep(match) {
-    return new Sweep("search", { queue: this.queue, state: this.state, match, max: mostIds() });
+  /** For when the user searches for something else. A change that they have confirmed goes on. */
+  dropQuestion() {
+    if (this.#isCounting) this.#progress.stop();
+  }
+
+  #sweep(match, max) {
+    return new Sweep("search", { queue: this.queue, state: this.state, match, max });
   }
 
   /** Undefined if it was stopped. */
   async #count(match, among) {
-    const [sweep, ids] = [this.#sweep(match), new Set()];
-    const whole = await this.#progress.run(async (signal, report) => {
+    const [sweep, ids] = [this.#sweep(match, mostIds()), new Set()];
+    const work = async (signal, report) => {
       while (!sweep.finished) {
         report(
           `Counting: ${count(ids.size)} found in ${lookedAt(sweep.scanned, among)}`,
@@ -60,20 +69,22 @@ export class Bulk {
         );
         for (const id of (await sweep.next(signal)).ids) ids.add(id);
       }
-    });
+    };
+    this.#isCounting = true;
+    const whole = await this.#progress.run(work).finally(() => (this.#isCounting = false));
     return whole ? ids : undefined;
   }
 
   async #change(op, match, asked) {
-    const [sweep, total, words] = [this.#sweep(match), asked.size, WORDS[op]];
-    const target = { queue: this.queue, ...(op === "purge" && { state: this.state }) };
+    const sweep = this.#sweep(match, Math.min(IDS_PER_CHANGE, mostIds()));
+    const [total, words] = [asked.size, WORDS[op]];
     let [done, unanswered] = [0, 0];
     const work = async (signal, report) => {
       while (asked.size && !sweep.finished) {
         report(`${words.doing}: ${count(done)} of ${count(total)}`, done, total);
         const ids = (await sweep.next(signal)).ids.filter((id) => asked.delete(id));
         unanswered = ids.length;
-        if (ids.length) done += (await call(op, { ...target, ids })).count;
+        if (ids.length) done += (await call(op, argsForIds(op, this, ids))).count;
         unanswered = 0;
       }
     };

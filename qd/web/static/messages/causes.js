@@ -14,17 +14,33 @@ import { Survey, Sweep } from "./survey.js";
 const SHOWN = { first: 5, more: 20, most: 205 };
 /** Beyond this many groups, the smaller half is forgotten. */
 const MOST_GROUPS = 5000;
+const SAMPLE_CHARACTERS = 200;
+const PLACEHOLDER = /(<[a-z]+>)/;
+const COLOUR = /\p{Cc}\[[\d;]*m/gu;
+/** In a cause, between an error and the one beneath it. */
+const BECAUSE = " ← ";
 const WORDS = { doing: "Sorting by cause:", further: "Sort the rest", again: "Sort again" };
 
 /** Its placeholders recede. */
 export function causeText(cause) {
   if (!cause) return h("i", {}, "No error was given");
-  const parts = visible(cause).split(/(<[a-z]+>)/);
+  const parts = visible(cause).split(PLACEHOLDER);
   return h(
     "bdi",
     { class: "cause" },
     parts.map((part, index) => (index % 2 ? h("span", { class: "muted" }, part) : part)),
   );
+}
+
+/** The line that its cause was made from, which is the last of those that have most of its words. */
+function tellingLine(error, cause) {
+  const lines = error.replace(COLOUR, "").trim().split("\n");
+  const lineOf = (part) => {
+    const words = part.split(PLACEHOLDER).flatMap((text, index) => (index % 2 ? [] : text.split(" ")));
+    const scores = lines.map((line) => words.filter((word) => line.includes(word)).length);
+    return lines[scores.lastIndexOf(Math.max(...scores))].trim();
+  };
+  return [...new Set(cause.split(BECAUSE).map(lineOf))].join(BECAUSE);
 }
 
 class Grouping extends Sweep {
@@ -116,6 +132,8 @@ export class Causes {
   #describe({ cause, id, error }) {
     const { queue } = this;
     const story = linkTo({ queue, id }, `The story of message ${id}`);
+    const line = cause && tellingLine(error, cause);
+    const sample = h("bdi", { class: "code" }, visible(line, SAMPLE_CHARACTERS));
     // Otherwise a press on the sample's text would count as one on its row.
     const onclick = (event) => event.target.closest("a") || event.stopPropagation();
     return [
@@ -123,7 +141,7 @@ export class Causes {
       h(
         "details",
         { onclick },
-        h("summary", {}, "Latest example"),
+        h("summary", {}, line === cause ? "Latest example" : ["Latest: ", sample]),
         h("div", { class: "stack tight" }, error && errorText(error), h("p", {}, story)),
       ),
     ];

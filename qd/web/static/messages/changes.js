@@ -3,7 +3,8 @@
 import { change, confirmed } from "../actions.js";
 import { call } from "../api.js";
 import { counted, inState } from "../format.js";
-import { name } from "../widgets.js";
+import { events } from "../route.js";
+import { name, time } from "../widgets.js";
 
 const DEPENDANTS = " In a flow, whatever needs the success of such a message is cancelled too.";
 
@@ -35,6 +36,13 @@ export const WORDS = {
   },
 };
 
+/** It is given up if the user moves on, lest the question open over another page. */
+export function statsForQuestion(queue) {
+  const moved = new AbortController();
+  events.addEventListener("move", () => moved.abort(), { once: true });
+  return call("stats", { queue }, { signal: moved.signal });
+}
+
 export function confirmedFor(op, { queue, state }, number, which) {
   const { verb, kind, consequence } = WORDS[op];
   return confirmed(
@@ -46,29 +54,39 @@ export function confirmedFor(op, { queue, state }, number, which) {
 }
 
 export async function changeAll(op, { queue, state }) {
-  const number = inState(await call("stats", { queue }), state);
+  const number = inState(await statsForQuestion(queue), state);
   const which = "That is all of them, and any that join them before you answer. ";
   if (!(await confirmedFor(op, { queue, state }, number, which))) return false;
   const args = op === "purge" ? { queue, state } : { queue, all: true };
   return change(op, args, ({ count }) => `${WORDS[op].did} ${counted(count, "message")}.`);
 }
 
-function changeDead(op, args, id) {
-  return change(op, { ...args, ids: [id] }, ({ count }) => {
-    if (!count) throw new Error(`Not ${WORDS[op].done}: message ${id} is no longer a dead letter`);
+/** With `ids`, either op passes over a message that has left the state. */
+export const argsForIds = (op, { queue, state }, ids) => ({ queue, ids, ...(op === "purge" && { state }) });
+
+function changeOne(op, queue, { id, state }) {
+  return change(op, argsForIds(op, { queue, state }, [id]), ({ count }) => {
+    if (!count) throw new Error(`Not ${WORDS[op].done}: message ${id} is no longer a ${nounOf(state)}`);
     return `${WORDS[op].did} message ${id}.`;
   });
 }
 
-export const redrive = (queue, { id }) => changeDead("redrive", { queue }, id);
+export const redrive = (queue, message) => changeOne("redrive", queue, message);
 
-export async function deleteDead(queue, { id, flow }) {
+/** Unlike a `cancel`, it is always in the audit trail. */
+export async function deleteOne(queue, message) {
+  const { id, flow } = message;
   const consequence = ["It is deleted from ", name(queue), " for good.", flow && DEPENDANTS];
   if (!(await confirmed(`Delete message ${id}?`, consequence, "Delete"))) return false;
-  return changeDead("purge", { queue, state: "dead" }, id);
+  return changeOne("purge", queue, message);
 }
 
-export function runNow(queue, { id }) {
+export async function runNow(queue, { id, due_at_ms }) {
+  const consequence = [
+    ["It is due ", time(due_at_ms), ". Instead, a worker of ", name(queue), " may take it at once. "],
+    "That cannot be undone.",
+  ];
+  if (!(await confirmed(`Run message ${id} now?`, consequence, "Run now", "primary"))) return false;
   return change("reschedule", { queue, id, delay_ms: 0 }, ({ rescheduled, state }) => {
     if (!rescheduled) throw new Error(`Not moved: message ${id} is ${state ?? "gone"}`);
     return `Message ${id} is due now.`;

@@ -11,7 +11,7 @@ import { badge, buttonLink, card, emptyState, lacks, linkTo, name, pager, time }
 import { looksLikeJson, withLetters } from "./body.js";
 import { Bulk } from "./bulk.js";
 import { Causes, causeText } from "./causes.js";
-import { changeAll, deleteDead, nounOf, redrive, runNow } from "./changes.js";
+import { changeAll, deleteOne, nounOf, redrive, runNow } from "./changes.js";
 import { SearchForm } from "./form.js";
 import { FIELDS, Listing, PAGE, queryAt } from "./listing.js";
 import { Survey } from "./survey.js";
@@ -138,6 +138,7 @@ export class MessagesView {
     }
     this.#survey.begin(() => new Listing(this.queue, this.state, query.match, this.#offset));
     if (isSame) return;
+    this.#bulk.dropQuestion();
     this.#form.show(query);
     this.#table.node.hidden = this.#pager.hidden = Boolean(query.problem);
     if (before && query.cause !== undefined && before.cause === undefined) scrollTo(0, 0);
@@ -194,9 +195,9 @@ export class MessagesView {
 
   #actionsFor(message) {
     const offer = (label, act, kind) => actionButton(label, () => this.#changeOne(act, message), kind);
-    if (message.state === "delayed") return may("produce", this.queue) && offer("Run now", runNow);
+    if (message.state === "delayed") return may("produce", this.queue) && offer("Run now…", runNow);
     const mayChange = message.state === "dead" && may("admin", this.queue);
-    return mayChange && [offer("Redrive", redrive), offer("Delete…", deleteDead, "danger")];
+    return mayChange && [offer("Redrive", redrive), offer("Delete…", deleteOne, "danger")];
   }
 
   #draw(listing) {

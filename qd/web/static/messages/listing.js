@@ -28,7 +28,9 @@ export function parseHeader(text) {
 export function queryAt({ state, by: chosen, search = "", cause }) {
   const usual = state === "dead" ? "error" : "body";
   const field = Object.hasOwn(FIELDS, chosen) && FIELDS[chosen].match ? chosen : usual;
-  const query = { field, text: search.trim(), cause: state === "dead" ? cause?.trim() : undefined };
+  // Nothing is trimmed: a name or a cause with a space more is another one.
+  const query = { field, text: search };
+  if (state === "dead") query.cause = cause === NO_CAUSE ? "" : cause;
   if (!query.text && query.cause === undefined) return query;
   try {
     return { ...query, match: { cause: query.cause, ...(query.text && FIELDS[field].match(query.text)) } };

@@ -8,6 +8,7 @@ import { link, refresh, visit } from "../route.js";
 import { may } from "../session.js";
 import { name, notice } from "../widgets.js";
 import { isJson, looksLikeJson } from "./body.js";
+import { statsForQuestion } from "./changes.js";
 import { parseHeader } from "./listing.js";
 
 const KEEP_MS = 3_600_000;
@@ -25,7 +26,7 @@ function headersIn(text) {
 }
 
 export async function sendTestMessage(queue) {
-  const { settings } = await call("stats", { queue });
+  const { settings } = await statsForQuestion(queue);
   // Keeping it is of use only to someone who may then read it.
   const keep_ms = may("results", queue) ? Math.max(KEEP_MS, settings.keep_ms) : undefined;
   const hint = h("p", { class: "muted", role: "status" });

@@ -8,7 +8,7 @@ import { refresh } from "../route.js";
 import { may } from "../session.js";
 import { badge, card, emptyState, facts, heading, lacks, linkTo, name, notice, time } from "../widgets.js";
 import { contentCard } from "./body.js";
-import { cancel, deleteDead, redrive, runNow } from "./changes.js";
+import { cancel, deleteOne, redrive, runNow } from "./changes.js";
 import { isKept, outcomeBadge, standing, timeline, toneOf } from "./timeline.js";
 
 const INPUTS_SHOWN = 20;
@@ -135,16 +135,14 @@ export class MessagePage {
       // By its key, a button never turns into another under the finger.
       return h("span", { "data-key": label }, actionButton(label, press, kind));
     };
-    if (message.state === "dead" && may("admin", queue)) {
-      return [
-        offer("Redrive", redrive, "solid primary"),
-        offer("Delete…", deleteDead, "danger", "You deleted it."),
-      ];
-    }
-    if (message.state === "done" || !may("produce", queue)) return undefined;
+    const [state, isAdmin] = [message.state, may("admin", queue)];
+    if (state === "done" || !may("produce", queue)) return undefined;
     return [
-      message.state === "delayed" && offer("Run now", runNow, "solid primary"),
-      offer("Cancel message…", cancel, "danger", "You cancelled it."),
+      state === "dead" && isAdmin && offer("Redrive", redrive, "solid primary"),
+      state === "delayed" && offer("Run now…", runNow, "solid primary"),
+      isAdmin && state !== "leased"
+        ? offer("Delete…", deleteOne, "danger", "You deleted it.")
+        : offer("Cancel message…", cancel, "danger", "You cancelled it."),
     ];
   }
 
