@@ -54,8 +54,6 @@ class Scene(ExitStack):
             self._tenants,
             self._feeds,
             self._flows,
-            self._large_flow,
-            self._uneven_flow,
         ):
             fill()
 
@@ -142,7 +140,7 @@ class Scene(ExitStack):
         op, how = ("nack", {"dead": True, "error": error}) if error else ("ack", {})
         self.renderer.call(op, lease=self._take(queue, most)["lease"], all=True, **how)
 
-    def _large_flow(self):
+    def add_large_flow(self):
         join = partial(self._join, "catalog-2031")
         listed = join("catalog.list")
         fetched = join("catalog.fetch", 5000, after=listed)
@@ -158,7 +156,7 @@ class Scene(ExitStack):
         self._take("catalog.fetch", 16)
         self.places["large-flow"] = {"flow": "catalog-2031"}
 
-    def _uneven_flow(self):
+    def add_uneven_flow(self):
         join = partial(self._join, "order-7310")
         placed = join("order.validate")
         reserved, charged = (join(queue, after=placed) for queue in ("order.reserve", "order.charge"))

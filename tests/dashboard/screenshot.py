@@ -48,6 +48,9 @@ def main():
         Daemon(Path(data), *WITH_HTTP) as daemon,
         Scene(daemon.url) as scene,
     ):
+        if options.into:  # They would crowd the picture for the docs.
+            scene.add_large_flow()
+            scene.add_uneven_flow()
         scene.run_traffic(options.seconds or (1 if options.into else 280))
         url = f"{http_of(daemon).url}/"
         with sync_playwright() as playwright:
