@@ -101,12 +101,16 @@ def drain_estimate(activity: Row) -> str:
     *closed, last = activity["points"]
     if not (ready := last["ready"]):
         return "There is no backlog."
+    if not closed:
+        return f"It is too early to tell where the backlog of {counted(ready)} is heading."
     recent = [point for point in closed if point["at_ms"] >= activity["now_ms"] - _ROW_MS]
     peak = max(recent, key=lambda point: (point["ready"], point["at_ms"]), default=last)
     elapsed_ms = activity["now_ms"] - peak["at_ms"] - activity["step_ms"]  # `ready` is of a step's end.
-    if peak["ready"] <= ready or elapsed_ms <= 0:
+    finished = sum(it["done"] + it["dead"] for it in (*recent, last) if it["at_ms"] > peak["at_ms"])
+    fall = min(peak["ready"] - ready, finished)  # A purge also lowers `ready`, but will not go on doing so.
+    if fall <= 0 or elapsed_ms <= 0:
         return f"The backlog of {counted(ready)} is not shrinking."
-    left_s = max(round(ready * elapsed_ms / (peak["ready"] - ready) / 1000), 1)
+    left_s = max(round(ready * elapsed_ms / fall / 1000), 1)
     return f"At this pace the backlog of {counted(ready)} is drained in {show_duration(left_s * 1000, 2)}."
 
 

@@ -193,16 +193,18 @@ def test_every_finding_has_its_own_words_and_a_command_that_exists(qd, queue):
 
 
 @pytest.mark.parametrize(
-    ("ready", "estimate"),
+    ("ready", "done", "estimate"),
     [
-        ([900, 800, 700, 600], "is drained in 1m."),
-        ([0, 0, 700, 600], "is drained in 1m."),
-        ([9000, *[600] * 40], "is not shrinking."),
-        ([600], "is not shrinking."),
+        ([900, 800, 700, 600], 100, "is drained in 1m."),
+        ([0, 0, 700, 600], 100, "is drained in 1m."),
+        ([9000, *[600] * 40], 100, "is not shrinking."),
+        ([9000, 600], 100, "is drained in 1m."),
+        ([9000, 600], 0, "is not shrinking."),
+        ([600], 100, "is heading."),
     ],
 )
-def test_the_drain_estimate_goes_by_the_recent_fall(ready, estimate):
-    points = [{"at_ms": 10_000 * step, "ready": count} for step, count in enumerate(ready)]
+def test_the_drain_estimate_goes_by_the_recent_fall_but_not_by_a_purge(ready, done, estimate):
+    points = [{"at_ms": 10_000 * step, "ready": it, "done": done, "dead": 0} for step, it in enumerate(ready)]
     assert drain_estimate({"points": points, "step_ms": 10_000, "now_ms": 10_000 * len(ready)}).endswith(
         estimate
     )
