@@ -55,9 +55,10 @@ def _to_the_last_cursor(
 class Pages:
     """Reads one queue in requests that stay within the daemon's limits."""
 
-    def __init__(self, client: Client, queue: str, *, group_places: bool = False) -> None:
+    def __init__(self, client: Client, queue: str) -> None:
         self._client, self._queue = client, queue
-        self._group_places = group_places
+        self.with_group_places = False
+        """Whether scans ask for each message's `group_place`."""
         allowed = limits(client)
         self._frame_bytes = allowed.frame
         self.size = min(PAGE, allowed.messages)
@@ -65,7 +66,8 @@ class Pages:
 
     def counts(self) -> dict[str, int]:
         """The queue's stats, where each state has its count under its own name."""
-        stats = self._client.call("stats", queue=self._queue)
+        not_in_older_daemons = dict.fromkeys(("done", "pending", "schedules", "subscriptions"), 0)
+        stats = not_in_older_daemons | self._client.call("stats", queue=self._queue)
         return stats | {"waiting": stats["pending"]}
 
     def rows_in_one_reply(self, counts: dict[str, int]) -> int:
@@ -106,9 +108,8 @@ class Pages:
         cursor = None
         while True:
             where = given(queue=self._queue, state=state, match=match or None, cursor=cursor)
-            result = self._client.call(
-                "scan", **where, max=self.size, bodies=bodies, group_places=self._group_places
-            )
+            where |= given(group_places=self.with_group_places or None)
+            result = self._client.call("scan", **where, max=self.size, bodies=bodies)
             yield from result["messages"]
             if (cursor := result.get("cursor")) is None:
                 return

@@ -68,8 +68,12 @@ def export(
 def _export_queue(
     client: Client, queue: str, states: tuple[str, ...], wanted: dict[str, bool], flows: FlowExporter
 ) -> None:
-    pages = Pages(client, queue, group_places=True)
+    pages = Pages(client, queue)
     counts = pages.counts()
+    # An older daemon, which data is moved away from by an export, has neither this count nor that argument.
+    pages.with_group_places = "nacked_total" in counts
+    if counts["blocked"] and not pages.with_group_places:
+        note("This daemon is too old to tell the order within a group, so each goes by id.")
     for feed in FEEDS:
         if (count := counts[f"{feed}s"]) and not wanted[f"{feed}s"]:
             note(f"Left out {counted(count, feed)}; --{feed}s exports those.")

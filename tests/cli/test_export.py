@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 
 from qd.testing import Daemon
+from qd_client import Client
 
 PAGE = 8
 HOUR_MS = 3_600_000
@@ -150,3 +151,16 @@ def test_a_group_waits_behind_its_first_that_was_put_off(qd, queue, new_queue):
     assert bodies(delayed) == ["first", "second", "third", "last"]
     due = [it["due_at_ms"] for it in delayed]
     assert due[:3] == [queue.call("get", id=first)["message"]["due_at_ms"]] * 3
+
+
+def test_an_older_daemon_is_exported_with_a_warning_about_groups(qd, queue, monkeypatch):
+    def as_an_older_daemon(client, op, **args):
+        assert "group_places" not in args
+        return {name: value for name, value in call(client, op, **args).items() if name != "nacked_total"}
+
+    queue.fill("first", "second", group="g")
+    call = Client.call
+    monkeypatch.setattr(Client, "call", as_an_older_daemon)
+    result = qd("export", queue)
+    assert bodies(map(json.loads, result.stdout.splitlines())) == ["first", "second"]
+    assert "goes by id" in result.stderr
