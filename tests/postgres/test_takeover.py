@@ -112,7 +112,9 @@ def test_a_flow_goes_on_through_a_takeover_in_the_middle_of_its_freeing(pair, ch
         cancelled.add()
         cancelled.cancel()
         broken, first = flow.add_dead("fragile"), flow.add("first")
-        parts = flow.atomic(*(flow.step(after=[first], key=str(number)) for number in range(3000)))
+        steps = [flow.step(after=[first], key=str(number)) for number in range(3000)]
+        # On a busy machine, one request with them all would outlast this pair's short time to a takeover.
+        parts = [id_ for at in range(0, len(steps), 200) for id_ in flow.atomic(*steps[at : at + 200])]
         last = flow.add_final()
         if checkpoint:
             wire.call("compact")
