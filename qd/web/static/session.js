@@ -14,6 +14,16 @@ const INCLUDED_IN = {
 /** The result of `hello`. It is there before any page is made. */
 export const session = {};
 
+/** With some to spare for the rest of a request. */
+const BYTES_PER_ID = 32;
+/** The daemon serves nobody else during one change. */
+const IDS_PER_CHANGE = 500;
+
+/** In one request or reply. */
+export const mostIds = () =>
+  Math.min(session.limits.messages, Math.floor(session.limits.frame / BYTES_PER_ID));
+export const idsPerChange = () => Math.min(IDS_PER_CHANGE, mostIds());
+
 export const hello = (options) => call("hello", { version: 1 }, options);
 
 /** Returns whether it differs from the last. */

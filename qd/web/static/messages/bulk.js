@@ -8,11 +8,9 @@ import { call } from "../api.js";
 import { button, h, replace } from "../dom.js";
 import { count, counted, sentence } from "../format.js";
 import { refresh } from "../route.js";
+import { idsPerChange, mostIds } from "../session.js";
 import { WORDS, argsForIds, confirmedFor, nounOf } from "./changes.js";
-import { Sweep, lookedAt, mostIds } from "./survey.js";
-
-/** The daemon serves nobody else during one change. */
-const IDS_PER_CHANGE = 500;
+import { Sweep, lookedAt } from "./survey.js";
 
 export class Bulk {
   #progress;
@@ -76,7 +74,7 @@ export class Bulk {
   }
 
   async #change(op, match, asked) {
-    const sweep = this.#sweep(match, Math.min(IDS_PER_CHANGE, mostIds()));
+    const sweep = this.#sweep(match, idsPerChange());
     const [total, words] = [asked.size, WORDS[op]];
     let [done, unanswered] = [0, 0];
     const work = async (signal, report) => {

@@ -2,7 +2,8 @@
 
 import { call } from "../api.js";
 import { STATES, inState } from "../format.js";
-import { Sweep, mostIds } from "./survey.js";
+import { mostIds } from "../session.js";
+import { Sweep } from "./survey.js";
 
 export const PAGE = 50;
 /** In an address, where an empty value cannot stand. No other cause begins with a space. */

@@ -4,7 +4,6 @@ import { Progress } from "../actions.js";
 import { call } from "../api.js";
 import { button, h, patch } from "../dom.js";
 import { count, inState, sentence } from "../format.js";
-import { session } from "../session.js";
 
 /** What takes more calls than this is deep, and is repeated only on request. */
 const FEW_CALLS = 3;
@@ -12,11 +11,6 @@ const UNNOTICED_MS = 200;
 /** The rest before a repeat, in multiples of the time that it took. Counts do not show every change. */
 const REST = { changed: 5, unchanged: 100 };
 const PASSING = ["unreachable", "not_leader", "busy"];
-const BYTES_PER_ID = 32;
-
-/** In one request or reply. */
-export const mostIds = () =>
-  Math.min(session.limits.messages, Math.floor(session.limits.frame / BYTES_PER_ID));
 
 /** The pages of one `errors` or `search`. */
 export class Sweep {

@@ -21,7 +21,6 @@ function configured({ queue, tenant, lift_hold, old = {}, new: fresh = {} }) {
 /** By action. Each gets the event's `queue`, `count` and details. */
 const SENTENCES = {
   start: ({ version }) => `The daemon started, in version ${version}`,
-  stop: () => "The daemon began to stop",
   purge: ({ queue, count, state }) => [`Deleted ${messages(count, state)} from `, queueLink(queue)],
   redrive: ({ queue, count }) => [
     `Redrove ${messages(count, "dead")} of `,

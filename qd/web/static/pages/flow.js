@@ -5,17 +5,13 @@ import { Failure, call } from "../api.js";
 import { h, patch } from "../dom.js";
 import { count, counted, sentence, visible } from "../format.js";
 import { refresh, userTurn } from "../route.js";
-import { may, session } from "../session.js";
+import { idsPerChange, may, session } from "../session.js";
 import { card, emptyState, heading, linkTo, name, notice, time } from "../widgets.js";
 import { graph } from "./graph.js";
 import { restAfter } from "./listing.js";
 import { Failures, Members } from "./members.js";
 import { FRESH_MS, breakdown, meter, statusBadge, summed, totalOf } from "./standing.js";
 
-/** The daemon serves nobody else during one redrive. */
-const MOST_IDS = 500;
-/** Room for an id in a request, with some to spare for the rest of it. */
-const BYTES_OF_ID = 32;
 /** Keeps the bytes that a phone downloads in each second level. */
 const REST_PER_STEP_MS = 10;
 
@@ -206,7 +202,7 @@ export default class FlowPage {
       "What is done stays done. Mend the cause first, or they will fail again.",
     ];
     if (!(await confirmed("Resume this flow?", consequence, "Resume", "primary"))) return;
-    const batch = Math.min(MOST_IDS, session.limits.messages, Math.floor(session.limits.frame / BYTES_OF_ID));
+    const batch = idsPerChange();
     let redriven = 0;
     const redriveAll = async (signal, report) => {
       report("Finding the dead members…");
