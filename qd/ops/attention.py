@@ -14,8 +14,7 @@ from qd.engine.commands.flows import status_of
 from qd.engine.state.flows import Flow, Flows
 from qd.engine.state.queue import Queue
 from qd.ops import rights
-from qd.ops.ranking import taking_turns
-from qd.ops.service import Call, sees_all
+from qd.ops.service import Call, sees_all, taking_turns
 from qd.records.flows import Stage
 from qd.records.schema import DEAD
 from qd.settings.access import Right

@@ -113,8 +113,7 @@ class _Census:
         is_seen = engine.state.lease(lease.id) and self._asker.may(Right.ADMIN, lease.queue)
         if not (is_seen and (client := self._client(lease.holder))):
             return 1
-        left_ms = engine.state.deadlines.times[lease.id] - engine.state.now
-        client.queues[lease.queue].add(lease, engine.wall + left_ms)
+        client.queues[lease.queue].add(lease, engine.deadline_of(lease))
         return 1 + len(lease.runs)
 
     def _count_connection(self, session: Session) -> int:

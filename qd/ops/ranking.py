@@ -7,14 +7,12 @@ from itertools import islice
 from qd.engine.commands import reading
 from qd.engine.commands.core import Result
 from qd.engine.state.queue import Queue
-from qd.ops.service import Call, in_slices, queue_stats, sees_all
+from qd.ops.service import WEIGHT_OF_SLICE, Call, queue_stats, sees_all, taking_turns
 from qd.records.schema import DEAD, DELAYED, WAITING
 from qd.settings.access import Right
 from qd.writer.activity import Activity, Slices
 from qd.writer.trace import DONE, PUT
-from qd.writer.writer import Writer
 
-_WEIGHT_OF_SLICE = 64 << 10
 _WORK_OF_NAME, _WORK_OF_ROW = 1, 20
 
 
@@ -44,25 +42,10 @@ FEATURES: dict[str, Callable[[Queue], object]] = {
 }
 
 
-def taking_turns(writer: Writer, slices: Slices[Result]) -> object:
-    """Each slice counts towards the batch, or a pipeline of these requests would shut others out."""
-
-    def charged() -> Slices[Result]:
-        while True:
-            writer.charge(_WEIGHT_OF_SLICE)
-            try:
-                next(slices)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            yield
-
-    return in_slices(writer, charged())
-
-
 def activity(call: Call, queue: str | None = None) -> object:
     writer, session, _ = call
     if queue is not None:
-        writer.charge(_WEIGHT_OF_SLICE)
+        writer.charge(WEIGHT_OF_SLICE)
         return writer.activity.of_queue(queue)
     if sees_all(session):
         return taking_turns(writer, writer.activity.of_queues(None))

@@ -27,6 +27,7 @@ FEATURES = ("history", "tenants", "schedules", "topics", "flows")
 
 _QUEUES_IN_SLICE = 256
 _WEIGHT_OF_QUEUE = 512
+WEIGHT_OF_SLICE = 64 << 10
 
 
 class Call(NamedTuple):
@@ -190,6 +191,19 @@ def list_tenants(
 def in_slices(writer: Writer, slices: Generator[None, None, Result]) -> object:
     """Other requests have a turn wherever it yields."""
     return _next_slice(slices) or _further_slices(writer, slices)
+
+
+def taking_turns(writer: Writer, slices: Generator[None, None, Result]) -> object:
+    """As `in_slices`, for work that adds no weight of its own. A pipeline of it would shut others out."""
+
+    def charged() -> Generator[None, None, Result]:
+        while True:
+            writer.charge(WEIGHT_OF_SLICE)
+            if result := _next_slice(slices):
+                return result
+            yield
+
+    return in_slices(writer, charged())
 
 
 def _next_slice(slices: Generator[None, None, Result]) -> Result | None:

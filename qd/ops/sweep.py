@@ -169,7 +169,7 @@ class Sweep:
         return Stored(await self._writer.cache.read_without_keeping(refs))
 
     async def read_errors(self, steps: list[Step]) -> Stored:
-        return await self.read([error for _, found in steps if isinstance(error := found.run.error, tuple)])
+        return await self.read([ref for _, found in steps for ref in error_on_disk(found.run)])
 
     def result(self, found: Result, size: int) -> Result:
         """`size` is about that of what was found."""

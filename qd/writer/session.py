@@ -92,9 +92,9 @@ class Session:
         self.watching: dict[int, Watcher] = {}
         self.last_take: object = None
         self.terms = _NO_TERMS
+        """Those of the last take, as they were checked."""
         self.sources = ""
         """The queues of its latest take from several, a line each: as a tuple they would take far more."""
-        """Those of the last take, as they were checked."""
         self.ambiguous_types: object = None
         """Of its arguments, if it has a 0 or a 1 that a bool would equal."""
         self.leases_to_expire: set[int] = set()

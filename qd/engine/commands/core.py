@@ -228,6 +228,10 @@ class Engine:
         if not self.room.reserve(size, 0):
             raise Refusal("disk_full", f"the disk is full; {way_out}")
 
+    def deadline_of(self, lease: Lease) -> int:
+        """In Unix time, as clients are told it."""
+        return self.wall + self.state.deadlines.times[lease.id] - self.state.now
+
     def live_lease(self, id_: int) -> Lease | None:
         state = self.state
         lease = state.lease(id_)

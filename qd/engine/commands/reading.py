@@ -144,8 +144,8 @@ def note_of(engine: Engine, found: Found, with_state: bool) -> Result:
     if state == DONE:
         note["outcome"] = run.fact(OUTCOME)
     elif lease:
-        left_ms = engine.state.deadlines.times[lease.id] - engine.state.now
-        note |= {"holder": lease.holder, "deadline_at_ms": engine.wall + left_ms, "attempt": run.attempt + 1}
+        note |= {"holder": lease.holder, "deadline_at_ms": engine.deadline_of(lease)}
+        note["attempt"] = run.attempt + 1
     return note
 
 
