@@ -31,6 +31,7 @@ from ._flows.graph import Member
 from ._info import Failure, MemberInfo, MessageInfo
 from ._messages import Cancellation, Stored
 from ._requests import NewMessage
+from ._shards import AsyncShards, Shards
 from ._sync import Client
 from ._sync_messages import Atomic, Batch, Message
 from ._topics import Published
@@ -42,6 +43,7 @@ __all__ = [
     "AsyncClient",
     "AsyncFlow",
     "AsyncMessage",
+    "AsyncShards",
     "Atomic",
     "BadFrame",
     "BadRequest",
@@ -70,6 +72,7 @@ __all__ = [
     "QdError",
     "QueueFull",
     "ResultLost",
+    "Shards",
     "Stored",
     "TooLarge",
     "Unauthorized",

@@ -7,6 +7,7 @@ import msgpack
 
 from qd.ops.table import operations
 from qd.settings.config import Limits
+from qd_client import AsyncShards, Shards
 from qd_client._wire import PREFIX, frame_encoder
 from qd_client.worker import Worker, enqueue
 from tests.languages.node import PACKAGE, ROOT, run_node
@@ -102,6 +103,13 @@ def test_the_python_codec_matches_every_frame():
             assert encode(step[side]) == frame, step["name"]
             assert PREFIX.unpack_from(frame) == (len(frame) - PREFIX.size,)
             assert msgpack.unpackb(frame[PREFIX.size :]) == step[side]
+
+
+def test_python_gives_each_key_to_the_shard_of_its_vector():
+    for example in VECTORS["shards"]:
+        urls = dict.fromkeys(example["names"], "qd://never-dialled")
+        for kind in Shards, AsyncShards:
+            assert kind(urls).name_for(example["key"]) == example["name"], example
 
 
 def test_the_node_codec_matches_every_frame_however_the_stream_is_cut():
