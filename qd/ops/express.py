@@ -240,7 +240,9 @@ class Express:
         """Check it, unless it is the last one after all. Equal values do not tell, since True equals 1."""
         types = [*args, *map(type, args.values())]
         if types != session.ambiguous_types or args != session.last_take:
-            if "once" in args or (type(names := args.get("queue")) is list and len(names) > _MOST_QUEUES):
+            if "once" in args or "forward" in args:
+                return False
+            if type(names := args.get("queue")) is list and len(names) > _MOST_QUEUES:
                 return False
             session.terms, session.last_take = Terms(**self._take_row.check(args)), args
             session.ambiguous_types = types if 0 in args.values() or 1 in args.values() else None

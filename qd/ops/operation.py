@@ -102,6 +102,8 @@ def _steps(table: Mapping[str, Operation], is_step: Check, limits: Limits) -> Ch
             nonlocal messages
             operation, given = _step(table, is_step, step)
             args = operation.check(given)
+            if "receipt" in args:
+                raise bad("a put with a `receipt` cannot be one of `ops`")
             if (messages := messages + atomic.messages_in(args)) > limits.messages:
                 raise Refusal("too_large", f"`{name}` name over {limits.messages} messages; split them")
             assert operation.touches

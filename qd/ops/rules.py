@@ -41,6 +41,11 @@ def reschedule_rule(args: dict[str, Any]) -> None:
         raise bad("give either `delay_ms` or `at_ms`, or a `priority`")
 
 
+def take_rule(args: dict[str, Any]) -> None:
+    if "forward" in args and (len(args["queue"]) > 1 or "lease_ms" in args or args.get("expire_on_close")):
+        raise bad("`forward` takes from one queue, under a lease that has no `lease_ms` or `expire_on_close`")
+
+
 def release_rule(args: dict[str, Any]) -> None:
     if args.get("hold_tenant") and "delay_ms" not in args:
         raise bad("`hold_tenant` needs `delay_ms`, which says for how long")
@@ -78,8 +83,25 @@ def origin(name: str, value: Any) -> dict[str, Any]:
     return {_FACTS_OF_ORIGIN[key]: fact for key, fact in given.items()}
 
 
+def receipt(label: Check) -> Check:
+    checks = {"source": label} | dict.fromkeys(("forwarder", "batch", "first", "last"), a.number)
+    fields = a.fields(checks, "key in `receipt`")
+
+    def check(name: str, value: Any) -> dict[str, Any]:
+        given: dict[str, Any] = fields(name, value)
+        if given.keys() != checks.keys() or given["first"] > given["last"]:
+            raise bad(
+                f"`{name}` needs `source`, `forwarder`, `batch`, `first`, and a `last` that is no lower"
+            )
+        return given
+
+    return check
+
+
 def put_rule(limits: Limits, args: dict[str, Any]) -> None:
     _one_time(args)
+    if "receipt" in args and "messages" not in args:
+        raise bad("`receipt` needs `messages`")
     if "key" in args and "body" not in args:
         several = "bodies" if "bodies" in args else "messages"
         raise bad(f"`key` names one message, so it needs `body` and not `{several}`")
@@ -139,7 +161,9 @@ def earlier_steps_named(args: dict[str, Any]) -> set[int] | None:
 
 def _merge_into_messages(limits: Limits, args: dict[str, Any]) -> None:
     """Give each of them the options from beside the list that it does not override."""
-    shared = {name: args.pop(name) for name in args.keys() - {"queue", "topic", "must", "messages"}}
+    shared = {
+        name: args.pop(name) for name in args.keys() - {"queue", "topic", "must", "messages", "receipt"}
+    }
     timeless = {name: value for name, value in shared.items() if name not in _WHEN}
 
     def merged(own: dict[str, Any]) -> dict[str, Any]:

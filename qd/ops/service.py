@@ -57,7 +57,8 @@ def hello(call: Call, version: int, token: str | None = None, name: str | None =
 
 
 def take(call: Call, **terms: Any) -> None:
-    call.writer.waiters.take(call.session, call.tag, Terms(**terms), call.session.name)
+    holder = None if "forward" in terms else call.session.name
+    call.writer.waiters.take(call.session, call.tag, Terms(**terms), holder)
 
 
 def pop(call: Call, **terms: Any) -> None:

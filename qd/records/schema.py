@@ -149,6 +149,9 @@ class Failure(NamedTuple):
 AFTER_LEASE = 1 << 60
 """The place of a follow-up among the delayed. It never falls due: the end of a lease moves it."""
 
+OUTGOING_MS = 1 << 42
+"""The `lease_ms` that marks an outgoing batch. It is 139 years, which no request can ask for."""
+
 PUT_OPTIONS = {
     "place": "place",
     "tie": "sub_place",
@@ -236,6 +239,19 @@ class Index(NamedTuple):
     """Whether its rows can stand for messages that have ended. Those keep an empty queue in being."""
 
 
+class Receipt(NamedTuple):
+    """How far a source has forwarded into a queue."""
+
+    source: str
+    forwarder: int
+    """Drawn by whoever made the batch. It tells apart copies of one log, whose leases are the same."""
+    batch: int
+    """Its lease in the source."""
+    last: int
+    """The number of the last message of it that is stored."""
+
+
+RECEIPTS = "receipts"
 INDEXES = {
     # Where each indexed run is, but for a single TENANTED message whose place is its id.
     "moved": Index("locations", shape_of("id", "n", "state", "place", "sub_place")),
@@ -252,6 +268,7 @@ INDEXES = {
     ),
     # Each stands for the holder of its key, while the row in `keys` names the leased message that it follows.
     "follow_ups": Index("follow_ups", shape_of("key", "id"), text="key"),
+    RECEIPTS: Index("receipts", Receipt, text="source", outlives_messages=True),
 }
 HISTORY_INDEXES = {
     "done_places": Index("places", shape_of("id", "place", "n")),
@@ -367,6 +384,8 @@ RECORDS = {
     "hand_over": _kind(
         _INTERPRET, "queue", "id", "at_ms", "stored", "options", "lease", "lease_ms", "holder", "transient"
     ),
+    "forward": _kind(_INTERPRET, "queue", "spans", "lease", "holder"),
+    "receipt": _kind(_APPLY, "queue", *Receipt._fields),
     "pop": _kind(_INTERPRET, "queue", "spans", at_ms=0),
     "ack": _kind(_INTERPRET, "lease", "spans", at_ms=0, result=None),
     "ack_each": _kind(_INTERPRET, "leases", at_ms=0),

@@ -6,7 +6,7 @@ from heapq import merge
 from itertools import chain
 from operator import attrgetter
 
-from qd.engine.state import ending, leasing
+from qd.engine.state import ending, forwarding, leasing
 from qd.engine.state.flows import Flows
 from qd.engine.state.queue import Queue
 from qd.engine.state.snapshot import Loader, leases_of, tenants_of
@@ -20,9 +20,11 @@ from qd.records.schema import (
     DONE,
     HISTORY_INDEXES,
     READY,
+    RECEIPTS,
     SHOWN_AS_READY,
     STATE_OF_TABLE,
     STATES,
+    Receipt,
 )
 from qd.tools import standing
 from qd.tools.checkpoints import Saved, SavedQueue
@@ -109,6 +111,7 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
         standing.schedules_of(state.queues[name]),
         standing.subscriptions_of(state.queues[name]),
     )
+    receipts = [*state.queues[name].receipts.starting_at(), *saved.rows(RECEIPTS, Receipt)]
     if _has_every_live_run(saved):
         ending.delete(state, name)
         replay.sound_queues.add(name)
@@ -128,6 +131,8 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     queue = state.queues[name]
     _rebuild_tenants(state, queue, saved, replayed)
     standing.rebuild(replay, queue, saved, schedules, subscriptions)
+    for row in receipts:
+        forwarding.receipt(state, name, *row)
     for run in leased:
         _seat(queue, READY, run)
     for which in queue.tables:

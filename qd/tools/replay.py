@@ -14,6 +14,7 @@ from qd.engine.state import (
     adding,
     dissolving,
     ending,
+    forwarding,
     freeing,
     housekeeping,
     joining,
@@ -260,14 +261,21 @@ class Replay:
             self._adopt_missing(name, id_, n, position, length, at)
 
     def _take(self, name: str, spans: Sequence[Span], lease: int, *terms: Any) -> None:
+        self._prepare_lease(name, spans, lease, must_be_due=True)
+        leasing.take(self.state, name, spans, lease, *terms)
+
+    def _forward(self, name: str, spans: Sequence[Span], lease: int, holder: str) -> None:
+        self._prepare_lease(name, spans, lease, must_be_due=False)
+        forwarding.forward(self.state, name, spans, lease, holder)
+
+    def _prepare_lease(self, name: str, spans: Sequence[Span], lease: int, must_be_due: bool) -> None:
         if early := [span for span in spans if span[0] < self.doubted_below]:
             self.delivered[name] += early
             self._leased[lease] = early
         for first, n in spans:
-            self._make_ready(name, first, first + n)
-        leasing.take(self.state, name, spans, lease, *terms)
+            self._make_ready(name, first, first + n, must_be_due)
 
-    def _make_ready(self, name: str, id_: int, end: int) -> None:
+    def _make_ready(self, name: str, id_: int, end: int, must_be_due: bool) -> None:
         """A lost record did. A lease must hold places among the ready, since it may return them there."""
         state, next_id = self.state, self.state.next_id
         queue = state.changing(name)
@@ -276,7 +284,7 @@ class Replay:
             stop = min(end, found.run.id + found.run.n) if found else id_ + 1
             # Their own ids serve as arrivals, which no other message can have.
             state.next_id = id_
-            if found and found.state == DELAYED:
+            if found and found.state == DELAYED and (must_be_due or found.run.place == AFTER_LEASE):
                 if found.run.place == AFTER_LEASE and found.run.key:
                     queue.hold_key(found.run.key, id_)
                 adding.due(state, name, [(id_, stop - id_)])

@@ -76,6 +76,9 @@ async def _copy_standing(salvage: Salvage, queue: Queue, log: "_NewLog") -> None
     for topic, when_full, _ in standing.subscriptions_of(queue):
         await log.make_room(0)
         log.add_record(("subscribe", queue.name, topic, when_full))
+    for receipt in queue.receipts.starting_at():
+        await log.make_room(0)
+        log.add_record(("receipt", queue.name, *receipt))
 
 
 async def _copy_run(salvage: Salvage, name: str, run: Run, log: "_NewLog", done: bool) -> Run:

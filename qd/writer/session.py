@@ -34,6 +34,7 @@ class Terms:
     wait_ms: int = 0
     lease_ms: int | None = None
     expire_on_close: bool = False
+    forward: str | None = None
 
 
 _NO_TERMS = Terms()
@@ -140,7 +141,7 @@ class Taker:
     tag: int
     terms: Terms
     holder: str | None
-    """None for a pop."""
+    """None unless it is a worker's take."""
     deadline: int
     number: int = 0
     no_room_since: int | None = None

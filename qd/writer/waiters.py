@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Container
 from typing import Protocol
 
-from qd.engine.commands import consuming
+from qd.engine.commands import consuming, forwarding
 from qd.engine.state.queue import Queue
 from qd.engine.tables.alarms import Alarms, Deadlines
 from qd.errors import NoRoom, NotYet, Refusal
@@ -56,7 +56,7 @@ class Waiters:
         """When a queue was last asked for a message, if that may have left its counters as they were."""
 
     def take(self, session: Session, tag: int, terms: Terms, holder: str | None) -> None:
-        """Answer now, or make it wait. With no holder it is a pop."""
+        """Answer now, or make it wait. With no holder it is a pop, or a forwarder's take."""
         self.note_consumer(session, terms)
         self._serve_or_enlist(Taker(session, tag, terms, holder, self._state.now + terms.wait_ms))
 
@@ -133,12 +133,15 @@ class Waiters:
         session, engine, most = taker.session, self._engine, taker.terms.max
         budget = session.budget
         engine.reply_room = budget.room_for(session) if budget.tight else budget.room
-        waits = taker.terms.wait_ms > 0
+        waits, forwarder = taker.terms.wait_ms > 0, taker.terms.forward
         while True:
             try:
-                fetch = consuming.deliver(
-                    engine, name, most, taker.terms.lease_ms, taker.holder, session.transient, waits
-                )
+                if forwarder:
+                    fetch = forwarding.take_outgoing(engine, name, most, forwarder)
+                else:
+                    fetch = consuming.deliver(
+                        engine, name, most, taker.terms.lease_ms, taker.holder, session.transient, waits
+                    )
                 break
             except NoRoom:
                 since = taker.no_room_since
@@ -147,7 +150,7 @@ class Waiters:
                 most //= 2
         if fetch is None:
             return False
-        for run in fetch.runs:
+        for run in () if forwarder else fetch.runs:
             self.delays.note(engine.wall - run.ready_at, run.n)
         if taker.terms.expire_on_close:
             self._expire_on_close(session, fetch.result["lease"])
@@ -200,7 +203,7 @@ class Waiters:
             if places_of[largest] <= own:
                 raise Refusal("busy", _NO_PLACES)
             while self._places + wanted > _MOST_PLACES and places_of.get(largest, 0) > own:
-                self._refuse(next(reversed(largest.waiting.values())), _NO_PLACES)
+                self._refuse(next(reversed(largest.waiting.values())), Refusal("busy", _NO_PLACES))
 
     def _delist(self, taker: Taker) -> None:
         session, number, names = taker.session, taker.number, taker.terms.queue
@@ -253,15 +256,15 @@ class Waiters:
         elif taker.passed_over and now < since + _BUSY_AFTER_MS:
             self.deadlines.set(taker.number, since + _BUSY_AFTER_MS)
         elif taker.passed_over:
-            self._refuse(taker, NO_ROOM)
+            self._refuse(taker, Refusal("busy", NO_ROOM))
         elif any(name in self._state.queues_to_serve for name in taker.terms.queue):
             self.deadlines.set(taker.number, now + _TURN_CHECK_MS)
         else:
             self.dismiss(taker)
 
-    def _refuse(self, taker: Taker, why: str) -> None:
+    def _refuse(self, taker: Taker, refusal: Refusal) -> None:
         self._delist(taker)
-        self._writer.reply(taker.session, (taker.tag, Refusal("busy", why).error, None))
+        self._writer.reply(taker.session, (taker.tag, refusal.error, None))
 
     def serve(self) -> None:
         for name in list(self._state.queues_to_serve):
@@ -289,6 +292,8 @@ class Waiters:
                     break
             except NoRoom as lack:
                 self._pass_over(taker, lack.size)
+            except Refusal as refusal:
+                self._refuse(taker, refusal)
             except NotYet:
                 if choice == name:
                     return False

@@ -362,7 +362,8 @@ def _backoff_ms(queue: Queue, run: Run, lease: int) -> int:
 
 
 def extend(engine: Engine, lease: int, lease_ms: int) -> Result:
-    _named(engine, lease, None)
+    if _named(engine, lease, None)[0].is_outgoing:
+        raise Refusal("bad_request", f"lease {lease} is an outgoing batch, which never runs out")
     engine.emit("extend", lease, lease_ms)
     return {"lease_ms": lease_ms}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from qd.engine.commands.atomic import Step, atomic, its_queue_and_keys
 from qd.engine.commands.core import Engine, Headers, Result
+from qd.engine.commands.forwarding import standing_receipt
 from qd.engine.commands.joining import Joining, Membership, note_more
 from qd.engine.state.order import ready_from
 from qd.engine.state.queue import Queue
@@ -13,20 +14,31 @@ from qd.engine.tables.runs import Run
 from qd.engine.tables.sub_places import sub_place_between
 from qd.errors import Refusal
 from qd.records.parcel import BYTES_PER_BODY, Body, Contents, contents_of
-from qd.records.schema import AFTER_LEASE, BLOCKED, DELIVERED, LEASED, OVERRIDES, SERIES_AT
+from qd.records.schema import AFTER_LEASE, BLOCKED, DELIVERED, LEASED, OVERRIDES, SERIES_AT, Receipt
 
 PARCEL_OVERHEAD = 320
 """The most that a parcel takes beside its bodies and headers."""
 
 
-def put(engine: Engine, queue: str, messages: Sequence[Result] | None = None, **args: Any) -> Result:
+def put(
+    engine: Engine,
+    queue: str,
+    messages: Sequence[Result] | None = None,
+    receipt: Result | None = None,
+    **args: Any,
+) -> Result:
     """Each of `messages` already has the options from beside the list."""
     if messages is None:
         return _put_for(args)(engine, queue, **args)
+    if receipt and (standing := standing_receipt(engine, queue, **receipt)):
+        return {"ids": [], "duplicates": [], "receipt": standing}
     steps = [
         Step(_put_for(message), {"queue": queue} | args | message, its_queue_and_keys) for message in messages
     ]
     results = atomic(engine, steps)["results"]
+    if receipt and messages:
+        # In the same frame as its messages.
+        engine.emit("receipt", queue, *[receipt[name] for name in Receipt._fields])
     ids = [result["ids"][0] for result in results]
     duplicates = [position for position, result in enumerate(results) if "duplicate" in result]
     replaced = [result["replaced"] for result in results if "replaced" in result]

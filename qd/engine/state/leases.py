@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from qd.engine.tables.runs import Run, Span
 from qd.engine.tables.table import Pool, Table, table_of
+from qd.records.schema import OUTGOING_MS
 
 by_id = attrgetter("id")
 # Beyond this many open leases each is indexed as it is made, so that no lookup has a long catching up.
@@ -42,6 +43,11 @@ class Lease:
     """By id. Each keeps the place that it had, to return to."""
     footprint: int = 0
     """Once it has been measured."""
+
+    @property
+    def is_outgoing(self) -> bool:
+        """Whether a forwarder holds it."""
+        return self.lease_ms == OUTGOING_MS
 
     def run_with(self, id_: int) -> Run | None:
         index = bisect_right(self.runs, id_, key=by_id) - 1

@@ -1,10 +1,12 @@
 """Records that lease messages, and that hand them back."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from qd.engine.state.adding import admit, schedule
 from qd.engine.state.ending import finish
+from qd.engine.state.forwarding import give_back
 from qd.engine.state.leases import Lease, by_id
 from qd.engine.state.limiting import note_deliveries
 from qd.engine.state.queue import Queue
@@ -106,9 +108,10 @@ def progress(state: State, lease: int, id_: int, value: Text) -> None:
 def release(
     state: State, lease: int, spans: Sequence[Span] | None, at: int, due_at: int, hold_tenant: bool
 ) -> None:
+    is_outgoing = state.leases[lease].is_outgoing
     queue, runs = state.extract_leased(lease, spans)
     state.changing(queue.name)
-    for run in runs:
+    for run in sorted(runs, key=attrgetter("arrival")) if is_outgoing else runs:
         if hold_tenant and run.tenant:
             queue.ensure_tenants().hold(run.tenant, due_at)
         if run.deliver_alone:
@@ -119,6 +122,8 @@ def release(
             continue
         if due_at:
             schedule(state, queue, run, due_at, at)
+        elif is_outgoing:
+            give_back(state, queue, run, at)
         else:
             queue.link(READY, run)
     state.set_alarm(queue)

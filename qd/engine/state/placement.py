@@ -57,6 +57,7 @@ class Placement:
     dead_keys: Table[tuple[str, int, int]]
     key_deadlines: Table[tuple[int, str]]
     follow_ups: Table[tuple[str, int]]
+    receipts: Table[tuple[str, int, int, int]]
 
     def __init__(self, pool: Pool, flows: Flows) -> None:
         self.flows = flows

@@ -1,6 +1,7 @@
 """One queue: its settings and counters, and the rules of groups and keys over the places of its messages.
 
-Of a group, only the head is ever ready, leased or backing off. The rest are blocked.
+Of a group, only the head is ever ready, leased or backing off. The rest are blocked, or in an
+outgoing batch.
 """
 
 import math
