@@ -82,6 +82,8 @@ def _why_old(queue: str, reason: str) -> tuple[str, str]:
             return f"it is at its {reason} limit", f"Raise that: {suggestion('config', queue, setting)}"
         case "tenants":
             return "their tenants are held", f"See what holds them: {suggestion('tenants', queue)}"
+        case "forwarding":
+            return "its forwarder is stopped or behind", "Check that `qd forward` runs, and what it reports"
         case "groups":
             return "they wait for the first of their group", f"See who has it: {suggestion('clients', queue)}"
     return "its workers are behind", f"Add workers, and watch it drain: {suggestion('activity', queue)}"

@@ -1,6 +1,7 @@
 """A line for `import`: a message as `export` writes it (see `qd.ops.jsonform`), or the arguments of a put."""
 
 import json
+import time
 from typing import Any
 
 from qd.ops import jsonform
@@ -75,6 +76,9 @@ def _is_done(message: dict[str, Any]) -> bool:
 
 def keeps_its_delay(message: dict[str, Any]) -> bool:
     """Not so the first of a group that is backing off: put with a delay, it would join the group's back."""
+    if message.get("state") == "leased":
+        # A forwarder leases messages before they are due.
+        return type(due_at_ms := message.get("due_at_ms")) is int and due_at_ms > time.time() * 1000
     return message.get("state") == "delayed" and not (message.get("group") and message.get("attempt"))
 
 

@@ -38,8 +38,7 @@ def take_outgoing(engine: Engine, name: str, most: int, holder: str) -> Fetch | 
     """The queue's outgoing batch, which is made for `holder` if there is none."""
     if (queue := engine.state.queues.get(name)) is None:
         return None
-    batch = next((lease for lease in queue.leased.leases.values() if lease.is_outgoing), None)
-    if not (batch := batch or _new_batch(engine, queue, most, holder)):
+    if not (batch := queue.leased.outgoing() or _new_batch(engine, queue, most, holder)):
         return None
     runs = fitting(engine, sorted(batch.runs, key=attrgetter("arrival")), engine.limits.messages, _NOTE_BYTES)
     singles: list[Run] = []

@@ -130,7 +130,7 @@ def _show(
         for each in found:
             notes.append(note_of(engine, each, with_state))
             if group_places and each.run.group:
-                notes[-1] |= _place_in_group(engine.state.queues[name], each)
+                notes[-1] |= _place_in_group(engine.state.queues[name], each, engine.wall)
             yield each.run
 
     shown = fitting(engine, runs(), most, _NOTE_BYTES + extra_bytes, bodies)
@@ -149,11 +149,13 @@ def note_of(engine: Engine, found: Found, with_state: bool) -> Result:
     return note
 
 
-def _place_in_group(queue: Queue, found: Found) -> Result:
+def _place_in_group(queue: Queue, found: Found, wall: int) -> Result:
     """Ids do not tell a group's order: a delayed or redriven message joins it late."""
-    if found.state == BLOCKED:
-        return {"group_place": found.run.arrival}
-    return {"group_place": 0} if queue.group_heads.find(found.run.group, found.run.id) else {}
+    state, run, lease = found
+    if state != BLOCKED and queue.group_heads.find(run.group, run.id):
+        return {"group_place": 0}
+    has_joined = state == BLOCKED or (lease and lease.is_outgoing and run.due_at <= wall)
+    return {"group_place": run.arrival} if has_joined else {}
 
 
 def died_at(run: Run) -> int:

@@ -129,6 +129,10 @@ class Leased:
         if not lease.runs:
             self.close(lease)
 
+    def outgoing(self) -> Lease | None:
+        """The batch that a forwarder holds, of which there is at most one."""
+        return next((lease for lease in self.leases.values() if lease.is_outgoing), None)
+
     def footprint(self) -> int:
         """The most that the leases take in a checkpoint."""
         for lease in takewhile(lambda lease: not lease.footprint, reversed(self.leases.values())):

@@ -24,6 +24,10 @@ const largest = () => buttonLink({ order: "bytes", jump: "queues" }, "See the la
 /** For each reason that a message waits: why, and the cure. */
 const WAITS = {
   paused: ["The queue is paused, so nothing is delivered.", (queue) => pauseButton(queue, true)],
+  forwarding: [
+    "The queue is being forwarded, and the forwarder has stopped, is behind or cannot reach its destination.",
+    (queue) => messages(queue, "leased", "See the batch on its way"),
+  ],
   concurrency: ["Workers already hold as many messages at once as the queue's settings allow.", settings],
   rate: ["The queue's settings limit how many messages are delivered each second.", settings],
   tenants: [
