@@ -5,7 +5,7 @@ DJANGO_BIN = $(patsubst %/django-admin,%,$(firstword $(wildcard $(BIN)/django-ad
 
 .PHONY: run test lint bench soak clean
 
-run: .venv/installed-http
+run: .venv/installed-http,tasks
 	$(BIN)/qd serve --http 127.0.0.1:7780 $(ARGS)
 
 # Many tests wait for a process or a timer, so it takes three to keep two cores busy. The rough clients run

@@ -48,7 +48,9 @@ def test_each_marker_names_a_test_that_reads_its_page():
 
 
 def test_the_readme_prints_what_it_shows(qd_daemon, tmp_path):
-    check_transcript((ROOT / "README.md").read_text(), tmp_path, QD_URL=qd_daemon.url)
+    page = (ROOT / "README.md").read_text()
+    (tmp_path / "tasks.py").write_text(BLOCK.search(page)["code"])
+    check_transcript(page, tmp_path, QD_URL=qd_daemon.url)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
