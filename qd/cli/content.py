@@ -48,7 +48,9 @@ message_options = _together(
 )
 put_options = _together(
     body_options,
-    click.option("--lines", is_flag=True, help="Make a message of each line that is not blank."),
+    click.option(
+        "--lines", is_flag=True, help="A message for each line that is not blank; from a pipe, at once."
+    ),
     message_options,
     parameters.delay_option,
     parameters.at_option,

@@ -26,7 +26,8 @@ class Exit(IntEnum):
     DROPPED = 8
     UNFINISHED = 9
     INTERRUPTED = 130  # What a shell reports for SIGINT,
-    PIPE_CLOSED = 141  # and for SIGPIPE.
+    PIPE_CLOSED = 141  # for SIGPIPE,
+    TERMINATED = 143  # and for SIGTERM.
 
 
 _EXIT_OF_WIRE_CODE = {

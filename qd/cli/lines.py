@@ -1,6 +1,5 @@
-"""Reading a file's lines into entries, and those into batches that each fit one request."""
+"""Reading lines into entries, and those into batches that each fit one request."""
 
-import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -9,12 +8,14 @@ import msgpack
 
 from qd.cli.exits import Failure
 from qd.settings.config import Limits
+from qd.settings.sizes import show_size
 
 # Small enough that the daemon's other clients barely wait for a batch.
 BATCH_MESSAGES = 1000
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = CHUNK_BYTES = 1 << 20
 _LONGEST_JSON_ESCAPE = len(r"\u0000")
 _ROOM_FOR_OPTIONS = 1 << 20
+_BYTE_ORDER_MARK_BYTES = 3
 # What a request takes beside its lines, the veto included, and what a put takes beside its line and queue.
 _REQUEST_BYTES = 1024
 _PUT_BYTES = 64
@@ -37,37 +38,80 @@ Parser = Callable[[int, str], Entry | None]
 """Given a line's number and text. Returns None if there is nothing to store yet, and raises ValueError."""
 
 
-def read_entries(source: BinaryIO, parse: Parser, allowed: Limits) -> Iterator[Entry]:
-    longest = (allowed.body + allowed.headers) * _LONGEST_JSON_ESCAPE + _ROOM_FOR_OPTIONS
-    # Latin-1 passes each byte through, so this only splits lines. Each is then decoded alone, which gives
-    # an error its line, and drops the byte-order mark at each seam of files that were joined.
-    lines = io.TextIOWrapper(source, encoding="latin-1")
-    for number, raw in enumerate(iter(lambda: lines.readline(longest), ""), start=1):
-        try:
-            if len(raw) == longest:
-                raise ValueError("longer than any message can be")
-            line = raw.encode("latin-1").decode("utf-8-sig").removesuffix("\n")
-            if "\0" in line:
-                raise ValueError(
-                    "it has a NUL byte, as binary data and UTF-16 have; if that is meant, write it as "
-                    "\\u0000 in a line for 'qd import'"
-                )
-            if line.strip() and (entry := parse(number, line)):
-                yield entry
-        except UnicodeDecodeError:
-            raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
-        except (ValueError, OverflowError) as error:
-            raise Failure(f"line {number}: {error}") from None
+class Batch(NamedTuple):
+    entries: list[Entry]
+    packed: list[bytes]
 
 
-def in_batches(entries: Iterable[Entry], name: str, allowed: Limits) -> Iterator[list[bytes]]:
-    """Packed entries. Each batch fits one request, even with a put for every line and with the veto."""
+def longest_json_line(allowed: Limits) -> int:
+    return (allowed.body + allowed.headers) * _LONGEST_JSON_ESCAPE + _ROOM_FOR_OPTIONS
+
+
+class LineReader:
+    """Gives the same entries wherever the bytes are cut, and each as soon as its line has ended."""
+
+    def __init__(self, parse: Parser, longest: int) -> None:
+        self._parse, self._longest = parse, longest
+        self._count = 0
+        self._unfinished = bytearray()
+        self._after_cr = False
+
+    @property
+    def unfinished_line(self) -> int | None:
+        return self._count + 1 if self._unfinished else None
+
+    def read(self, file: BinaryIO) -> Iterator[Entry]:
+        while chunk := file.read(CHUNK_BYTES):
+            yield from self.feed(chunk)
+        yield from self.finish()
+
+    def feed(self, chunk: bytes) -> Iterator[Entry]:
+        if not chunk:
+            return
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\r", b"\n")) else b""
+        if lines:
+            lines[0] = bytes(self._unfinished) + lines[0]
+            self._unfinished.clear()
+        self._unfinished += rest
+        yield from self._entries(lines)
+        if len(self._unfinished) > self._longest + _BYTE_ORDER_MARK_BYTES:  # Its end may never come.
+            yield from self.finish()
+
+    def finish(self) -> Iterator[Entry]:
+        return self.feed(b"\n")
+
+    def _entries(self, lines: list[bytes]) -> Iterator[Entry]:
+        first, self._count = self._count + 1, self._count + len(lines)
+        for number, raw in enumerate(lines, first):
+            try:
+                if len(raw) > self._longest + _BYTE_ORDER_MARK_BYTES:
+                    raise ValueError(f"longer than {show_size(self._longest)}, which no message can be")
+                # Files that were joined have a byte-order mark at each seam.
+                line = raw.decode().removeprefix("\ufeff")
+                if "\0" in line:
+                    raise ValueError(
+                        "it has a NUL byte, as binary data and UTF-16 have; if that is meant, write it as "
+                        "\\u0000 in a line for 'qd import'"
+                    )
+                if line.strip() and (entry := self._parse(number, line)):
+                    yield entry
+            except UnicodeDecodeError:
+                raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
+            except (ValueError, OverflowError) as error:
+                raise Failure(f"line {number}: {error}") from None
+
+
+def in_batches(entries: Iterable[Entry], name: str, allowed: Limits) -> Iterator[Batch]:
+    """Each batch fits one request, even with a put for every line and with the veto."""
     most = min(BATCH_MESSAGES, max(allowed.messages - 1, 1))
     room = min(_BATCH_BYTES, allowed.frame - _REQUEST_BYTES)
     put_bytes = _PUT_BYTES + len(os.fsencode(name))
     pack = msgpack.Packer().pack
-    batch: list[bytes] = []
-    size = 0
+    batch, size = Batch([], []), 0
     for entry in entries:
         try:
             packed = pack(entry)
@@ -76,10 +120,11 @@ def in_batches(entries: Iterable[Entry], name: str, allowed: Limits) -> Iterator
         needed = len(packed) + put_bytes
         if (after := entry.inputs or entry.options.get("after")) and isinstance(after, list):
             needed += _INPUT_BYTES * len(after)
-        if batch and (len(batch) == most or size + needed > room):
+        if size and (len(batch.packed) == most or size + needed > room):
             yield batch
-            batch, size = [], 0
-        batch.append(packed)
+            batch, size = Batch([], []), 0
+        batch.entries.append(entry)
+        batch.packed.append(packed)
         size += needed
-    if batch:
+    if size:
         yield batch

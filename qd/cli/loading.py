@@ -6,7 +6,8 @@ there are several, the daemon first rehearses each.
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, BinaryIO
@@ -15,7 +16,7 @@ from qd.cli import rehearsal
 from qd.cli.connection import limits
 from qd.cli.exits import Exit, Failure, explain
 from qd.cli.flow_import import FlowImporter
-from qd.cli.lines import Entry, Parser, Setup, in_batches, read_entries
+from qd.cli.lines import Entry, LineReader, Setup, in_batches
 from qd.cli.output import counted
 from qd.cli.spool import Spool, temporary_file
 from qd.cli.steps import Destination, Step, steps_of, with_inputs_in_order
@@ -27,6 +28,8 @@ class Loaded:
     ids: "array[int]" = field(default_factory=lambda: array("Q"))
     copies: "dict[str, array[int]]" = field(default_factory=dict)
     """In place of `ids` where the lines are published: those of each queue."""
+    copied: Counter[str] = field(default_factory=Counter)
+    """How many lines each queue got."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many lines each full queue went without."""
     setting_up: bool = False
@@ -47,13 +50,19 @@ class Loaded:
             return "No message was stored. Some schedules or subscriptions may be, and can be imported again."
         return "Nothing was stored."
 
-    def add(self, step: Step, result: dict[str, Any]) -> None:
+    def add(self, entries: list[Entry], steps: list[Step], results: list[dict[str, Any]]) -> None:
+        for step, result in zip(steps, results, strict=True):
+            self._add_step(step, result)
+        self.last_line, self.in_doubt = entries[-1].line, ""
+
+    def _add_step(self, step: Step, result: dict[str, Any]) -> None:
         op, arguments = step
         count = len(arguments["bodies"]) if "bodies" in arguments else 1
         self.lines += count
         if op == "publish":
             for queue, ids in result["queues"].items():
                 self.copies.setdefault(queue, array("Q")).extend(ids)
+                self.copied[queue] += len(ids)
             self.skipped.update(dict.fromkeys(result["skipped"], count))
         else:
             self.ids.extend(result["ids"])
@@ -61,36 +70,40 @@ class Loaded:
             self.replaced += "replaced" in result
 
 
-def load_lines(client: Client, to: Destination, source: BinaryIO, options: dict[str, Any]) -> Loaded:
-    """Each line is a body."""
-    return load(client, to, source, lambda number, line: Entry(number, line, options))
+def span_of(entries: list[Entry]) -> str:
+    return f"lines {entries[0].line} to {entries[-1].line}"
+
+
+@contextmanager
+def telling(so_far: Callable[[], str]) -> Iterator[None]:
+    """Add to any failure what was stored."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        if failure := explain(error):
+            raise Failure(f"{failure.message.rstrip('.')}. {so_far()}", Exit(failure.exit_code)) from None
+        raise
 
 
 def load(
     client: Client,
     to: Destination,
     source: BinaryIO,
-    parse: Parser,
+    reader: LineReader,
     setups: Sequence[tuple[int, Setup]] = (),
     flows: FlowImporter | None = None,
 ) -> Loaded:
-    """However this fails, the error says what was stored. `parse` fills `setups` and `flows` as it goes."""
+    """However this fails, the error says what was stored. `reader` fills `setups` and `flows` as it goes."""
     allowed = limits(client)
     loaded = Loaded()
-    try:
-        with temporary_file() as file:
-            entries = chain(read_entries(source, parse, allowed), flows.held_back() if flows else ())
-            spool = Spool(file, in_batches(entries, to.name, allowed))
-            in_steps = len(spool.sizes) > 1 or to.is_topic or setups
-            if in_steps and allowed.messages > 1:  # A rehearsal needs room for its veto.
-                spool.replay("Checking", _in_parts(to, lambda part: rehearsal.check(client, to, part)))
-            _set_up(setups, loaded)
-            spool.replay("Storing", _in_parts(to, lambda part: _store(client, to, part, loaded, flows)))
-    except (Exception, KeyboardInterrupt) as error:
-        if failure := explain(error):
-            so_far = _so_far(loaded, flows)
-            raise Failure(f"{failure.message.rstrip('.')}. {so_far}", Exit(failure.exit_code)) from None
-        raise
+    with telling(lambda: _so_far(loaded, flows)), temporary_file() as file:
+        entries = chain(reader.read(source), flows.held_back() if flows else ())
+        spool = Spool(file, (batch.packed for batch in in_batches(entries, to.name, allowed)))
+        in_steps = len(spool.sizes) > 1 or to.is_topic or setups
+        if in_steps and allowed.messages > 1:  # A rehearsal needs room for its veto.
+            spool.replay("Checking", _in_parts(to, lambda part: rehearsal.check(client, to, part)))
+        _set_up(setups, loaded)
+        spool.replay("Storing", _in_parts(to, lambda part: _store(client, to, part, loaded, flows)))
     return loaded
 
 
@@ -147,13 +160,11 @@ def _commit(client: Client, to: Destination, entries: list[Entry], steps: list[S
     try:
         results = client.call("atomic", ops=steps)["results"]
     except (OutcomeUnknown, KeyboardInterrupt):
-        loaded.in_doubt = f"lines {entries[0].line} to {entries[-1].line}"
+        loaded.in_doubt = span_of(entries)
         raise
     except (Unreachable, NotLeader):
         raise
     except QdError as error:
         rehearsal.name_refused_line(client, to, entries, error)
         raise
-    loaded.last_line = entries[-1].line
-    for step, result in zip(steps, results, strict=True):
-        loaded.add(step, result)
+    loaded.add(entries, steps, results)

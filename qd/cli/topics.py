@@ -8,12 +8,12 @@ import click
 from qd.cli import content, messages, parameters
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
-from qd.cli.loading import load_lines
 from qd.cli.output import json_option, note, print_json, print_table, report
 from qd.cli.parameters import given
 from qd.cli.queue_names import checks_queue
 from qd.cli.reading import by_cursor
 from qd.cli.steps import Destination
+from qd.cli.streaming import store_lines
 from qd_client import Client
 
 _WILDCARDS = ("*", "#")
@@ -42,13 +42,13 @@ def publish(
     """
     options = given(**rest, must=not allow_none)
     if lines:
-        source = content.source_of_lines(body, file, options)
-        loaded = load_lines(client, Destination(topic, is_topic=True), source, options)
+        source, to = content.source_of_lines(body, file, options), Destination(topic, is_topic=True)
+        loaded = store_lines(client, to, source, options, lambda it: None if as_json else it.copies.clear())
         ids = {queue: copies.tolist() for queue, copies in loaded.copies.items()}
         result: dict[str, Any] = {"queues": ids, "skipped": sorted(loaded.skipped)}
         titles = ["queue", "stored", "skipped"]
         rows = [
-            [it, f"{len(ids.get(it, ())):,}", f"{loaded.skipped[it]:,}"] for it in {*ids, *loaded.skipped}
+            [it, f"{loaded.copied[it]:,}", f"{loaded.skipped[it]:,}"] for it in loaded.copied + loaded.skipped
         ]
     else:
         result = client.call("publish", topic=topic, body=content.read_body(client, body, file), **options)

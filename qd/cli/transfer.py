@@ -8,13 +8,13 @@ from typing import BinaryIO
 import click
 
 from qd.cli import jsonl, messages, parameters
-from qd.cli.connection import connected
+from qd.cli.connection import connected, limits
 from qd.cli.exits import Failure
 from qd.cli.export_order import export_order, with_groups_held
 from qd.cli.feeds import FEEDS, Importer, print_feeds, with_feeds
 from qd.cli.flow_export import FlowExporter
 from qd.cli.flow_import import FlowImporter, is_of_flow
-from qd.cli.lines import Entry, Setup
+from qd.cli.lines import Entry, LineReader, Setup, longest_json_line
 from qd.cli.loading import load
 from qd.cli.messages import Message
 from qd.cli.output import counted, json_option, note, progress, report
@@ -212,7 +212,8 @@ def import_(
 
     with temporary_file() as file, nullcontext() if own_queues else remarking_if_new(client, queue):
         flows = FlowImporter(client, Shelf(file), own_queues=own_queues, suffix=suffix)
-        loaded = load(client, Destination(queue), source, parse, setups, flows)
+        reader = LineReader(parse, longest_json_line(limits(client)))
+        loaded = load(client, Destination(queue), source, reader, setups, flows)
     count = len(loaded.ids) - loaded.duplicates
     skipped = f", and skipped {loaded.duplicates:,} whose key was held" if loaded.duplicates else ""
     result = {"count": count, "duplicates": loaded.duplicates}

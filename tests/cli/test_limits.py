@@ -58,8 +58,9 @@ def test_lines_that_outgrow_a_frame_together_are_loaded_and_exported(qd, most):
 def test_a_line_over_the_limit_is_named(qd, queue, most, bodies, size):
     error = qd("put", queue, "--lines", input="\n".join([*bodies, "x" * size]), code=1).stderr
     assert error.startswith(f"qd: line {len(bodies) + 1}: ")
-    assert queue.call("stats")["ready"] == (len(bodies) if most == 1 else 0)
-    assert ("go on from line" if most == 1 else "Nothing was stored") in error
+    found_late = most == 1 and size < FRAME  # With a byte-order mark, a line of that size would fit.
+    assert queue.call("stats")["ready"] == (len(bodies) if found_late else 0)
+    assert ("go on from line" if found_late else "Nothing was stored") in error
 
 
 @pytest.mark.parametrize("command", ["take", "pop"])
@@ -119,11 +120,11 @@ def test_lines_are_published_though_their_copies_outgrow_the_limits(qd, subscrib
         assert found == list(zip(result["queues"][queue], bodies, strict=True))
 
 
-def test_a_line_whose_copies_outgrow_a_frame_is_named_before_any_is_published(qd, subscribers, most):
+def test_a_line_whose_copies_outgrow_a_frame_is_named_before_any_is_published(qd, subscribers):
     too_long = "x" * (FRAME // len(subscribers) + 1)
     error = qd("publish", subscribers[0], "--lines", input=f"a\nb\nc\n{too_long}\ne", code=1).stderr
     assert error.startswith("qd: line 4: ")
-    assert subscribers[0].call("stats")["ready"] == (3 if most == 1 else 0)
+    assert subscribers[0].call("stats")["ready"] == 0
 
 
 def test_schedules_and_subscriptions_are_listed_in_replies_within_the_limits(qd, queue):
