@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from qd.testing import Daemon
 from tests.languages.node import PACKAGE, ROOT, new_project, run_in
 from tests.worker.processes import fenced_blocks
 
@@ -37,12 +38,14 @@ def project(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [README, PAGE], ids=lambda page: page.name)
-def test_the_examples_print_what_they_promise(project, qd_daemon, page):
-    for language, example in blocks(page, "js", "ts"):
-        (project / f"example.m{language}").write_text(example)
-        if language == "ts":
-            run_in(project, "tsc", "--strict", "--skipLibCheck", "--module", "nodenext", "example.mts")
-        assert run_in(project, "node", "example.mjs", QD_URL=qd_daemon.url) == promised(example)
+def test_the_examples_print_what_they_promise(project, qd_daemon, tmp_path, page):
+    with Daemon(tmp_path / "second") as second:
+        urls = {"QD_URL": qd_daemon.url, "LOG_A_URL": qd_daemon.url, "LOG_B_URL": second.url}
+        for language, example in blocks(page, "js", "ts"):
+            (project / f"example.m{language}").write_text(example)
+            if language == "ts":
+                run_in(project, "tsc", "--strict", "--skipLibCheck", "--module", "nodenext", "example.mts")
+            assert run_in(project, "node", "example.mjs", **urls) == promised(example)
 
 
 def test_the_recipe_for_an_esm_bundle(project, qd_daemon, tmp_path):

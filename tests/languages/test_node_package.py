@@ -9,7 +9,7 @@ import pytest
 
 from tests.languages.node import PACKAGE, new_project, run_in
 
-NAMES = "{ Client, GiveUp, QdError, Retry, Snooze, Worker, jobHeaders }"
+NAMES = "{ Client, GiveUp, QdError, Retry, Shards, Snooze, Worker, jobHeaders }"
 # Both JavaScript and strict TypeScript.
 APP = """
 async function main() {
@@ -28,7 +28,7 @@ async function main() {
     await client.result("jobs", ids[0]),
     (await client.result("jobs", ids[1])).toString("hex"),
     await client.result("jobs", ids[2]).catch((error) => error instanceof QdError && error.outcome),
-    [Retry.name, Snooze.name].every(Boolean),
+    [Retry.name, Shards.name, Snooze.name].every(Boolean),
   ];
   await client.close();
   return JSON.stringify(results);

@@ -47,6 +47,8 @@ class Consumers {
   async run(queue, handler, options = {}) {
     // Calling it would fail like any handler, and so spend the attempts of every message.
     if (typeof handler !== "function") throw new TypeError("the handler of consume must be a function");
+    // A stop would give back a message that a forwarder may have delivered.
+    if ("forward" in options) throw new TypeError("consume does not accept forward; use qd forward");
     const isStopped = () => options.signal?.aborted || this.#session.closed;
     /** @param {qd.QdError} error */
     const keepTrying = (error) => {

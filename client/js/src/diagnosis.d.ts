@@ -34,7 +34,10 @@ export type Finding =
   | { kind: "disk"; full: boolean; free_bytes?: number; total_bytes?: number }
   | ({ kind: "no_consumer" } & Backlog)
   | { kind: "dead"; queue: string; dead: number }
-  | ({ kind: "old"; reason: "paused" | "concurrency" | "rate" | "tenants" | "groups" | "slow" } & Backlog)
+  | ({
+      kind: "old";
+      reason: "paused" | "forwarding" | "concurrency" | "rate" | "tenants" | "groups" | "slow";
+    } & Backlog)
   | ({ kind: "late_schedule"; reason: "queue_full" | "disk_full" | null } & Late)
   | { kind: "failed_flow"; flow: string; dead: number; waiting: number };
 

@@ -30,11 +30,13 @@ import type { Published, PublishOptions, SubscribeOptions, Subscription } from "
 export * from "./diagnosis.js";
 export * from "./errors.js";
 export * from "./flows.js";
+export * from "./forwarding.js";
 export * from "./jobs.js";
 export * from "./messages.js";
 export * from "./operations.js";
 export * from "./queues.js";
 export * from "./schedules.js";
+export * from "./shards.js";
 export * from "./topics.js";
 export * from "./worker.js";
 

@@ -6,6 +6,7 @@
 const { Client } = require("./client.js");
 const { QdError } = require("./error.js");
 const { jobHeaders } = require("./job.js");
+const { Shards } = require("./shards.js");
 const { GiveUp, Retry, Snooze, Worker } = require("./worker/index.js");
 
-module.exports = { Client, QdError, Worker, Retry, Snooze, GiveUp, jobHeaders };
+module.exports = { Client, QdError, Shards, Worker, Retry, Snooze, GiveUp, jobHeaders };

@@ -4,12 +4,14 @@ import type {
   Body,
   CallOptions,
   Cancellation,
+  CopiedMessage,
   DiagnosisOperations,
   Ended,
   FlowArguments,
   FlowOperations,
   FlowSpans,
   FlowSteps,
+  ForwardArguments,
   JoinOptions,
   KeyOptions,
   Lease,
@@ -18,11 +20,13 @@ import type {
   NackOptions,
   NewMessage,
   Origin,
+  OutgoingBatch,
   Published,
   PublishOptions,
   PutOptions,
   Preview,
   Queues,
+  Receipt,
   ReleaseOptions,
   RescheduleOptions,
   ScanMatch,
@@ -30,6 +34,7 @@ import type {
   SchedulesOptions,
   ScheduleTerms,
   Settings,
+  StandingReceipt,
   State,
   Stats,
   SubscribeOptions,
@@ -51,6 +56,14 @@ export interface OperationMethods {
   ): Promise<Got<Omit<Preview, "preview">>>;
   call(op: "flow", args: FlowArguments & { view: "spans" }, options?: CallOptions): Promise<FlowSpans>;
   call(op: "flow", args: { name: string; view: "steps" }, options?: CallOptions): Promise<FlowSteps>;
+  /** The queue's outgoing batch, which is made if there is none. */
+  call(op: "take", args: ForwardArguments, options?: CallOptions): Promise<OutgoingBatch>;
+  /** Store a part of an outgoing batch, unless the result has a `receipt` that stands against it. */
+  call(
+    op: "put",
+    args: Queue & PutOptions & { messages: readonly CopiedMessage[]; receipt: Receipt },
+    options?: CallOptions,
+  ): Promise<{ ids: number[]; duplicates?: number[]; replaced?: number[]; receipt?: StandingReceipt }>;
   /** Any operation of the protocol. */
   call<Op extends keyof Operations>(op: Op, ...rest: CallArguments<Op>): Promise<ReturnType<Operations[Op]>>;
   /** Carry out all of the steps or none, even through a crash, and resolve to the result of each. */

@@ -1,6 +1,6 @@
 // Compiled, never run: what the types must accept, and what they must refuse.
 
-import { Client, QdError, type Message, type Published, type Schedule } from "qd-client";
+import { Client, QdError, Shards, type Message, type Published, type Schedule } from "qd-client";
 
 const client = new Client("qd://localhost", { token: "secret", timeout_ms: 1000 });
 
@@ -101,6 +101,25 @@ measured satisfies number;
 (await typed.result<string>(queue, { key: "k" })) satisfies string;
 typed.newFlow("f").enqueue(queue, "measure", "x", { after: "flow" });
 
+const shards = new Shards<{ measure: { data: string } }>({ a: process.env.A }, { timeout_ms: 5 });
+await shards.clientFor("k").enqueue(queue, "measure", new Shards(new Map([["a", "b"]])).nameFor("k"));
+for (const each of Object.values(shards.clients)) await each.call("configure", { queue });
+
+const batch = await client.call("take", { queue, forward: "me", max: 5 });
+const copies = batch.messages.map(({ body, headers, options }) => ({ ...options, body, headers }));
+const receipt = { source: "s", forwarder: 1, batch: 1, first: batch.messages[0].number, last: 9 };
+(await client.call("put", { queue, messages: copies, receipt })).receipt?.last satisfies number | undefined;
+
+// @ts-expect-error: a shard's jobs are checked too
+await shards.clientFor("k").enqueue(queue, "measure", 5);
+// @ts-expect-error: shards have names
+new Shards(["qd://a", "qd://b"]);
+// @ts-expect-error: an outgoing batch is held without a time limit
+await client.call("take", { queue, forward: "me", lease_ms: 5 });
+// @ts-expect-error: a receipt needs `messages`
+await client.call("put", { queue, body: "x", receipt });
+// @ts-expect-error: not within an atomic
+await client.call("atomic", { ops: [["put", { queue, messages: copies, receipt }]] });
 // @ts-expect-error: the result has the job's type
 measured satisfies string;
 // @ts-expect-error: a flow's jobs are checked too
