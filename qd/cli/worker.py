@@ -2,18 +2,18 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 import uvloop
 
-from qd.cli.connection import connected
+from qd.cli.connection import data_option, open_directory, open_url, retry_option, token_option
 from qd.cli.exits import Exit, Failure
+from qd.cli.urls import urls_option
 from qd.settings.parameter_types import Parsed
-from qd_client import Client
 from qd_client._units import parse_endpoint
 from qd_client.worker._supervisor import service
 from qd_client.worker._supervisor.child import CannotStart
@@ -77,12 +77,18 @@ class _Command(click.Command):
     default="info",
     help="From warning up, a job that is done has no line (info).",
 )
-@connected
+@urls_option
+@token_option
+@retry_option
+@data_option
 def worker(
-    client: Client,
     first: str,
     rest: Sequence[str],
     queues: Sequence[str],
+    urls: Sequence[str],
+    token: str | None,
+    retry_ms: int | None,
+    data: Path | None,
     **options: Any,
 ) -> None:
     """Run a handler for each message.
@@ -94,12 +100,22 @@ def worker(
 
     A program's exit code 0 acks the message, 65 makes it dead, and any other has it retried.
     SIGTERM or Ctrl-C lets running jobs finish; a second one interrupts and releases them.
+    With --url several times, those logs share the slots, and the first keeps the schedules.
     The worker sits out any outage; --retry (10s) is how long before it says so, or gives up with --burst.
     """
     targets, queues, command = _what_to_serve(first, rest, queues)
-    with _address_for_children(client) as (url, token):
+    with ExitStack() as stack:
+        if data is None:
+            urls = list(dict.fromkeys(urls))
+            if len(urls) > 1 and not all(map(str.strip, urls)):  # A client would turn to QD_URL.
+                raise click.BadParameter("one of them is empty", param_hint="--url")
+            clients = [stack.enter_context(open_url(url, token, retry_ms)) for url in urls]
+        else:
+            clients = [stack.enter_context(open_directory(data, retry_ms))]
+            private = stack.enter_context(tempfile.TemporaryDirectory(prefix="qd-"))
+            urls, token = [clients[0]._listen(Path(private, "socket"))], None  # type: ignore[attr-defined]
         try:
-            service.serve(client, service.Work(targets, queues, command, url, token), uvloop.run, **options)
+            service.serve(clients, service.Work(targets, queues, command, urls, token), uvloop.run, **options)
         except service.Unavailable as problem:
             raise Failure(str(problem)) from None
         except CannotStart as problem:
@@ -128,14 +144,3 @@ def _what_to_serve(
 def _is_target(text: str) -> bool:
     where, _, name = text.rpartition(":")
     return bool(where) and name.isidentifier()
-
-
-@contextmanager
-def _address_for_children(client: Client) -> Iterator[tuple[str, str | None]]:
-    """The URL and the token of `job.client`."""
-    given = click.get_current_context().params
-    if given["data"] is None:
-        yield given["url"], given["token"]
-    else:
-        with tempfile.TemporaryDirectory(prefix="qd-") as private:
-            yield client._listen(Path(private, "socket")), None  # type: ignore[attr-defined]

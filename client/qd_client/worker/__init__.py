@@ -1,6 +1,6 @@
 """Run a handler for each job: `Worker` for the side that consumes, `enqueue` for the side that produces.
 
-Behind them are three parts. `_dispatch` talks to the daemon and watches the clock, and runs no user code.
+Behind them are three parts. `_dispatch` talks to each log and watches the clock, and runs no user code.
 A *host*, in `_host`, runs handlers. `_link` joins the two, be they threads of one process (`_local`) or a
 supervisor and its children (`_supervisor`). `_tasks` puts typed functions on top of both sides, and
 `_schedules` registers the schedules that handlers declare.

@@ -2,9 +2,10 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from qd_client import QdError
+from qd_client import Client, QdError
 from qd_client import _requests as requests
 from qd_client._requests import Args
 from qd_client.worker._jobs import type_and_version
@@ -87,6 +88,31 @@ DONE = Ending("done")
 RELEASED = Ending("released", "the worker is stopping")
 
 
+class Place(NamedTuple):
+    """One of a worker's logs."""
+
+    number: int
+    daemon: str | None
+    """Its address, for the lines of a worker that has several."""
+
+
+def places_of(clients: Sequence[Client]) -> list[Place]:
+    return [Place(at, str(it._settings) if len(clients) > 1 else None) for at, it in enumerate(clients)]
+
+
+class PlacedLog(logging.LoggerAdapter[logging.Logger]):
+    """Says which log each line is about."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(logging.getLogger(LOGGER))
+        self._daemon = place.daemon
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        if self._daemon:
+            msg, args = f"%s: {msg}", (self._daemon, *args)
+        super().log(level, msg, *args, **kwargs)
+
+
 class Report(NamedTuple):
     """The line of one attempt. `type` is None for a message that has no such header."""
 
@@ -96,25 +122,31 @@ class Report(NamedTuple):
     attempt: int
     tenant: str | None
     duration_s: float
+    daemon: str | None
     ending: Ending
 
     @classmethod
-    def of(cls, queue: str, message: Args, duration_s: float, ending: Ending) -> "Report":
+    def of(cls, queue: str, message: Args, duration_s: float, daemon: str | None, ending: Ending) -> "Report":
         type, _ = type_and_version(message)
-        return cls(queue, type, message["id"], message["attempt"], message.get("tenant"), duration_s, ending)
+        tenant = message.get("tenant")
+        return cls(queue, type, message["id"], message["attempt"], tenant, duration_s, daemon, ending)
 
     def sentence(self) -> str:
-        queue, type, id_, attempt, tenant, duration_s, ending = self
+        queue, type, id_, attempt, tenant, duration_s, daemon, ending = self
         place = f"queue {queue}, tenant {tenant}" if tenant else f"queue {queue}"
+        if daemon:
+            place = f"daemon {daemon}, {place}"
         name = f"{id_} {type[:_REASON_BYTES]}" if type else id_
         text = f"job {name} {ending.outcome} after {duration_s:.3f} s ({place}, attempt {attempt})"
         return f"{text}: {ending.reason}" if ending.error else text
 
     def fields(self) -> dict[str, Any]:
-        queue, type, id_, attempt, tenant, duration_s, ending = self
+        queue, type, id_, attempt, tenant, duration_s, daemon, ending = self
         fields: dict[str, Any] = {"queue": queue, "type": type, "id": id_, "attempt": attempt}
         if tenant:
             fields["tenant"] = tenant
+        if daemon:
+            fields["daemon"] = daemon
         fields |= {"duration_s": round(duration_s, 6), "outcome": ending.outcome}
         return fields | {"error": ending.reason} if ending.error else fields
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from qd_client import Client, LeaseLost, Message, QdError, _tracing
 from qd_client._holding import take_and_keep
-from qd_client.worker._dispatch.dispatcher import BURST_WAIT_S, has_work_coming
-from qd_client.worker._endings import DONE, RELEASED, Report
+from qd_client.worker._dispatch.source import BURST_WAIT_S, has_work_coming
+from qd_client.worker._endings import DONE, RELEASED, Place, Report, places_of
 from qd_client.worker._host.app import Program, Run
 from qd_client.worker._host.hooks import awaited, hooks_around, hooks_on_this_loop
 from qd_client.worker._host.progress import Relay
@@ -22,7 +22,8 @@ from qd_client.worker._results import Ack, is_kept
 
 
 class _InlineRun(Run):
-    def __init__(self, program: Program, message: Message) -> None:
+    def __init__(self, program: Program, place: Place, message: Message) -> None:
+        self.log_number, self.daemon = place
         self.queue, self.log_id, self.message = message.queue, message.log_id, message._fields
         self.handler, self.relay = program.handler_for(self.queue, self.message), Relay()
         if tracer := _tracing.tracer:
@@ -69,14 +70,15 @@ class _InlineRun(Run):
             else:
                 lease.settled([message.id])
         if ack.ending.error:
-            Report.of(self.queue, self.message, monotonic() - self._started_at, ack.ending).log()
+            duration_s = monotonic() - self._started_at
+            Report.of(self.queue, self.message, duration_s, self.daemon, ack.ending).log()
 
 
 class _RunInThisThread(_InlineRun):
     """The event loop pauses for plain code, which so keeps the test's thread, and its database connection."""
 
-    def __init__(self, program: Program, message: Message, runner: asyncio.Runner) -> None:
-        super().__init__(program, message)
+    def __init__(self, program: Program, place: Place, message: Message, runner: asyncio.Runner) -> None:
+        super().__init__(program, place, message)
         self._runner, self._loop = runner, runner.get_loop()
         self._plain_part: asyncio.Future[Callable[[], None]] = self._loop.create_future()
         self._plain_end: asyncio.Future[BaseException | None] = self._loop.create_future()
@@ -121,7 +123,7 @@ class _RunOnThisLoop(_InlineRun):
         asyncio.run_coroutine_threadsafe(awaited(work), self._loop).result()
 
 
-def drain(program: Program, client: Client) -> int:
+def drain(program: Program, clients: Sequence[Client]) -> int:
     if asyncio._get_running_loop():
         raise RuntimeError("an event loop is running in this thread; use `await worker.drain_async()`")
     count = 0
@@ -130,34 +132,39 @@ def drain(program: Program, client: Client) -> int:
         asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner,
         hooks_around(program, runner) as context,
     ):
-        for message in filter(None, _ready(program, client)):
-            with _RunInThisThread(program, message, runner).settling() as run:
+        for place, message in filter(None, _ready(program, clients)):
+            with _RunInThisThread(program, place, message, runner).settling() as run:
                 run.call(context.copy())
             count += 1
     return count
 
 
-async def drain_on_this_loop(program: Program, client: Client) -> int:
+async def drain_on_this_loop(program: Program, clients: Sequence[Client]) -> int:
     count = 0
     async with hooks_on_this_loop(program) as context:
-        for message in _ready(program, client):
-            if message is None:  # The slot that it waits for may be held by another task of this loop.
+        for taken in _ready(program, clients):
+            if taken is None:  # The slot that it waits for may be held by another task of this loop.
                 await asyncio.sleep(BURST_WAIT_S)
                 continue
-            with _RunOnThisLoop(program, message).settling() as run:
+            with _RunOnThisLoop(program, *taken).settling() as run:
                 await asyncio.create_task(run.call(), context=context.copy())
             count += 1
     return count
 
 
-def _ready(program: Program, client: Client) -> Iterator[Message | None]:
-    """Yields None after each wait that was in vain."""
-    queues, wait_s = deque(program.manifest.queues), 0.0
+def _ready(program: Program, clients: Sequence[Client]) -> Iterator[tuple[Place, Message] | None]:
+    """The logs take turns. Yields None after each wait that was in vain."""
+    names, wait_s = program.manifest.queues, 0.0
+    logs = [(place, client, deque(names)) for place, client in zip(places_of(clients), clients, strict=True)]
     while True:
-        if taken := take_and_keep(client, queues, 1, wait_s, None):
-            yield taken[0]
-        elif not any(has_work_coming(client.stats(name)) for name in queues):
-            return
-        elif wait_s:
-            yield None
-        wait_s = 0 if taken else BURST_WAIT_S
+        has_taken = False
+        for place, client, queues in logs:
+            if taken := take_and_keep(client, queues, 1, wait_s, None):
+                has_taken = True
+                yield place, taken[0]
+        if not has_taken:
+            if not any(has_work_coming(client.stats(name)) for client in clients for name in names):
+                return
+            if wait_s:
+                yield None
+        wait_s = 0 if has_taken else BURST_WAIT_S

@@ -1,9 +1,10 @@
 """How the dispatcher and a host talk: msgpack lists over two socket pairs, and a board that both can see.
 
-A *slot* is the number of a place for one job in a host. Jobs travel on the *feed*, as a lease, a queue, a
-log id, slots and messages. All else travels on the *link*, and starts with its kind. The two are apart so
-that whoever runs the jobs can read them, which saves waking a thread, while the link is read whatever a job
-does. So an order can arrive after its slot's next job, and names its own by a *ticket*: slot, lease and id.
+A *slot* is the number of a place for one job in a host. Jobs travel on the *feed*, as a `Place`, a lease, a
+queue, a log id, slots and messages. All else travels on the *link*, and starts with its kind. The two are
+apart so that whoever runs the jobs can read them, which saves waking a thread, while the link is read
+whatever a job does. So an order can arrive after its slot's next job, and names its own by a *ticket*: the
+numbers of its slot, its log and its lease, and its id.
 
 | to the host | |
 |---|---|

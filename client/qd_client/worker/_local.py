@@ -16,7 +16,7 @@ from time import monotonic
 
 from qd_client import Client
 from qd_client.worker._dispatch.dispatcher import Dispatcher
-from qd_client.worker._dispatch.leases import Delivery
+from qd_client.worker._dispatch.leases import Delivery, settle
 from qd_client.worker._dispatch.slots import ASK_S, UNWIND_S, Options, Slots
 from qd_client.worker._endings import Ending, enabled_logger, stand_in_error
 from qd_client.worker._host.app import Program, green_library
@@ -54,7 +54,7 @@ class _LocalSlots(Slots):
         for slot, stop in list(self._stops.items()):
             delivery = self.running[slot]
             if stop.stopped:
-                self._leases.settle([self._vacate(slot)], stop.ending)
+                settle([self._vacate(slot)], stop.ending)
             elif now > self._interrupted_at.get(delivery, now) + UNWIND_S and self._may_abandon(slot):
                 enabled_logger().warning(
                     "job %d is still blocked; it ends when that call returns", delivery.id
@@ -62,7 +62,7 @@ class _LocalSlots(Slots):
                 is_done = self._give_up_on_result(slot, "its thread was abandoned")
                 self._vacate(slot)
                 if not is_done:
-                    self._leases.settle([delivery], stop.ending)
+                    settle([delivery], stop.ending)
                 self._free[-1] = next(self._new_slots)
             elif now > stop.asked_at + ASK_S:
                 self._interrupt(slot)
@@ -98,8 +98,11 @@ def _log_endings(deliveries: Sequence[Delivery], ending: Ending) -> None:
 class _DispatcherBeside:
     """Runs a dispatcher beside the caller's event loop."""
 
-    def __init__(self, client: Client, options: Options, link: socket, feed: socket, board: Board) -> None:
-        self._client, self._options, self._link, self._feed, self._board = client, options, link, feed, board
+    def __init__(
+        self, clients: Sequence[Client], options: Options, link: socket, feed: socket, board: Board
+    ) -> None:
+        self._clients, self._options = clients, options
+        self._link, self._feed, self._board = link, feed, board
         self._started: Future[tuple[asyncio.AbstractEventLoop, Dispatcher]] = Future()
         self._ended: Future[BaseException | None] = Future()
         self.ended = asyncio.wrap_future(self._ended)
@@ -112,7 +115,7 @@ class _DispatcherBeside:
 
     async def _dispatch(self, loop_thread: int | None) -> None:
         try:
-            dispatcher = Dispatcher(self._client, self._options, _log_endings)
+            dispatcher = Dispatcher(self._clients, self._options, _log_endings)
             dispatcher.hosts.append(slots := _LocalSlots(dispatcher, self._board, loop_thread))
             self._started.set_result((asyncio.get_running_loop(), dispatcher))
             async with slots.attached(self._link, self._feed):
@@ -133,7 +136,7 @@ class _DispatcherBeside:
 
 
 async def serve_here(
-    program: Program, context: Context, client: Client, options: Options, signals: bool
+    program: Program, context: Context, clients: Sequence[Client], options: Options, signals: bool
 ) -> None:
     """Until the dispatcher has ended. The first cancellation stops it, and the next hurries it."""
     enabled_logger()
@@ -143,7 +146,7 @@ async def serve_here(
         # Even with one slot the feed's thread runs no job, since that thread could not be abandoned.
         host = Host(program, Ends(HostEnd(link), HostEnd(feed), board), context, has_one_slot=False)
         stack.enter_context(host.serving(asyncio.get_running_loop()))
-        beside, cancellation = _DispatcherBeside(client, options, their_link, their_feed, board), None
+        beside, cancellation = _DispatcherBeside(clients, options, their_link, their_feed, board), None
         if signals:
             stack.enter_context(catching_stops(host.loop, partial(beside.call, Dispatcher.on_signal)))
         while not beside.ended.done():

@@ -4,13 +4,13 @@ import asyncio
 import inspect
 import json
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar, Unpack, cast
 
-from qd_client import Client
+from qd_client import Client, Shards
 from qd_client._requests import _unix_ms, content, refuse_unknown, seconds
 from qd_client.worker._dispatch.slots import Options
 from qd_client.worker._endings import enabled_logger
@@ -35,6 +35,7 @@ _Function = TypeVar("_Function", bound=Callable[[Job], object])
 _Hook = TypeVar("_Hook", bound=Callable[[], object])
 _Around = TypeVar("_Around", bound=Callable[[Job], Iterator[object] | AsyncIterator[object]])
 _Duration = float | timedelta | None
+_Logs = Client | Shards | Sequence[Client] | None
 
 
 class Worker:
@@ -169,7 +170,7 @@ class Worker:
 
     def run(
         self,
-        client: Client | None = None,
+        client: _Logs = None,
         *,
         concurrency: int = 1,
         lease: _Duration = None,
@@ -177,18 +178,21 @@ class Worker:
         grace: _Duration = None,
         burst: bool = False,
     ) -> None:
-        """Serve until SIGTERM or SIGINT or, with `burst`, until all ready jobs that may run have run."""
+        """Serve until SIGTERM or SIGINT or, with `burst`, until all ready jobs that may run have run.
+
+        With `Shards` or a list of clients, their logs share the slots, and the first keeps the schedules.
+        """
         options = _options(concurrency, lease, time_limit, grace, burst)
         with (
-            self._app(client) as (app, client),
+            self._app(client) as (app, clients),
             asyncio.Runner() as runner,
             hooks_around(app, runner) as context,
         ):
-            runner.run(serve_here(app, context, client, options, signals=True))
+            runner.run(serve_here(app, context, clients, options, signals=True))
 
     async def serve(
         self,
-        client: Client | None = None,
+        client: _Logs = None,
         *,
         concurrency: int = 1,
         lease: _Duration = None,
@@ -198,23 +202,21 @@ class Worker:
     ) -> None:
         """As `run`, on the caller's event loop. Cancelling it does what SIGTERM does to `run`."""
         options = _options(concurrency, lease, time_limit, grace, burst)
-        with self._app(client) as (app, client):
+        with self._app(client) as (app, clients):
             async with hooks_on_this_loop(app) as context:
-                await serve_here(app, context, client, options, signals=False)
+                await serve_here(app, context, clients, options, signals=False)
 
-    def drain(self, client: Client | None = None) -> int:
+    def drain(self, client: _Logs = None) -> int:
         """For tests: run the ready jobs in this thread, and return how many. A failure is raised."""
-        with self._app(client) as (app, client):
-            return drain(app, client)
+        with self._app(client) as (app, clients):
+            return drain(app, clients)
 
-    async def drain_async(self, client: Client | None = None) -> int:
+    async def drain_async(self, client: _Logs = None) -> int:
         """As `drain`, with async handlers on the caller's event loop."""
-        with self._app(client) as (app, client):
-            return await drain_on_this_loop(app, client)
+        with self._app(client) as (app, clients):
+            return await drain_on_this_loop(app, clients)
 
-    def enqueue_scheduled(
-        self, name: str, client: Client | None = None, *, due_at: datetime | None = None
-    ) -> int:
+    def enqueue_scheduled(self, name: str, client: _Logs = None, *, due_at: datetime | None = None) -> int:
         """For tests: put the job that a declared schedule would put at `due_at`, or now. Returns its id."""
         schedules = self._registry.schedules
         if not (declaration := schedules.get(PREFIX + name) or schedules.get(name)):
@@ -222,19 +224,32 @@ class Worker:
                 f"no schedule {name!r} is declared; there are: {', '.join(schedules) or 'none'}"
             )
         origin = {"schedule": declaration.name, "due_at_ms": _unix_ms("due_at", due_at or datetime.now(UTC))}
-        result = (client or default_client()).call("put", **declaration.message(), origin=origin)
+        first = default_client() if client is None else _each_of(client)[0]
+        result = first.call("put", **declaration.message(), origin=origin)
         return int(result["ids"][0])
 
     @contextmanager
-    def _app(self, client: Client | None) -> Iterator[tuple[App, Client]]:
+    def _app(self, client: _Logs) -> Iterator[tuple[App, list[Client]]]:
         if not self._registry.has_handlers:
             raise ValueError(
                 "this worker has no handlers: register one with @worker.job(TYPE) or .task(TYPE)"
             )
-        if not isinstance(client, Client | None):
-            raise TypeError("a worker needs a Client, even for async handlers")
-        with Client(name="qd-worker") if client is None else nullcontext(client) as connected:
-            yield App([(self.queues, self._registry)], connected), connected
+        with ExitStack() as stack:
+            clients = _each_of(stack.enter_context(Client(name="qd-worker")) if client is None else client)
+            yield App([(self.queues, self._registry)], clients), clients
+
+
+def _each_of(logs: Client | Shards | Sequence[Client]) -> list[Client]:
+    if isinstance(logs, Shards):
+        return list(logs.clients.values())
+    clients = logs if isinstance(logs, Sequence) and not isinstance(logs, str) else [logs]
+    if not all(isinstance(it, Client) for it in clients):
+        raise TypeError(
+            "a worker needs a Client, even for async handlers; for several logs, Shards or a list of them"
+        )
+    if not clients:
+        raise ValueError("the list of clients is empty")
+    return list(dict.fromkeys(clients))
 
 
 def _registries_in(module: Mapping[str, Any]) -> list[Registry]:

@@ -1,7 +1,6 @@
 """The messages that a worker holds, and its dealings with the daemon from their take to their settling."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from time import monotonic
@@ -14,11 +13,10 @@ from qd_client._flows.parts import Step
 from qd_client._lost_results import is_lost
 from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client._requests import Args
-from qd_client.worker._endings import DONE, LOGGER, Ending, Report
+from qd_client.worker._endings import DONE, Ending, Place, PlacedLog, Report
 from qd_client.worker._jobs import type_and_version
 from qd_client.worker._results import Ack, Result, is_kept
 
-_log = logging.getLogger(LOGGER)
 _RESEND_S = 600  # For this long, `once` makes the answer to a resend that of the first try.
 _CHECK_EVERY_S = 1.0
 _CHECKS_PER_S = 50
@@ -35,7 +33,8 @@ class Lease:
 
     extending = False
 
-    def __init__(self, result: Args) -> None:
+    def __init__(self, result: Args, keeper: "Leases") -> None:
+        self.keeper, self.place = keeper, keeper.place
         self.id: int = result["lease"]
         self.queue: str = result["queue"]
         self.log_id: str | None = result["log_id"]
@@ -73,9 +72,8 @@ class Delivery:
         self.type, self.version = type_and_version(message)
 
     def report(self, ending: Ending) -> Report:
-        return Report(
-            self.lease.queue, self.type, self.id, self.attempt, self.tenant, self.duration_s, ending
-        )
+        queue, daemon = self.lease.queue, self.lease.place.daemon
+        return Report(queue, self.type, self.id, self.attempt, self.tenant, self.duration_s, daemon, ending)
 
 
 def _settles_alone(delivery: Delivery, ending: Ending) -> bool:
@@ -90,13 +88,39 @@ Watcher = Callable[[Sequence[Delivery], Ending], None]
 """Is told how attempts ended, once the daemon has confirmed it."""
 
 
+def settle(deliveries: Sequence[Delivery], ending: Ending) -> None:
+    """Each with its own log. One request for each lease, but for those that need their own."""
+    by_lease: dict[Lease, list[Delivery]] = {}
+    for delivery in deliveries:
+        delivery.has_ended, delivery.tell, keeper = True, None, delivery.lease.keeper
+        if delivery.loss:
+            keeper._close([delivery], delivery.loss)
+        elif ending.holds_tenant:
+            keeper.holding.add(delivery)
+            keeper._spawn(keeper._hold(delivery, ending))
+        elif _settles_alone(delivery, ending):
+            keeper._spawn(keeper._settle([delivery], ending))
+        else:
+            by_lease.setdefault(delivery.lease, []).append(delivery)
+    for lease, together in by_lease.items():
+        lease.keeper._spawn(lease.keeper._settle(together, ending))
+
+
 class Leases:
+    """Those of one log."""
+
     def __init__(
-        self, channel: Channel, spawn: Spawn, watcher: Watcher, after_hold: Callable[[], None], quiet_s: float
+        self,
+        channel: Channel,
+        place: Place,
+        spawn: Spawn,
+        watcher: Watcher,
+        after_hold: Callable[[], None],
+        quiet_s: float,
     ) -> None:
         """`quiet_s` is how long a request may wait for the daemon before that is logged."""
         self._channel, self._spawn, self._watcher, self._quiet_s = channel, spawn, watcher, quiet_s
-        self._after_hold = after_hold
+        self.place, self._after_hold = place, after_hold
         self.open: set[Lease] = set()
         self._waiting_since: dict[object, float] = {}
         self.is_stuck = False
@@ -104,7 +128,7 @@ class Leases:
         """Those that put their tenant on hold, until the daemon has answered."""
 
     def add(self, result: Args) -> list[Delivery]:
-        self.open.add(lease := Lease(result))
+        self.open.add(lease := Lease(result, self))
         return list(lease.unsettled.values())
 
     def split_by_hold(self, deliveries: list[Delivery]) -> tuple[list[Delivery], list[Delivery]]:
@@ -119,10 +143,15 @@ class Leases:
             if not lease.extending and now >= lease.renewed_at + lease.length_ms / 3000:
                 lease.extending = True
                 self._spawn(self._extend(lease))
-        oldest = next(iter(self._waiting_since.values()), now)
-        was_stuck, self.is_stuck = self.is_stuck, now - oldest > max(self._quiet_s, 1)
+        was_stuck, self.is_stuck = self.is_stuck, self.unanswered_s(now) > max(self._quiet_s, 1)
         if self.is_stuck and not was_stuck:
-            _log.warning("cannot settle jobs or extend leases, still trying: the daemon does not answer")
+            PlacedLog(self.place).warning(
+                "cannot settle jobs or extend leases, still trying: the daemon does not answer"
+            )
+
+    def unanswered_s(self, now: float) -> float:
+        """How long the oldest request has waited."""
+        return now - next(iter(self._waiting_since.values()), now)
 
     async def _extend(self, lease: Lease) -> None:
         try:
@@ -199,23 +228,6 @@ class Leases:
             with suppress(QdError):  # The job matters more.
                 await self._outlast_outages("progress", args, 0, lease.log_id)
         del lease.reporting[delivery.id]
-
-    def settle(self, deliveries: Sequence[Delivery], ending: Ending) -> None:
-        """With one request for each lease, but for those that need their own."""
-        by_lease: dict[Lease, list[Delivery]] = {}
-        for delivery in deliveries:
-            delivery.has_ended, delivery.tell = True, None
-            if delivery.loss:
-                self._close([delivery], delivery.loss)
-            elif ending.holds_tenant:
-                self.holding.add(delivery)
-                self._spawn(self._hold(delivery, ending))
-            elif _settles_alone(delivery, ending):
-                self._spawn(self._settle([delivery], ending))
-            else:
-                by_lease.setdefault(delivery.lease, []).append(delivery)
-        for together in by_lease.values():
-            self._spawn(self._settle(together, ending))
 
     async def _hold(self, delivery: Delivery, ending: Ending) -> None:
         """Alone, since a release holds the tenants of all that it names."""

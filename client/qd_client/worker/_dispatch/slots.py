@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from qd_client._flows.parts import Step
-from qd_client.worker._dispatch.leases import Delivery, Leases
+from qd_client.worker._dispatch.leases import Delivery, settle
 from qd_client.worker._endings import DONE, RELEASED, Ending
 from qd_client.worker._jobs import StopReason
 from qd_client.worker._link import (
@@ -25,7 +25,6 @@ from qd_client.worker._link import (
     Manifest,
 )
 from qd_client.worker._results import NULL, Result, is_kept, lost
-from qd_client.worker._schedules.registrar import Registrar
 
 ASK_S = 0.5
 """How long a job has to stop by itself, once it is asked to."""
@@ -44,10 +43,10 @@ class Options:
 
 class Owner(Protocol):
     options: Options
-    leases: Leases
-    schedules: Registrar
 
     def serve(self, manifest: Manifest) -> None: ...
+
+    def declare(self, manifest: Manifest) -> None: ...
 
     def refill(self) -> None: ...
 
@@ -64,7 +63,7 @@ class Stop:
 
 class Slots(ABC):
     def __init__(self, owner: Owner, board: Board) -> None:
-        self._owner, self._board, self._leases = owner, board, owner.leases
+        self._owner, self._board = owner, board
         self.link, self._feed = DispatcherEnd(self._receive), DispatcherEnd(self._receive)
         self.manifest: Manifest | None = None
         self.running: dict[int, Delivery] = {}
@@ -94,7 +93,7 @@ class Slots(ABC):
                 board[slot * CELLS_PER_SLOT + STARTED_AT] = board[slot * CELLS_PER_SLOT + DONE_AT] = 0.0
                 slots.append(slot)
                 messages.append(delivery.message)
-            self._feed.send(lease.id, lease.queue, lease.log_id, slots, messages)
+            self._feed.send(lease.place, lease.id, lease.queue, lease.log_id, slots, messages)
 
     def retire(self) -> None:
         """Give it no more jobs, and let it go once those that it has are over."""
@@ -142,7 +141,8 @@ class Slots(ABC):
         """Use more force on the jobs that were asked to stop and have not."""
 
     def _ticket(self, slot: int) -> list[int]:
-        return [slot, self.running[slot].lease.id, self.running[slot].id]
+        delivery = self.running[slot]
+        return [slot, delivery.lease.place.number, delivery.lease.id, delivery.id]
 
     def _started_at(self, slot: int) -> float:
         return self._board[slot * CELLS_PER_SLOT + STARTED_AT]
@@ -162,7 +162,7 @@ class Slots(ABC):
                     delivery.result = NULL
                 delivery.duration_s = board[first + DONE_AT] - board[first + STARTED_AT]
                 done.append(delivery)
-        self._leases.settle(done, DONE)
+        settle(done, DONE)
         if self._stops:
             for slot in slots:
                 if slot not in self.running or self.running[slot].has_ended:
@@ -198,7 +198,7 @@ class Slots(ABC):
     def on_ready(self, manifest: list[Any]) -> None:
         self.on_manifest(manifest)
         if not self.is_retiring:  # Else its code may be older than another host's.
-            self._owner.schedules.declare(Manifest(*manifest))
+            self._owner.declare(Manifest(*manifest))
 
     def on_manifest(self, manifest: list[Any]) -> None:
         self.manifest = Manifest(*manifest)
@@ -209,7 +209,8 @@ class Slots(ABC):
 
     def on_progress(self, ticket: list[int], text: str) -> None:
         if ticket[0] in self.running and self._ticket(ticket[0]) == ticket:
-            self._leases.report(self.running[ticket[0]], text)
+            delivery = self.running[ticket[0]]
+            delivery.lease.keeper.report(delivery, text)
 
     def on_result(self, slot: int, result: Result) -> None:
         if delivery := self.running.get(slot):
@@ -228,7 +229,7 @@ class Slots(ABC):
 
     def on_failed(self, slot: int, ending: list[Any]) -> None:
         if slot in self.running:
-            self._leases.settle([self._vacate(slot)], Ending(*ending))
+            settle([self._vacate(slot)], Ending(*ending))
 
     def on_noticed(self, ticket: list[int], stack: str) -> None:
         if (stop := self._stops.get(ticket[0])) and self._ticket(ticket[0]) == ticket:

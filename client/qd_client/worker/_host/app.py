@@ -80,6 +80,8 @@ class Run(Notice, ABC):
 
     queue: str
     log_id: str | None
+    log_number: int
+    daemon: str | None
     message: Args
     handler: "Handler"
     relay: Relay
@@ -174,8 +176,10 @@ class _NoHandler(Handler):
 class _Function(Handler):
     """Middleware runs on the handler's thread if all within it is plain, and otherwise on the event loop."""
 
-    def __init__(self, key: tuple[str, str], found: Registration, registry: Registry, client: Client) -> None:
-        self._type, self._version, self._client = key[0], int(key[1]), client
+    def __init__(
+        self, key: tuple[str, str], found: Registration, registry: Registry, clients: Sequence[Client]
+    ) -> None:
+        self._type, self._version, self._clients = key[0], int(key[1]), clients
         self._function, self._decode, self.time_limit, self.encode = found
         self.needs_thread = not inspect.iscoroutinefunction(self._function)
         layers = registry.middleware
@@ -230,9 +234,9 @@ class _Function(Handler):
         except Exception as error:
             run.is_undecodable = True
             raise GiveUp(f"cannot decode the body: {error.__class__.__name__}: {error}") from error
-        message = run.message
+        message, client = run.message, self._clients[run.log_number]
         if "flow" in message:
-            run.flow = JobFlow(self._client, message["flow"])
+            run.flow = JobFlow(client, message["flow"])
         job = Job(
             data=data,
             type=self._type,
@@ -247,7 +251,7 @@ class _Function(Handler):
             flow=run.flow,
             attempt=message["attempt"],
             headers=message["headers"],
-            client=self._client,
+            client=client,
             _notice=run,
         )
         running_job.set(job)  # Each job has a context of its own.
@@ -267,9 +271,9 @@ async def _note_return(run: Run, work: Awaitable[object]) -> None:
 class App(Program):
     """A registry can grow after this is made: in a start-up hook, or while the worker serves."""
 
-    def __init__(self, served: Sequence[tuple[Sequence[str], Registry]], client: Client) -> None:
+    def __init__(self, served: Sequence[tuple[Sequence[str], Registry]], clients: Sequence[Client]) -> None:
         """`served` has the queues and the registry of each `Worker`."""
-        self._served, self._client = served, client
+        self._served, self._clients = served, clients
         self._handlers: dict[tuple[str, str, str], Handler] = {}
         self._missing = _NoHandler()
         names = dict.fromkeys(name for queues, _ in served for name in queues)
@@ -313,7 +317,7 @@ class App(Program):
                 self._add(queue, type, version, registry)
 
     def _add(self, queue: str, type: str, version: str, registry: Registry) -> Handler:
-        handler = _Function((type, version), registry.handlers[type, version], registry, self._client)
+        handler = _Function((type, version), registry.handlers[type, version], registry, self._clients)
         self._handlers[queue, type, version] = handler
         self.manifest.handlers.append((queue, type, version, handler.time_limit))
         self.needs_threads |= handler.needs_thread
@@ -331,7 +335,7 @@ class App(Program):
         for queues, registry in self._served:
             if queue in queues and registry.find and version == "1":
                 on_demand = Registration(partial(_find_and_call, registry, registry.find), json.loads, None)
-                return _Function((type, version), on_demand, registry, self._client)
+                return _Function((type, version), on_demand, registry, self._clients)
         return self._missing
 
 

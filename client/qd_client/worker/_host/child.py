@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Setup(NamedTuple):
     queues: list[str]
     command: list[str]
     """If there is one, it runs for each message of the one queue, and there are no targets."""
-    url: str | None
+    urls: Sequence[str | None]
     token: str | None
     retry_for_s: float
     log_as_json: bool
@@ -117,10 +118,13 @@ def main(link_fd: int, feed_fd: int, board_fd: int) -> None:
         sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
     with ExitStack() as stack:
         try:
-            client = Client(setup.url, token=setup.token, name="qd-worker", retry_for=setup.retry_for_s)
+            clients = [
+                Client(url, token=setup.token, name="qd-worker", retry_for=setup.retry_for_s)
+                for url in setup.urls
+            ]
             default_log = DefaultLog(setup.log_as_json)
-            use_in_this_process(client)
-            program = _program(setup, stack.enter_context(client))
+            use_in_this_process(clients[0])
+            program = _program(setup, [stack.enter_context(client) for client in clients])
             default_log.set_level(setup.log_level)
             runner = stack.enter_context(asyncio.Runner())
             follow_tasks(runner.get_loop())
@@ -149,9 +153,9 @@ def _first_item(feed: HostEnd) -> str:
     return str(messages[0][0])
 
 
-def _program(setup: Setup, client: Client) -> Program:
+def _program(setup: Setup, clients: Sequence[Client]) -> Program:
     if not setup.command:
-        return load(setup.targets, setup.queues, client)
+        return load(setup.targets, setup.queues, clients)
     from qd_client.worker._host.command import Command  # It needs psutil, which takes time and memory.
 
-    return Command(setup.queues[0], setup.command)
+    return Command(setup.queues[0], setup.command, setup.urls)

@@ -80,8 +80,8 @@ class Command(Program, Handler):
     needs_thread = False
     encode = staticmethod(_whole_output)
 
-    def __init__(self, queue: str, command: Sequence[str]) -> None:
-        self.manifest, self._command = Manifest([queue], [], []), command
+    def __init__(self, queue: str, command: Sequence[str], urls: Sequence[str | None]) -> None:
+        self.manifest, self._command, self._urls = Manifest([queue], [], []), command, urls
         self._open_transports: set[asyncio.BaseTransport] = set()
 
     def shutdown(self) -> Iterable[Hook]:
@@ -91,14 +91,15 @@ class Command(Program, Handler):
         return self
 
     async def call_async(self, run: Run) -> None:
-        await _run_command(self._command, run, _Watcher(self._open_transports))
+        await _run_command(self._command, self._urls[run.log_number], run, _Watcher(self._open_transports))
 
 
-async def _run_command(command: Sequence[str], run: Run, watcher: _Watcher) -> None:
+async def _run_command(command: Sequence[str], url: str | None, run: Run, watcher: _Watcher) -> None:
     due_at_ms = run.message.get("due_at_ms")
     environment = os.environ | {
         "QD_JOB_ID": str(run.message["id"]),
         "QD_JOB_LOG_ID": run.log_id or "",
+        "QD_JOB_URL": url or "",
         "QD_JOB_QUEUE": run.queue,
         "QD_JOB_TENANT": run.message.get("tenant", ""),
         "QD_JOB_SCHEDULE": run.message.get("schedule", ""),

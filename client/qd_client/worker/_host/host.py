@@ -37,14 +37,14 @@ class _Run(Run, Interruptible):
 
     def __init__(self, host: "Host", slot: int, taken: list[Any], message: Args) -> None:
         self.host, self.slot, self.message, self.older_threads = host, slot, message, host.known_threads
-        self.lease, self.queue, self.log_id = taken
+        (self.log_number, self.daemon), self.lease, self.queue, self.log_id = taken
         self.handler, self.relay = host.program.handler_for(self.queue, message), host.relay
         if tracer := _tracing.tracer:
             self.handler = Traced(self.handler, tracer)
 
     @property
     def ticket(self) -> list[int]:
-        return [self.slot, self.lease, self.message["id"]]
+        return [self.slot, self.log_number, self.lease, self.message["id"]]
 
     def send_progress(self, text: str) -> None:
         self.host._link.send("progress", self.ticket, text)
@@ -358,7 +358,7 @@ class Host:
         duration_s = monotonic() - run.started_at
         if ending.outcome != "snoozed":
             with suppress(Exception):  # A faulty log handler must not leave the job unsettled.
-                report = Report.of(run.queue, run.message, duration_s, ending)
+                report = Report.of(run.queue, run.message, duration_s, run.daemon, ending)
                 ending = ending._replace(is_shown=report.log(error))
         self._forget(run.slot)
         self._link.send("failed", run.slot, ending)

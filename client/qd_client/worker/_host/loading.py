@@ -17,7 +17,7 @@ class Unservable(Exception):
     """What the command line names is missing or unfit. No traceback would help."""
 
 
-def load(targets: Sequence[str], only: Sequence[str], client: Client) -> App:
+def load(targets: Sequence[str], only: Sequence[str], clients: Sequence[Client]) -> App:
     """`only` replaces the workers' queues: each goes to the workers that name it or, if none does, to all."""
     sys.path.insert(0, os.getcwd())
     workers = list(dict.fromkeys(map(_find, targets)))
@@ -35,7 +35,7 @@ def load(targets: Sequence[str], only: Sequence[str], client: Client) -> App:
             "handlers without the patch, and use --concurrency or async handlers instead"
         )
     try:
-        return App([(queues, registry) for queues, registry in served if queues], client)
+        return App([(queues, registry) for queues, registry in served if queues], clients)
     except ValueError as error:
         raise Unservable(str(error)) from None
 

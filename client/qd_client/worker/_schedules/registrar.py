@@ -2,10 +2,10 @@
 
 It writes at the start, when the code changes and when the log does. It never keeps watch over the schedules
 and never removes one, since old and new code run together in a deploy, and would undo each other's work.
+Of several logs the first has them all, since each log that has one fires it.
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
@@ -15,13 +15,12 @@ from qd_client._channel import Channel
 from qd_client._listings import list_all_async
 from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client._requests import Args
-from qd_client.worker._endings import LOGGER
+from qd_client.worker._endings import PlacedLog
 from qd_client.worker._link import Manifest
 from qd_client.worker._schedules.commands import add_command, command
 from qd_client.worker._schedules.declaration import JOB_TERMS, PREFIX
 from qd_client.worker._schedules.ownership import OWNER_HEADER, Owner
 
-_log = logging.getLogger(LOGGER)
 _LOOK_S = 0.5  # At the connection's log id, which costs no request.
 _LONGEST_PAUSE_S = 5.0
 _DEFAULTS = {"tz": "UTC", "missed": "once", "overlap": "allow", "priority": 0}
@@ -69,9 +68,13 @@ class Registrar:
     def __init__(
         self,
         channel: Channel,
+        log: PlacedLog,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         on_open: Callable[[], None],
+        first: "Registrar | None",
     ) -> None:
+        """With `first`, which is that of the first log, it registers nothing and only reports."""
+        self._log, self._first = log, first
         self._channel, self._spawn, self._on_open = channel, spawn, on_open
         self.holds_takes = False
         """Until the first try is over, so that a worker which cannot start runs no job."""
@@ -91,11 +94,11 @@ class Registrar:
         if owners == self._owners:
             return
         self._owners, self._wanted, self._is_due = owners, [], True
-        for request in (it for owner in owners for it in owner.requests):
+        for request in (it for owner in owners for it in owner.requests if not self._first):
             if request["queue"] in manifest.queues:
                 self._wanted.append(request)
             else:
-                _log.info("%s is left to the workers that serve that queue", _label(request))
+                self._log.info("%s is left to the workers that serve that queue", _label(request))
         self._news.set()
         if not self._is_running:
             self._is_running, self.holds_takes = True, bool(self._wanted)
@@ -146,7 +149,7 @@ class Registrar:
                 raise refusals[0]
             self.is_strict = False
             for refusal in refusals:
-                _log.error("%s", refusal.message)
+                self._log.error("%s", refusal.message)
 
     async def _request(self, op: str, args: Args) -> Args:
         """Without retries: each try compares anew, and no take waits for an outage's end to report it."""
@@ -167,6 +170,8 @@ class Registrar:
             return [error] if wanted else []
         stored = {_key(it): it for it in listed}
         self._report_undeclared(owners, stored)
+        if self._first:
+            self._report_doubled(owners, stored, self._first._log_id)
         return await self._register_all(wanted, stored)
 
     def _report_undeclared(self, owners: list[Owner], stored: dict[_Key, Args]) -> None:
@@ -175,10 +180,26 @@ class Registrar:
         for key in sorted(stored.keys() - declared - self._warned):
             if any(owner.claims(stored[key]) for owner in owners):
                 self._warned.add(key)
-                _log.warning(
+                self._log.warning(
                     "%s %s, but this code does not declare it; unless a newer version does, run: %s",
                     _label(stored[key]),
                     "is paused" if stored[key]["paused"] else "still fires",
+                    command("rm", stored[key]),
+                )
+
+    def _report_doubled(
+        self, owners: list[Owner], stored: dict[_Key, Args], first_log_id: str | None
+    ) -> None:
+        declared = {_key(it) for owner in owners for it in owner.requests}
+        for key in sorted((stored.keys() & declared) - self._warned):
+            if first_log_id is None:  # This may yet prove to be the same log.
+                self._is_due = True
+            elif first_log_id != self._log_id and not stored[key]["paused"]:
+                self._warned.add(key)
+                self._log.warning(
+                    "%s fires here as well as in the first log; give every worker the same first log, "
+                    "and then run, with this one's --url: %s",
+                    _label(stored[key]),
                     command("rm", stored[key]),
                 )
 
@@ -194,7 +215,7 @@ class Registrar:
                 self._is_due = True
                 if _key(request) not in self._warned:
                     self._warned.add(_key(request))
-                    _log.warning("cannot register %s yet, still trying: %s", _label(request), error)
+                    self._log.warning("cannot register %s yet, still trying: %s", _label(request), error)
             except OUTAGES:
                 raise
             except QdError as error:
@@ -208,10 +229,10 @@ class Registrar:
             # A new timing would otherwise end an operator's pause.
             await self._request("schedule", request | {"origin": {"paused": _is_paused(stored)}})
             if stored and not any(owner.claims(stored) for owner in self._owners):
-                _log.warning(
+                self._log.warning(
                     "%s was another's, and is replaced; if both are meant, use schedule=", _label(request)
                 )
-            _log.info("%s %s", "updated" if stored else "registered", _label(request))
+            self._log.info("%s %s", "updated" if stored else "registered", _label(request))
         elif _owner_of(stored) != _owner_of(request):
             with suppress(Forbidden):  # It fires as it should, which is worth no operator's time.
                 await self._request("schedule", request)

@@ -19,7 +19,7 @@ from time import monotonic
 from typing import Any
 
 from qd_client.worker._dispatch.dispatcher import Dispatcher
-from qd_client.worker._dispatch.leases import Delivery, Watcher
+from qd_client.worker._dispatch.leases import Delivery, Watcher, settle
 from qd_client.worker._dispatch.slots import ASK_S, UNWIND_S, Slots
 from qd_client.worker._endings import LOGGER, RELEASED, Ending
 from qd_client.worker._host.child import Setup
@@ -117,7 +117,7 @@ class Child(Slots):
         while self._again and super().room and not (self._stops or self._has_lone_job):
             delivery = self._again[0]
             if delivery.loss:
-                self._leases.settle([self._again.popleft()], RELEASED)
+                settle([self._again.popleft()], RELEASED)
             elif _runs_alone(delivery) and self.running:
                 return
             else:
@@ -249,7 +249,7 @@ class Child(Slots):
         if (delivery := self._vacate(slot)).is_suspect:
             for other in self._again:
                 other.is_suspect = False
-        self._leases.settle([delivery], ending)
+        settle([delivery], ending)
 
     # What only a child says.
 
@@ -288,4 +288,4 @@ class Child(Slots):
         """systemd signals every process of a service, so it fails the jobs that wait for a subprocess."""
         await asyncio.sleep(_SIGNAL_LAG_S)
         is_blameless = self._dispatcher.stopping.is_set() and (ending.by_signal or self._was_signalled)
-        self._leases.settle([delivery], _SIGNALLED if is_blameless else ending)
+        settle([delivery], _SIGNALLED if is_blameless else ending)

@@ -83,6 +83,11 @@ class _Metrics(Collector):
         yield GaugeMetricFamily(
             "qd_worker_healthy", "1 while /health is 200.", not self._supervisor.trouble()
         )
+        if daemons := self._supervisor.daemons():
+            up = GaugeMetricFamily("qd_worker_daemon_up", "1 while this log is served.", labels=["daemon"])
+            for daemon, is_up in daemons.items():
+                up.add_metric([daemon], is_up)
+            yield up
 
 
 @contextmanager

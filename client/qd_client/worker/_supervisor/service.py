@@ -3,7 +3,7 @@
 import importlib.util
 import logging
 import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -29,12 +29,12 @@ class Unavailable(Exception):
 
 
 class Work(NamedTuple):
-    """What the children serve, as in `Setup`, and how they reach the daemon."""
+    """What the children serve, as in `Setup`, and how they reach each log."""
 
     targets: list[str]
     queues: list[str]
     command: list[str]
-    url: str | None
+    urls: Sequence[str | None]
     token: str | None
 
 
@@ -55,7 +55,7 @@ def parse_memory(text: str) -> int:
 
 
 def serve(
-    client: Client,
+    clients: Sequence[Client],
     work: Work,
     run: Callable[[Coroutine[Any, Any, None]], object],
     beside: Callable[[], AbstractContextManager[object]] = nullcontext,
@@ -81,9 +81,9 @@ def serve(
     level = logging.DEBUG if _log.isEnabledFor(logging.DEBUG) else getattr(logging, log_level.upper())
     with ExitStack() as stack:
         output = stack.enter_context(_output(as_json, level))
-        setup = Setup(*work, client._settings.retry_for_s, as_json, level, sys.argv)
+        setup = Setup(*work, clients[0]._settings.retry_for_s, as_json, level, sys.argv)
         lifespan = Lifespan(max_jobs=max_jobs, max_memory=max_memory, reload=reload)
-        supervisor = Supervisor(client, setup, Options(**options), lifespan, processes, output)
+        supervisor = Supervisor(clients, setup, Options(**options), lifespan, processes, output)
         if http:
             stack.enter_context(_monitoring(supervisor, http))
         stack.enter_context(beside())

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from qd_client import Client
 from qd_client.worker._dispatch.dispatcher import Dispatcher
-from qd_client.worker._dispatch.leases import Delivery, Watcher
+from qd_client.worker._dispatch.leases import Delivery, Watcher, settle
 from qd_client.worker._dispatch.slots import Options
-from qd_client.worker._endings import LOGGER, RELEASED, Ending, stand_in_error
+from qd_client.worker._endings import LOGGER, RELEASED, Ending, places_of, stand_in_error
 from qd_client.worker._host.child import Setup
 from qd_client.worker._host.loading import source_file
 from qd_client.worker._signals import catching_stops
@@ -32,14 +32,14 @@ _NO_CHILD = Ending("released", "no process could be started for it")
 class Supervisor:
     def __init__(
         self,
-        client: Client,
+        clients: Sequence[Client],
         setup: Setup,
         options: Options,
         lifespan: Lifespan,
         processes: int,
         output: Output,
     ) -> None:
-        self._client, self._setup, self.options, self._lifespan = client, setup, options, lifespan
+        self._clients, self._setup, self.options, self._lifespan = clients, setup, options, lifespan
         self._processes, self._output = processes, output
         self.watchers: list[Watcher] = [output.tell, self._pass_to_application]
         self.children: list[Child] = []
@@ -57,13 +57,20 @@ class Supervisor:
         dispatcher = self._dispatcher
         if len(self._failing) == self._processes:
             return "no process can start"
-        if dispatcher is None or not self._has_served or dispatcher.schedules.holds_takes:
+        if not (dispatcher and self._has_served) or all(
+            it.schedules.holds_takes for it in dispatcher.sources
+        ):
             return "starting"
         if dispatcher.stopping.is_set():
             return "stopping"
-        if dispatcher.is_away or dispatcher.leases.is_stuck:
-            return "the daemon does not answer"
+        if not dispatcher.taking.answering():
+            return "the daemon does not answer" if len(self._clients) == 1 else "no daemon answers"
         return None if self._output.has_room() else "nothing reads its output"
+
+    def daemons(self) -> dict[str, bool]:
+        """Whether each of several is served now, by its address. Any thread may ask."""
+        up = [it.place for it in self._dispatcher.taking.answering()] if self._dispatcher else []
+        return {place.daemon: place in up for place in places_of(self._clients) if place.daemon}
 
     def has_handler(self, queue: str, type: str) -> bool:
         """Whether any child has had one."""
@@ -71,7 +78,7 @@ class Supervisor:
 
     async def run(self) -> None:
         adopt_orphans()
-        dispatcher = self._dispatcher = Dispatcher(self._client, self.options, self._tell)
+        dispatcher = self._dispatcher = Dispatcher(self._clients, self.options, self._tell)
         dispatcher.may_take = self._output.has_room
         dispatcher.spawn(self._wake_at_stop(dispatcher))
         if self._lifespan.reload:
@@ -98,7 +105,7 @@ class Supervisor:
                 if failures:
                     await self._pause(failures, self._lifespan.reload and bool(problem and problem.at_import))
         finally:
-            dispatcher.leases.settle(list(again), RELEASED)
+            settle(list(again), RELEASED)
 
     async def _run_child(
         self, dispatcher: Dispatcher, seat: int, again: deque[Delivery]
@@ -140,7 +147,7 @@ class Supervisor:
     def _give_up_waiting(self, dispatcher: Dispatcher, seat: int, again: deque[Delivery]) -> None:
         """Other workers can have the jobs that waited for this child."""
         self._failing.add(seat)
-        dispatcher.leases.settle(list(again), _NO_CHILD)
+        settle(list(again), _NO_CHILD)
         again.clear()
 
     def _report_failed_start(self, problem: CannotStart, failures: int) -> None:

@@ -81,11 +81,15 @@ class Command(BaseCommand):
         queues, settings = _queues(backend, options["queues"]), backend._options
         worker_id = f"{socket.gethostname()}:{os.getpid()}"
         os.environ[SERVED_VARIABLE] = json.dumps([backend.alias, queues, worker_id])
-        work = service.Work([_TARGET], [], [], settings.url, settings.token)
+        work = service.Work([_TARGET], [], [], [settings.url], settings.token)
         relays = partial(relaying, options["burst"])
         try:
-            with Client(work.url, token=work.token, name=worker_id, retry_for=settings.retry_for) as client:
-                service.serve(client, work, asyncio.run, relays, **{name: options[name] for name in _SHARED})
+            with Client(
+                settings.url, token=work.token, name=worker_id, retry_for=settings.retry_for
+            ) as client:
+                service.serve(
+                    [client], work, asyncio.run, relays, **{name: options[name] for name in _SHARED}
+                )
         except (QdError, service.Unavailable) as error:
             raise CommandError(str(error)) from None
         except CannotStart as problem:
