@@ -18,7 +18,7 @@ class Held(EmailBackend):
 
 
 def test_the_examples_run_in_a_new_project_whose_worker_is_killed(site, tmp_path):
-    settings, tasks, view, commands = examples("django.md")
+    settings, tasks, commands, view = examples("django.md")
     migrate, work = (shlex.split(line)[2:] for line in commands.splitlines())
     call_command("startproject", "website", tmp_path)
     with open(tmp_path / "website/settings.py", "a") as file:

@@ -41,4 +41,4 @@ def test_the_recipe_for_several_logs_keeps_each_customer_in_one(cluster):
         for daemon in logs:
             with Client(daemon.url) as client:
                 held.append([message.body for message in client.peek("orders", 9)])
-    assert sorted(held) == [["ada: ordered", "ada: paid"], ["ben: ordered"]]
+    assert held == [["ada: ordered", "ada: paid"], ["bob: ordered"]]
