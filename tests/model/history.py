@@ -29,6 +29,8 @@ class History:
             self.messages.remove(message)
 
     def lapse(self, wall, budget):
+        if not self.messages:
+            return
         lapsed = [it for it in self._outside_flows() if not it.keep_ms or it.ended_at_ms + it.keep_ms <= wall]
         for message in lapsed:
             self.messages.remove(message)

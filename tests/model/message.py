@@ -10,7 +10,7 @@ def size(bodies):
     return sum(len(body.encode() if isinstance(body, str) else body) for body in bodies)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Message:
     id: int
     body: bytes | str

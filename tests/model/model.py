@@ -67,7 +67,7 @@ class Model(Flowing, Scheduling, Publishing):
         """Apply a request whose `outcome` on the daemon is known."""
         if op == "atomic" and "refused" not in actual:
             same(len(actual["results"]), len(args["ops"]), "results of atomic")
-        agree(actual, outcome(self.apply, op, args, None if "refused" in actual else actual), f"{op} {args}")
+        agree(actual, outcome(self.apply, op, args, None if "refused" in actual else actual), (op, args))
 
     def apply(self, op, args, reply=None):
         """Return the right result or raise `Refused`, taking the daemon's choices from its `reply`."""

@@ -30,6 +30,14 @@ DEFAULTS = {
     "paused": False,
 }
 
+_ORDERS = {
+    "ready": lambda message: -message.priority,
+    "delayed": lambda message: (math.inf if message.follows else message.due, message.id),
+    "waiting": lambda message: message.id,
+    "leased": lambda message: message.id,
+    "dead": lambda message: 0,
+}
+
 
 class Queue:
     def __init__(self, defaults=None):
@@ -52,14 +60,7 @@ class Queue:
     def listed(self, state):
         if state == "done":
             return self.history.messages[::-1]
-        order = {
-            "ready": lambda message: -message.priority,
-            "delayed": lambda message: (math.inf if message.follows else message.due, message.id),
-            "waiting": lambda message: message.id,
-            "leased": lambda message: message.id,
-            "dead": lambda message: 0,
-        }
-        return sorted((message for message in self.messages if message.state == state), key=order[state])
+        return sorted([message for message in self.messages if message.state == state], key=_ORDERS[state])
 
     def find(self, id=None, key=None):
         return next((m for m in self.everything() if m.id == id or (m.holds_key and m.key == key)), None)
@@ -107,8 +108,9 @@ class Queue:
         return min(doubled, self._setting(message, "backoff_max_ms"))
 
     def stats(self):
+        states = [message.state for message in self.everything()]
         return {
-            **{"pending" if state == "waiting" else state: len(self.listed(state)) for state in STATES},
+            **{"pending" if state == "waiting" else state: states.count(state) for state in STATES},
             "blocked": sum(self.is_blocked(message) for message in self.listed("ready")),
             "bytes": size(message.body for message in self.messages),
             "done_bytes": self.history.bytes(),
@@ -322,13 +324,15 @@ class Queue:
         self.make_ready(message, wall)
 
     def fall_due(self, wall):
-        for message in self.listed("delayed"):
-            if not message.follows and message.due <= wall:
-                self.make_ready(message, message.due)
+        due = [m for m in self.messages if m.state == "delayed" and not m.follows and m.due <= wall]
+        for message in sorted(due, key=_ORDERS["delayed"]):
+            self.make_ready(message, message.due)
 
     def expire(self, wall):
         """Return the messages whose time to live has ended."""
         running = [m for m in self.messages if m.ttl_ms and m.first_ready and m.attempt == 0]
+        if not running:
+            return []
         expired = [m for m in running if m.first_ready + m.ttl_ms <= wall]
         for message in sorted(expired, key=lambda m: (m.first_ready + m.ttl_ms, m.id)):
             self.withdraw(message, "expired", message.first_ready + message.ttl_ms)

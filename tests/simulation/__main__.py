@@ -1,15 +1,17 @@
-"""Run consecutive seeds until a time or a number of crashes is reached, or one fails."""
+"""Run consecutive seeds until a time or a number of crashes is reached, one fails, or a signal says to stop."""
 
 import argparse
 import itertools
 import math
 import multiprocessing
+import os
 import secrets
+import signal
 import sys
 import time
 import traceback
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from tests.simulation.seeds import Failure, summarise
 
@@ -33,12 +35,26 @@ def _options():
     return options
 
 
-def _soak(options, summaries):
+@contextmanager
+def _noting_signals():
+    """An exception from a handler could pass for a failure of the daemon, so the seed is finished first."""
+    received, numbers = [], (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(it, lambda number, _: received.append(number)) for it in numbers]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def _soak(options, summaries, signals):
+    """Return the exit status."""
     only_one = options.seconds == options.crashes == math.inf
     began, reported_at, counts, digest = time.monotonic(), 0, Counter(), 0
     for seed, its_counts, its_digest in summaries:
         counts, digest, elapsed = counts + its_counts, digest ^ its_digest, time.monotonic() - began
-        if only_one or elapsed >= options.seconds or counts["crashes"] >= options.crashes:
+        is_done = only_one or elapsed >= options.seconds or counts["crashes"] >= options.crashes
+        if is_done or signals:
             break
         if elapsed >= reported_at + _PROGRESS_S:
             reported_at = elapsed
@@ -48,19 +64,30 @@ def _soak(options, summaries):
     print(f"seeds {options.seed} to {seed} passed, with digest {digest:08x}", flush=True)
     # Apart from the rest, which is the same in every run of these seeds.
     print(f"{elapsed:.1f} s, {counts['crashes'] / elapsed:.0f} crashes a second", file=sys.stderr)
+    if is_done:
+        return 0
+    left = f" --crashes {options.crashes - counts['crashes']}" if options.crashes < math.inf else ""
+    left += f" --seconds {math.ceil(options.seconds - elapsed)}" if options.seconds < math.inf else ""
+    print(
+        f"interrupted; continue with: python -m tests.simulation --seed {seed + 1}{left} --jobs {options.jobs}"
+    )
+    return 128 + signals[0]
 
 
 def main():
     options = _options()
-    print(f"starting at seed {options.seed}", flush=True)
     with ExitStack() as stack:
-        spread = stack.enter_context(multiprocessing.Pool(options.jobs)).imap if options.jobs > 1 else map
+        spread = map
+        if options.jobs > 1:
+            # In groups of their own, out of the reach of Ctrl-C.
+            spread = stack.enter_context(multiprocessing.Pool(options.jobs, os.setpgrp)).imap
+        signals = stack.enter_context(_noting_signals())
+        print(f"starting at seed {options.seed}", flush=True)
         try:
-            _soak(options, spread(summarise, itertools.count(options.seed)))
+            return _soak(options, spread(summarise, itertools.count(options.seed)), signals)
         except Failure:
             traceback.print_exc()
             return 1
-    return 0
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import itertools
 from collections import Counter, deque
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 
 import msgpack
 
@@ -19,12 +21,14 @@ from tests.simulation.firings import FIRE, WatchedScheduler
 from tests.support.wire import Refused
 
 _MOST_TURNS = 200_000
+_bytes_over_budget = attrgetter("bytes_over_budget")
+_pack = msgpack.Packer().pack
 EARLY_LAPSE = "early lapse"
 """In place of an op, for what the daemon did unasked."""
 
 
 def _over_the_wire(value):
-    return msgpack.unpackb(msgpack.packb(value))
+    return msgpack.unpackb(_pack(value))
 
 
 @dataclass(slots=True, eq=False)
@@ -69,11 +73,9 @@ class Connection(Session):
 class _WatchedWriter(Writer):
     """Without slots, so that a method can be wrapped."""
 
-    process = None
-    """Known from the first, since a flow can be forgotten while it starts."""
-
-    def __init__(self, *args):
+    def __init__(self, process, *args):
         super().__init__(*args)
+        self.process = process
         self.scheduler = WatchedScheduler(self)
         self.settling = Settling(self, self._note_unasked)
         self.settling.hold()
@@ -105,8 +107,9 @@ class Process:
     async def starting(self, store, tuning, patterns):
         time = self._time
         clock = Clock(lambda: time.wall_ms * 10**6, lambda: time.monotonic_ms * 10**6)
-        own = type("OwnWriter", (_WatchedWriter,), {"process": self})
-        self.writer = await own.start(store, Limits(), tuning, clock)
+        # It knows its process from the first, since a flow can be forgotten while it starts.
+        own = partial(_WatchedWriter, self)
+        self.writer = await _WatchedWriter.start.__func__(own, store, Limits(), tuning, clock)
         # For new queues only: `adopt_defaults` would hide that the log had lost those of the others.
         self.writer.engine.defaults = QueueDefaults(patterns or {})
         self.dispatcher, self._started_ms = Dispatcher(self.writer), time.monotonic_ms
@@ -255,7 +258,7 @@ class Process:
         writer = self.writer
         if writer is None or self.fuse.blown_in or writer.failed.done():
             return False
-        if any(queue.bytes_over_budget for queue in writer.engine.state.queues.values()):
+        if any(map(_bytes_over_budget, writer.engine.state.queues.values())):
             # Very many lapse in slices, and the model's all at once.
             writer.hold(connection, for_the_pause=writer.space.paused)
             writer.wake()

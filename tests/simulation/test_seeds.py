@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -110,6 +111,19 @@ def test_seeds_replay_identically_in_any_number_of_other_processes():
     first = run("1")
     assert "seeds 8 to 11 passed, with digest" in first and "takeovers" in first
     assert run("2") == first
+
+
+@pytest.mark.parametrize(("number", "jobs"), [(signal.SIGINT, 2), (signal.SIGTERM, 1)])
+def test_an_interrupted_soak_prints_its_counts_and_how_to_continue(number, jobs):
+    command = [sys.executable, "-m", "tests.simulation", "--seed=0", "--crashes=100000", f"--jobs={jobs}"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as run:
+        assert run.stdout.readline() == "starting at seed 0\n"
+        run.send_signal(number)
+        printed = run.stdout.read()
+    crashes = int(re.search(r"(\d+)  crashes\n", printed)[1])
+    last = int(re.search(r"seeds 0 to (\d+) passed", printed)[1])
+    assert printed.endswith(f"--seed {last + 1} --crashes {100_000 - crashes} --jobs {jobs}\n")
+    assert run.returncode == 128 + number
 
 
 def test_a_failed_soak_names_its_seed_and_exits_with_an_error(monkeypatch, capsys):
