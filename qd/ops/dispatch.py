@@ -39,7 +39,6 @@ class Dispatcher:
         self._express = {"put": express.put, "take": express.take, "ack": express.ack}
         self._engine, self._batch = writer.engine, writer.batch
         self._state, self._space = writer.engine.state, writer.space
-        self._full_weight = writer.tuning.batch_weight
         self._pack = msgpack.Packer().pack
         self._deferred = 0
         self._warned_of: set[str] = set()
@@ -50,7 +49,7 @@ class Dispatcher:
         Or return False: nothing has happened, and the session is to submit this request again, before any
         other, when its `resume` is called. For a request that could not be decoded, `args` is the Refusal.
         """
-        if self._batch.weight >= self._full_weight:
+        if self._batch.weight >= self._space.batch_weight:
             self.writer.hold(session)
             return False
         try:

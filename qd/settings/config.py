@@ -66,6 +66,8 @@ class Tuning:
     """Tests shrink these, so that a few operations roll segments, split pages and compact."""
 
     extent_bytes: int = 16 * MIB
+    # Of a log in files that holds little and is not busy. Unless this is the lesser, no log is small.
+    small_extent_bytes: int = 768 * KIB
     parcel_bytes: int = 64 * KIB
     batch_weight: int = 2 * MIB
     cache_bytes: int = 32 * MIB

@@ -54,6 +54,9 @@ class Store(Protocol):
     async def publish(self, checkpoint: Checkpoint, drop: Collection[int]) -> None:
         """Make a checkpoint whose parts are durable the one to start from, then drop these extents."""
 
+    async def trim_spares(self) -> None:
+        """Give up the room that the spares have beyond their account, after `Spares.resize`."""
+
     def extents(self) -> dict[int, int]:
         """The bytes that each extent takes up, by number."""
 

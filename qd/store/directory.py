@@ -5,7 +5,7 @@ The manifest names a segment before a frame goes into it, and stops naming it be
 
 import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +18,13 @@ from qd.store.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
-_FILL_BYTES = 256 << 10
+FILL_BYTES = 256 << 10
 _SHRINK_BYTES = 256 << 10
 
 
 class LogDirectory:
-    def __init__(self, disk: Disk, segment_bytes: int, new_log_id: bytes | None, must_exist: bool) -> None:
-        self._disk, self._segment_bytes, self._must_exist = disk, segment_bytes, must_exist
+    def __init__(self, disk: Disk, new_log_id: bytes | None, must_exist: bool) -> None:
+        self._disk, self._must_exist = disk, must_exist
         self.manifest = Manifest(new_log_id or os.urandom(16))
         self.segments: segments.Segments
         self._expects_new_log = new_log_id is not None
@@ -40,7 +40,7 @@ class LogDirectory:
             return Fatal(f"{self._disk.path} is in use by another qd; stop it, or choose another directory")
         return Fatal(f"cannot use the data directory {self._disk.path}: {error.strerror}")
 
-    def open(self) -> dict[int, int]:
+    def open(self, first_size: int) -> dict[int, int]:
         """Return the size of each segment."""
         disk = self._disk
         manifest.refuse_unfinished(disk)
@@ -67,9 +67,9 @@ class LogDirectory:
             if found:
                 self.update()  # After a failed sync it may be in the cache alone, and a segment needs it.
             self._remove_leftovers()
-            self._make_segment(1, lambda: True)
+            self._make_segment(1, first_size, lambda: True)
             self.update(segments=(1,))
-        return sizes or {1: self._segment_bytes}
+        return sizes or {1: first_size}
 
     def _begin_log(self, present: list[int]) -> None:
         disk = self._disk
@@ -118,11 +118,11 @@ class LogDirectory:
         """Record that the log reaches this position, unless what it ends with is a draft."""
         self.update(durable=self.manifest.durable if self.manifest.draft else durable, **changes)
 
-    def add_segment(self, durable: int, worth_filling: Callable[[], bool]) -> bool:
+    def add_segment(self, size: int, durable: int, worth_filling: Callable[[], bool]) -> bool:
         """Return whether there was room."""
         number = self.manifest.segments[-1] + 1
         try:
-            self._make_segment(number, worth_filling)
+            self._make_segment(number, size, worth_filling)
             manifest.keep_headroom(self._disk, self.manifest)
         except OSError as error:
             if error.errno not in NO_ROOM:
@@ -139,18 +139,45 @@ class LogDirectory:
         self._remove_gently(segments.name_of(last))
         self._disk.sync_directory()
 
-    def _make_segment(self, number: int, worth_filling: Callable[[], bool]) -> None:
-        disk, size = self._disk, self._segment_bytes
+    def _make_segment(self, number: int, size: int, worth_filling: Callable[[], bool]) -> None:
+        disk = self._disk
         strays.make_way(disk, number)
         with disk.opened(segments.name_of(number), write=True) as file:
             disk.allocate(file, 0, size)
-            for offset in range(0, size, _FILL_BYTES):
+            for offset in range(0, size, FILL_BYTES):
                 # A sync into blocks that were written before has no metadata to wait for.
                 if worth_filling():
-                    length = min(_FILL_BYTES, size - offset)
+                    length = min(FILL_BYTES, size - offset)
                     disk.write_synced(file, offset, [bytes(length)], length)
             self._label(file, number, zeroed=True)
         disk.sync_directory()
+
+    def lengthen(self, sizes: Mapping[int, int], size: int) -> bool:
+        """Return whether there was room for all. It writes nothing, so frames may go into them meanwhile."""
+        try:
+            for number, old in sizes.items():
+                with self._disk.opened(segments.name_of(number), write=True) as file:
+                    self._disk.allocate(file, old, size - old)
+                    self._disk.sync(file)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            return False
+        return True
+
+    def shorten(self, number: int, size: int) -> None:
+        with self._disk.opened(segments.name_of(number), write=True) as file:
+            self._disk.truncate(file, size)
+
+    def fill(self, position: int, length: int) -> None:
+        """Write zeros where `lengthen` has allocated, as a new segment has them."""
+        with self._disk.opened(segments.name_of(extent_of(position)), write=True) as file:
+            try:
+                self._disk.write_synced(file, offset_of(position), [bytes(length)], length)
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+            self._disk.uncache(file)
 
     def _label(self, file: int, number: int, zeroed: bool = False) -> None:
         label = segments.label(self.manifest.log_id, number, zeroed)
@@ -160,7 +187,7 @@ class LogDirectory:
         self._disk.watch(segments.name_of(number))
 
     def publish(
-        self, checkpoint: Checkpoint, durable: int, drop: Collection[int], recycled: list[int]
+        self, checkpoint: Checkpoint, durable: int, drop: Collection[int], recycled: list[int], size: int
     ) -> range:
         """Return the numbers that the recycled segments now have."""
         disk = self._disk
@@ -171,7 +198,7 @@ class LogDirectory:
             strays.make_way(disk, new)
             disk.rename(segments.name_of(old), segments.name_of(new))
             with disk.opened(segments.name_of(new), write=True) as file:
-                disk.truncate(file, self._segment_bytes)
+                disk.truncate(file, size)
                 self._label(file, new)
         for number in drop:
             if number not in recycled:

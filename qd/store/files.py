@@ -1,11 +1,15 @@
 """The log as files in one directory, with one segment file for each extent.
 
 - Segments are made ahead of need, in the background: see `spares`.
+- A small log grows in place: the segment in use and the spares are lengthened, and then filled ahead of
+  the frames. Their sizes are the only record of that, and it counts once all have it.
 - Each frame vouches for the one before it. Once the log is idle, the manifest vouches for the last.
 """
 
 import asyncio
 import errno
+import math
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -16,7 +20,7 @@ from qd.records.position import Checkpoint, Mark, Ref, extent_of, offset_of, pos
 from qd.settings.config import Tuning
 from qd.store import manifest, segments
 from qd.store.base import Head
-from qd.store.directory import LogDirectory
+from qd.store.directory import FILL_BYTES, LogDirectory
 from qd.store.disk import BLOCK, NO_DESCRIPTOR, NO_ROOM, Disk
 from qd.store.spares import Spares
 
@@ -28,14 +32,17 @@ _PADDING = bytes(BLOCK)
 # With frames this large, writing a segment twice costs more than the file system's bookkeeping saves.
 _LARGE_FRAME = 64 << 10
 _LARGEST_OFFSET = 1 << 31
+# A small log grows once it uses up a segment in so short a time, or has so many.
+_BUSY_S = 10.0
+_MOST_SMALL_SEGMENTS = 20
 
 
 class FileStore:
     def __init__(
         self, disk: Disk, tuning: Tuning, new_log_id: bytes | None = None, *, must_exist: bool = False
     ) -> None:
-        self._disk, self._segment_bytes, self._must_exist = disk, tuning.extent_bytes, must_exist
-        self._directory = LogDirectory(disk, tuning.extent_bytes, new_log_id, must_exist)
+        self._disk, self._full_bytes, self._must_exist = disk, tuning.extent_bytes, must_exist
+        self._directory = LogDirectory(disk, new_log_id, must_exist)
         self._sizes: dict[int, int] = {}
         self._last_frame: Frame | None = None
         self._files: dict[int, int] = {}
@@ -45,20 +52,26 @@ class FileStore:
         self._durable = 0
         self._drafting = False
         self._usual_frame = 0.0
+        self._used_up_at = -math.inf
+        self._written_to = 0
+        """No frame that was begun reaches beyond this position."""
+        self._unfilled: deque[Ref] = deque()
+        self._filling: tuple[int, asyncio.Event] | None = None
+        """The position from which zeros are being written, and the end of that."""
         self._housekeeping = asyncio.Lock()
         self._preparer: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._vouching: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
         self._closing = False
-        self.spares = Spares()
+        self.spares = Spares(tuning, self._has_room_to_grow)
         self.on_failure: Callable[[BaseException], None] = lambda error: None
 
     async def open(self) -> Head:
         directory = self._directory
         try:
             self._disk.lock(create=not self._must_exist)
-            self._sizes = directory.open()
+            self._sizes = directory.open(self.spares.extent_bytes)
             self._disk.start(self._fail)
         except OSError as error:
             missing = self._must_exist and error.errno == errno.ENOENT
@@ -82,6 +95,9 @@ class FileStore:
         except OSError as error:
             raise self._directory.unusable(error) from error
         self._durable, self._last_frame = end.position, None
+        self._written_to = end.position
+        if not self._short_segments():
+            self.spares.resize(self._full_bytes)
         self.spares.add(max(self._sizes) - self._forming_in)
         # Before serving, since preparing them would slow the first commits.
         await self._adjust_spares()
@@ -91,7 +107,7 @@ class FileStore:
     # Appending.
 
     def position_after(self, end: int, length: int, roll: bool = False) -> int:
-        number, usual, offset = self._forming_in, self._segment_bytes, offset_of(end)
+        number, usual, offset = self._forming_in, self.spares.extent_bytes, offset_of(end)
         if offset < usual // 2 and not roll:
             return end
         self.spares.expect_demand()
@@ -108,9 +124,14 @@ class FileStore:
                     raise
                 return end  # The segment in use is lengthened until the next can be opened.
             self._sizes[number] = max(self._sizes[number], offset)
-            self.spares.use_one()
+            self.spares.use_one(outgrown=used_up and self._note_used_up())
             return position_at(number + 1)
         return end
+
+    def _note_used_up(self) -> bool:
+        """Return whether the log has outgrown small segments."""
+        before, self._used_up_at = self._used_up_at, asyncio.get_running_loop().time()
+        return self._used_up_at - before < _BUSY_S or len(self._sizes) > _MOST_SMALL_SEGMENTS
 
     def _form_in(self, number: int) -> None:
         name = segments.name_of(number)
@@ -125,7 +146,7 @@ class FileStore:
     def _lengthen(self, end: int) -> bool:
         """A frame never spans segments, so a large one, or one that finds no spare, lengthens its own."""
         number = self._forming_in
-        size, wanted = self._sizes[number], end - position_at(number, 0) + self._segment_bytes // 16
+        size, wanted = self._sizes[number], end - position_at(number, 0) + self.spares.extent_bytes // 16
         if wanted > _LARGEST_OFFSET:
             return False
         try:
@@ -140,6 +161,9 @@ class FileStore:
     async def append(self, position: int, pieces: Sequence[bytes], end: Mark, draft: bool = False) -> None:
         if draft is not self._drafting:
             await self._set_draft(draft)
+        self._written_to = end.position
+        if self._filling and end.position > self._filling[0]:
+            await self._filling[1].wait()
         if self._failure:
             raise self._failure
         number, offset, length = extent_of(position), offset_of(position), end.position - position
@@ -214,6 +238,8 @@ class FileStore:
     async def _keep_spares(self) -> None:
         spares = self.spares
         while not self._closing and not self._failure:
+            while self._unfilled and not spares.work_wanted.is_set():
+                await self._fill_a_piece()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_FULL_S if spares.exhausted else None):
                     await spares.work_wanted.wait()
@@ -223,10 +249,12 @@ class FileStore:
     async def _adjust_spares(self) -> None:
         spares = self.spares
         with suppress(Fatal):  # `on_failure` has been told.
+            await self._grow_if_due()
             while spares.count < spares.wanted and not self._closing:
                 spares.set_exhausted(not await self._add_spare())
                 if spares.exhausted:
                     return
+                await self._grow_if_due()
             spares.set_exhausted(False)
             while spares.need_is_known and spares.count > spares.most and not self._closing:
                 await self._remove_spare()
@@ -234,20 +262,21 @@ class FileStore:
     async def _add_spare(self) -> bool:
         directory = self._directory
 
-        def worth_filling() -> bool:
-            return self._usual_frame < _LARGE_FRAME and not self._closing
-
         def add() -> bool:
-            return directory.add_segment(self._durable, worth_filling)
+            return directory.add_segment(size, self._durable, self._is_worth_filling)
 
         async with self._housekeeping:
             if self.spares.count >= self.spares.wanted:
                 return True  # Some were recycled meanwhile.
-            has_room = self._disk.free_bytes() >= self._segment_bytes
+            size = self.spares.extent_bytes
+            has_room = self._disk.free_bytes() >= size
             if made := has_room and await self._change_files(add, "preparing a segment in"):
-                self._sizes[directory.manifest.segments[-1]] = self._segment_bytes
+                self._sizes[directory.manifest.segments[-1]] = size
                 self.spares.add(1)
             return made
+
+    def _is_worth_filling(self) -> bool:
+        return self._usual_frame < _LARGE_FRAME and not self._closing
 
     async def _remove_spare(self) -> None:
         async with self._housekeeping:
@@ -260,17 +289,83 @@ class FileStore:
         async with self._housekeeping:
             spares, sizes = self.spares, {number: self._sizes.pop(number) for number in drop}
             # Old frames in a recycled file are harmless: each names a position in its former segment.
-            usable = [number for number, size in sizes.items() if size >= self._segment_bytes]
+            usual = spares.extent_bytes
+            usable = [number for number, size in sizes.items() if size >= usual]
             recycled = usable[: max(0, spares.most - spares.count)]
             renamed = await self._change_files(
-                lambda: self._directory.publish(checkpoint, self._durable, sizes, recycled)
+                lambda: self._directory.publish(checkpoint, self._durable, sizes, recycled, usual)
             )
             self._drafting = False
-            self._sizes |= dict.fromkeys(renamed, self._segment_bytes)
+            self._sizes |= dict.fromkeys(renamed, usual)
             spares.add(len(renamed))
         if spares.exhausted:
             await self._adjust_spares()  # So that the caller can tell whether the disk is still full.
         spares.work_wanted.set()
+
+    # Small, or of full size.
+
+    def _short_segments(self) -> dict[int, int]:
+        """Of the spares and, last, the segment in use, whose size any commit makes durable."""
+        ahead = range(max(self._sizes), self._forming_in - 1, -1)
+        return {number: size for number in ahead if (size := self._sizes[number]) < self._full_bytes}
+
+    def _has_room_to_grow(self) -> bool:
+        return self._disk.free_bytes() >= sum(
+            [self._full_bytes - it for it in self._short_segments().values()]
+        )
+
+    async def _grow_if_due(self) -> None:
+        if not self.spares.should_grow:
+            return
+        async with self._housekeeping:
+            if self._closing or not self.spares.should_grow:
+                return
+            short, full = self._short_segments(), self._full_bytes
+            if not await self._change_files(lambda: self._directory.lengthen(short, full), "growing"):
+                self._shorten_spares()
+                return
+            self._sizes |= {number: max(self._sizes[number], full) for number in short}
+            self._unfilled = deque(
+                (position_at(number, offset), min(FILL_BYTES, full - offset))
+                for number, size in sorted(short.items())
+                for offset in range(size + -size % BLOCK, full, FILL_BYTES)
+            )
+            self._allocated_to = position_at(self._forming_in, self._sizes[self._forming_in])
+            self.spares.resize(full)
+
+    async def _fill_a_piece(self) -> None:
+        """A frame that catches up waits for this one piece, and those that it has reached are left out."""
+        async with self._housekeeping:
+            piece = position, _ = self._unfilled.popleft()
+            is_ahead = position >= self._written_to and extent_of(position) in self._sizes
+            if is_ahead and self._is_worth_filling() and not self.spares.are_small:
+                self._filling = position, (filled := asyncio.Event())
+                try:
+                    with suppress(Fatal):  # `on_failure` has been told.
+                        await self._change_files(lambda: self._directory.fill(*piece), "growing")
+                finally:
+                    self._filling = None
+                    filled.set()
+
+    async def trim_spares(self) -> None:
+        self._used_up_at = -math.inf
+        await self._adjust_spares()
+        async with self._housekeeping:
+            with suppress(Fatal):  # `on_failure` has been told.
+                self._shorten_spares()
+
+    def _shorten_spares(self) -> None:
+        """On the loop, so that none comes into use meanwhile. The caller holds the housekeeping lock."""
+        if self._failure:
+            raise self._failure
+        try:
+            for number in range(self._forming_in + 1, max(self._sizes) + 1):
+                size = min(self._sizes[number], self.spares.extent_bytes)
+                self._directory.shorten(number, size)
+                self._sizes[number] = size
+        except (OSError, Fatal) as error:
+            if isinstance(error, Fatal) or error.errno not in NO_DESCRIPTOR:
+                raise self._stopped(f"shortening a segment in {self._disk.path}", error) from None
 
     def extents(self) -> dict[int, int]:
         return dict(self._sizes)

@@ -1,21 +1,32 @@
 """Spares are extents that are allocated before the log reaches them. They are the room of a full disk.
 
 This is only the account of them. The writer says how many it needs, and the store makes them.
+
+A log is small or of full size, and no spare is shorter than that size. So the rules of a full disk count
+in extents of one size, whichever it is.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable
 
+from qd.settings.config import Tuning
+
 log = logging.getLogger(__name__)
 
 _FEWEST = 2
 # Enough to recycle all that is used between two checkpoints, so that steady traffic makes no new file.
 _RECYCLED = 4
+MOST_SMALL = 4
+"""A state that needs more small spares than this is worth those of full size."""
 
 
 class Spares:
-    def __init__(self) -> None:
+    def __init__(self, tuning: Tuning, has_room_to_grow: Callable[[], bool]) -> None:
+        self._full_bytes, self.has_room_to_grow = tuning.extent_bytes, has_room_to_grow
+        self.extent_bytes = min(tuning.small_extent_bytes, tuning.extent_bytes)
+        self.on_resize: Callable[[], None] = lambda: None
+        self._outgrown = False
         self.count = 0
         self.needed = _FEWEST
         """With fewer, no new message is accepted."""
@@ -33,13 +44,28 @@ class Spares:
         self._changed = asyncio.Event()
 
     @property
+    def are_small(self) -> bool:
+        return self.extent_bytes < self._full_bytes
+
+    @property
+    def should_grow(self) -> bool:
+        """Never with too few, since the room that they took could leave none for the others."""
+        is_due = self._outgrown or max(self._needed_soon, self._asked) > MOST_SMALL
+        return self.are_small and is_due and self.count >= _FEWEST and self.has_room_to_grow()
+
+    def resize(self, extent_bytes: int) -> None:
+        self.extent_bytes, self._outgrown, self._asked = extent_bytes, False, 0
+        self.on_resize()
+        self._announce()
+
+    @property
     def wanted(self) -> int:
         """One more once the extent in use is half full, so that moving on keeps no put waiting."""
         return max(self._needed_soon + self._in_demand, self._asked)
 
     @property
     def most(self) -> int:
-        return max(self._needed_soon + _RECYCLED, self._asked)
+        return max(self._needed_soon + (1 if self.are_small else _RECYCLED), self._asked)
 
     # For the writer.
 
@@ -70,9 +96,10 @@ class Spares:
             self._in_demand = True
             self.work_wanted.set()
 
-    def use_one(self) -> None:
+    def use_one(self, outgrown: bool) -> None:
+        """`outgrown` says that the log is too busy or too long to be small."""
         self.count -= 1
-        self._asked, self._in_demand = 0, False
+        self._asked, self._in_demand, self._outgrown = 0, False, outgrown
         self.work_wanted.set()
         self._announce()
 

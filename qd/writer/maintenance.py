@@ -53,7 +53,7 @@ class Maintenance:
         self.checkpoint = found.head.checkpoint
         """The published one."""
         self._log_bytes, self._record_bytes = found.log_bytes, found.record_bytes
-        self._due_at_bytes = self._due_at_record_bytes = 0
+        self._root_bytes = self._due_at_record_bytes = 0
         self._schedule_after(self.checkpoint)
         self._leaving: set[int] = set()
         """Extents that were evacuated, but for the pages that the next checkpoint writes again."""
@@ -69,10 +69,16 @@ class Maintenance:
             self._space.set_paused(True)
             self._due.set()
 
-    def _waste_hint(self) -> int:
+    def _live_bytes(self) -> int:
         parts = (part for it in self._state.queues.values() for part in (it, it.history, it.schedules))
-        live = sum(part.size for part in parts if part)
-        return max(0, self._used_bytes() - self._tuning.extent_bytes - int(live / _SPARSE))
+        return sum(part.size for part in parts if part)
+
+    def _waste_hint(self) -> int:
+        return max(0, self._used_bytes() - self._space.extent_bytes - int(self._live_bytes() / _SPARSE))
+
+    def _in_scale(self, usual: int) -> int:
+        """A small log is tidied so often that an extent is recycled before the next needs a new spare."""
+        return min(usual, self._space.extent_bytes // 4) if self._space.is_small else usual
 
     def note_commit(self, length: int, record_bytes: int) -> None:
         self._log_bytes += length
@@ -84,6 +90,7 @@ class Maintenance:
 
     def note_change_of_room(self) -> None:
         self._rescue.untried |= not self._space.full
+        self._schedule_by_bytes()
         self.note_commit(0, 0)
         self._due.set()
 
@@ -98,11 +105,14 @@ class Maintenance:
 
     def _schedule_after(self, checkpoint: Checkpoint, written: CheckpointWriter | None = None) -> None:
         """A large state is written less often, so that checkpoints stay a small part of the work."""
-        tuning, root_bytes = self._tuning, sum(length for _, length in checkpoint.parts)
-        self._due_at_bytes = max(tuning.checkpoint_bytes, 4 * root_bytes)
+        self._root_bytes = sum(length for _, length in checkpoint.parts)
+        self._schedule_by_bytes()
         # Not by the size of the root: the changes of pages make that large, and replay must stay short.
         more = written.bytes_beside_pages + _RECORD_BYTES_FOR_PAGE * written.pages if written else 0
-        self._due_at_record_bytes = tuning.checkpoint_record_bytes + more
+        self._due_at_record_bytes = self._tuning.checkpoint_record_bytes + more
+
+    def _schedule_by_bytes(self) -> None:
+        self._due_at_bytes = max(self._in_scale(self._tuning.checkpoint_bytes), 4 * self._root_bytes)
 
     async def run(self) -> None:
         while not self._pacer.stopping:
@@ -129,6 +139,7 @@ class Maintenance:
             used = self._used_bytes()
             await self._rescue_on_demand()
             if not self._space.full:
+                await self._space.shrink_if_little(self._live_bytes())
                 with suppress(Abandoned):
                     await self._writer.roll()
                     await self.tidy_log(_SPARSE_ON_DEMAND, before=extent_of(self._writer.batch.position))
@@ -190,7 +201,8 @@ class Maintenance:
                 if extent < last and extent not in tried and used < sparse * sizes[extent]
             }
             waste = sum([sizes[extent] - used for extent, used in live.items()])
-            if not live or (waste <= self._tuning.garbage_bytes and before is None):
+            tolerated = self._in_scale(self._tuning.garbage_bytes)
+            if not live or (waste <= tolerated and before is None):
                 return
             # As many as can be moved before the next checkpoint is due.
             self._leaving = sparsest(live, max(self._tuning.garbage_bytes, min(live.values())))

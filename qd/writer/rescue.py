@@ -125,7 +125,7 @@ class Rescue:
     async def _worth_moving(self, written: CheckpointWriter, sparse: float) -> set[int]:
         """No more than one extent can take, so that no spare is lost by it."""
         writer, space = self._writer, self._space
-        one_extent = (writer.tuning.extent_bytes - FIRST_OFFSET) * 7 // 8
+        one_extent = (space.extent_bytes - FIRST_OFFSET) * 7 // 8
         room = min(one_extent, space.room_in_spares - space.footprint)
         sizes, last = writer.store.extents(), extent_of(space.last_body)
         live = {

@@ -6,19 +6,26 @@ Once the disk is full, the log alternates between the two halves: when it enters
 clients are paused, a whole checkpoint is written, and the half before it is recycled. Draining can go
 on like that for ever, as long as the checkpoint does not outgrow its half. Requests that would make it
 do so are refused, the least needed first.
+
+A small log follows the same rules with smaller extents. What they leave to the slack of a large extent is
+counted there: the weight of a batch, the records of one request, and what leased messages may add.
 """
 
 import math
 from collections.abc import Callable
 from enum import Enum, auto
 
+import msgpack
+
 from qd.engine.state.footprint import Footprint
 from qd.engine.state.state import State
 from qd.errors import NotYet, Refusal
 from qd.records.batch import Batch
 from qd.records.position import FIRST_OFFSET, extent_of
+from qd.records.schema import Record
 from qd.settings.config import Tuning
 from qd.store.base import Store
+from qd.store.spares import MOST_SMALL
 
 
 class Effect(Enum):
@@ -35,6 +42,9 @@ class Effect(Enum):
     GROWS = auto()
 
 
+# Beside its texts, each of which an index may repeat.
+_ROW_BYTES = 224
+_TOO_WIDE = "the disk is too full for so many messages at once; send fewer, or free space"
 _OUTGROWN = (
     "the disk is full, and has no room to keep track of more; ack, pop or purge messages, or free space"
 )
@@ -42,12 +52,19 @@ _JAMMED = "the disk is too full to drain; purge or delete a queue, or free space
 _NO_ROOM_AT_ALL = "the disk has no room for even one more record; free some space"
 
 
+def _usable_of(extent_bytes: int) -> int:
+    """A large parcel that does not fit leaves the end of an extent unused."""
+    return (extent_bytes - FIRST_OFFSET) * 3 // 4
+
+
+def _spares_for(footprint: int, usable: int) -> int:
+    return 2 * math.ceil(footprint / usable + 1 / 2)
+
+
 class Space:
     def __init__(self, store: Store, batch: Batch, state: State, tuning: Tuning) -> None:
         self._store, self._spares, self._batch, self._state = store, store.spares, batch, state
-        self._extent_bytes = tuning.extent_bytes
-        self.usable = (tuning.extent_bytes - FIRST_OFFSET) * 3 // 4
-        """Of one extent, since a large parcel that does not fit leaves the end unused."""
+        self._tuning = tuning
         self._footprint = Footprint(state)
         self.footprint = 0
         self._promised = self._unmeasured = 0
@@ -65,8 +82,30 @@ class Space:
         """Whether the next frame is to be the last of its extent."""
         self.on_change: Callable[[], None] = lambda: None
         if self._spares:
-            self._spares.on_change = self._spares_changed
+            self._spares.on_change, self._spares.on_resize = self._spares_changed, self._take_size
+        self._take_size()
+
+    def _take_size(self) -> None:
+        spares, tuning = self._spares, self._tuning
+        self.is_small = spares is not None and spares.are_small
+        self.extent_bytes = size = spares.extent_bytes if spares else tuning.extent_bytes
+        self.usable = _usable_of(size)
+        self.batch_weight = min(tuning.batch_weight, size // 8) if self.is_small else tuning.batch_weight
+        self._sized_from = extent_of(self._batch.position)
+        """Earlier extents may be shorter."""
         self.measure()
+
+    async def shrink_if_little(self, live_bytes: int) -> None:
+        """Make the spares small, if they would do. The log is small once it has moved on into them."""
+        spares, size = self._spares, self._tuning.small_extent_bytes
+        if spares is None or size >= self._tuning.extent_bytes or live_bytes > size:
+            return
+        self.measure()
+        usable = _usable_of(size)
+        needed = _spares_for(self.footprint + self._footprint.owed_to_leases + usable // 4, usable)
+        if needed <= min(spares.count, MOST_SMALL):
+            spares.resize(size)
+            await self._store.trim_spares()
 
     @property
     def full(self) -> bool:
@@ -106,7 +145,7 @@ class Space:
         self._update()
 
     def _spares_for(self, footprint: int) -> int:
-        return 2 * math.ceil(footprint / self.usable + 1 / 2)
+        return _spares_for(footprint + self.is_small * self._footprint.owed_to_leases, self.usable)
 
     # Requests.
 
@@ -120,8 +159,9 @@ class Space:
             if spares.ask_for(needed):
                 raise NotYet
             return False
-        if not self._store.reserve(end):
-            if size > self._extent_bytes - 2 * FIRST_OFFSET:
+        records = growth if self.is_small else 0
+        if not self._store.reserve(end + records):
+            if size + records > self.extent_bytes - 2 * FIRST_OFFSET:
                 return False
             self.roll_wanted = True
             self.on_change()
@@ -130,6 +170,13 @@ class Space:
         self.last_body = max(self.last_body, end)
         self._batch.reserved_to = end
         return True
+
+    def admit_records(self, records: list[Record]) -> None:
+        """As in `qd.engine.commands.core.Room`. An extent of full size has slack for any one request."""
+        if self.is_small:
+            growth = 2 * len(msgpack.packb(records)) + _ROW_BYTES * len(records)
+            if growth > self.usable // 16 and not self.reserve(0, growth):
+                raise Refusal("disk_full", _TOO_WIDE)
 
     def admit(self, effect: Effect) -> None:
         """For a request that comes while `guarded`. Raise NotYet or a Refusal if it may not go ahead."""
@@ -147,9 +194,12 @@ class Space:
 
     def grant_rows(self, wanted: int, each: int, least: int = 1) -> int:
         """As in `qd.engine.commands.core.Room`. Every leased message may yet need a row of its own."""
-        if not self.full:
+        if not (self.is_small or self.full):
             return wanted
+        assert self._spares
         rows = (self._room_to_split - self._promised - self._footprint.owed_to_leases) // each
+        if rows < wanted and not self.full and self._spares.has_room_to_grow():
+            rows = wanted
         granted = min(wanted, rows) if rows >= least else 0
         self._promised += granted * each
         return granted
@@ -174,7 +224,8 @@ class Space:
     def _room_to_grow(self) -> int:
         """By how much the footprint falls short of half the extents that hold no bodies."""
         assert self._spares
-        extents = self._spares.count + extent_of(self._batch.position) - extent_of(self.last_body)
+        last_taken = max(extent_of(self.last_body), self._sized_from - 1)
+        extents = self._spares.count + extent_of(self._batch.position) - last_taken
         return extents // 2 * self.usable - self.footprint
 
     def _is_jammed(self, floor: int) -> bool:

@@ -209,7 +209,7 @@ class Writer(FailStop):
 
     @property
     def batch_is_full(self) -> bool:
-        return self.batch.weight >= self.tuning.batch_weight
+        return self.batch.weight >= self.space.batch_weight
 
     def catch_up(self) -> None:
         """Bring the state up to this moment. Comes before any use of the engine."""

@@ -27,6 +27,7 @@ _FUSES = (
     ({"commit"}, 30),
     ({"background"}, 50),
     ({"rename", "unlink"}, 12),
+    ({"allocate", "truncate"}, 12),
 )
 
 
@@ -44,6 +45,13 @@ class Crashes(Simulation):
             # With the audit's there are six queues, which even empty take over half of the smaller one.
             sizes = [32] if self.with_schedules else [16, 32]
             self.tuning = dataclasses.replace(self.tuning, extent_bytes=self.rng.choice(sizes) * KIB)
+        self._begin_small(seed)
+
+    def _begin_small(self, seed):
+        """For two seeds in three, the size that was chosen is that of a log which has yet to grow."""
+        size = self.tuning.extent_bytes
+        sizes = {"small_extent_bytes": size, "extent_bytes": size * (1, 2, 3)[seed // 3 % 3]}
+        self.tuning = dataclasses.replace(self.tuning, **sizes)
 
     def run(self):
         while self.counts["crashes"] < self.crashes_per_seed:

@@ -81,6 +81,7 @@ class Pressure(Crashes):
         self.tuning = dataclasses.replace(
             self.tuning, extent_bytes=64 * KIB, parcel_bytes=4 * KIB, page_rows=8, batch_weight=8 * KIB
         )
+        self._begin_small(seed)
         self.workload = self._workload(Backlog)
         self._fills_disk = False
         self._roomy = self.medium.capacity = (

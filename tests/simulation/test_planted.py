@@ -44,11 +44,11 @@ def no_directory_sync(patch):
     """Only that after making a segment, so that every other sync of the directory can hide it."""
     make_segment = LogDirectory._make_segment
 
-    def unsynced(directory, number, worth_filling):
+    def unsynced(directory, number, *how):
         with pytest.MonkeyPatch.context() as meanwhile:
             if number > 1:
                 meanwhile.setattr(directory._disk, "sync_directory", lambda: None)
-            return make_segment(directory, number, worth_filling)
+            return make_segment(directory, number, *how)
 
     patch.setattr(LogDirectory, "_make_segment", unsynced)
 
@@ -57,12 +57,12 @@ def segment_dropped_too_early(patch):
     """Its file goes before the manifest stops naming it, so only a crash between the two shows."""
     publish = LogDirectory.publish
 
-    def early(directory, checkpoint, durable, drop, recycled):
+    def early(directory, checkpoint, durable, drop, recycled, size):
         for number in drop:
             directory._disk.remove(f"{number:010}.log")
         with pytest.MonkeyPatch.context() as meanwhile:
             meanwhile.setattr(directory, "_remove_gently", lambda name: None)
-            return publish(directory, checkpoint, durable, drop, [])
+            return publish(directory, checkpoint, durable, drop, [], size)
 
     patch.setattr(LogDirectory, "publish", early)
 

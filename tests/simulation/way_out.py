@@ -80,6 +80,10 @@ def _empty(process, name, way, most):
         process.call("delete", queue=name)
         return
     _end_inflow(process, name)
+    if batch := process.writer.engine.state.queues[name].leased.outgoing():
+        # It never runs out, so its forwarder must be able to finish it, or someone to give it back.
+        assert process.call("take", queue=name, forward="another run")["lease"] == batch.id
+        process.call("release" if way == "purge" else "ack", lease=batch.id, all=True)
     if way != "purge":
         _lift_limits(process, name)
         while (found := process.call("take" if way == "ack" else "pop", queue=name, max=most))["messages"]:
@@ -89,6 +93,6 @@ def _empty(process, name, way, most):
         queue = process.writer.engine.state.queues[name]
         runs = [run for table in queue.tables.values() for run in table.starting_at()]
         size = sum(run.stored_bytes + 4 * run.variable_bytes for run in runs)
-        if len(runs) <= _FEW_ROWS and size < process.writer.tuning.extent_bytes // 8:
+        if len(runs) <= _FEW_ROWS and size < process.writer.space.extent_bytes // 8:
             return
     process.call("purge", queue=name, state="all")

@@ -213,8 +213,12 @@ def test_repeated_kills_under_load_lose_nothing(qd_daemon):
 
 
 NO_SYNC = """
-import os
+import functools, os
+from qd.server import daemon
 from qd.store.disk import Disk
+
+# A small log's early checkpoints would show the loss as damage.
+daemon.Tuning = functools.partial(daemon.Tuning, small_extent_bytes=16 << 20)
 
 async def commit(disk, file, offset, pieces, length):
     os.pwritev(file, pieces, offset)

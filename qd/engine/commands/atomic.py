@@ -154,9 +154,11 @@ def all_or_none(engine: Engine, touched: Sequence[Touch], run: Callable[[Engine]
         if touch.lease is not None:
             engine.live_lease(touch.lease)
     trial, batch = _Overlay(engine).covering(touched), engine.batch
-    roll_back, start = batch.savepoint(), len(batch.records)
+    roll_back, start, end = batch.savepoint(), len(batch.records), batch.end
     try:
         result = run(trial)
+        if batch.end != end:
+            engine.room.admit_records(batch.records[start:])
     except (Refusal, NotYet) as stop:
         roll_back()
         if isinstance(stop, Refusal):

@@ -40,6 +40,9 @@ class Room(Protocol):
         It raises NotYet while room is being made.
         """
 
+    def admit_records(self, records: list[Record]) -> None:
+        """For the many of one request that stores bodies. Raise NotYet or a Refusal if they lack room."""
+
     def grant_rows(self, wanted: int, each: int, least: int = 1) -> int:
         """How many messages, of those wanted, may be split off from their runs at so many bytes each.
 

@@ -290,6 +290,9 @@ class PostgresStore:
                 log.debug("old extents stay for now: %s", error)  # A dump may be reading them.
                 self._dropped.set()
 
+    async def trim_spares(self) -> None:
+        """It has none."""
+
     def extents(self) -> dict[int, int]:
         return dict(self._sizes)
 
