@@ -218,7 +218,7 @@ print(body)
 
 
 def test_the_public_names():
-    assert qd.__all__ == ["Fatal", "__version__", "open"]
+    assert qd.__all__ == ["Fatal", "__version__", "open", "open_async"]
 
 
 def test_the_plugin_example_passes_in_a_users_project(tmp_path):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from . import _requests as requests
 from ._async_messages import AsyncAtomic, AsyncBatch, AsyncMessage
-from ._channel import Channel
+from ._channel import Channel, OpenSocket
 from ._diagnosis import AsyncDiagnosis
 from ._errors import ClientClosed, DiskFull, LeaseLost, QdError
 from ._flows.asynchronous import AsyncFlows
@@ -46,6 +46,9 @@ if TYPE_CHECKING:
 class AsyncClient(AsyncDiagnosis, AsyncFlows, AsyncSchedules, AsyncTopics):
     """`Client` for asyncio: many calls in flight on one connection, each of which may be cancelled."""
 
+    _open_socket: OpenSocket | None = None
+    """Embedded use has this in place of an address."""
+
     def __init__(
         self,
         url: str | None = None,
@@ -58,11 +61,13 @@ class AsyncClient(AsyncDiagnosis, AsyncFlows, AsyncSchedules, AsyncTopics):
         ssl: "SSLContext | None" = None,
     ) -> None:
         self._settings = Settings(url, token, name, timeout, retry_for, heartbeat, ssl)
-        route = Route(self._settings)
-        self._channel = Channel(self._settings, route)
+        route, local = Route(self._settings), self._open_socket
+        self._channel = Channel(self._settings, route, open_socket=local)
         self._request = self._channel.request
         # The keeper's thread has a connection of its own, opened at the first extension.
-        self._pool = Pool(self._settings, partial(dial, self._settings), route)
+        self._pool = Pool(
+            self._settings, (lambda *_: local()) if local else partial(dial, self._settings), route
+        )
         self._keeper = Keeper(self._pool)
 
     async def call(self, op: str, /, **args: Any) -> dict[str, Any]:

@@ -45,8 +45,14 @@ def _restart_clocks(requests: Iterable[_Pending]) -> None:
 class _Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, settings: Settings, address: Address, gather: bool = False) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        address: Address,
+        gather: bool = False,
+        open_socket: OpenSocket | None = None,
+    ) -> None:
+        self._settings, self._open_socket = settings, open_socket
         self._unwritten: list[bytes] | None = [] if gather else None
         self._loop = asyncio.get_running_loop()
         self._encode, self._reader = frame_encoder(), ReplyReader()
@@ -71,11 +77,11 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    async def connect(self, open_socket: OpenSocket | None = None) -> None:
+    async def connect(self) -> None:
         loop, address, settings = self._loop, self.address, self._settings
         async with asyncio.timeout(settings.silence_s):
-            if open_socket:
-                await loop.create_unix_connection(lambda: self, sock=open_socket())
+            if self._open_socket:
+                await loop.create_unix_connection(lambda: self, sock=self._open_socket())
             elif address.port is None:
                 await loop.create_unix_connection(lambda: self, address.host)
             else:
@@ -127,8 +133,11 @@ class _Connection(asyncio.Protocol):
             self._tell("abort", {"tag": tag})
 
     def _give_back(self, result: Args) -> None:
-        """Nobody will see this result, so its messages go back with their attempts unspent."""
-        if "lease" in result and result.get("messages"):
+        """Nobody will see this result, so its messages go back with their attempts unspent.
+
+        Not so an outgoing batch, which has a `holder`: its destination may have it already.
+        """
+        if "lease" in result and result.get("messages") and "holder" not in result:
             self._tell("release", {"lease": result["lease"], "all": True})
 
     def _tell(self, op: str, args: Args) -> None:
@@ -195,7 +204,7 @@ class _Connection(asyncio.Protocol):
 
     async def _probe(self) -> None:
         """See whether the daemon answers on a second connection."""
-        probe = _Connection(self._settings, self.address)
+        probe = _Connection(self._settings, self.address, open_socket=self._open_socket)
         with suppress(OSError, QdError):
             async with asyncio.timeout(self._settings.heartbeat_s):
                 await probe.connect()
@@ -334,9 +343,9 @@ class Channel:
         return await asyncio.shield(self._dialling[address])
 
     async def _connect(self, address: Address) -> _Connection:
-        connection = _Connection(self._settings, address, self._gather)
+        connection = _Connection(self._settings, address, self._gather, self._open_socket)
         try:
-            await connection.connect(self._open_socket)
+            await connection.connect()
         except asyncio.CancelledError:
             if self._closed:
                 raise ClientClosed from None
@@ -348,7 +357,8 @@ class Channel:
         self._connection = connection
         return connection
 
-    async def close(self) -> None:
+    async def close(self, at_once: bool = False) -> None:
+        """Unless it is `at_once`, the requests in flight are answered first."""
         self._adopt()
         self._closed = True
         if self._dialling:
@@ -358,4 +368,6 @@ class Channel:
             await asyncio.gather(*self._dialling.values(), return_exceptions=True)
         if self._connection is not None:
             self._connection.finish()
+            if at_once:
+                self._connection._fail(ClientClosed())
             await self._connection.finished()

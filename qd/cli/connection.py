@@ -1,4 +1,4 @@
-"""The options that say which daemon, or which stopped directory, a command works on."""
+"""The options that say which daemon, or which directory, a command works on."""
 
 import functools
 import logging
@@ -9,8 +9,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-import qd
+from qd.cli.exits import Exit, Failure
 from qd.cli.units import DURATION
+from qd.cli.urls import url_option
+from qd.server.sockets import answers
 from qd.settings.config import Limits
 from qd.settings.parameter_types import UserPath
 from qd_client import Client
@@ -20,37 +22,26 @@ _log = logging.getLogger(__name__)
 
 _TAKEOVER_RETRY_S = 30
 
-_OPTIONS = [
-    click.option(
-        "--url",
-        metavar="URL",
-        envvar="QD_URL",
-        default="qd://127.0.0.1:7733",
-        show_envvar=True,
-        show_default=True,
-        help="The daemon's address.",
-    ),
-    click.option("--token", metavar="TOKEN", envvar="QD_TOKEN", show_envvar=True, help="An access token."),
-]
-_retry_option = click.option(
+token_option = click.option(
+    "--token", metavar="TOKEN", envvar="QD_TOKEN", show_envvar=True, help="An access token."
+)
+retry_option = click.option(
     "--retry",
     "retry_ms",
     type=DURATION,
-    help=f"Wait this long for a daemon that is away (0; {_TAKEOVER_RETRY_S}s with several addresses).",
+    help=f"Wait this long for an absent daemon (0; {_TAKEOVER_RETRY_S}s for several addresses or --data).",
 )
 data_option = click.option(
     "--data",
     metavar="DIR",
     type=UserPath(exists=True, file_okay=False, path_type=Path),
-    help="Work on a stopped daemon's directory instead.",
+    help="Work on this directory instead, even while an application has it open.",
 )
 
 
 def url_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add `--url` and `--token`, for a command that makes its own client."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return url_option(token_option(command))
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
@@ -58,21 +49,30 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(url: str, token: str | None, retry_ms: int | None, data: Path | None, **parameters: Any) -> None:
-        with _open_directory(data) if data else open_url(url, token, retry_ms) as client:
+        with open_directory(data, retry_ms) if data else open_url(url, token, retry_ms) as client:
             command(client, **parameters)
 
-    return url_options(_retry_option(data_option(run)))
+    return url_options(retry_option(data_option(run)))
 
 
 def connected_to_daemon(command: Callable[..., None]) -> Callable[..., None]:
-    """As `connected`, without `--data`."""
+    """As `connected`, for a command that reads the memory of a process that was there before it."""
+    connect = connected(command)
 
-    @functools.wraps(command)
-    def run(url: str, token: str | None, retry_ms: int | None, **parameters: Any) -> None:
-        with open_url(url, token, retry_ms) as client:
-            command(client, **parameters)
+    @functools.wraps(connect)
+    def run(data: Path | None, **parameters: Any) -> None:
+        if data and is_unattended(data):
+            check_directory(data)
+            problem = f"no application has {data} open, and this is kept only in memory"
+            raise Failure(f"{problem}; for a daemon, use --url", Exit.UNREACHABLE)
+        connect(data=data, **parameters)
 
-    return url_options(_retry_option(run))
+    return run
+
+
+def is_unattended(data: Path | None) -> bool:
+    """Whether `--data` names a directory in which no other process could be doing any work."""
+    return data is not None and not answers(data)
 
 
 def limits(client: Client) -> Limits:
@@ -87,12 +87,12 @@ class _LoggingClient(Client):
         return super().call(op, **args)
 
 
-def open_url(url: str, token: str | None, retry_ms: int | None) -> Client:
+def open_url(url: str, token: str | None, retry_ms: int | None, heartbeat: float | None = None) -> Client:
     try:
         if retry_ms is None:
             # Several addresses mean that a standby will take over, which is worth the wait.
             retry_ms = 1000 * _TAKEOVER_RETRY_S if len(parse_url(url).addresses) > 1 else 0
-        return _LoggingClient(url, token=token, name="qd-cli", retry_for=retry_ms / 1000)
+        return _LoggingClient(url, token=token, name="qd-cli", retry_for=retry_ms / 1000, heartbeat=heartbeat)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--url") from None
 
@@ -100,14 +100,17 @@ def open_url(url: str, token: str | None, retry_ms: int | None) -> Client:
 def check_directory(data: Path) -> None:
     from qd.server.node import holds_log
 
-    if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
+    if ParameterSource.COMMANDLINE in map(click.get_current_context().get_parameter_source, ("url", "urls")):
         raise click.UsageError("Give --url or --data, not both.")
     # Opening would start a new log there, and show a wrong path as empty queues.
     if not holds_log(data):
         raise click.BadParameter(f"{data} holds no qd log; check the path", param_hint="--data")
 
 
-def _open_directory(data: Path) -> Client:
+def open_directory(data: Path, retry_ms: int | None = None) -> Client:
+    from qd.cli.directory import DirectoryClient
+
     check_directory(data)
-    _log.debug("opening %s", data)
-    return qd.open(data)
+    return DirectoryClient(
+        data, _TAKEOVER_RETRY_S if retry_ms is None else retry_ms / 1000, waits=bool(retry_ms)
+    )

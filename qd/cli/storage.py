@@ -5,8 +5,9 @@ import json
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -14,11 +15,13 @@ import click
 
 from qd.cli import findings
 from qd.cli.connection import check_directory, data_option, open_url, url_options
+from qd.cli.directory import JoiningClient
 from qd.cli.exits import Exit, Failure
 from qd.cli.output import counted, json_option, note, print_json, progress, safe
 from qd.records.frame import Frame
 from qd.records.parcel import as_text, attachment_in
 from qd.records.position import extent_of, offset_of
+from qd.server import sockets
 from qd.settings.options import Options
 from qd.settings.parameter_types import UserFile, UserPath
 from qd.store.segments import name_of
@@ -31,12 +34,19 @@ from qd.tools.salvage import Salvage
 from qd.tools.source import Advance, Flaw, Source
 from qd.tools.targets import NewLog, new_directory, new_postgres_log
 from qd.tools.walk import walk
-from qd_client import BadRequest, OutcomeUnknown, QdError
+from qd_client import BadRequest, Client, OutcomeUnknown, QdError, Unreachable
 
 _directory_argument = click.argument(
     "directory", metavar="DIR", type=UserPath(exists=True, file_okay=False, path_type=Path)
 )
 _NEW_DIRECTORY = UserPath(file_okay=False, path_type=Path)
+_BACKUP_TRIES = 4
+_BACKUP_PAUSE_S = 0.2
+
+
+class _CutOff(Failure):
+    def __init__(self) -> None:
+        super().__init__("the connection to the daemon broke; no backup was made", Exit.UNREACHABLE)
 
 
 def _bar(step: str, total: int) -> AbstractContextManager[Advance]:
@@ -50,11 +60,11 @@ def _bar(step: str, total: int) -> AbstractContextManager[Advance]:
 def backup(file: str, url: str, token: str | None, data: Path | None) -> None:
     """Copy all that a daemon holds to FILE, or with - to standard output. The daemon goes on.
 
-    With --data it copies a stopped daemon's directory, and changes nothing there.
+    With --data it copies a directory that is stopped, or that an application has open and goes on using.
     """
     if file == "-" and sys.stdout.isatty():
         raise click.UsageError("A backup is not text; name a file, or redirect the output.")
-    copied = _back_up_directory(data, file) if data else _back_up_daemon(url, token, file)
+    copied = _back_up_directory(data, file) if data else _back_up_live(open_url(url, token, 0), file)
     for flaw in copied.flaws:
         note(f"Damage in {flaw}. Any message with a body there will be restored as a dead letter.")
     if file != "-":
@@ -65,15 +75,13 @@ def _output(file: str) -> AbstractContextManager[BinaryIO]:
     return passing_on(sys.stdout.buffer) if file == "-" else replacing(Path(file))
 
 
-def _back_up_daemon(url: str, token: str | None, file: str) -> Copied:
-    with open_url(url, token, retry_ms=0) as client:
+def _back_up_live(client: Client, file: str) -> Copied:
+    with client:
         try:
             with _output(file) as stream:
                 copied = copy_log(client.call, stream, _bar)
         except (OutcomeUnknown, BadRequest):
-            raise Failure(
-                "the connection to the daemon broke; no backup was made", Exit.UNREACHABLE
-            ) from None
+            raise _CutOff from None
         try:
             client.call("backup", done=True)
         except QdError as error:
@@ -85,6 +93,18 @@ def _back_up_directory(data: Path, file: str) -> Copied:
     check_directory(data)
     if file != "-" and Path(file).resolve().is_relative_to(data.resolve()):
         raise click.UsageError("FILE must lie outside DIR, which is never changed.")
+    # The directory may change hands meanwhile. What went to standard output cannot be taken back.
+    passing = (sockets.InUse,) if file == "-" else (sockets.InUse, _CutOff, Unreachable)
+    for _ in range(_BACKUP_TRIES - 1):
+        with suppress(*passing):
+            return _back_up_as_it_is_now(data, file)
+        time.sleep(_BACKUP_PAUSE_S)
+    return _back_up_as_it_is_now(data, file)
+
+
+def _back_up_as_it_is_now(data: Path, file: str) -> Copied:
+    if sockets.answers(data):
+        return _back_up_live(JoiningClient(data, retry_s=0), file)
     instead = "back up the running daemon, with --url in place of --data"
     with stopped_directory(data, _bar, instead) as source, _output(file) as stream:
         return copy_directory(source, stream, _bar)

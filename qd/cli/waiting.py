@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from qd.cli import messages
+from qd.cli.connection import is_unattended
 from qd.cli.exits import Exit, Failure
 from qd.cli.messages import Message
 from qd.cli.output import note
@@ -58,8 +59,8 @@ class WaitingCommand(click.Command):
             case [flag, word, *rest] if flag in _FLAGS and word != _FOREVER and not word[:1].isdecimal():
                 args = [flag, _FOREVER, word, *rest]
         left = super().parse_args(ctx, args)
-        if ctx.params.get("wait_ms") is not None and ctx.params.get("data"):
-            ctx.fail("--wait cannot go with --data: no worker can reach a stopped daemon's messages.")
+        if ctx.params.get("wait_ms") is not None and is_unattended(ctx.params.get("data")):
+            ctx.fail("--wait cannot go with --data unless an application or a worker has the directory open.")
         return left
 
 

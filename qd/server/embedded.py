@@ -1,133 +1,118 @@
-"""A log served inside the calling process.
-
-The node runs on a thread of its own, and the client reaches it over socket pairs. So every method, limit
-and error is the daemon's, and threads share commits as connections do.
-"""
+"""The clients that `qd.open` and `qd.open_async` return."""
 
 import asyncio
 import os
 import socket
-import threading
 import weakref
-from concurrent.futures import Future
+from collections.abc import Callable, Generator
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any, Self
 
-import uvloop
-
-from qd.errors import Fatal
-from qd.server.hub import Hub
-from qd.server.node import Node
-from qd.settings.config import Limits, Tuning
-from qd.store.disk import Disk
-from qd.store.files import FileStore
-from qd.store.threads import THREAD_PREFIX
-from qd_client import Client
+from qd.server.opening import Opening
+from qd_client import AsyncClient, Client, ClientClosed
 from qd_client._channel import Channel
+from qd_client._requests import Args, Duration, seconds
 from qd_client._retry import Route
 from qd_client._settings import Address
 
-_DRAIN_S = 5.0
+URL = "qd+unix://embedded"
 
 
-class _Server:
-    def __init__(self, path: Path) -> None:
-        self._disk = Disk(path)
-        self._node = Node(FileStore(self._disk, Tuning()), Limits(), Tuning())
-        self._hub = Hub(self._node, transient=True)
-        self._listeners: list[asyncio.Server] = []
-        self._stop = asyncio.Event()
-        self._started: Future[asyncio.AbstractEventLoop] = Future()
-        self._ended_by: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, name=f"{THREAD_PREFIX}loop", daemon=True)
-        self._thread.start()
-        self._loop = self._started.result()
-        _servers.add(self)
-
-    def _run(self) -> None:
-        try:
-            uvloop.run(self._serve())
-        except BaseException as error:
-            self._ended_by = error
-            if not self._started.done():
-                self._started.set_exception(error)
-
-    async def _serve(self) -> None:
-        node = self._node
-        await node.start()
-        try:
-            self._started.set_result(asyncio.get_running_loop())
-            await node.unless_failed(self._stop.wait())
-            await node.unless_failed(asyncio.wait_for(self._hub.drain(), _DRAIN_S))
-        except Exception as error:
-            self._ended_by = error  # Before clients lose their connections, and try for new ones.
-            raise
-        finally:
-            for listener in self._listeners:
-                listener.close()
-            await self._hub.close()
-
-    def connect(self) -> socket.socket:
-        if self._ended_by:
-            raise Fatal(str(self._ended_by)) from self._ended_by
-        ours, theirs = socket.socketpair()
-        accepting = self._loop.connect_accepted_socket(self._hub.connect, theirs)
-        try:
-            asyncio.run_coroutine_threadsafe(accepting, self._loop)
-        except RuntimeError as error:
-            accepting.close()
-            ours.close()
-            theirs.close()
-            raise ConnectionError("the log was closed") from error
-        return ours
-
-    def listen(self, path: Path) -> None:
-        listening = self._loop.create_unix_server(self._hub.connect, path)
-        self._listeners.append(asyncio.run_coroutine_threadsafe(listening, self._loop).result())
-
-    def leave_parent(self) -> None:
-        """A forked child has no thread to serve it, and must not keep the directory locked."""
-        self._ended_by = Fatal(f"{self._disk.path} was opened before a fork; to share it, run `qd serve`")
-        self._disk.unlock()
-
-    def close(self) -> None:
-        if not self._ended_by and self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self._stop.set)
-            # The collector may call this on any thread, even one that the server waits for.
-            if not threading.current_thread().name.startswith(THREAD_PREFIX):
-                self._thread.join()
+def _opening(path: str | os.PathLike[str], wait: Duration) -> Opening:
+    if not seconds(wait) >= 0:
+        raise ValueError(f"wait must be 0 or more, not {wait!r}")
+    return Opening(Path(path).expanduser(), seconds(wait))
 
 
-_servers: weakref.WeakSet[_Server] = weakref.WeakSet()
+def _name() -> str:
+    return f"process {os.getpid()}"
 
 
-def _after_fork() -> None:
-    for server in _servers:
-        server.leave_parent()
+def _when_dropped(client: object, release: Callable[[], None]) -> None:
+    # An exit without `close` is no worse than a crash, and needs no help.
+    weakref.finalize(client, release).atexit = False
 
 
-os.register_at_fork(after_in_child=_after_fork)
+class LocalClient(Client):
+    """A client that has no address to dial."""
 
-
-class EmbeddedClient(Client):
-    def __init__(self, path: Path) -> None:
-        self._server = server = _Server(path)
-        super().__init__("qd+unix://embedded", name=f"process {os.getpid()}")
-        # An exit without `close` is no worse than a crash, and needs no help.
-        self._release = weakref.finalize(self, server.close)
-        self._release.atexit = False
+    def _open_socket(self) -> socket.socket:
+        raise NotImplementedError
 
     def _dial(self, address: Address, timeout: float) -> socket.socket:
-        return self._server.connect()
+        return self._open_socket()
 
     def _pipeline(self) -> Channel:
-        return Channel(self._settings, Route(self._settings), gather=True, open_socket=self._server.connect)
+        return Channel(self._settings, Route(self._settings), gather=True, open_socket=self._open_socket)
 
-    def _listen(self, path: Path) -> str:
-        """Serve other processes too, on this Unix socket. Returns its URL."""
-        self._server.listen(path)
-        return f"qd+unix://{quote(os.fsencode(path))}"
+
+class EmbeddedClient(LocalClient):
+    def __init__(self, path: str | os.PathLike[str], wait: Duration) -> None:
+        super().__init__(URL, name=_name())
+        self._opening = _opening(path, wait)
+        self._opening.open()
+        _when_dropped(self, self._opening.close)
+
+    def _open_socket(self) -> socket.socket:
+        return self._opening.connect()
 
     def close(self) -> None:
-        super().close()
-        self._release()
+        try:
+            super().close()
+        finally:
+            self._opening.close()
+
+
+class AsyncEmbeddedClient(AsyncClient):
+    """It opens its directory when it is awaited or entered, or else at its first call."""
+
+    def __init__(self, path: str | os.PathLike[str], wait: Duration) -> None:
+        self._opening = opening = _opening(path, wait)
+        self._open_socket = opening.connect
+        super().__init__(URL, name=_name())
+        self._request = self._open_and_request
+        self._closing: asyncio.Task[None] | None = None
+        _when_dropped(self, opening.stop)
+
+    async def _open(self) -> None:
+        self._opening.begin()
+        await asyncio.wrap_future(self._opening.started)
+        if self._opening.stopping:
+            raise ClientClosed
+
+    async def _open_and_request(self, op: str, args: Args, *terms: Any, **named_terms: Any) -> Args:
+        await self._open()
+        self._request = self._channel.request
+        return await self._request(op, args, *terms, **named_terms)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._open()
+        except (Exception, asyncio.CancelledError):
+            await self._closed()
+            raise
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def close(self) -> None:
+        """Cancelled once, it still waits until the directory is free. Cancelled again, it does not wait."""
+        try:
+            await self._closed()
+        except asyncio.CancelledError:
+            await self._closed()
+            raise
+
+    def _closed(self) -> asyncio.Future[None]:
+        if self._closing is None or self._closing.done():
+            self._closing = asyncio.create_task(self._close())
+            # The end of the loop may cancel that task too.
+            self._closing.add_done_callback(lambda _: self._opening.stop())
+        return asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        await super().close()
+        self._opening.stop()
+        await asyncio.wrap_future(self._opening.ended)
+        self._opening.close()  # The thread has nothing left to do but return.

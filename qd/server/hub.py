@@ -15,8 +15,8 @@ from qd_client._wire import frame_encoder
 class Hub:
     """What the connections of one node share."""
 
-    def __init__(self, node: Node, transient: bool = False, keyring: Keyring | None = None) -> None:
-        self.node, self.transient, self.keyring = node, transient, keyring
+    def __init__(self, node: Node, keyring: Keyring | None = None) -> None:
+        self.node, self.keyring = node, keyring
         node.on_change.append(self.abandon)
         self.encode, self.packer = frame_encoder(), Packer()
         self.connections: set[Connection] = set()
@@ -25,8 +25,9 @@ class Hub:
         self.input = InputBudget()
         self.output = OutputBudget()
 
-    def connect(self) -> Connection:
-        return Connection(self)
+    def connect(self, transient: bool = False) -> Connection:
+        """The leases of a `transient` one end when the log is next opened."""
+        return Connection(self, transient)
 
     def leave(self, connection: Connection) -> None:
         self.connections.discard(connection)

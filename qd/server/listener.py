@@ -16,6 +16,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from qd.errors import Fatal
+from qd.server.sockets import is_socket
 from qd.server.tcp import HELLO_S
 from qd_client._units import Endpoint
 
@@ -62,13 +63,17 @@ class Listener:
 
     def bind(self, socket_mode: int) -> None:
         try:
-            if isinstance(self.place, Path):
-                self._socket = _bind_unix(self.place, socket_mode)
-            else:
-                self._socket = socket.create_server(self._address, family=self._family, backlog=_BACKLOG)
-                self.place = self.place._replace(port=self._socket.getsockname()[1])
+            self.bind_or_raise(socket_mode)
         except OSError as error:
             raise self._cannot(os.strerror(error.errno) if error.errno else error) from None
+
+    def bind_or_raise(self, socket_mode: int) -> None:
+        """As `bind`, with the system's own error."""
+        if isinstance(self.place, Path):
+            self._socket = _bind_unix(self.place, socket_mode)
+        else:
+            self._socket = socket.create_server(self._address, family=self._family, backlog=_BACKLOG)
+            self.place = self.place._replace(port=self._socket.getsockname()[1])
         self._socket.setblocking(False)
 
     def serve(
@@ -132,19 +137,29 @@ class Listener:
                 self.place.unlink()
         listening.close()
 
+    def leave_parent(self) -> None:
+        """After a fork, the socket's name and its place in the loop stay the parent's."""
+        listening, self._socket = self._socket, None
+        if listening:
+            os.close(listening.detach())  # `close` would do nothing while uvloop watches it.
 
-def _bind_unix(path: Path, mode: int) -> socket.socket:
-    if path.is_socket():
+
+def remove_if_stale(path: Path) -> None:
+    if is_socket(path):
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             try:
                 probe.connect(str(path))
             except ConnectionRefusedError:
                 path.unlink()  # Left by a crash.
+
+
+def _bind_unix(path: Path, mode: int) -> socket.socket:
+    remove_if_stale(path)
     listening = socket.socket(socket.AF_UNIX)
     try:
         listening.bind(str(path))
-        path.chmod(mode)
+        path.chmod(mode)  # Nobody can connect before `listen`, whatever the umask allowed.
         listening.listen(_BACKLOG)
     except OSError:
         listening.close()

@@ -1,6 +1,7 @@
 """The stream server: frames in, replies out, and a bound on what any client can make the daemon hold."""
 
 import asyncio
+import os
 import socket
 from collections import deque
 from contextlib import suppress
@@ -61,8 +62,8 @@ class Connection(Session, asyncio.Protocol):
         "paused",
     )
 
-    def __init__(self, hub: "Hub") -> None:
-        super().__init__("local", hub.transient, hub.output, hub.node.trail)
+    def __init__(self, hub: "Hub", transient: bool) -> None:
+        super().__init__("local", transient, hub.output, hub.node.trail)
         self._hub, self._dispatcher = hub, hub.node.dispatcher
         self._submit, self._packer = self._dispatcher.submit, hub.packer
         self._largest_frame = hub.node.limits.frame
@@ -366,6 +367,12 @@ class Connection(Session, asyncio.Protocol):
 
     def abort(self) -> None:
         self._transport.abort()
+
+    def leave_parent(self) -> None:
+        """After a fork, the peer must see the parent hang up. The transport keeps a descriptor to close."""
+        with suppress(OSError), open(os.devnull) as nothing:
+            if link := self._transport.get_extra_info("socket"):
+                os.dup2(nothing.fileno(), link.fileno(), inheritable=False)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed = True

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from qd.errors import Fatal
 from qd.records.position import NO_CHECKPOINT, Damage, extent_of, offset_of, position_at
+from qd.server.sockets import in_use
 from qd.store import manifest, segments, strays
 from qd.store.disk import Disk
 from qd.store.manifest import Manifest
@@ -25,14 +26,16 @@ class _ReadOnlyDisk(Disk):
 
 
 @contextmanager
-def stopped_directory(path: Path, progress: Progress, instead: str = "use `qd backup`") -> Iterator[Source]:
-    """`instead` is what to do about a daemon that holds it, other than to stop that."""
+def stopped_directory(
+    path: Path, progress: Progress, instead: str = "work on a copy from `qd backup`"
+) -> Iterator[Source]:
+    """`instead` is what to do about a process that holds it, other than to stop that."""
     disk = _ReadOnlyDisk(path)
     try:
         try:
             disk.lock(create=False, read_only=True)
         except BlockingIOError:
-            raise Fatal(f"{path} is in use by another qd; stop it first, or {instead}") from None
+            raise in_use(path, f"stop it first, or {instead}") from None
         yield Directory(disk, progress)
     finally:
         disk.unlock()
