@@ -7,6 +7,7 @@ from ._errors import (
     BadFrame,
     BadRequest,
     Busy,
+    CannotForward,
     ClientClosed,
     DiskFull,
     Duplicate,
@@ -50,6 +51,7 @@ __all__ = [
     "Batch",
     "Busy",
     "Cancellation",
+    "CannotForward",
     "Client",
     "ClientClosed",
     "DiskFull",
@@ -59,6 +61,7 @@ __all__ = [
     "FlowCancelled",
     "FlowInfo",
     "Forbidden",
+    "Forwarded",
     "LeaseLost",
     "Member",
     "MemberInfo",
@@ -79,21 +82,28 @@ __all__ = [
     "UnknownOp",
     "Unreachable",
     "UnsupportedVersion",
+    "forward",
+    "forward_async",
 ]
 
 if TYPE_CHECKING:
     from ._async import AsyncClient
     from ._flows.asynchronous import AsyncFlow
+    from ._forwarding import forward, forward_async
+    from ._forwarding.progress import Forwarded
 else:
+    # Importing asyncio takes longer than everything else here together.
+    _LOADED_ON_USE = {
+        "AsyncClient": "._async",
+        "AsyncFlow": "._flows.asynchronous",
+        "Forwarded": "._forwarding.progress",
+        "forward": "._forwarding",
+        "forward_async": "._forwarding",
+    }
 
     def __getattr__(name: str) -> object:
-        # Importing asyncio takes longer than everything else here together.
-        if name == "AsyncClient":
-            from ._async import AsyncClient
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
 
-            return AsyncClient
-        if name == "AsyncFlow":
-            from ._flows.asynchronous import AsyncFlow
-
-            return AsyncFlow
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LOADED_ON_USE[name], __name__), name)

@@ -133,6 +133,16 @@ class ResultLost(QdError):
     code = "result_lost"
 
 
+class CannotForward(QdError):
+    """Forwarding met what waiting cannot mend, and lost nothing. `id` is the message at fault, if one is."""
+
+    code = "cannot_forward"
+
+    def __init__(self, message: str, id: int | None = None) -> None:
+        super().__init__(message)
+        self.id = id
+
+
 _BY_CODE = {kind.code: kind for kind in QdError.__subclasses__()}
 
 

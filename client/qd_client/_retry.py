@@ -118,7 +118,7 @@ class Retry:
             self._refused(error, address, sent)
         elif sent:
             self._unanswered(error, address, now)
-        if _will_recur(error):
+        if will_recur(error):
             self._give_up_at = now
         self._route.leave(address, error.leader if isinstance(error, NotLeader) else None)
         self._tried.add(address)
@@ -175,7 +175,7 @@ class Retry:
         return final
 
 
-def _will_recur(error: Exception) -> bool:
+def will_recur(error: Exception) -> bool:
     """A wrong protocol or a refused certificate is a mistake in the set-up, which waiting does not mend."""
     tls_reason = str(getattr(error, "reason", ""))
     return isinstance(error, NotQd) or any(word in tls_reason for word in ("CERTIFICATE", "_CA", "VERSION"))

@@ -12,6 +12,9 @@ from ._wire import DEFAULT_HOST, DEFAULT_PORT, VERSION
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+NO_TOKEN = " "
+"""As `token`: present none. With an empty one, QD_TOKEN would be presented."""
+
 _FORMS = "use qd://HOST:PORT, qds://HOST:PORT, qd://[::1]:PORT or qd+unix:///PATH"
 
 

@@ -64,6 +64,7 @@ _SECTIONS = {
         "delete": ("edit:delete", "Remove a queue with its settings and messages."),
         "export": ("transfer:export", "Write messages as JSON Lines."),
         "import": ("transfer:import_", "Add messages from JSON Lines."),
+        "forward": ("forward:forward", "Move messages to another daemon or queue, exactly once."),
     },
     "Flows": {
         "flows": ("flows:flows", "List the flows."),

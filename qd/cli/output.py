@@ -114,3 +114,17 @@ def progress(
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(safe(label), total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """Yield `show(text)` for work that has no known end. As with `progress`, only a terminal gets it."""
+    if not sys.stderr.isatty():
+        yield lambda _text: None
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), transient=True, redirect_stdout=False) as line:
+        yield lambda text: line.update(Text(safe(text)))

@@ -32,8 +32,9 @@ def class_name(code):
 
 def test_public_exports():
     others = {"MessageInfo", "Cancellation", "Failure", "NewMessage", "Published", "Stored"}
-    others |= {"FlowInfo", "Member", "MemberInfo"}
+    others |= {"FlowInfo", "Member", "MemberInfo", "Shards", "AsyncShards"}
     others |= {"QdError", "Unreachable", "ClientClosed", "Duplicate", "ResultLost"}
+    others |= {"CannotForward", "Forwarded", "forward", "forward_async"}
     expected = {*KINDS, *("Async" + kind for kind in KINDS), *map(class_name, CODES), *others}
     assert {getattr(qd_client, name).__name__ for name in qd_client.__all__} == expected
 
