@@ -2,8 +2,12 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable
+from itertools import zip_longest
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from qd.cli.logs import by_queue
 from qd.cli.reading import by_name
 from qd_client import Client
 
@@ -34,6 +38,25 @@ class Reading(NamedTuple):
     daemon: dict[str, Any]
     at: float
     every_s: float
+
+
+def summed_rows(readings: Iterable[tuple[str, Reading]]) -> list[Row]:
+    """Given each with its log's id. Rates are summed, not totals, so a log that comes or goes is no spike."""
+    queues = by_queue(((log, reading.rows) for log, reading in readings), attrgetter("name"))
+    return [parts[0] if len(parts) == 1 else _summed(parts) for parts in queues]
+
+
+def _summed(parts: list[Row]) -> Row:
+    names, *counts, oldest_ms, paused, put_per_s, done_per_s, trends = zip(*parts, strict=True)
+    newest_first = [sum(values) for values in zip_longest(*map(reversed, trends), fillvalue=0)]
+    rates = _sum_of_known(put_per_s), _sum_of_known(done_per_s)
+    trend = tuple(reversed(newest_first))
+    return Row._make((names[0], *map(sum, counts), max(oldest_ms), any(paused), *rates, trend))
+
+
+def _sum_of_known(rates: Iterable[float | None]) -> float | None:
+    known = [rate for rate in rates if rate is not None]
+    return sum(known) if known else None
 
 
 class _Totals(NamedTuple):

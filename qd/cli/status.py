@@ -1,11 +1,14 @@
 """Commands about the daemon and its queues as a whole."""
 
 import time
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import click
 
 from qd.cli.connection import connected
+from qd.cli.logs import by_queue, connected_to_logs, show_sum
 from qd.cli.output import json_option, note, print_fields, print_json, print_table, progress, report
 from qd.cli.parameters import given
 from qd.cli.queue_names import checks_queue
@@ -13,6 +16,8 @@ from qd.cli.reading import by_name
 from qd.cli.units import show_duration, show_field
 from qd.settings.sizes import show_size
 from qd_client import Client
+
+_Queue = dict[str, Any]
 
 _COUNTS = ("ready", "blocked", "delayed", "pending", "leased", "dead", "done", "waiting")
 _COLUMNS_WHERE_USED = ("pending", "done")
@@ -27,10 +32,39 @@ _SHOWN_WHERE_USED = (
 @click.command()
 @click.argument("prefix", required=False)
 @json_option
-@connected
-def ls(client: Client, prefix: str | None, as_json: bool) -> None:
-    """List the queues, or those whose names start with PREFIX."""
-    queues = by_name(client, "queues", prefix=prefix or None)
+@connected_to_logs
+def ls(clients: list[Client], prefix: str | None, as_json: bool) -> None:
+    """List the queues, or those whose names start with PREFIX.
+
+    With --url several times, each queue's figures are summed over those logs.
+    """
+
+    def read(client: Client) -> Iterator[_Queue]:
+        return by_name(client, "queues", prefix=prefix or None)
+
+    def show(listings: list[tuple[str, list[_Queue]]]) -> None:
+        _print_queues(map(_summed, by_queue(listings, itemgetter("name"))), as_json)
+
+    if len(clients) == 1:
+        _print_queues(read(clients[0]), as_json)
+    else:
+        show_sum(clients, lambda client: list(read(client)), show)
+
+
+def _summed(parts: list[_Queue]) -> _Queue:
+    """Counts add up, a duration is the longest, and a queue that is paused in any log is paused."""
+    total = dict(parts[0])
+    for part in parts[1:]:
+        for name, value in part.items():
+            if total.get(name) is None:
+                total[name] = value
+            elif isinstance(value, int):
+                combine = max if name.endswith("_ms") or isinstance(value, bool) else sum
+                total[name] = combine((total[name], value))
+    return total
+
+
+def _print_queues(queues: Iterable[_Queue], as_json: bool) -> None:
     if as_json:
         for queue in queues:
             print_json(queue)
@@ -42,7 +76,7 @@ def ls(client: Client, prefix: str | None, as_json: bool) -> None:
         note("No queues.")
 
 
-def _cells(queue: dict[str, Any], counts: list[str]) -> list[str]:
+def _cells(queue: _Queue, counts: list[str]) -> list[str]:
     return [
         queue["name"],
         *(f"{queue[count]:,}" for count in counts),

@@ -6,7 +6,6 @@ import select
 import signal
 import sys
 import termios
-import threading
 import time
 import tty
 from collections.abc import Callable, Iterable, Iterator
@@ -15,19 +14,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from qd.cli.activity import TREND, Activity, Reading, Row
-from qd.cli.connection import connected
+from qd.cli.activity import TREND, Activity, Reading, Row, summed_rows
+from qd.cli.following import Overview, following
+from qd.cli.logs import connected_to_logs, show_sum
 from qd.cli.output import counted, note, print_table, safe
 from qd.cli.units import DURATION, show_duration
 from qd.settings.sizes import show_size
-from qd_client import Client, QdError
+from qd_client import Client
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 _SHORTEST_INTERVAL_MS = 100
 _TICK_S = 0.1
-_PATIENCE_S = 3
 _BARS = "▁▂▃▄▅▆▇█"
 _GAP = "  "
 _NAME_WIDTH = 20
@@ -88,22 +87,29 @@ _ORDERS: dict[str, Callable[[Row], Any]] = {
 @click.option(
     "--interval", "interval_ms", type=DURATION, default="1s", show_default=True, help="Time between readings."
 )
-@connected
-def top(client: Client, prefix: str | None, sort: str, interval_ms: int) -> None:
+@connected_to_logs
+def top(clients: list[Client], prefix: str | None, sort: str, interval_ms: int) -> None:
     """Watch the queues live, or those whose names start with PREFIX.
 
     Keys: q quits, s changes the order, and the arrows scroll. Into a pipe or a file, it prints one table
-    with the rates over one interval.
+    with the rates over one interval. With --url several times, it sums over those logs.
     """
     if interval_ms < _SHORTEST_INTERVAL_MS:
         raise click.BadParameter(f"give at least {_SHORTEST_INTERVAL_MS}ms", param_hint="--interval")
-    activity = Activity(client, prefix or None, interval_ms / 1000)
-    first = activity.read()
-    if sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
-        _watch(activity, _Screen(first, sort))
-    else:
+    activities = {client: Activity(client, prefix or None, interval_ms / 1000) for client in clients}
+
+    def over_one_interval(client: Client) -> Reading:
+        activities[client].read()
         time.sleep(interval_ms / 1000)
-        _print_once(sorted(activity.read().rows, key=_ORDERS[sort]))
+        return activities[client].read()
+
+    if sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        with following(activities, interval_ms / 1000) as overview:
+            _watch(_Screen(overview, sort))
+    elif len(clients) == 1:
+        _print_once(over_one_interval(clients[0]).rows, sort)
+    else:
+        show_sum(clients, over_one_interval, lambda readings: _print_once(summed_rows(readings), sort))
 
 
 def _in_use(titles: Iterable[str], rows: list[Row]) -> list[str]:
@@ -111,22 +117,21 @@ def _in_use(titles: Iterable[str], rows: list[Row]) -> list[str]:
     return [it for it in titles if it not in _SHOWN_WHERE_USED or any(getattr(row, it) for row in rows)]
 
 
-def _print_once(rows: list[Row]) -> None:
+def _print_once(rows: list[Row], sort: str) -> None:
     if not rows:
         note("No queues.")
         return
     titles = [title for title in _in_use(_COLUMNS, rows) if title != "trend"]
     cells = (
         [row.name, *(_COLUMNS[title].show(row) for title in titles), "paused" if row.paused else ""]
-        for row in rows
+        for row in sorted(rows, key=_ORDERS[sort])
     )
     print_table(("queue", *titles, ""), cells, right=titles)
 
 
 class _Screen:
-    def __init__(self, reading: Reading, sort: str) -> None:
-        self.reading, self.sort, self.first_row = reading, sort, 0
-        self.failure: Exception | None = None
+    def __init__(self, overview: Overview, sort: str) -> None:
+        self.overview, self.sort, self.first_row = overview, sort, 0
 
     def press(self, key: str, height: int) -> None:
         if key == "s":
@@ -136,29 +141,20 @@ class _Screen:
         self._scroll(_LINES.get(key, 0) + _PAGES.get(key, 0) * room, room)
 
     def _scroll(self, by: int, room: int) -> None:
-        self.first_row = max(0, min(self.first_row + by, len(self.reading.rows) - room))
-
-    def trouble(self) -> str:
-        if isinstance(failure := self.failure, QdError):
-            return f"Trying again: {safe(failure.message)}"
-        if failure:
-            raise failure
-        if time.monotonic() > self.reading.at + self.reading.every_s + _PATIENCE_S:
-            return "The daemon is not answering."
-        return "The disk is full, so puts are refused." if self.reading.daemon["disk_full"] else ""
+        self.first_row = max(0, min(self.first_row + by, len(self.overview.rows) - room))
 
     def draw(self, width: int, height: int) -> "Text":
         from rich.text import Text
 
-        reading, room = self.reading, _room(height)
+        overview, room = self.overview, _room(height)
         self._scroll(0, room)
-        rows = sorted(reading.rows, key=_ORDERS[self.sort])[self.first_row : self.first_row + room]
+        rows = sorted(overview.rows, key=_ORDERS[self.sort])[self.first_row : self.first_row + room]
         table = _table(rows, width) if rows else [Text("No queues. Make one with: qd put jobs hello")]
-        place = f"{self.first_row + 1:,}-{self.first_row + len(rows):,} of {len(reading.rows):,}"
+        place = f"{self.first_row + 1:,}-{self.first_row + len(rows):,} of {len(overview.rows):,}"
         lines = [
-            Text.assemble(("qd top", "bold"), _GAP, _about(reading)),
-            Text(_totals(reading.rows)),
-            Text(self.trouble(), "bold red"),
+            Text.assemble(("qd top", "bold"), _GAP, _about(overview)),
+            Text(_totals(overview.rows)),
+            Text(safe(overview.trouble), "bold red"),
             *table,
             *[Text()] * (room + 1 - len(table)),
             Text(f"q quit   s sort: {self.sort}   ↑↓ scroll   {place if rows else ''}", "dim"),
@@ -172,17 +168,23 @@ def _room(height: int) -> int:
     return max(1, height - _LINES_AROUND_ROWS)
 
 
-def _about(reading: Reading) -> str:
-    daemon = reading.daemon
-    facts = [counted(len(reading.rows), "queue"), f"up {_age(daemon['uptime_ms'])}"]
-    if "disk_bytes" in daemon:
-        facts.append(f"{show_size(daemon['disk_bytes'])} on disk")
-    return ", ".join([*facts, f"read every {reading.every_s:.3g}s"])
+def _about(overview: Overview) -> str:
+    daemons = [reading.daemon for reading in overview.readings.values()]
+    facts = [counted(len(overview.rows), "queue")]
+    if overview.is_of_several:
+        missing = overview.missing
+        facts.append(f"{counted(missing, 'log')} missing" if missing else counted(len(daemons), "log"))
+    else:
+        facts.append(f"up {_age(daemons[0]['uptime_ms'])}")
+    if sizes := [daemon["disk_bytes"] for daemon in daemons if "disk_bytes" in daemon]:
+        facts.append(f"{show_size(sum(sizes))} on disk")
+    every_s = max(reading.every_s for reading in overview.readings.values())
+    return ", ".join([*facts, f"read every {every_s:.3g}s"])
 
 
 def _totals(rows: list[Row]) -> str:
     figures = [f"{sum(getattr(row, state) for row in rows):,} {state}" for state in _in_use(_COUNTS, rows)]
-    if rows and rows[0].put_per_s is not None:
+    if any(row.put_per_s is not None for row in rows):
         figures.append(f"{_rate(sum(row.put_per_s or 0 for row in rows))} put/s")
         figures.append(f"{_rate(sum(row.done_per_s or 0 for row in rows))} done/s")
     return _GAP.join(figures)
@@ -214,14 +216,6 @@ def _table(rows: list[Row], width: int) -> list["Text"]:
     return lines
 
 
-def _keep_reading(activity: Activity, screen: _Screen, stopped: threading.Event) -> None:
-    while not stopped.wait(screen.reading.every_s):
-        try:
-            screen.reading, screen.failure = activity.read(), None
-        except Exception as error:  # The screen shows it or, if it is a bug, raises it.
-            screen.failure = error
-
-
 @contextmanager
 def _single_keys(terminal: int) -> Iterator[None]:
     before = termios.tcgetattr(terminal)
@@ -237,31 +231,25 @@ def _single_keys(terminal: int) -> Iterator[None]:
         termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
 
 
-def _watch(activity: Activity, screen: _Screen) -> None:
+def _watch(screen: _Screen) -> None:
     from rich.console import Console
     from rich.control import Control
 
-    console, terminal, stopped = Console(), sys.stdin.fileno(), threading.Event()
-    # On a thread, so that keys work while the daemon hangs.
-    threading.Thread(target=_keep_reading, args=(activity, screen, stopped), daemon=True).start()
-    drawn = None
-    try:
-        with _single_keys(terminal), console.screen() as display:
-            while True:
-                # Asked of the terminal, since COLUMNS and LINES do not follow a resize.
-                width, height = os.get_terminal_size(terminal)
-                console.size = width, height = width or 80, height or 24
-                now = screen.reading.at, screen.trouble(), screen.sort, screen.first_row, width, height
-                if now != drawn:
-                    with console:  # One write, over the last frame.
-                        console.control(Control.home())
-                        display.update(screen.draw(width, height))
-                    drawn = now
-                if select.select([terminal], [], [], _TICK_S)[0]:
-                    keys = _KEY.findall(os.read(terminal, 1024).decode(errors="replace"))
-                    if not keys or "q" in keys:
-                        return
-                    for key in keys:
-                        screen.press(key, height)
-    finally:
-        stopped.set()
+    console, terminal, drawn = Console(), sys.stdin.fileno(), None
+    with _single_keys(terminal), console.screen() as display:
+        while True:
+            # Asked of the terminal, since COLUMNS and LINES do not follow a resize.
+            width, height = os.get_terminal_size(terminal)
+            console.size = width, height = width or 80, height or 24
+            now = screen.overview.refresh(), screen.sort, screen.first_row, width, height
+            if now != drawn:
+                with console:  # One write, over the last frame.
+                    console.control(Control.home())
+                    display.update(screen.draw(width, height))
+                drawn = now
+            if select.select([terminal], [], [], _TICK_S)[0]:
+                keys = _KEY.findall(os.read(terminal, 1024).decode(errors="replace"))
+                if not keys or "q" in keys:
+                    return
+                for key in keys:
+                    screen.press(key, height)
