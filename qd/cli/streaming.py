@@ -85,7 +85,7 @@ class _Shipper:
         retry_ms = click.get_current_context().params["retry_ms"]
         self._patience_s = math.inf if retry_ms is None else retry_ms / 1000
         self._noted_at: dict[bool, float] = {}
-        self._start_afresh()
+        self._give_up_at, self._pause_s = math.inf, _FIRST_PAUSE_S
 
     def store(self, entries: list[Entry]) -> None:
         """A part that is refused is halved, which finds the line at fault, or what there is room for."""

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from qd.cli import streaming
+from qd.cli import pipe, streaming
 from qd.cli.lines import BATCH_MESSAGES, Entry, LineReader
 from qd_client import Client
 from tests.cli.test_files import BODIES, SAVED_AS
@@ -257,6 +257,21 @@ def test_a_signal_ends_a_wait_for_room(shipper, queue):
     shipper.terminate()
     assert shipper.wait(30) == 143
     assert shipper.stderr.read() == b"qd: terminated. Stored 2 messages; go on from line 3.\n"
+
+
+def test_a_signal_does_not_wait_for_a_daemon_that_hangs(daemon, queue, monkeypatch):
+    monkeypatch.setattr(pipe, "_GRACE_S", 1)
+    with Proxy(daemon.port) as proxy:
+
+        def writer(write):
+            write(b"a\n")
+            eventually(queue.bodies)
+            proxy.freeze()
+            write(b"b\n")
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        error = piped(Qd(proxy.url), writer, "put", queue, "--retry=1h", code=143).stderr
+    assert error.startswith("qd: terminated. Of lines ")
 
 
 def test_a_closed_output_costs_no_line(shipper, queue):
