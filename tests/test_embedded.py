@@ -223,6 +223,6 @@ def test_the_public_names():
 
 def test_the_plugin_example_passes_in_a_users_project(tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "embedded.md").read_text()
-    (tmp_path / "test_mail.py").write_text(page.split("```python\n")[2].split("```")[0])
+    (tmp_path / "test_mail.py").write_text(page.split("```python\n")[-1].split("```")[0])
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in ran.stdout, ran.stdout

@@ -103,9 +103,10 @@ class Host:
             if time.monotonic() >= turn_ends:
                 give_way()
 
-        protocols = {sockets.SERVICE: self._hub.connect, sockets.HANDOVER: partial(_Request, asked)}
         for name, listener in self._disk.listeners.items():
-            listener.serve(protocols[name], self._room)
+            listener.serve(
+                self._hub.connect if name == sockets.SERVICE else partial(_Request, asked), self._room
+            )
         await node.unless_failed(stop.wait())
         with suppress(TimeoutError):
             await node.unless_failed(asyncio.wait_for(self._hub.drain(), _DRAIN_S))
