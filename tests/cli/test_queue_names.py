@@ -12,7 +12,7 @@ LEAVE_IT_MISSING = {
     "audit": 0,  # Before any command has left an event under that name.
     **dict.fromkeys(["stats", "tenants", "config", "resume", "purge", "delete", "export"], 0),
     **dict.fromkeys(["errors", "attention", "activity", "clients", "subscriptions"], 0),
-    **dict.fromkeys(["redrive --all", "schedule ls"], 0),
+    **dict.fromkeys(["redrive --all", "schedule ls", "forward --to-queue other --burst"], 0),
     **dict.fromkeys(["pop", "take", "peek", "cat", "find", "get 1", "cancel 1", "rm 1"], 4),
     **dict.fromkeys(["reschedule 1 --delay 0", "unsubscribe t"], 4),
     **dict.fromkeys([f"schedule {it} name" for it in ("rm", "run", "pause", "resume")], 4),

@@ -6,6 +6,7 @@ import re
 import time
 
 from .._errors import CannotForward
+from .._listings import pages
 from .._requests import Args
 from .._sync import Client
 from .ends import End
@@ -79,7 +80,8 @@ async def take(source: End, destination: End, most: int, wait_ms: int) -> Outgoi
 def give_back(source: Client, queue: str) -> int:
     """Return the outgoing batch to its queue, and say how many messages it had."""
     # A take would make a batch where there is none.
-    if not any(_HOLDER.fullmatch(message.holder or "") for message in source.scan(queue, state="leased")):
+    leased = pages(source._request, "scan", {"queue": queue, "state": "leased"})
+    if not any(_HOLDER.fullmatch(message["holder"]) for page in leased for message in page["messages"]):
         return 0
     taken = source.call("take", queue=queue, forward="given back")
     return int(source.call("release", lease=taken["lease"], all=True)["count"]) if taken["messages"] else 0
