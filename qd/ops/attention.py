@@ -146,7 +146,7 @@ def _why_old(engine: Engine, queue: Queue) -> str:
     settings, burst = queue.settings, queue.burst
     if settings.paused:
         return "paused"
-    if queue.leased.outgoing():
+    if queue.leased.outgoing:
         return "forwarding"
     if 0 < settings.concurrency <= queue.leased.count:
         return "concurrency"

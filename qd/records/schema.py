@@ -123,6 +123,8 @@ SERIES_AT = "series_at"
 TOPIC, SCHEDULE = "topic", "schedule"
 STANDS_FOR = "stands_for"
 """The time of its schedule. A retry changes `due_at`."""
+EARLY = "early"
+"""It was delayed when it last entered an outgoing batch, and so has not joined its group."""
 OVERRIDES = "max_attempts", "backoff_ms", "backoff_max_ms"
 """The settings of the queue that a put may give for its own messages."""
 RARE_FACTS: Mapping[str, Any] = {
@@ -134,6 +136,7 @@ RARE_FACTS: Mapping[str, Any] = {
     TOPIC: None,
     SCHEDULE: None,
     STANDS_FOR: 0,
+    EARLY: False,
     **dict.fromkeys(OVERRIDES),
 }
 """Each with the value that its absence stands for."""

@@ -31,6 +31,8 @@ from qd.records.schema import (
 
 # The most that `number` and `options` add to a message, with four texts of 255 bytes.
 _NOTE_BYTES = 1280
+# Each may need a look into cold pages, and one that is settled alone a look through the rest.
+_MOST_RUNS = 1000
 _MOST_DELAYED_ROWS = 20_000
 
 
@@ -38,7 +40,7 @@ def take_outgoing(engine: Engine, name: str, most: int, holder: str) -> Fetch | 
     """The queue's outgoing batch, which is made for `holder` if there is none."""
     if (queue := engine.state.queues.get(name)) is None:
         return None
-    if not (batch := queue.leased.outgoing() or _new_batch(engine, queue, most, holder)):
+    if not (batch := queue.leased.outgoing or _new_batch(engine, queue, most, holder)):
         return None
     runs = fitting(engine, sorted(batch.runs, key=attrgetter("arrival")), engine.limits.messages, _NOTE_BYTES)
     singles: list[Run] = []
@@ -61,7 +63,7 @@ def _new_batch(engine: Engine, queue: Queue, most: int, holder: str) -> Lease | 
     if not (queue.has_deliverable or queue.tables[DELAYED].pages):
         return None
     most = engine.room.grant_rows(min(most, queue.count), split_bytes(queue)) or 1
-    if not (runs := fitting(engine, _that_go_together(queue), most, _NOTE_BYTES)):
+    if not (runs := fitting(engine, islice(_that_go_together(queue), _MOST_RUNS), most, _NOTE_BYTES)):
         return None
     lease = engine.state.next_lease
     record = "forward", queue.name, [run.span for run in runs], lease, holder

@@ -7,7 +7,7 @@ from qd.engine.state.leases import Lease, by_id
 from qd.engine.state.queue import Queue
 from qd.engine.state.state import State
 from qd.engine.tables.runs import ID_LIMIT, Run, Span
-from qd.records.schema import DELAYED, OUTGOING_MS, Receipt
+from qd.records.schema import BLOCKED, DELAYED, EARLY, OUTGOING_MS, Receipt
 
 
 def forward(state: State, name: str, spans: Sequence[Span], lease: int, holder: str) -> None:
@@ -17,7 +17,7 @@ def forward(state: State, name: str, spans: Sequence[Span], lease: int, holder: 
         if found.state == DELAYED:
             # Every message of the batch needs an arrival, which numbers it for the receipts.
             run = run.replace(place=state.draw_arrivals(run.n) - run.priority * ID_LIMIT)
-        runs.append(run)
+        runs.append(run.with_fact(EARLY, found.state == DELAYED))
     state.next_lease = lease + 1
     if runs:
         batch = Lease(lease, name, OUTGOING_MS, holder, False, sorted(runs, key=by_id))
@@ -29,10 +29,21 @@ def expiry_of(run: Run) -> int:
     return run.expires_at or (run.ttl_ms and run.due_at + run.ttl_ms)
 
 
+def in_order_of_return(queue: Queue, runs: list[Run]) -> list[Run]:
+    """Members go back before their head, which may end on the way and must then find them."""
+    return sorted(runs, key=lambda run: (not _is_behind_head(queue, run), run.arrival))
+
+
+def _is_behind_head(queue: Queue, run: Run) -> bool:
+    return bool(run.group and not run.fact(EARLY) and not queue.group_heads.find(run.group, run.id))
+
+
 def give_back(state: State, queue: Queue, run: Run, at: int) -> None:
     """Return a run of an outgoing batch to its time, or to its place in the queue and its group."""
     if run.due_at > at:
         schedule(state, queue, run, run.due_at, at)
+    elif _is_behind_head(queue, run):
+        queue.link(BLOCKED, run)
     else:
         queue.line_up(run.replace(ready_at=max(run.ready_at, run.due_at), expires_at=expiry_of(run)))
 

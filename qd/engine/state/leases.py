@@ -46,7 +46,6 @@ class Lease:
 
     @property
     def is_outgoing(self) -> bool:
-        """Whether a forwarder holds it."""
         return self.lease_ms == OUTGOING_MS
 
     def run_with(self, id_: int) -> Run | None:
@@ -69,12 +68,14 @@ class Lease:
 class Leased:
     """Most leases are settled before anyone searches or measures them, so both are done lazily."""
 
-    __slots__ = ("_footprint", "_index", "_indexed_up_to", "count", "leases", "on_change")
+    __slots__ = ("_footprint", "_index", "_indexed_up_to", "count", "leases", "on_change", "outgoing")
 
     def __init__(self, pool: Pool) -> None:
         self.leases: dict[int, Lease] = {}
         """In the order of their ids."""
         self.count = 0
+        self.outgoing: Lease | None = None
+        """The one that a forwarder holds."""
         self.on_change: Callable[[str, int], None] | None = None
         """Told by how much the number of a tenant's leased messages changes."""
         self._index: Table[tuple[int, int, int]] = _LeasesById(pool)
@@ -83,6 +84,8 @@ class Leased:
     def open(self, lease: Lease, count: int) -> None:
         self.leases[lease.id] = lease
         self.count += count
+        if lease.lease_ms == OUTGOING_MS:
+            self.outgoing = lease
         if self.on_change:
             self._report(lease.runs, 1)
         if len(self.leases) > _MOST_UNINDEXED:
@@ -101,6 +104,8 @@ class Leased:
 
     def close(self, lease: Lease) -> list[Run]:
         del self.leases[lease.id]
+        if lease is self.outgoing:
+            self.outgoing = None
         if lease.footprint:
             self._footprint -= lease.footprint
         for run in lease.runs:
@@ -128,10 +133,6 @@ class Leased:
             self._footprint += change
         if not lease.runs:
             self.close(lease)
-
-    def outgoing(self) -> Lease | None:
-        """The batch that a forwarder holds, of which there is at most one."""
-        return next((lease for lease in self.leases.values() if lease.is_outgoing), None)
 
     def footprint(self) -> int:
         """The most that the leases take in a checkpoint."""

@@ -1,12 +1,11 @@
 """Records that lease messages, and that hand them back."""
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 from qd.engine.state.adding import admit, schedule
 from qd.engine.state.ending import finish
-from qd.engine.state.forwarding import give_back
+from qd.engine.state.forwarding import give_back, in_order_of_return
 from qd.engine.state.leases import Lease, by_id
 from qd.engine.state.limiting import note_deliveries
 from qd.engine.state.queue import Queue
@@ -111,7 +110,7 @@ def release(
     is_outgoing = state.leases[lease].is_outgoing
     queue, runs = state.extract_leased(lease, spans)
     state.changing(queue.name)
-    for run in sorted(runs, key=attrgetter("arrival")) if is_outgoing else runs:
+    for run in in_order_of_return(queue, runs) if is_outgoing else runs:
         if hold_tenant and run.tenant:
             queue.ensure_tenants().hold(run.tenant, due_at)
         if run.deliver_alone:

@@ -6,9 +6,11 @@ outgoing batch.
 
 import math
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 from qd.engine.state.flows import Flows
+from qd.engine.state.leases import Lease
 from qd.engine.state.placement import Detached, Placement
 from qd.engine.state.rates import Bucket, burst_of
 from qd.engine.state.schedules import Schedules
@@ -23,6 +25,7 @@ from qd.records.schema import (
     BLOCKED,
     COUNTERS,
     DELAYED,
+    EARLY,
     INDEXES,
     READY,
     STATES,
@@ -239,7 +242,7 @@ class Queue(Placement):
         elif (head := self.group_heads.find(run.group)) is None:
             self._make_head(run.group, run)
         elif head[1] == run.id:
-            self.link(READY, run)
+            self._link_head(run)
         elif not self._is_live(head[1]):
             self._pass_on(head)
             self.line_up(run)
@@ -257,19 +260,26 @@ class Queue(Placement):
         return found.run if found and found.state in (READY, TENANTED) else None
 
     def _make_head(self, group: str, run: Run) -> None:
+        self.group_heads.add((group, run.id))
+        self._link_head(run)
+
+    def _link_head(self, run: Run) -> None:
         if run.n > 1:
             run, rest = run.split(1)
             self.link(BLOCKED, rest)
-        self.group_heads.add((group, run.id))
         self.link(READY, run)
 
     def _pass_on(self, head: tuple[str, int]) -> None:
         """Let the next of a group take over from a head that has ended."""
         self.group_heads.discard(head)
-        members = self.group_members
-        if members.pages and (member := members.find(head[0])) and (found := self.find(member[2])):
+        group, members = head[0], self.group_members
+        member = members.find(group) if members.pages else None
+        held = self.leased.outgoing and _first_of_group(self.leased.outgoing, group)
+        if held and not (member and member[1] < held.arrival):
+            self.group_heads.add((group, held.id))
+        elif member and (found := self.find(member[2])):
             self.unlink(BLOCKED, found.run)
-            self._make_head(head[0], found.run)
+            self._make_head(group, found.run)
 
     def release_key_and_group(self, run: Run, keep_for_dedup: bool) -> None:
         """For a run that has ended. `keep_for_dedup` holds its key for what is left of its `dedup_ms`."""
@@ -280,7 +290,7 @@ class Queue(Placement):
                 self.keys.add((key, run.id, run.dedup_until))
                 self.key_deadlines.add((run.dedup_until, key))
         if group := run.group:
-            if not self.group_members.pages:
+            if not (self.group_members.pages or self.leased.outgoing):
                 self.group_heads.discard((group, run.id))
             elif head := self.group_heads.find(group, run.id):
                 self._pass_on(head)
@@ -321,3 +331,8 @@ class Queue(Placement):
     def _is_live(self, id_: int) -> bool:
         """For an id that an index names, which only a purge can have outdated."""
         return not self.detached or self.find(id_) is not None
+
+
+def _first_of_group(outgoing: Lease, group: str) -> Run | None:
+    members = (run for run in outgoing.runs if run.group == group and not run.fact(EARLY))
+    return min(members, key=attrgetter("arrival"), default=None)
