@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import click
 
+from bench.forwarding import run_forward
 from bench.harness import Bench, peers_option, with_bench
+from bench.logs import run_logs
 from bench.offered import RATES, run_latency, run_ramp
 from bench.postgres import run_postgres
 from bench.scale import (
@@ -57,6 +59,8 @@ SECTIONS: dict[str, Callable[[_Asked], None]] = {
     "long": lambda it: run_compare(it.bench, "wire", it.field(only="redis"), (), 1, 60),
     "postgres": lambda it: run_postgres(it.bench, (), False, it.rounds(3), 2),
     "postgres-long": lambda it: run_postgres(it.bench, ["cycle-batch"], False, 1, 60),
+    "logs": lambda it: run_logs(it.bench, it.rounds(3), 1),
+    "forward": lambda it: run_forward(it.bench, it.rounds(3), 20_000),
     "scale": lambda it: run_scale(it.bench, list(SIZES), FULL_SIZE, 1),
     "stalls": lambda it: run_scale(it.bench, list(STALLS), FULL_SIZE, it.rounds(5)),
     "backlogs": lambda it: run_scale(it.bench, list(BACKLOGS), FULL_SIZE, 1),
