@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from qd.cli.connection import data_option, open_directory, open_url, retry_option, token_option
-from qd.cli.exits import explain
+from qd.cli.exits import Exit, Failure, explain
 from qd.cli.output import note
 from qd.cli.urls import urls_option
 from qd_client import Client, QdError
@@ -83,8 +83,7 @@ def show_sum(
     if failures:
         cause = explain(failures[0])
         assert cause is not None
-        cause.message = f"the sum lacks {len(failures)} of the {len(clients)} logs"
-        raise cause
+        raise Failure(f"the sum lacks {len(failures)} of the {len(clients)} logs", Exit(cause.exit_code))
 
 
 def _in_background(work: Callable[[Client], _T], client: Client) -> Future[_T]:

@@ -1,5 +1,7 @@
 """`--url`, which a few commands take once for each of several logs, and all others once."""
 
+from typing import Any
+
 import click
 
 _DEFAULT = "qd://127.0.0.1:7733"
@@ -20,7 +22,7 @@ def _only_one(_context: click.Context, _option: click.Parameter, urls: tuple[str
     return urls[0]
 
 
-_SHARED = {
+_SHARED: dict[str, Any] = {
     "metavar": "URL",
     "type": _Url(),
     "multiple": True,  # Otherwise click would take the last, and say nothing.
