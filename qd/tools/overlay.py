@@ -131,8 +131,8 @@ def _rebuild(replay: Replay, name: str, saved: SavedQueue) -> None:
     queue = state.queues[name]
     _rebuild_tenants(state, queue, saved, replayed)
     standing.rebuild(replay, queue, saved, schedules, subscriptions)
-    for row in receipts:
-        forwarding.receipt(state, name, *row)
+    for receipt in receipts:
+        forwarding.receipt(state, name, *receipt)
     for run in leased:
         _seat(queue, READY, run)
     for which in queue.tables:
