@@ -15,6 +15,7 @@ from tests.support.harness import TINY, Harness
 # Tiny pages and parcels, but checkpoints only where this script asks for one.
 TUNING = dataclasses.replace(TINY, checkpoint_bytes=1 << 30, checkpoint_record_bytes=1 << 30)
 HOUR_MS = 3_600_000
+RECEIPT = {"source": "another log", "forwarder": 2**53 - 1, "batch": 7, "first": 1, "last": 1}
 
 
 def contents(harness):
@@ -83,6 +84,7 @@ def use_everything(harness, name):
     take_turns(harness, f"{name}-tenants")
     schedule_and_publish(harness, f"{name}-standing")
     form_flows(harness, f"{name}-flows")
+    forward(harness, f"{name}-outgoing")
     harness.call("put", queue=f"{name}-by-pattern", body="kept by default")
     harness.call("configure", queue=f"{name}-by-pattern", settings={"max_attempts": 2})
     ids = harness.call("put", queue=f"{name}-by-pattern", bodies=["before", "purged", "after"])["ids"]
@@ -185,6 +187,17 @@ def form_flows(harness, name):
     harness.call("cancel_flow", name=f"{name}-cancelled")
     harness.call("put", queue=name, body="ordinary", keep_ms=100 * HOUR_MS)
     harness.call("pop", queue=name)
+
+
+def forward(harness, name):
+    def call(op, **args):
+        return harness.call(op, queue=name, **args)
+
+    call("put", bodies=["head", "member"], group="customer")
+    call("put", body="not due", delay_ms=100 * HOUR_MS)
+    call("take", forward="a forwarder", max=9)
+    for number in 1, 2:
+        call("put", messages=[{"body": "received"}], receipt=RECEIPT | {"first": number, "last": number})
 
 
 def make(folder):

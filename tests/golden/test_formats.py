@@ -14,7 +14,7 @@ from qd.records.position import position_at
 from qd.records.schema import FORMAT_VERSION, RECORDS
 from qd.store import manifest
 from qd.store.segments import Segments
-from tests.golden.make import contents
+from tests.golden.make import RECEIPT, contents
 from tests.support.harness import Harness
 from tests.support.memory_disk import MemoryDisk
 
@@ -57,6 +57,18 @@ def test_a_golden_directory_opens_whole(version):
 def test_a_golden_directory_opens_from_real_files(version, tmp_path):
     with qd.open(shutil.copytree(HERE / f"format-{version}", tmp_path / "data")) as queues:
         assert queues.take("in-checkpoint").body == queues.take("in-records").body == "first"
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_golden_directory_has_its_outgoing_batches_and_receipts(version):
+    harness = Harness(disk_of(version))
+    for queue in "in-checkpoint-outgoing", "in-records-outgoing":
+        batch = harness.call("take", queue=queue, forward="another")
+        assert batch["holder"] == "a forwarder"
+        assert [it["body"] for it in batch["messages"]] == ["head", "member", "not due"]
+        standing = harness.call("put", queue=queue, messages=[], receipt=RECEIPT)["receipt"]
+        assert standing == {"forwarder": 2**53 - 1, "batch": 7, "last": 2}
+    harness.close()
 
 
 def test_the_newest_golden_directory_has_every_kind_of_record():

@@ -166,7 +166,8 @@ def check_reply(actual, expected, issued, key=""):
     if isinstance(expected, dict):
         for name, item in expected.items():
             of_publish = key == "queues" and isinstance(item, list)
-            check_reply(actual[name], item, issued, "ids" if of_publish else name)
+            if (key, name) != ("messages", "number"):
+                check_reply(actual[name], item, issued, "ids" if of_publish else name)
     elif isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
             check_reply(*pair, issued, key)

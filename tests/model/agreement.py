@@ -3,7 +3,7 @@
 from tests.support.wire import Refused
 
 # A result may have keys that the model does not know, but not these.
-_TELLING = "refused", "duplicate", "duplicates", "replaced", "lease"
+_TELLING = "refused", "duplicate", "duplicates", "replaced", "lease", "receipt"
 
 
 def refuse(code, **more):

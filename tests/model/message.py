@@ -50,27 +50,34 @@ class Message:
     turn: int | None = None  # its place in its group, while it has one
     holds_key: bool = False
     alone: bool = False
+    is_inserted: bool = False  # before another, so that it has no arrival of its own
+    number: int | None = None  # in an outgoing batch, once the daemon has told it
+    was_sent_out: bool = False  # and given back
     is_called_off: bool = False  # its flow is cancelled
 
     @property
     def is_kept(self):
         return bool(self.keep_ms or self.flow)
 
+    @property
+    def was_delivered(self):
+        return bool(self.taken_at_ms or self.attempt or self.was_sent_out)
+
     def shown(self):
         fields = {"id": self.id, "body": self.body, "attempt": self.attempt, "put_at_ms": self.put_at_ms}
-        fields |= self._given("group", "key", "tenant", "topic", "schedule", "flow", "error", "progress")
+        fields |= self.given("group", "key", "tenant", "topic", "schedule", "flow", "error", "progress")
         due = self.stands_for if self.schedule and self.state != "delayed" else self.due
         unless_empty = {"headers": self.headers, "priority": self.priority, "due_at_ms": due}
         unless_empty["keep_ms"] = self.keep_ms
         unless_empty["scheduled_at_ms"] = self.state == "delayed" and self.stands_for
         fields |= {name: value for name, value in unless_empty.items() if value}
         if self.state != "done":
-            fields |= self._given(*_OVERRIDES)
+            fields |= self.given(*_OVERRIDES)
         if self.is_kept:
-            fields |= self._given("taken_at_ms", "ended_at_ms", "outcome", "result")
+            fields |= self.given("taken_at_ms", "ended_at_ms", "outcome", "result")
         return fields
 
-    def _given(self, *names):
+    def given(self, *names):
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def story(self):

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 
 from tests.model.agreement import agree, outcome, refuse, same
 from tests.model.flowing import Flowing
+from tests.model.forwarding import Forwarding
 from tests.model.publishing import Publishing
 from tests.model.scheduling import Scheduling
 
@@ -47,7 +48,7 @@ class Wait:
     may_have_lapsed: bool = False  # for the budget, in the very step that ended it
 
 
-class Model(Flowing, Scheduling, Publishing):
+class Model(Forwarding, Flowing, Scheduling, Publishing):
     def __init__(self, wall_ms, caller=None):
         super().__init__(wall_ms, caller)
         self.clients = {}

@@ -39,6 +39,7 @@ class Operations:
         self.patterns = {}  # the `queues` of the configuration file
         self.leases = {}
         self.flows = {}
+        self.sources = set()  # each queue and source that a receipt was ever sent for
         self.last_id = -1
         self.past_leases = set()
         self.next_unseen = UNSEEN
@@ -132,7 +133,7 @@ class Operations:
         old = self._read(queue).find(key=fields["key"])
         old = old if old and old.state != "leased" else None
         queue, (message,) = self._add(reply, queue, [body], old, **fields)
-        message.series_began = old.start_of_series() if old and old.taken_at_ms is None else self.wall
+        message.series_began = old.start_of_series() if old and not old.was_delivered else self.wall
         due = at_ms or self.wall + delay_ms
         if max_delay_ms is not None:
             due = min(due, message.series_began + max_delay_ms)
@@ -166,6 +167,7 @@ class Operations:
         if displaced:
             message.priority = displaced[0].priority
             queue.move_before(message, displaced[0])
+            message.is_inserted = True
         return {"ids": [message.id]}
 
     def _deliver(self, reply, names, most, takes_slots):
@@ -240,14 +242,20 @@ class Operations:
     def op_release(self, reply, lease, delay_ms=0, hold_tenant=False, **which):
         queue, settled = self.queues[self._lease(lease).queue], self._settle(lease, **which)
         for message in settled:
-            message.attempt -= 1
-            if hold_tenant and delay_ms:
-                queue.tenants.hold(message.tenant, self.wall + delay_ms)
-            if not queue.gives_way(message, self.wall):
-                message.state = "ready"
-                if delay_ms:
-                    queue.schedule(message, self.wall + delay_ms, self.wall)
+            self._hand_back(queue, message, delay_ms, hold_tenant)
         return {"count": len(settled)}
+
+    def _hand_back(self, queue, message, delay_ms, hold_tenant):
+        """Return whether it lives on."""
+        message.attempt -= 1
+        if hold_tenant and delay_ms:
+            queue.tenants.hold(message.tenant, self.wall + delay_ms)
+        if queue.gives_way(message, self.wall):
+            return False
+        message.state = "ready"
+        if delay_ms:
+            queue.schedule(message, self.wall + delay_ms, self.wall)
+        return True
 
     def op_progress(self, reply, lease, id, value):
         if id not in self._lease(lease).ids:
@@ -277,7 +285,7 @@ class Operations:
             "cancelled": cancelled,
             "state": state,
             "attempt": message and message.attempt,
-            "delivered": message is not None and bool(message.taken_at_ms or message.attempt),
+            "delivered": message is not None and message.was_delivered,
         }
 
     def op_reschedule(self, reply, queue, delay_ms=None, at_ms=None, priority=None, **target):

@@ -48,6 +48,7 @@ class Queue:
         self.history = History()
         self.remembered = []  # finished messages that still hold their keys
         self.schedules, self.subscriptions = {}, {}  # by name, and by pattern
+        self.receipts = {}  # by source
         self.schedule_skipped_total = self.publish_skipped_total = 0
         self.nacked_total = self.lease_expired_total = 0
         self.turns = 0
@@ -77,6 +78,9 @@ class Queue:
         live = (m for m in self.messages if m.holds_key)
         return next((m for m in (*live, *self.remembered) if m.key == key), None)
 
+    def members(self, group):
+        return sorted((it for it in self.messages if it.turn and it.group == group), key=lambda it: it.turn)
+
     def is_blocked(self, message):
         return message.turn is not None and any(
             other.group == message.group and other.turn is not None and other.turn < message.turn
@@ -92,7 +96,7 @@ class Queue:
 
     def is_idle(self):
         holds = self.everything() or self.remembered or self.schedules or self.subscriptions
-        return not (self.configured or holds or self.tenants.certain())
+        return not (self.configured or holds or self.receipts or self.tenants.certain())
 
     def has_room(self, bodies, replaced=None):
         """A message has the room of the one that it replaces, even in a queue that is over its limits."""
@@ -202,7 +206,7 @@ class Queue:
     def _to_back(self, message, state):
         self.messages.remove(message)
         self.messages.append(message)
-        message.state = state
+        message.state, message.is_inserted = state, False
 
     def tick(self):
         self._timeline += 1
@@ -216,6 +220,8 @@ class Queue:
             message.turn = self.turns = self.turns + 1
 
     def schedule(self, message, due, wall):
+        if self.is_blocked(message):
+            message.turn = None
         if message.follows:
             message.due = due if due > wall else None
         elif due <= wall:
@@ -227,8 +233,6 @@ class Queue:
     def reschedule(self, message, due, wall):
         if message.state == "ready" and due <= wall:
             return
-        if self.is_blocked(message):
-            message.turn = None
         self.schedule(message, due, wall)
 
     def lines(self):
@@ -258,6 +262,30 @@ class Queue:
             message.holder, message.taken_at_ms = holder, wall
             message.attempt += 1
         return batch
+
+    def send_out(self, message, holder):
+        """Into an outgoing batch, which is no delivery."""
+        self.keep_place(message)
+        self.promises.end_wait(message.tenant)
+        if message.state == "delayed":
+            self._to_back(message, "leased")
+            message.arrival = self.tick()
+        message.state, message.holder, message.number, message.alone = "leased", holder, None, False
+        message.attempt += 1
+
+    def take_back(self, message, wall):
+        """From an outgoing batch, to its time or its place."""
+        if (due := message.due or 0) > wall:
+            self.schedule(message, due, wall)
+            return
+        message.first_ready, message.last_ready = (
+            message.first_ready or due,
+            max(message.last_ready or 0, due),
+        )
+        if message.group is not None and message.turn is None:
+            members = self.members(message.group)
+            for member in members[:1] + sorted([*members[1:], message], key=self.messages.index):
+                member.turn = self.turns = self.turns + 1
 
     def allowances(self):
         return [self.allowance, *(tenant.allowance for tenant in self.tenants.named.values())]

@@ -36,6 +36,11 @@ def verify(model, call):
                 model.check(call, "put", queue=name, key=key, body="a duplicate")
         for target in worth_getting(queue):
             model.check(call, "get", queue=name, **target)
+        if model.outgoing(name):
+            model.check(call, "take", queue=name, forward="whoever looks")
+    for name, source in sorted(model.sources):
+        stale = {"source": source, "forwarder": 0, "batch": 0, "first": 0, "last": 0}
+        model.check(call, "put", queue=name, messages=[], receipt=stale)
     counts = model.check(call, "stats")
     for op in "schedules", "subscriptions":
         if counts[op]:

@@ -1,4 +1,4 @@
-"""Run consecutive seeds until a time or a number of crashes is reached, one fails, or a signal says to stop."""
+"""Run consecutive seeds until a time or a number of crashes is reached, one fails, or a signal comes."""
 
 import argparse
 import itertools
@@ -68,9 +68,7 @@ def _soak(options, summaries, signals):
         return 0
     left = f" --crashes {options.crashes - counts['crashes']}" if options.crashes < math.inf else ""
     left += f" --seconds {math.ceil(options.seconds - elapsed)}" if options.seconds < math.inf else ""
-    print(
-        f"interrupted; continue with: python -m tests.simulation --seed {seed + 1}{left} --jobs {options.jobs}"
-    )
+    print(f"continue with: python -m tests.simulation --seed {seed + 1}{left} --jobs {options.jobs}")
     return 128 + signals[0]
 
 

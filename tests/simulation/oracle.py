@@ -1,5 +1,7 @@
 """What the daemon must hold: the model, after a prefix of the requests that includes every answered one."""
 
+from collections import Counter
+
 import msgpack
 
 from tests.model.agreement import outcome
@@ -8,6 +10,7 @@ from tests.model.queue import STATES
 from tests.model.settling import FORGET
 from tests.model.verify import listings_of_flows, verify, worth_getting
 from tests.simulation.process import EARLY_LAPSE, Request, result_of
+from tests.simulation.relay import events_of_forwarding
 
 _WAYS_OUT = {"ack", "pop", "release", "extend", "purge", "delete", "compact"}
 _WAYS_OUT |= {"unschedule", "unsubscribe", "cancel_flow"}
@@ -22,6 +25,7 @@ class Oracle:
     def __init__(self, time):
         self._time, self.model = time, Model(time.wall_ms)
         self.disk_may_be_full, self._stepped_to = False, time.wall_ms
+        self.counts = Counter()
 
     def follow(self, requests):
         """Compare each reply with the model's."""
@@ -30,6 +34,8 @@ class Oracle:
             assert self.disk_may_be_full or not request.lost_its_error, "an error was given up for no reason"
             reply = request.reply or msgpack.unpackb(msgpack.packb(request.unsent_reply))
             self.model.caller, self.model.lag = request.caller, request.lag
+            if self.model.sources and not (reply and reply[0]):
+                self.counts.update(events_of_forwarding(self.model, op, args, request.met_full_disk))
             if op == EARLY_LAPSE:
                 assert self.disk_may_be_full, "done messages were given up for no reason"
                 self.model.lapse_early(**args)
@@ -69,6 +75,8 @@ class Oracle:
         if op == "atomic" and actual["index"] is not None:
             refused = [refused[actual["index"]]]
         assert not all(_is_way_out(*step) for step in refused), f"{refused} was refused for a full disk"
+        is_kept_out = "receipt" in args and self.model.standing_receipt(args["queue"], **args["receipt"])
+        assert not is_kept_out, "a full disk hid the receipt that stands"
         assert self.disk_may_be_full, f"{op} was refused for a full disk, which has room"
         return True
 
@@ -113,7 +121,7 @@ class Oracle:
         replies = {(request.op, *request.args.values()): request.reply for request in asked}
 
         def call(op, /, **args):
-            reply = replies.get((op, *args.values()))
+            reply = op != "put" and replies.get((op, *args.values()))
             return result_of(reply) if reply else process.call(op, **args)
 
         verify(self.model, call)

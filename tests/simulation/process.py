@@ -44,6 +44,7 @@ class Request:
     delivery: dict | None = None
     lost_its_error: bool = False
     logged: bool = False
+    met_full_disk: bool = False
     lag: set | None = None
 
 
@@ -208,7 +209,10 @@ class Process:
         formed = [it for it in self.writer._replies.get(connection, ()) if it[0] == tag]
         request.unsent_reply = formed[0][1:] if formed else None
         if request.op in ("take", "pop") and not formed:
-            request.delivery = _last_delivery(self.writer)
+            forwards = "forward" in request.args
+            request.delivery = (
+                _outgoing_batch(self.writer, request) if forwards else _last_delivery(self.writer)
+            )
 
     def is_waiting(self, request):
         return request in self._waiting.values()
@@ -270,7 +274,7 @@ class Process:
             return False
         if request.op != "get":
             request.args.pop("wait_ms", None)  # The model's takes do not wait.
-        request.lag = writer.settling.lag()
+        request.lag, request.met_full_disk = writer.settling.lag(), writer.space.full
         if tag in connection.waiting or (tag in connection.watching and request.op == "get"):
             self._waiting[connection, tag] = request
             if request.op == "get":
@@ -281,7 +285,7 @@ class Process:
                 self.counts["puts handed to a waiter"] += 1
                 self._note_served(self._handed_over.pop())
             request.logged = any(it[0] == "once" for it in writer.batch.records[earlier:])
-            if writer.space.full and request.op == "take":
+            if request.op == "take" and _is_short_of_room(writer.space):
                 _note_short_take(request, writer.batch.records[earlier:])
             _note_lost_errors(request, writer.batch.records[earlier:])
             writer.settling.end_request()
@@ -326,10 +330,20 @@ def _last_delivery(writer):
     return {"queue": queue, "lease": writer.engine.state.next_lease - 1, "messages": messages}
 
 
+def _outgoing_batch(writer, request):
+    names = request.args["queue"]
+    queue = writer.engine.state.queues[names if isinstance(names, str) else names[0]]
+    return {"lease": queue.leased.outgoing.id, "messages": []}
+
+
+def _is_short_of_room(space):
+    return space.full or (space.is_small and not space._spares.has_room_to_grow())
+
+
 def _note_short_take(request, records):
     """A full disk may lease fewer messages than were asked for."""
     # Any earlier one is a waiter's.
-    for _, _, spans, *_ in [record for record in records if record[0] == "take"][-1:]:
+    for _, _, spans, *_ in [record for record in records if record[0] in ("take", "forward")][-1:]:
         request.args["max"] = sum(count for _, count in spans)
 
 

@@ -5,7 +5,6 @@ may come at any point of that, so a life that is cut short leaves its comparison
 """
 
 import random
-from collections import Counter
 from dataclasses import replace
 from zlib import crc32
 
@@ -17,6 +16,7 @@ from tests.simulation.graphs import Graphs
 from tests.simulation.loop import Time
 from tests.simulation.oracle import Oracle
 from tests.simulation.process import Connection
+from tests.simulation.relay import Relay, traits_of_forwarding
 from tests.simulation.tenancy import Tenancy
 from tests.simulation.workload import Workload
 
@@ -48,6 +48,10 @@ def uses_flows(seed):
 def uses_patterns(seed):
     """And purges by id."""
     return seed // 10 % 9 == 2
+
+
+def uses_forwarding(seed):
+    return seed // 10 % 11 in (5, 8)
 
 
 def _tuning(rng):
@@ -112,16 +116,18 @@ class Simulation:
         self.oracle.model.patterns = _PATTERNS if uses_patterns(seed) else {}
         self.with_history, self.with_tenants = uses_history(seed), uses_tenants(seed)
         self.with_schedules, self.with_flows = uses_schedules(seed), uses_flows(seed)
+        self.with_forwarding = uses_forwarding(seed)
         if self.with_flows:
             self.tuning = replace(self.tuning, flow_rows=rng.choice([1, 2, 8, 1024]))
         self.workload = self._workload(Workload)
-        self.counts, self._upsets = Counter(), set()
+        self.counts, self._upsets = self.oracle.counts, set()
         """The latter has what has befallen the daemon since a message was last fired."""
         self.digest = 0
         """Of each request's place in the log, and of where each recovery found the log's end."""
 
     def _workload(self, base):
         layers = [Tenancy] * self.with_tenants + [Fanout] * self.with_schedules + [Graphs] * self.with_flows
+        layers += [Relay] * self.with_forwarding
         return type("Mixed", (*layers, base), {})(self.rng, self.oracle.model, self.with_history)
 
     def _settle_doubts(self, requests, end):
@@ -137,6 +143,12 @@ class Simulation:
             for it in requests
             if it.op in UNASKED
         )
+        self.counts.update(
+            f"{what} in doubt: {'lost' if it in lost else 'kept'}"
+            for it in requests
+            for argument, what in (("forward", "forwarders' takes"), ("receipt", "parts"))
+            if argument in it.args and not it.reply
+        )
         self.counts["unanswered requests: lost"] += len(lost)
         self.counts["unanswered requests: kept"] += sum(not it.reply for it in requests) - len(lost)
         return lost
@@ -150,7 +162,8 @@ class Simulation:
         self._audit(process)
         self.oracle.verify(process)
         self.counts["whole states compared"] += 1
-        for queue in self.oracle.model.queues.values():
+        for name, queue in self.oracle.model.queues.items():
+            self.counts.update(f"recovered: {it}" for it in traits_of_forwarding(self.oracle.model, name))
             self.counts.update(
                 f"recovered: {it}" for message in queue.everything() for it in _traits(message)
             )

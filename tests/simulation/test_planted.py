@@ -24,7 +24,7 @@ from tests.simulation.crashes import Crashes
 from tests.simulation.disk import SimulatedDisk
 from tests.simulation.pressure import Pressure
 from tests.simulation.seeds import Failure, kind_of, simulate
-from tests.simulation.simulator import uses_flows, uses_history, uses_schedules, uses_tenants
+from tests.simulation.simulator import uses_flows, uses_forwarding, uses_history, uses_schedules, uses_tenants
 from tests.simulation.takeovers import Takeovers
 from tests.support.memory_database import Contents
 
@@ -318,9 +318,9 @@ def test_planted_bug_in_errors_is_caught_where_workers_fail_at_length():
     check_caught(errors_kept_on_a_full_disk, [it for it in seeds if Pressure(it).workload.is_full_of_errors])
 
 
-def seeds_of(kind, with_tenants=False, with_schedules=False, with_flows=False):
-    wanted = [kind, with_tenants, with_schedules, with_flows]
-    questions = kind_of, uses_tenants, uses_schedules, uses_flows
+def seeds_of(kind, with_tenants=False, with_schedules=False, with_flows=False, with_forwarding=False):
+    wanted = [kind, with_tenants, with_schedules, with_flows, with_forwarding]
+    questions = kind_of, uses_tenants, uses_schedules, uses_flows, uses_forwarding
     return [seed for seed in range(2500) if [ask(seed) for ask in questions] == wanted]
 
 

@@ -75,6 +75,18 @@ MUST_HAPPEN_TO_FLOWS = [
     *["recovered: inputs that are erased", "takeovers", "refused by a full disk: put"],
 ]
 
+# One of pressure, one of takeovers, and then crashes.
+SEEDS_THAT_FORWARD = 58, 59, *range(50, 58), *range(80, 90), *range(160, 170), *range(190, 200)
+MUST_HAPPEN_TO_FORWARDING = [
+    *["outgoing batches resumed", "outgoing messages cancelled", "later parts of batches"],
+    *[f"outgoing batches met by: {op}" for op in ("ack", "release", "nack")],
+    *[f"parts kept out as {why}" for why in ("resent", "stale", "resent on a full disk")],
+    *[f"{what} in doubt: {fate}" for what in ("forwarders' takes", "parts") for fate in ("kept", "lost")],
+    *[f"recovered: outgoing {it}" for it in ("batches", "blocked members", "keys", "debounced messages")],
+    *[f"recovered: outgoing {it}" for it in ("expired messages", "messages that are not due")],
+    *["recovered: receipts", "takeovers"],
+]
+
 
 def never_met(events, seeds, spare_seeds):
     """Any change to the log changes what a seed meets, so it runs as many of the spare ones as it takes."""
@@ -96,6 +108,10 @@ def test_each_time_fires_once_and_each_publish_is_whole_or_absent_through_every_
 
 def test_each_dependant_is_freed_or_cancelled_once_through_every_kind_of_fault():
     assert not never_met(MUST_HAPPEN_TO_FLOWS, (), SEEDS_WITH_FLOWS)
+
+
+def test_each_batch_is_held_and_each_part_stored_once_through_every_kind_of_fault():
+    assert not never_met(MUST_HAPPEN_TO_FORWARDING, (), SEEDS_THAT_FORWARD)
 
 
 def test_a_first_start_that_meets_a_failed_sync_and_then_a_power_cut_still_makes_a_log():

@@ -80,7 +80,7 @@ def _empty(process, name, way, most):
         process.call("delete", queue=name)
         return
     _end_inflow(process, name)
-    if batch := process.writer.engine.state.queues[name].leased.outgoing():
+    if batch := process.writer.engine.state.queues[name].leased.outgoing:
         # It never runs out, so its forwarder must be able to finish it, or someone to give it back.
         assert process.call("take", queue=name, forward="another run")["lease"] == batch.id
         process.call("release" if way == "purge" else "ack", lease=batch.id, all=True)
