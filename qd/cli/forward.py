@@ -12,7 +12,7 @@ import click
 import qd_client
 from qd.cli.connection import connected
 from qd.cli.exits import Exit, Failure
-from qd.cli.output import counted, json_option, note, report, status_line
+from qd.cli.output import counted, json_option, note, remark, report, status_line
 from qd.cli.parameters import COUNT, queue_argument
 from qd.cli.queue_names import exists, remark_on_missing
 from qd_client import Client, Forwarded, QdError, Unauthorized
@@ -152,17 +152,12 @@ class _Display:
         is_due = time.monotonic() > self._logged_at + _LOG_PROGRESS_S
         if is_due and so_far.moved and tally != self._logged and not sys.stderr.isatty():
             self._logged_at, self._logged = time.monotonic(), tally
-            _remark(f"{text}.")
-
-
-def _remark(text: str) -> None:
-    with suppress(OSError):  # A log that is full or gone is no reason to stop forwarding.
-        note(text)
+            remark(f"{text}.")
 
 
 class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _remark(record.getMessage())
+        remark(record.getMessage())
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Loaded:
             return (
                 f"Of {self.in_doubt}, all or none were stored; earlier lines were, and later ones were not."
             )
-        if self.last_line:
+        if self.lines:
             return f"Stored {counted(self.lines - self.duplicates)}; go on from line {self.last_line + 1}."
         if self.setting_up:
             return "No message was stored. Some schedules or subscriptions may be, and can be imported again."
@@ -53,7 +53,7 @@ class Loaded:
     def add(self, entries: list[Entry], steps: list[Step], results: list[dict[str, Any]]) -> None:
         for step, result in zip(steps, results, strict=True):
             self._add_step(step, result)
-        self.last_line, self.in_doubt = entries[-1].line, ""
+        self.last_line, self.in_doubt = entries[-1].line - entries[-1].is_cut, ""
 
     def _add_step(self, step: Step, result: dict[str, Any]) -> None:
         op, arguments = step

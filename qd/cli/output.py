@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from unicodedata import east_asian_width
 
@@ -32,6 +32,12 @@ def lines_of(value: str | bytes) -> list[str]:
 
 def note(text: str) -> None:
     click.echo(safe(text), err=True)
+
+
+def remark(text: str) -> None:
+    """A note from work that goes on, for which a log that is full or gone is no reason to stop."""
+    with suppress(OSError):
+        note(text)
 
 
 def counted(count: int, noun: str = "message") -> str:

@@ -13,6 +13,7 @@ from qd.cli.parameters import COUNT
 from qd.cli.queue_names import checks_queue, exists, remark_on_missing
 from qd.cli.units import show_duration, show_time
 from qd_client import Client
+from qd_client._forwarding.outgoing import is_outgoing
 
 Row = dict[str, Any]
 
@@ -63,6 +64,8 @@ def _rows_of_client(client: Row) -> Iterator[list[str]]:
     for held in client["queues"]:
         ids = " ".join(map(str, held["ids"])) + (" …" if held["leased"] > len(held["ids"]) else "")
         deadline = show_time(held["deadline_at_ms"]) if held["leased"] else "-"
+        if is_outgoing(held):
+            deadline = "none: forwarding"
         yield [*who, held["queue"], f"{held['waiting']:,}", f"{held['leased']:,}", deadline, ids]
     if more := client.get("more_queues"):
         yield [*who, f"and {more:,} more", "", "", "", ""]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from qd.cli.messages import Message
 from qd.cli.output import lines_of, print_fields, safe
 from qd.cli.units import show_field, show_time
+from qd_client._forwarding.outgoing import is_outgoing
 
 # The fields that are not named here, such as the options of its put, come before these.
 _COURSE = (
@@ -31,6 +32,8 @@ def _told(message: Message, unfold_body: bool) -> Iterator[tuple[str, str]]:
         if name == "failures":
             for failure in fields[name]:
                 yield from _failure(failure)
+        elif name == "deadline_at_ms" and is_outgoing(fields):
+            yield "deadline", "none: a forwarder holds it until its destination has it"
         elif name == "body" and not unfold_body:
             yield name, safe(fields[name])
         elif name in ("error", "progress", "result", "body"):

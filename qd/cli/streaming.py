@@ -9,7 +9,6 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, BinaryIO
 
 import click
@@ -17,9 +16,9 @@ import click
 from qd.cli import rehearsal
 from qd.cli.connection import limits
 from qd.cli.exits import Exit, Failure
-from qd.cli.lines import Entry, LineReader, in_batches
+from qd.cli.lines import Entry, LineReader, PipeReader, in_batches
 from qd.cli.loading import Loaded, load, span_of, telling
-from qd.cli.output import note
+from qd.cli.output import remark
 from qd.cli.pipe import Pipe, is_pipe, reading
 from qd.cli.steps import Destination, steps_of
 from qd_client import Client, DiskFull, Forbidden, OutcomeUnknown, QdError, QueueFull, Unauthorized
@@ -38,21 +37,18 @@ def store_lines(
 ) -> Loaded:
     """Each line is a body. However this fails, the error says what was stored."""
     allowed = limits(client)
-    reader = LineReader(lambda number, line: Entry(number, line, options), longest=allowed.body)
     if not is_pipe(source):
-        loaded = load(client, to, source, reader)
+        checking = LineReader(lambda number, line: Entry(number, line, options), allowed.body)
+        loaded = load(client, to, source, checking)
         report(loaded)
         return loaded
-    loaded = Loaded()
+    loaded, reader = Loaded(), PipeReader(options, allowed.body, remark)
     with telling(loaded.so_far), reading(source) as pipe:
         shipper = _Shipper(client, to, pipe, loaded, report)
 
         def ship(entries: Iterator[Entry]) -> None:
-            bad_lines: list[Failure] = []
-            for batch in in_batches(_until_bad(entries, bad_lines), to.name, allowed):
+            for batch in in_batches(entries, to.name, allowed):
                 shipper.store(batch.entries)
-            if bad_lines:
-                raise bad_lines[0]
 
         try:
             for chunk in pipe.chunks():
@@ -68,14 +64,6 @@ def store_lines(
                 raise Failure(f"terminated{why}", Exit.TERMINATED)
             raise Failure(f"interrupted{why}", Exit.INTERRUPTED)
     return loaded
-
-
-def _until_bad(entries: Iterator[Entry], bad_lines: list[Failure]) -> Iterator[Entry]:
-    """So that what is stored before a bad line does not depend on how the bytes arrived."""
-    try:
-        yield from entries
-    except Failure as failure:
-        bad_lines.append(failure)
 
 
 class _Shipper:
@@ -145,8 +133,7 @@ class _Shipper:
         is_outage = isinstance(error, OUTAGES)
         if now - self._noted_at.get(is_outage, -math.inf) > _QUIET_S:
             self._noted_at[is_outage] = now
-            with suppress(OSError):
-                note(f"Waiting to store line {self._loaded.last_line + 1}: {error.message}")
+            remark(f"Waiting to store line {self._loaded.last_line + 1}: {error.message}")
         self._pipe.pause(self._pause_s)
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 

@@ -56,6 +56,17 @@ def test_a_burst_tells_of_duplicates_and_of_what_stays(qd, far, source, destinat
     assert again == {"moved": 0, "duplicates": 0, "expired": 0, "left": {"dead": 1}}
 
 
+def test_a_batch_of_any_forwarder_shows_no_deadline_and_can_be_given_back(qd, source, queue):
+    worked, held = source.put_many(queue, ["a", "b"])
+    source.call("take", queue=queue, lease_ms=36_525 * 86_400_000)
+    source.call("take", queue=queue, forward="another program")
+    assert "a forwarder holds it" in qd("get", queue, str(held)).stdout
+    assert "forwarder" not in qd("get", queue, str(worked)).stdout
+    assert qd("clients", queue).stdout.count("none: forwarding") == 1
+    assert qd("forward", queue, "--give-back").stdout == "Gave back 1 message.\n"
+    qd("forward", queue, "--give-back", code=4)
+
+
 def test_a_mistyped_queue_is_remarked_on(qd, far, source):
     source.put("readings", "x")
     assert "did you mean 'readings'" in qd("forward", "raedings", "--to", far.url, "--burst").stderr

@@ -233,11 +233,14 @@ def test_missing_rights_stop_it_before_it_takes_anything(source, strict, queue, 
 @pytest.mark.parametrize(("size", "max_bytes"), [(20_000, 0), (300_000, 0), (2000, 1000)])
 def test_a_body_that_can_never_fit_stops_it_by_id(source, strict, queue, size, max_bytes):
     ids = source.put_many(queue, ["a", "b", "c", "x" * size, "d"])
-    with Client(strict.url, token=strict.secrets["root"]) as destination:
-        destination.configure(queue, max_bytes=max_bytes)
+    with (
+        Client(strict.url, token=strict.secrets["root"]) as root,
+        Client(strict.url, token=strict.secrets["produce"]) as destination,
+    ):
+        root.configure(queue, max_bytes=max_bytes)
         with pytest.raises(CannotForward, match=f"refuses message {ids[3]} .*qd cancel --force") as caught:
             forward(source, queue, destination)
         assert [it.id for it in source.scan(queue)] == ids[3:]
         source.cancel(queue, caught.value.id, force=True)
         assert forward(source, queue, destination, burst=True).left == {}
-        assert drain(destination, queue) == list("abcd")
+        assert drain(root, queue) == list("abcd")

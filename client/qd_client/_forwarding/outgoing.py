@@ -13,6 +13,7 @@ from .ends import End
 
 _HOLDER = re.compile(r"forward (?P<forwarder>\d+) (?P<digest>\w+) to (?P<where>.*)", re.DOTALL)
 _NAME_BYTES_IN_HOLDER = 128
+_BEYOND_ANY_LEASE_S = 101 * 365 * 86_400
 # What is left of a time to live goes stale. Taking again may use a tenth of the time, even on a slow link.
 _FRESH_S, _FRESH_FOR_TAKES = 1, 10
 
@@ -77,11 +78,16 @@ async def take(source: End, destination: End, most: int, wait_ms: int) -> Outgoi
     return Outgoing(source, destination, taken, took_s) if taken["messages"] else None
 
 
+def is_outgoing(held: Args) -> bool:
+    """Of a message, or of what a client holds in a queue."""
+    return bool((held.get("deadline_at_ms") or 0) > (time.time() + _BEYOND_ANY_LEASE_S) * 1000)
+
+
 def give_back(source: Client, queue: str) -> int:
     """Return the outgoing batch to its queue, and say how many messages it had."""
     # A take would make a batch where there is none.
     leased = pages(source._request, "scan", {"queue": queue, "state": "leased"})
-    if not any(_HOLDER.fullmatch(message["holder"]) for page in leased for message in page["messages"]):
+    if not any(is_outgoing(message) for page in leased for message in page["messages"]):
         return 0
     taken = source.call("take", queue=queue, forward="given back")
     return int(source.call("release", lease=taken["lease"], all=True)["count"]) if taken["messages"] else 0

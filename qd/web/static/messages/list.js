@@ -14,6 +14,7 @@ import { Causes, causeText } from "./causes.js";
 import { changeAll, deleteOne, nounOf, redrive, runNow } from "./changes.js";
 import { SearchForm } from "./form.js";
 import { FIELDS, Listing, PAGE, queryAt } from "./listing.js";
+import { isOutgoing } from "./outgoing.js";
 import { Survey } from "./survey.js";
 import { outcomeBadge } from "./timeline.js";
 
@@ -52,7 +53,7 @@ const COLUMNS = {
   Due: { cell: (it) => time(it.due_at_ms) },
   Died: { cell: (it) => time(it.died_at_ms) },
   Ended: { cell: (it) => time(it.ended_at_ms) },
-  "Lease ends": { cell: (it) => time(it.deadline_at_ms) },
+  "Lease ends": { cell: (it) => (isOutgoing(it) ? "Once forwarded" : time(it.deadline_at_ms)) },
   "Held by": { cell: ({ holder }) => name(holder) },
   Attempts: optional(({ attempt }) => attempt > 0 && count(attempt), "number"),
   Tenant: optional(({ tenant }) => tenant && name(tenant)),

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { capital, count, counted, duration, moment, visible } from "../format.js";
 import { badge, linkTo, name, time } from "../widgets.js";
 import { errorText } from "./body.js";
+import { isOutgoing } from "./outgoing.js";
 
 const FAILURES_KEPT = 10;
 /** A delayed message whose time is this long past is held back by something else. */
@@ -26,7 +27,8 @@ export const outcomeBadge = (message) =>
   badge(OUTCOMES[message.outcome]?.label ?? message.state, toneOf(message));
 
 /** The attempt that is running, or that succeeded, is counted in `attempt` too. */
-const isOnGoodAttempt = ({ state, outcome }) => state === "leased" || outcome === "acked";
+const isOnGoodAttempt = (message) =>
+  (message.state === "leased" && !isOutgoing(message)) || message.outcome === "acked";
 const failedAttempts = (message) => Math.max(0, message.attempt - isOnGoodAttempt(message));
 
 /** `stats` are those of its queue. */
@@ -51,6 +53,7 @@ export function standing(message, stats) {
         ".",
       ];
     case "leased":
+      if (isOutgoing(message)) return "A forwarder holds it, with no deadline, until its destination has it.";
       return [
         [name(holder), ` is working on it, in ${numbered(attempt)}. Its lease ends `, time(deadline_at_ms)],
         ". Unless the worker answers or extends it by then, the attempt has failed.",
@@ -110,6 +113,7 @@ function failureDetail(error, isOld) {
 function latestAttempt(message) {
   const { state, attempt, holder, taken_at_ms: at, progress } = message;
   const detail = progress && h("p", {}, "Progress: ", h("code", {}, visible(progress)));
+  if (isOutgoing(message)) return { key: "taken", tone: "leased", text: ["Held by ", name(holder)] };
   if (!at && !detail && state !== "leased") return undefined;
   const text =
     isOnGoodAttempt(message) && attempt ? `Attempt ${count(attempt)} began` : "Last taken by a worker";
@@ -120,6 +124,7 @@ function ending(message) {
   const { state, outcome, ended_at_ms, taken_at_ms, error, attempt } = message;
   const event = { key: state, tone: toneOf(message) };
   const due = message.due_at_ms > now() ? message.due_at_ms : undefined;
+  if (isOutgoing(message)) return { ...event, ahead: true, text: "Its destination stores it" };
   if (state === "leased")
     return { ...event, at: message.deadline_at_ms, ahead: true, text: "Its lease ends" };
   if (state === "delayed") return { ...event, at: due, ahead: true, text: attempt ? "Next attempt" : "Due" };

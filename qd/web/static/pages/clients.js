@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { counted } from "../format.js";
+import { isOutgoing } from "../messages/outgoing.js";
 import { badge, emptyState, linkTo, name, notice, queueLink, time } from "../widgets.js";
 import { Listing, byKey, dotted, remarked } from "./listing.js";
 
@@ -39,8 +40,9 @@ function holding({ queue, waiting, leased, ids, deadline_at_ms }) {
     h(
       "span",
       { class: "held" },
-      leased > 1 ? "The first lease ends " : "Its lease ends ",
-      time(deadline_at_ms),
+      isOutgoing({ deadline_at_ms })
+        ? "A forwarder's batch, with no deadline"
+        : [leased > 1 ? "The first lease ends " : "Its lease ends ", time(deadline_at_ms)],
     ),
   ];
   return h("li", { "data-key": queue }, remarked(what, which));
