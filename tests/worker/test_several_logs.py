@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import os
 import re
-import signal
 import threading
 import urllib.request
 from collections import Counter
@@ -17,7 +15,7 @@ from qd.testing import Daemon
 from qd_client import Client, Forbidden, Shards, Unauthorized, Unreachable
 from qd_client.worker import Handle, enqueue, job_headers
 from qd_client.worker._dispatch import turns
-from tests.support.environment import eventually
+from tests.support.environment import eventually, frozen
 from tests.support.guarded import Guarded
 from tests.support.proxy import Proxy
 from tests.worker.processes import counts
@@ -92,15 +90,6 @@ def serving(worker, clients, **options):
         thread.join(60)
         assert not thread.is_alive()
         loop.close()
-
-
-@contextmanager
-def stopped(daemon):
-    os.kill(daemon.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(daemon.pid, signal.SIGCONT)
 
 
 @pytest.fixture
@@ -235,7 +224,7 @@ def test_a_log_that_hangs_from_the_start_holds_up_no_other(worker, daemons, clie
     fill(clients[0], "a", 2)
     fill(clients[1], "b", 2)
     with Client(daemons[0].url, heartbeat=600, timeout=1200) as a, ExitStack() as hanging:
-        hanging.enter_context(stopped(daemons[0]))
+        hanging.enter_context(frozen(daemons[0]))
         with serving(worker, [a, clients[1]]):
             eventually(lambda: seen == ["b", "b"])
             hanging.close()
@@ -255,17 +244,20 @@ def test_a_log_that_hangs_mid_job_holds_up_neither_the_other_nor_the_shutdown(
         serving(worker, [a, clients[1]]),
     ):
         eventually(lambda: seen)
-        hanging.enter_context(stopped(daemons[0]))
+        hanging.enter_context(frozen(daemons[0]))
         fill(clients[1], "b", 5)
         gates["a"].set()
         eventually(lambda: len(seen) == 6)
     assert f"127.0.0.1:{daemons[0].port}: could not settle every job" in caplog.text
 
 
-def test_a_burst_drains_the_other_log_and_then_fails(worker, daemons, clients, seen):
+@pytest.mark.parametrize("trouble", ["refusing", "hanging"])
+def test_a_burst_drains_the_other_log_and_then_fails(worker, daemons, clients, seen, trouble):
     fill(clients[1], "b", 3)
-    with Proxy(daemons[0].port) as proxy, Client(proxy.url, retry_for=0) as away:
-        proxy.refusing = True
+    with Proxy(daemons[0].port) as proxy, Client(proxy.url, retry_for=0, heartbeat=600, timeout=1200) as away:
+        proxy.refusing = trouble == "refusing"
+        if trouble == "hanging":
+            proxy.freeze()
         with pytest.raises(Unreachable, match=str(proxy.port)):
             worker.run([away, clients[1]], burst=True)
     assert (seen, counts(clients[1], "jobs")) == (["b"] * 3, {})

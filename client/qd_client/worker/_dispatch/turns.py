@@ -15,8 +15,9 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
-from qd_client import ClientClosed, DiskFull, QdError
+from qd_client import ClientClosed, DiskFull, QdError, Unreachable
 from qd_client._patience import OUTAGES, PAUSE_S
+from qd_client._requests import Args
 from qd_client.worker._dispatch.leases import Delivery, settle
 from qd_client.worker._dispatch.source import BURST_WAIT_S, WAIT_S, Source
 from qd_client.worker._dispatch.taking import MOST_TAKES, NO_ROOM, PARTING_S, Taking, largest_take
@@ -30,6 +31,7 @@ _LEAST_KEPT_S, _MOST_KEPT_S = 0.2, 2.0  # For how long slots are kept for an ans
 _WITHOUT_SLOT_S = 0.5
 _FULL_S = 0.04  # Between short jobs the lookouts stay, which saves two requests for each job and idle log.
 _REFUSED_PAUSE_S = 2.0
+_ANSWER_S = 3.0
 
 
 class _Asked(NamedTuple):
@@ -232,7 +234,7 @@ class FromSeveralLogs(Taking):
         while True:
             await asyncio.sleep(pause_s)
             try:
-                hello = await source.channel.request("hello", source.client._settings.hello)
+                hello = await self._hello(log)
                 break
             except QdError as error:
                 pause_s = self._note_failure(log, error)
@@ -248,6 +250,17 @@ class FromSeveralLogs(Taking):
         log.has_answered = True
         if self._manifest:
             source.schedules.declare(self._manifest)
+
+    async def _hello(self, log: _Log) -> Args:
+        """The client would take far longer than its `retry_for` to tell of a daemon that hangs."""
+        settings = log.source.client._settings
+        silence = Unreachable(f"cannot reach qd at {settings}: it does not answer")
+        within_s = settings.retry_for_s + _ANSWER_S
+        overdue = asyncio.get_running_loop().call_later(within_s, self._note_failure, log, silence)
+        try:
+            return await log.source.channel.request("hello", settings.hello)
+        finally:
+            overdue.cancel()
 
     # The end of a burst.
 
