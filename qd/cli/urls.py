@@ -22,6 +22,12 @@ def _only_one(_context: click.Context, _option: click.Parameter, urls: tuple[str
     return urls[0]
 
 
+def _none_empty(_context: click.Context, _option: click.Parameter, urls: tuple[str, ...]) -> tuple[str, ...]:
+    if len(urls) > 1 and not all(map(str.strip, urls)):  # A client would turn to QD_URL.
+        raise click.BadParameter("one of them is empty")
+    return urls
+
+
 _SHARED: dict[str, Any] = {
     "metavar": "URL",
     "type": _Url(),
@@ -33,5 +39,5 @@ _SHARED: dict[str, Any] = {
 }
 url_option = click.option("--url", callback=_only_one, help="The daemon's address.", **_SHARED)
 urls_option = click.option(
-    "--url", "urls", help="The daemon's address; repeat it for several logs.", **_SHARED
+    "--url", "urls", callback=_none_empty, help="The daemon's address; repeat it for several logs.", **_SHARED
 )

@@ -107,8 +107,6 @@ def worker(
     with ExitStack() as stack:
         if data is None:
             urls = list(dict.fromkeys(urls))
-            if len(urls) > 1 and not all(map(str.strip, urls)):  # A client would turn to QD_URL.
-                raise click.BadParameter("one of them is empty", param_hint="--url")
             clients = [stack.enter_context(open_url(url, token, retry_ms)) for url in urls]
         else:
             clients = [stack.enter_context(open_directory(data, retry_ms))]

@@ -57,6 +57,10 @@ def test_ls_sums_the_counts_and_takes_the_longest_wait(qd, both, queue, other):
 
 @pytest.mark.parametrize("command", [["ls"], ["top", "--interval", "100ms"]], ids=["ls", "top"])
 class TestInAPipe:
+    def test_an_empty_url_does_not_stand_for_qd_url(self, qd, command, both, daemon, monkeypatch):
+        monkeypatch.setenv("QD_URL", daemon.url)
+        assert "one of them is empty" in qd(*command, *both, "--url", "", code=2).stderr
+
     def test_a_log_under_two_addresses_counts_once(self, qd, command, both, queue, away):
         away.refusing = False
         result = qd(*command, f"{queue}.both", *both, "--url", away.url)
