@@ -65,6 +65,14 @@ def test_only_the_directorys_owner_can_use_the_sockets(data):
     assert [(stat.S_IMODE(it.st_mode), it.st_uid) for it in found] == [(0o600, data.stat().st_uid)] * 2
 
 
+@pytest.mark.parametrize("words", [["ls"], ["clients"], ["backup", "-"]], ids=lambda it: it[0])
+def test_another_user_is_told_to_run_as_the_owner(data, monkeypatch, words):
+    with qd.open(data), monkeypatch.context() as another:  # No mode would keep root out.
+        another.setattr(sockets, "connect", lambda *_: None)
+        another.setattr(os, "access", lambda path, *_, **__: not str(path).endswith(sockets.SERVICE))
+        assert "run this as the directory's owner" in run(*words, "--data", data, code=1).stderr
+
+
 def test_the_sockets_that_a_crash_left_are_replaced(data):
     for name in sockets.SERVICE, sockets.HANDOVER:
         with socket.socket(socket.AF_UNIX) as stale, sockets.address_of(data, name) as address:

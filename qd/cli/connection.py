@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from qd.cli.exits import Exit, Failure
 from qd.cli.units import DURATION
 from qd.cli.urls import url_option
-from qd.server.sockets import answers
+from qd.server.sockets import answers, is_anothers
 from qd.settings.config import Limits
 from qd.settings.parameter_types import UserPath
 from qd_client import Client
@@ -72,7 +72,7 @@ def connected_to_daemon(command: Callable[..., None]) -> Callable[..., None]:
 
 def is_unattended(data: Path | None) -> bool:
     """Whether `--data` names a directory in which no other process could be doing any work."""
-    return data is not None and not answers(data)
+    return data is not None and not (answers(data) or is_anothers(data))
 
 
 def limits(client: Client) -> Limits:

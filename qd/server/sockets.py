@@ -58,12 +58,20 @@ def answers(directory: Path, name: str = SERVICE) -> bool:
     return link is not None
 
 
+def is_anothers(directory: Path) -> bool:
+    """Whether it has a socket that this user may not connect to."""
+    path = directory / SERVICE
+    return is_socket(path) and not os.access(path, os.W_OK, effective_ids=True)
+
+
 class InUse(Fatal):
     """Another process has the directory."""
 
 
 def in_use(directory: Path, way_out: str) -> InUse:
-    if not answers(directory):
+    if is_anothers(directory):
+        holder, way_out = "a process of another user", "run this as the directory's owner"
+    elif not answers(directory):
         holder = "a daemon, or another process that --data cannot reach"
     elif is_socket(directory / HANDOVER):
         holder = "a command with --data"
