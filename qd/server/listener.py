@@ -159,7 +159,9 @@ def _bind_unix(path: Path, mode: int) -> socket.socket:
     listening = socket.socket(socket.AF_UNIX)
     try:
         listening.bind(str(path))
-        path.chmod(mode)  # Nobody can connect before `listen`, whatever the umask allowed.
+        # Nobody can connect before `listen`, whatever the umask allowed. The owner of a directory in which
+        # root works could swap the name for a link.
+        path.chmod(mode, follow_symlinks=os.geteuid() != 0 or path.parent.stat().st_uid == 0)
         listening.listen(_BACKLOG)
     except OSError:
         listening.close()
