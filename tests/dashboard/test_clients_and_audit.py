@@ -49,6 +49,20 @@ def test_clients_show_what_they_hold_and_those_that_have_gone_come_first(page, l
         expect(rows(page).filter(has_text="idle").get_by_role("listitem")).to_have_count(6)
 
 
+def test_an_outgoing_batch_is_no_crashed_worker_and_has_no_deadline(page, link, client):
+    held = client.put("outgoing", "x")
+    lease = client.call("take", queue="outgoing", forward="to the centre")["lease"]
+    page.goto(place(url_through(link), "outgoing", page="clients"))
+    expect(rows(page)).to_contain_text("A forwarder's batch, with no deadline")
+    expect(page.locator(".notice")).to_have_count(0)
+    page.get_by_role("link", name="1 message").click()
+    expect(page.get_by_text("Once forwarded")).to_be_visible()
+    page.goto(place(url_through(link), "outgoing", id=held))
+    expect(page.get_by_text("A forwarder holds it")).to_be_visible()
+    expect(page.get_by_text("Attempt 1")).to_have_count(0)
+    client.call("ack", lease=lease, all=True)
+
+
 def test_the_audit_trail_tells_each_change_in_a_sentence(page, link, client):
     queue, named = "audited", {"queue": "audited", "name": HOSTILE}
     dead = put_dead(client, queue, "x", "broken")

@@ -27,8 +27,7 @@ export const outcomeBadge = (message) =>
   badge(OUTCOMES[message.outcome]?.label ?? message.state, toneOf(message));
 
 /** The attempt that is running, or that succeeded, is counted in `attempt` too. */
-const isOnGoodAttempt = (message) =>
-  (message.state === "leased" && !isOutgoing(message)) || message.outcome === "acked";
+const isOnGoodAttempt = ({ state, outcome }) => state === "leased" || outcome === "acked";
 const failedAttempts = (message) => Math.max(0, message.attempt - isOnGoodAttempt(message));
 
 /** `stats` are those of its queue. */

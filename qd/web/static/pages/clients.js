@@ -9,7 +9,9 @@ import { Listing, byKey, dotted, remarked } from "./listing.js";
 const QUEUES_SHOWN = 4;
 const QUEUES_FOLDED = 100;
 
-const hasGone = (client) => client.connections === 0;
+/** Such a batch is held in a name of its own, which no connection has. */
+const isBatch = (client) => client.connections === 0 && client.queues.some(isOutgoing);
+const hasGone = (client) => client.connections === 0 && !isBatch(client);
 
 function identity({ name: called, address, token_name }) {
   const known = [address && address !== called && name(address), token_name && ["token ", name(token_name)]];
@@ -17,6 +19,7 @@ function identity({ name: called, address, token_name }) {
 }
 
 function presence(client) {
+  if (isBatch(client)) return badge("Forwarding", "leased");
   if (hasGone(client)) return badge("Not connected", "warning");
   const { connected_at_ms, connections } = client;
   return remarked(
