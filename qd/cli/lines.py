@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -23,9 +22,7 @@ _REQUEST_BYTES = 1024
 _PUT_BYTES = 64
 # An id takes up to 9 bytes. With this much for each, a batch also stays under the 100,000 that it may name.
 _INPUT_BYTES = 11
-_SIGNATURES = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"\x89PNG")
-_CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f]+")  # But for blanks, and the escape of colours
-_TELLING_BYTES = 32
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Entry(NamedTuple):
@@ -35,8 +32,6 @@ class Entry(NamedTuple):
     """The other arguments of its put."""
     inputs: list[int] | None = None
     """For an exported member of a flow, the lines that it waits for, since they have no ids yet."""
-    is_cut: bool = False
-    """The next entry has more of its line."""
 
 
 Setup = Callable[[], object]
@@ -85,14 +80,11 @@ class LineReader:
             self._unfinished.clear()
         self._unfinished += rest
         yield from self._entries(lines)
-        yield from self._bound_unfinished()  # Its end may never come.
+        if len(self._unfinished) > self._longest + _BYTE_ORDER_MARK_BYTES:  # Its end may never come.
+            yield from self.finish()
 
     def finish(self) -> Iterator[Entry]:
         return self.feed(b"\n")
-
-    def _bound_unfinished(self) -> Iterator[Entry]:
-        if len(self._unfinished) > self._longest + _BYTE_ORDER_MARK_BYTES:
-            yield from self.finish()
 
     def _entries(self, lines: list[bytes]) -> Iterator[Entry]:
         first, self._count = self._count + 1, self._count + len(lines)
@@ -101,81 +93,46 @@ class LineReader:
                 raise Failure(
                     f"line {number}: longer than {show_size(self._longest)}, which no message can be"
                 )
-            line = _text_of(number, raw)
-            try:
-                if line.strip() and (entry := self._parse(number, line)):
-                    yield entry
-            except (ValueError, OverflowError) as error:
-                raise Failure(f"line {number}: {error}") from None
+            if entry := self._entry(number, raw):
+                yield entry
+
+    def _entry(self, number: int, raw: bytes) -> Entry | None:
+        try:
+            line = _decoded(raw)
+            if "\0" in line:
+                raise ValueError(
+                    "it has a NUL byte, as binary data and UTF-16 have; if that is meant, write it as "
+                    "\\u0000 in a line for 'qd import'"
+                )
+            return self._parse(number, line) if line.strip() else None
+        except UnicodeDecodeError:
+            raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
+        except (ValueError, OverflowError) as error:
+            raise Failure(f"line {number}: {error}") from None
 
 
 class PipeReader(LineReader):
-    """For what cannot be mended and read again, so that only a start that is plainly not text is refused.
-
-    A line that is not UTF-8 is a binary body, and one that is too long is cut into several.
-    """
+    """A pipe cannot be mended and read again, so a line that is not UTF-8 is kept, as a binary body."""
 
     def __init__(self, options: dict[str, Any], longest: int, remark: Callable[[str], None]) -> None:
         super().__init__(lambda number, line: Entry(number, line, options), longest)
         self._options, self._remark = options, remark
-        self._cut_line = 0
         self._has_met_binary = False
 
-    def _bound_unfinished(self) -> Iterator[Entry]:
-        return self._cut_down(self._count + 1, self._unfinished)
-
-    def _entries(self, lines: list[bytes]) -> Iterator[Entry]:
-        first, self._count = self._count + 1, self._count + len(lines)
-        for number, raw in enumerate(lines, first):
-            if len(raw) > self._longest:
-                yield from self._cut_down(number, rest := bytearray(raw))
-                raw = bytes(rest)
-            if (body := self._body_of(number, raw)).strip() or number == self._cut_line:
-                yield Entry(number, body, self._options)
-
-    def _cut_down(self, number: int, line: bytearray) -> Iterator[Entry]:
-        """Takes pieces off its front until it fits, and keeps characters whole."""
-        while len(line) > self._longest:
-            ends = range(self._longest, max(self._longest - 4, 0), -1)
-            end = next((end for end in ends if line[end] >> 6 != 0b10), self._longest)
-            body = self._body_of(number, bytes(line[:end]))
-            del line[:end]
-            if not self._cut_line:
-                self._remark(
-                    f"Line {number} is over {show_size(self._longest)}; such lines are cut into several."
-                )
-            self._cut_line = number
-            yield Entry(number, body, self._options, is_cut=True)
-
-    def _body_of(self, number: int, raw: bytes) -> str | bytes:
-        if number == 1 and not self._cut_line and _is_plainly_not_text(raw):
-            return _text_of(number, raw)
+    def _entry(self, number: int, raw: bytes) -> Entry | None:
+        if number == 1 and (b"\0" in raw or raw.startswith(_UTF16_MARKS)):
+            return super()._entry(number, raw)  # No line of this stream would be right.
         try:
-            return raw.decode() if number == self._cut_line else raw.decode().removeprefix("\ufeff")
+            return self._parse(number, line) if (line := _decoded(raw)).strip() else None
         except UnicodeDecodeError:
             if not self._has_met_binary:
                 self._has_met_binary = True
                 self._remark(f"Line {number} is not UTF-8; such lines are stored as binary.")
-            return raw
+            return Entry(number, raw, self._options)
 
 
-def _is_plainly_not_text(start: bytes) -> bool:
-    """One run of NULs tells nothing, since a crash or a rotation leaves that in a log."""
-    controls = _CONTROLS.findall(start, 0, _TELLING_BYTES)
-    return start.startswith(_SIGNATURES) or len(controls) > 1 or not start.strip(b"\0")
-
-
-def _text_of(number: int, raw: bytes) -> str:
-    try:
-        line = raw.decode().removeprefix("\ufeff")  # Files that were joined have one at each seam.
-    except UnicodeDecodeError:
-        raise Failure(f"line {number}: not UTF-8 text: save the file as UTF-8") from None
-    if "\0" in line:
-        raise Failure(
-            f"line {number}: it has a NUL byte, as binary data and UTF-16 have; if that is meant, write it "
-            "as \\u0000 in a line for 'qd import'"
-        )
-    return line
+def _decoded(raw: bytes) -> str:
+    return raw.decode().removeprefix("\ufeff")  # Files that were joined have one at each seam.
 
 
 def in_batches(entries: Iterable[Entry], name: str, allowed: Limits) -> Iterator[Batch]:

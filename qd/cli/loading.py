@@ -53,7 +53,7 @@ class Loaded:
     def add(self, entries: list[Entry], steps: list[Step], results: list[dict[str, Any]]) -> None:
         for step, result in zip(steps, results, strict=True):
             self._add_step(step, result)
-        self.last_line, self.in_doubt = entries[-1].line - entries[-1].is_cut, ""
+        self.last_line, self.in_doubt = entries[-1].line, ""
 
     def _add_step(self, step: Step, result: dict[str, Any]) -> None:
         op, arguments = step

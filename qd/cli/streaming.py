@@ -47,8 +47,11 @@ def store_lines(
         shipper = _Shipper(client, to, pipe, loaded, report)
 
         def ship(entries: Iterator[Entry]) -> None:
-            for batch in in_batches(entries, to.name, allowed):
+            bad_lines: list[Failure] = []
+            for batch in in_batches(_until_bad(entries, bad_lines), to.name, allowed):
                 shipper.store(batch.entries)
+            if bad_lines:
+                raise bad_lines[0]
 
         try:
             for chunk in pipe.chunks():
@@ -64,6 +67,14 @@ def store_lines(
                 raise Failure(f"terminated{why}", Exit.TERMINATED)
             raise Failure(f"interrupted{why}", Exit.INTERRUPTED)
     return loaded
+
+
+def _until_bad(entries: Iterator[Entry], bad_lines: list[Failure]) -> Iterator[Entry]:
+    """So that what is stored before a bad line does not depend on how the bytes arrived."""
+    try:
+        yield from entries
+    except Failure as failure:
+        bad_lines.append(failure)
 
 
 class _Shipper:

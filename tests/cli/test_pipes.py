@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from qd.cli import pipe, streaming
-from qd.cli.lines import BATCH_MESSAGES, Entry, LineReader, PipeReader
+from qd.cli.lines import BATCH_MESSAGES, Entry, LineReader
 from qd_client import Client
 from tests.cli.test_files import BODIES, SAVED_AS
 from tests.client.full_disk import FillableDaemon
@@ -129,7 +129,7 @@ def test_memory_does_not_grow_with_the_input(qd, queue):
     assert queue.call("purge", state="ready") == {"count": 240}
 
 
-@pytest.mark.parametrize("first", [b"caf\xe9", b"\0" * 99 + b"rotated", b"a\0b", b"8=FIX\x019=5\x01"])
+@pytest.mark.parametrize("first", [b"caf\xe9", b"8=FIX\x019=5\x01"])
 def test_odd_lines_of_a_log_are_stored_as_they_are(qd, queue, first):
     said = piped(qd, first + b"\n\n\xff\xfe\n\0\nlast\n", "put", queue).stderr
     assert queue.bodies() == [first if b"\xe9" in first else first.decode(), b"\xff\xfe", "\0", "last"]
@@ -152,29 +152,23 @@ def test_a_stream_that_is_plainly_not_text_is_named(qd, queue, content, cause):
     assert error.startswith("qd: line 1: ") and cause in error and error.endswith("Nothing was stored.\n")
 
 
-def test_a_line_over_the_limit_is_stored_in_pieces_before_it_ends(qd, queue):
+def test_a_line_over_the_limit_ends_it_with_every_earlier_line_stored(qd, queue):
+    error = piped(qd, b"a\n\nb\n" + b"x" * ((16 << 20) + 1) + b"\nc\n", "put", queue, code=1).stderr
+    assert error.startswith("qd: line 4: ") and "limit" in error
+    assert error.endswith("Stored 2 messages; go on from line 4.\n")
+    assert queue.bodies() == ["a", "b"]
+
+
+def test_a_line_that_never_ends_is_refused_at_the_limit(qd, queue):
     def writer(write):
-        write(b"a\n" + b"x" * (16 << 20) + b"y")
-        eventually(lambda: queue.call("stats")["ready"] == 2)
-        write(b"z\nb\n")
+        write(b"a\n")
+        for _ in range(20):
+            write(b"x" * (1 << 20))
+        pytest.fail("it read on")
 
-    assert "Line 2 is over 16" in piped(qd, writer, "put", queue).stderr
-    bodies = [queue.call("pop")["messages"][0]["body"] for _ in range(4)]
-    assert [(body[:2], len(body)) for body in bodies] == [("a", 1), ("xx", 16 << 20), ("yz", 2), ("b", 1)]
-
-
-def test_pieces_are_whole_characters_wherever_the_bytes_are_cut():
-    chance = random.Random(2)
-    for _ in range(300):
-        line = "a" + "".join(chance.choices("aé€😀 ", k=12))
-        content, reader = f"{line}\n".encode(), PipeReader({}, 5, lambda _: None)
-        source, entries = io.BytesIO(content), []
-        while chunk := source.read(chance.randint(1, 9)):
-            entries += reader.feed(chunk)
-        assert entries == list(PipeReader({}, 5, lambda _: None).feed(content))
-        assert "".join(it.body for it in entries) == line
-        assert max(len(it.body.encode()) for it in entries) <= 5
-        assert [it.is_cut for it in entries] == [True] * (len(entries) - 1) + [False]
+    error = piped(qd, writer, "put", queue, code=1).stderr
+    assert error.startswith("qd: line 2: longer than 16")
+    assert queue.bodies() == ["a"]
 
 
 def test_a_redirected_file_is_all_checked_first(qd, queue, tmp_path):
