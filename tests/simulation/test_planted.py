@@ -269,7 +269,6 @@ def unknown_outcome_settled_by_reading_back(patch):
         (Crashes, half_applied_atomic),
         (Pressure, no_room_kept_for_checkpoints),
         (Pressure, moves_reserved_by_the_square_of_the_batch),
-        (Pressure, records_that_outgrow_their_segment),
         (Takeovers, no_fence),
         (Takeovers, reads_answered_without_a_barrier),
         (Takeovers, unknown_outcome_settled_by_reading_back),
@@ -277,6 +276,11 @@ def unknown_outcome_settled_by_reading_back(patch):
 )
 def test_planted_bug_is_caught_with_its_seed(kind, plant):
     check_caught(plant, [seed for seed in seeds_of(kind) if not uses_history(seed)])
+
+
+def test_records_that_outgrow_their_segment_are_caught_with_their_seed():
+    """About one seed in twenty meets this, so those that are known to come first."""
+    check_caught(records_that_outgrow_their_segment, [978, 1038, *seeds_of(Pressure)])
 
 
 @pytest.mark.parametrize(
