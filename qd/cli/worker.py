@@ -100,7 +100,7 @@ def worker(
 
     A program's exit code 0 acks the message, 65 makes it dead, and any other has it retried.
     SIGTERM or Ctrl-C lets running jobs finish; a second one interrupts and releases them.
-    With --url several times, those logs share the slots, and the first keeps the schedules.
+    With --url several times, those logs share the slots.
     The worker sits out any outage; --retry (10s) is how long before it says so, or gives up with --burst.
     """
     targets, queues, command = _what_to_serve(first, rest, queues)

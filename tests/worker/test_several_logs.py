@@ -12,8 +12,8 @@ import pytest
 
 import qd
 from qd.testing import Daemon
-from qd_client import Client, Forbidden, Shards, Unauthorized, Unreachable
-from qd_client.worker import Handle, enqueue, job_headers
+from qd_client import BadRequest, Client, Forbidden, Shards, Unauthorized, Unreachable
+from qd_client.worker import Handle, Worker, enqueue, job_headers
 from qd_client.worker._dispatch import turns
 from tests.support.environment import eventually, frozen
 from tests.support.guarded import Guarded
@@ -228,8 +228,8 @@ def test_a_log_that_hangs_from_the_start_holds_up_no_other(worker, daemons, clie
         with serving(worker, [a, clients[1]]):
             eventually(lambda: seen == ["b", "b"])
             hanging.close()
-            eventually(lambda: len(seen) == 4)
-    assert [len(client.schedules("jobs")) for client in clients] == [1, 0]
+            eventually(lambda: len(seen) == 4 and any(crons(clients)))
+    assert sorted(map(len, crons(clients))) == [0, 1]
 
 
 def test_a_log_that_hangs_mid_job_holds_up_neither_the_other_nor_the_shutdown(
@@ -280,14 +280,60 @@ def test_a_refused_token_stops_one_log_unless_all_refuse(worker, pair, seen, tmp
             worker.run([wrong, narrow])
 
 
-def test_a_schedule_is_in_the_first_log_and_a_second_copy_is_reported(worker, pair, caplog):
+def by_log_id(clients):
+    return sorted(clients, key=lambda it: it.call("hello", **it._settings.hello)["log_id"])
+
+
+def crons(clients):
+    return [[it["cron"] for it in client.schedules()] for client in clients]
+
+
+def test_a_new_schedule_is_in_one_log_whatever_their_order(worker, pair):
     worker.job("nightly", cron="0 0 29 2 *")(print)
+    least, other = by_log_id(pair)
+    for order in [other, least], [least, other]:
+        worker.run(order, burst=True)
+        assert crons([least, other]) == [["0 0 29 2 *"], []]
+
+
+def test_a_schedule_stays_and_is_updated_where_it_is_when_a_log_is_added(worker, pair):
+    added, old = by_log_id(pair)
+    worker.job("nightly", cron="0 0 29 2 *")(print)
+    worker.run(old, burst=True)
+    newer = Worker("jobs")
+    newer.job("nightly", cron="0 1 29 2 *")(print)
+    newer.run([added, old], burst=True)
+    assert crons([added, old]) == [[], ["0 1 29 2 *"]]
+
+
+def test_a_schedule_waits_for_a_log_that_may_have_it(worker, daemons, clients, seen, caplog):
+    worker.job("nightly", cron="0 0 29 2 *")(print)
+    worker.run(clients[0], burst=True)
+    worker.job("new", cron="0 1 29 2 *")(print)
+    fill(clients[1], "b", 1)
+    with Proxy(daemons[0].port) as proxy, Client(proxy.url, retry_for=0) as away:
+        proxy.refusing = True
+        with serving(worker, [clients[1], away]):
+            eventually(lambda: seen and "waits for one that may have it" in caplog.text)
+            assert crons(clients) == [["0 0 29 2 *"], []]
+            proxy.refusing = False
+            eventually(lambda: sum(map(len, crons(clients))) == 2)
+    assert "0 0 29 2 *" not in crons(clients)[1]
+
+
+def test_a_schedule_that_two_logs_have_is_reported_once(worker, pair, caplog):
+    worker.job("nightly", cron="0 0 29 2 *")(print)
+    for client in pair:
+        worker.run(client, burst=True)
     worker.run(pair, burst=True)
-    assert [len(client.schedules()) for client in pair] == [1, 0]
-    assert "fires here as well" not in caplog.text
-    with serving(worker, pair[::-1]):
-        eventually(lambda: "fires here as well" in caplog.text)
+    assert caplog.text.count("fires here as well") == 1
     assert "qd schedule rm jobs worker:nightly" in caplog.text
+
+
+def test_a_schedule_that_is_refused_fails_the_start(worker, pair):
+    worker.job("nightly", cron="0 0 29 2 *", tz="Nowhere/Land")(print)
+    with pytest.raises(BadRequest, match="cannot register"):
+        worker.run(pair, burst=True)
 
 
 def test_a_log_named_twice_has_one_share(worker, daemons, clients, seen, gates, patient, caplog):

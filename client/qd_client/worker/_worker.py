@@ -180,7 +180,7 @@ class Worker:
     ) -> None:
         """Serve until SIGTERM or SIGINT or, with `burst`, until all ready jobs that may run have run.
 
-        With `Shards` or a list of clients, their logs share the slots, and the first keeps the schedules.
+        With `Shards` or a list of clients, their logs share the slots.
         """
         options = _options(concurrency, lease, time_limit, grace, burst)
         with (

@@ -18,6 +18,7 @@ from qd_client.worker._dispatch.taking import PARTING_S, FromOneLog, Taking
 from qd_client.worker._dispatch.turns import FromSeveralLogs
 from qd_client.worker._endings import LOGGER, places_of
 from qd_client.worker._link import Manifest
+from qd_client.worker._schedules.placement import Placement
 
 _log = logging.getLogger(LOGGER)
 _TICK_S = 0.05
@@ -38,11 +39,11 @@ class Dispatcher:
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopped_at = math.inf
         self._error: BaseException | None = None
-        self.sources: list[Source] = []
-        for client, place in zip(clients, places_of(clients), strict=True):
-            first = self.sources[0] if self.sources else None
-            self.sources.append(Source(client, place, self.spawn, watcher, self.refill, first))
-        self.schedules = self.sources[0].schedules
+        placement = Placement(len(clients))
+        self.sources = [
+            Source(client, place, self.spawn, watcher, self.refill, placement)
+            for client, place in zip(clients, places_of(clients), strict=True)
+        ]
         self.taking: Taking = FromOneLog(self) if len(clients) == 1 else FromSeveralLogs(self)
 
     async def run(self, *keepers: Coroutine[Any, Any, None]) -> None:
@@ -54,7 +55,8 @@ class Dispatcher:
             await asyncio.wait([self.spawn(keeper) for keeper in keepers])
             await self._await_settling()
             if self.options.burst and not self._error and self._stopped_at == math.inf:
-                await self.schedules.finish()
+                for source in self.sources:
+                    await source.schedules.finish()
         finally:
             for task in (tasks := list(self._tasks)):
                 task.cancel()

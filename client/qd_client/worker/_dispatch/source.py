@@ -13,6 +13,7 @@ from qd_client._patience import OUTAGES
 from qd_client._requests import Args
 from qd_client.worker._dispatch.leases import Delivery, Leases, Spawn, Watcher, settle
 from qd_client.worker._endings import Ending, Place, PlacedLog
+from qd_client.worker._schedules.placement import Placement
 from qd_client.worker._schedules.registrar import Registrar
 
 BURST_WAIT_S = 0.1
@@ -34,14 +35,12 @@ class Source:
         spawn: Spawn,
         watcher: Watcher,
         refill: Callable[[], None],
-        first: "Source | None",
+        placement: Placement,
     ) -> None:
-        """`first` is the log that keeps the schedules, unless this is it."""
         self.client, self.place, self.channel = client, place, client._pipeline()
         self.log = PlacedLog(place)
         self.leases = Leases(self.channel, place, spawn, watcher, refill, client._settings.retry_for_s)
-        keeper = first.schedules if first else None
-        self.schedules: Registrar = Registrar(self.channel, self.log, spawn, refill, keeper)
+        self.schedules = Registrar(self.channel, place, placement, spawn, refill)
         self.queues: deque[str] = deque()
         self.error: QdError | None = None
         """Why the last try to take has failed."""

@@ -216,7 +216,7 @@ class FromSeveralLogs(Taking):
         if not is_outage and all(it and not isinstance(it, OUTAGES) for it in others):
             raise error
         log.source.note_failure(error)
-        log.source.schedules.is_strict = False  # By its return, the worker has long started.
+        log.source.schedules.note_failure()
         log.drained_at = None
         return PAUSE_S if is_outage else _REFUSED_PAUSE_S
 

@@ -2,7 +2,7 @@
 
 It writes at the start, when the code changes and when the log does. It never keeps watch over the schedules
 and never removes one, since old and new code run together in a deploy, and would undo each other's work.
-Of several logs the first has them all, since each log that has one fires it.
+Each of several logs has a registrar, and they share a `Placement`.
 """
 
 import asyncio
@@ -15,21 +15,20 @@ from qd_client._channel import Channel
 from qd_client._listings import list_all_async
 from qd_client._patience import OUTAGES, PAUSE_S
 from qd_client._requests import Args
-from qd_client.worker._endings import PlacedLog
+from qd_client.worker._endings import Place, PlacedLog
 from qd_client.worker._link import Manifest
 from qd_client.worker._schedules.commands import add_command, command
 from qd_client.worker._schedules.declaration import JOB_TERMS, PREFIX
 from qd_client.worker._schedules.ownership import OWNER_HEADER, Owner
+from qd_client.worker._schedules.placement import Key, Placement
 
 _LOOK_S = 0.5  # At the connection's log id, which costs no request.
 _LONGEST_PAUSE_S = 5.0
 _DEFAULTS = {"tz": "UTC", "missed": "once", "overlap": "allow", "priority": 0}
 _TERMS = ("cron", "every_ms", "start_at_ms", *JOB_TERMS, *_DEFAULTS)
 
-_Key = tuple[str, str]
 
-
-def _key(schedule: Args) -> _Key:
+def _key(schedule: Args) -> Key:
     return schedule["queue"], schedule["name"]
 
 
@@ -68,13 +67,13 @@ class Registrar:
     def __init__(
         self,
         channel: Channel,
-        log: PlacedLog,
+        place: Place,
+        placement: Placement,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         on_open: Callable[[], None],
-        first: "Registrar | None",
     ) -> None:
-        """With `first`, which is that of the first log, it registers nothing and only reports."""
-        self._log, self._first = log, first
+        self._log, self._number, self._placement = PlacedLog(place), place.number, placement
+        placement.watchers[place.number] = self._look_again
         self._channel, self._spawn, self._on_open = channel, spawn, on_open
         self.holds_takes = False
         """Until the first try is over, so that a worker which cannot start runs no job."""
@@ -82,11 +81,14 @@ class Registrar:
         """Whether a refusal ends the worker. Once it has started, its jobs matter more."""
         self._owners: list[Owner] = []
         self._wanted: list[Args] = []
+        self._registered: list[Args] = []
+        """News of another log is no reason to write these again."""
         self._is_due = self._is_running = False
         self._turn, self._news = asyncio.Lock(), asyncio.Event()
         self._log_id: str | None = None
-        self._warned: set[_Key] = set()
+        self._warned: set[Key] = set()
         """Those of which the log has said that they are not declared, or have to wait."""
+        self._said: set[tuple[Key, str]] = set()
 
     def declare(self, manifest: Manifest) -> None:
         """Each child says the same, unless the code has changed."""
@@ -94,7 +96,8 @@ class Registrar:
         if owners == self._owners:
             return
         self._owners, self._wanted, self._is_due = owners, [], True
-        for request in (it for owner in owners for it in owner.requests if not self._first):
+        self._registered = []
+        for request in (it for owner in owners for it in owner.requests):
             if request["queue"] in manifest.queues:
                 self._wanted.append(request)
             else:
@@ -106,6 +109,16 @@ class Registrar:
 
     def creates(self, queue: str) -> bool:
         return any(request["queue"] == queue for request in self._wanted)
+
+    def note_failure(self) -> None:
+        """Of one among several logs. By its return, the worker has long started."""
+        self.is_strict = False
+        self._placement.note_failure(self._number)
+
+    def _look_again(self) -> None:
+        if self._wanted:
+            self._is_due = True
+            self._news.set()
 
     async def finish(self) -> None:
         """A burst's last try, since it may have freed the disk, or have ended before the first."""
@@ -129,7 +142,7 @@ class Registrar:
                 async with asyncio.timeout(pause_s if self._is_due else _LOOK_S if self._wanted else None):
                     await self._news.wait()
             if self._wanted and self._connected_log_id() != self._log_id:
-                self._is_due = True
+                self._is_due, self._registered = True, []
 
     def _connected_log_id(self) -> str | None:
         connection = self._channel._connection
@@ -147,7 +160,9 @@ class Registrar:
                 raise
             if refusals and self.is_strict:
                 raise refusals[0]
-            self.is_strict = False
+            # The start is not over while a new schedule may yet come here.
+            if refusals or self._placement.is_known or self._placement.has_absentee:
+                self.is_strict = False
             for refusal in refusals:
                 self._log.error("%s", refusal.message)
 
@@ -167,14 +182,15 @@ class Registrar:
             too_old = UnknownOp("this worker declares schedules, and the daemon has none; upgrade the daemon")
             return [too_old] if wanted else []
         except QdError as error:
+            if self._placement.log_count > 1:  # One log's refusal does not end the worker.
+                self.note_failure()
             return [error] if wanted else []
         stored = {_key(it): it for it in listed}
         self._report_undeclared(owners, stored)
-        if self._first:
-            self._report_doubled(owners, stored, self._first._log_id)
-        return await self._register_all(wanted, stored)
+        self._placement.note_listing(self._number, self._log_id, stored)
+        return await self._register_all([it for it in wanted if self._is_to_register(it)], stored)
 
-    def _report_undeclared(self, owners: list[Owner], stored: dict[_Key, Args]) -> None:
+    def _report_undeclared(self, owners: list[Owner], stored: dict[Key, Args]) -> None:
         declared = {_key(it) for owner in owners for it in owner.requests}
         declared |= {(queue, name) for owner in owners for queue, name in owner.of_neighbours}
         for key in sorted(stored.keys() - declared - self._warned):
@@ -187,23 +203,27 @@ class Registrar:
                     command("rm", stored[key]),
                 )
 
-    def _report_doubled(
-        self, owners: list[Owner], stored: dict[_Key, Args], first_log_id: str | None
-    ) -> None:
-        declared = {_key(it) for owner in owners for it in owner.requests}
-        for key in sorted((stored.keys() & declared) - self._warned):
-            if first_log_id is None:  # This may yet prove to be the same log.
-                self._is_due = True
-            elif first_log_id != self._log_id and not stored[key]["paused"]:
-                self._warned.add(key)
-                self._log.warning(
-                    "%s fires here as well as in the first log; give every worker the same first log, "
-                    "and then run, with this one's --url: %s",
-                    _label(stored[key]),
-                    command("rm", stored[key]),
-                )
+    def _is_to_register(self, request: Args) -> bool:
+        key, placement = _key(request), self._placement
+        belongs = placement.belongs(key, self._number)
+        if belongs is None and placement.has_absentee:
+            self._warn_once(key, "%s is not in this log, and waits for one that may have it", _label(request))
+        elif placement.is_spare(key, self._number):
+            self._warn_once(
+                key,
+                "%s fires here as well as in another log; "
+                "unless that is meant, run with this one's --url: %s",
+                _label(request),
+                command("rm", request),
+            )
+        return bool(belongs) and request not in self._registered
 
-    async def _register_all(self, wanted: list[Args], stored: dict[_Key, Args]) -> list[QdError]:
+    def _warn_once(self, key: Key, text: str, *args: object) -> None:
+        if (key, text) not in self._said:
+            self._said.add((key, text))
+            self._log.warning(text, *args)
+
+    async def _register_all(self, wanted: list[Args], stored: dict[Key, Args]) -> list[QdError]:
         refusals: list[QdError] = []
         forbidden: list[Args] = []
         for request in wanted:
@@ -222,6 +242,7 @@ class Registrar:
                 refusals.append(type(error)(f"cannot register {_label(request)}: {error.message}"))
             else:
                 self._warned.discard(_key(request))
+                self._registered.append(request)
         return [*refusals, self._ask_operator(forbidden, stored)] if forbidden else refusals
 
     async def _register(self, request: Args, stored: Args | None) -> None:
@@ -237,7 +258,7 @@ class Registrar:
             with suppress(Forbidden):  # It fires as it should, which is worth no operator's time.
                 await self._request("schedule", request)
 
-    def _ask_operator(self, requests: list[Args], stored: dict[_Key, Args]) -> Forbidden:
+    def _ask_operator(self, requests: list[Args], stored: dict[Key, Args]) -> Forbidden:
         commands = [add_command(it, _is_paused(stored.get(_key(it)))) for it in requests]
         labels = [_label(it) + _differences(it, stored.get(_key(it))) for it in requests]
         return Forbidden(

@@ -82,7 +82,8 @@ class Supervisor:
         dispatcher.may_take = self._output.has_room
         dispatcher.spawn(self._wake_at_stop(dispatcher))
         if self._lifespan.reload:
-            dispatcher.schedules.is_strict = False  # The next change may mend it.
+            for source in dispatcher.sources:
+                source.schedules.is_strict = False  # The next change may mend it.
             dispatcher.spawn(self._reload_on_changes(dispatcher))
         with catching_stops(asyncio.get_running_loop(), dispatcher.on_signal, dispatcher.note_signal):
             await dispatcher.run(*(self._keep(dispatcher, seat) for seat in range(self._processes)))
