@@ -149,15 +149,15 @@ def test_a_wide_batch_is_taken_whole_where_the_log_can_grow():
     rig.kill()
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_zeros_never_overwrite_the_frames_that_catch_up_with_them(seed):
-    rig, bodies = Rig(tuning=SCALED, seed=seed).start(), [bytes([n]) * 7000 for n in range(1, 100)]
-    rig.disk._pace = Pace(between_calls=(0, 40))
-    for body in bodies:
-        rig.process.call("put", queue="q", body=body)
-    rig.process.run_until_idle()
+def test_zeros_never_overwrite_a_frame_that_catches_up_with_them():
+    rig, body = Rig(tuning=SCALED).start(), b"x" * 100_000
+    store = rig.process.writer.store
+    rig.disk._pace = Pace(background=(100,))
+    store.spares.ask_for(6)
+    rig.process.run_until(lambda: store._filling)
+    rig.call("put", queue="q", body=body)
     rig.cut_power()
-    assert rig.start().bodies() == bodies
+    assert rig.start().bodies() == [body]
     rig.kill()
 
 
