@@ -189,7 +189,9 @@ class Space:
         if effect is Effect.GROWS and not self.may_grow:
             self._refuse(_OUTGROWN)
         # One lease at a time is always allowed, or a state that has outgrown its room could never shrink.
-        if effect is Effect.SPLITS and self._state.leases and self._room_to_split < 0:
+        # An outgoing batch does not count, since it may never end.
+        is_tight = effect is Effect.SPLITS and self._room_to_split < 0
+        if is_tight and not all(lease.is_outgoing for lease in self._state.leases.values()):
             self._refuse(_OUTGROWN)
 
     def grant_rows(self, wanted: int, each: int, least: int = 1) -> int:
