@@ -18,7 +18,10 @@ def keep(state: State, queue: Queue, run: Run, outcome: str, at: int, result: Re
     if outcome != "acked":
         rare = {**(rare or {}), OUTCOME: outcome}
     history.add(run.done(history.next_place, run.attempt + (outcome == "acked"), at, result, rare or None))
-    if not run.flow:
+    if outcome == "expired":
+        # It ended in the past and may be due to lapse, so the timer is to see it before the budget does.
+        state.set_alarm(queue)
+    elif not run.flow:
         _watch_lapse(state, queue, at + run.keep_ms)
 
 
