@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from tests.model.agreement import refuse
+from tests.model.agreement import outcome, refuse
 from tests.model.operations import Lease, Operations
 
 FOR_EVER_MS = 2**42
@@ -133,7 +133,9 @@ class Forwarding(Operations):
         self.sources.add((queue, receipt["source"]))
         if standing := self.standing_receipt(queue, **receipt):
             return {"ids": [], "duplicates": [], "receipt": standing}
-        result = super().op_put(reply, queue, **args)
+        result = outcome(super().op_put, reply, queue, **args)
+        if "refused" in result:
+            refuse(result["refused"])  # With no `index`.
         if args["messages"]:
             self.queues[queue].receipts[receipt["source"]] = {
                 name: receipt[name] for name in ("forwarder", "batch", "last")

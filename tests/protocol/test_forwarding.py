@@ -6,6 +6,7 @@ import msgpack
 import pytest
 
 from qd.settings.config import Limits
+from qd.writer.space import Space
 from tests.protocol.helpers import DAY, HOUR, MINUTE, Queue, bodies, ids, refused
 from tests.support.command import Qd
 from tests.support.guarded import Guarded, outcome
@@ -117,6 +118,17 @@ def test_options_are_those_of_a_copy_made_now(jobs, harness):
     assert options() == [None, {"ttl_ms": 30 * MINUTE}]
 
 
+def test_what_expired_long_ago_in_a_batch_pushes_nothing_out_of_the_history(jobs, harness):
+    jobs.set(max_bytes=10)
+    jobs.put("expired", ttl_ms=MINUTE, keep_ms=MINUTE)
+    batch = send_out(jobs)
+    jobs.put("ack", keep_ms=DAY)
+    jobs.settle("ack", jobs.take(), result="kept")
+    harness.advance(HOUR)
+    jobs.settle("release", batch)
+    assert (jobs.counts(), jobs.bodies("done")) == ({}, ["ack"])
+
+
 def test_a_batch_ends_before_a_member_of_a_flow(jobs):
     jobs.put("plain")
     member = jobs.put("member", flow="f")
@@ -175,6 +187,20 @@ def test_an_export_has_held_messages_with_their_times(queue, qd_daemon):
     copy = Queue(queue.link, f"{queue.name}-copy")
     Qd(qd_daemon.url)("import", copy.name, input=exported)
     assert (copy.bodies(), copy.peek(state="delayed")["messages"][0]["due_at_ms"]) == (["a", "b"], 9 * 10**12)
+
+
+def test_a_batch_on_an_outgrown_disk_stops_neither_its_forwarder_nor_workers(monkeypatch):
+    harness = Harness(MemoryDisk(capacity=400 << 10))
+    outbox, jobs = Queue(harness, "outbox"), Queue(harness, "jobs")
+    outbox.put("a")
+    batch = send_out(outbox)
+    with refused("disk_full"):
+        while True:
+            jobs.fill(["x"] * 200)
+    monkeypatch.setattr(Space, "_room_to_split", -1)
+    assert send_out(outbox) == batch
+    assert jobs.take()["messages"]
+    harness.close()
 
 
 def test_a_backlog_behind_a_batch_is_put_down_to_forwarding(jobs, harness):
@@ -237,10 +263,21 @@ def test_a_part_is_stored_only_if_it_is_past_the_receipt(queue, changes, is_stor
 def test_an_empty_or_refused_part_leaves_no_receipt(queue):
     assert (receive(queue)["ids"], queue.exists()) == ([], False)
     queue.set(max_messages=1)
-    with refused("queue_full"):
+    with refused("queue_full") as refusal:
         receive(queue, "a", "b")
+    assert "index" not in refusal.value.error
     assert receive(queue, "a")["ids"]
     assert receive(queue, "a")["receipt"] == STANDING
+
+
+def test_a_part_has_an_id_for_each_message_however_alike_they_are(queue):
+    holder = queue.put("held", key="k")
+    messages = [{"body": "a"}, {"body": b"b"}, {"body": "", "key": "k"}]
+    messages += [{"body": body, "group": "g"} for body in "cd"]
+    result = queue.link.call("put", queue=queue.name, messages=messages, receipt=RECEIPT)
+    assert (result["duplicates"], result["ids"][2]) == ([2], holder)
+    stored = [(it["body"], it.get("group")) for it in map(queue.message, result["ids"])]
+    assert stored == [("a", None), (b"b", None), ("held", None), ("c", "g"), ("d", "g")]
 
 
 def test_a_receipt_stands_on_a_full_disk():

@@ -26,7 +26,8 @@ def test_text_and_json_give_one_line_for_each_operation(qd):
         "hand_over",
     }
     two_puts, firing, publishes = ["put", "put"], ["put", "advance"], ["put", "put", "skip_copies", "put"]
-    assert [it["op"] for it in objects if it.get("atomic")] == two_puts + 2 * firing + publishes
+    received = ["put", "put"]
+    assert [it["op"] for it in objects if it.get("atomic")] == two_puts + 2 * firing + publishes + received
 
 
 def test_gathered_takes_and_acks_come_apart(qd, log, tmp_path):

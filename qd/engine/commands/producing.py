@@ -1,6 +1,7 @@
 """Operations that add messages."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -32,17 +33,34 @@ def put(
         return _put_for(args)(engine, queue, **args)
     if receipt and (standing := standing_receipt(engine, queue, **receipt)):
         return {"ids": [], "duplicates": [], "receipt": standing}
-    steps = [
-        Step(_put_for(message), {"queue": queue} | args | message, its_queue_and_keys) for message in messages
-    ]
-    results = atomic(engine, steps)["results"]
+    puts = _together(messages) if receipt else messages  # Others may need a refusal's exact `index`.
+    steps = [Step(_put_for(it), {"queue": queue} | args | it, its_queue_and_keys) for it in puts]
+    try:
+        results = atomic(engine, steps)["results"]
+    except Refusal as refusal:
+        if receipt:
+            refusal.error.pop("index", None)  # It counts puts, which are no longer the messages.
+        raise
     if receipt and messages:
         # In the same frame as its messages.
         engine.emit("receipt", queue, *[receipt[name] for name in Receipt._fields])
-    ids = [result["ids"][0] for result in results]
-    duplicates = [position for position, result in enumerate(results) if "duplicate" in result]
+    ids: list[int] = []
+    duplicates = []
+    for result in results:
+        if "duplicate" in result:
+            duplicates.append(len(ids))
+        ids += result["ids"]
     replaced = [result["replaced"] for result in results if "replaced" in result]
     return {"ids": ids, "duplicates": duplicates} | ({"replaced": replaced} if replaced else {})
+
+
+def _together(messages: Sequence[Result]) -> Iterator[Result]:
+    """Neighbours that differ only in their bodies share a put, which is far cheaper to store and to hold."""
+    for options, neighbours in groupby(messages, key=lambda message: message | {"body": None}):
+        if "key" in options or "membership" in options:
+            yield from neighbours
+        else:
+            yield options | {"bodies": contents_of([message["body"] for message in neighbours])}
 
 
 def _put_for(args: Result) -> Callable[..., Result]:
