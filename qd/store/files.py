@@ -35,6 +35,8 @@ _LARGEST_OFFSET = 1 << 31
 # A small log grows once it uses up a segment in so short a time, or has so many.
 _BUSY_S = 10.0
 _MOST_SMALL_SEGMENTS = 20
+# Filling all at once would compete with the very commits that made the log grow.
+_FILLED_AHEAD_BYTES = 1 << 20
 
 
 class FileStore:
@@ -162,6 +164,8 @@ class FileStore:
         if draft is not self._drafting:
             await self._set_draft(draft)
         self._written_to = end.position
+        if self._unfilled and self._is_due_to_fill(_FILLED_AHEAD_BYTES // 2):
+            self.spares.work_wanted.set()
         if self._filling and end.position > self._filling[0]:
             await self._filling[1].wait()
         if self._failure:
@@ -238,8 +242,10 @@ class FileStore:
     async def _keep_spares(self) -> None:
         spares = self.spares
         while not self._closing and not self._failure:
-            while self._unfilled and not spares.work_wanted.is_set():
+            while self._unfilled and self._is_due_to_fill(_FILLED_AHEAD_BYTES):
                 await self._fill_a_piece()
+                if spares.work_wanted.is_set():
+                    break
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_FULL_S if spares.exhausted else None):
                     await spares.work_wanted.wait()
@@ -332,6 +338,12 @@ class FileStore:
             )
             self._allocated_to = position_at(self._forming_in, self._sizes[self._forming_in])
             self.spares.resize(full)
+
+    def _is_due_to_fill(self, within: int) -> bool:
+        """Whether the frames are so near to the next piece."""
+        piece, end = self._unfilled[0][0], self._written_to
+        extents = extent_of(piece) - extent_of(end)
+        return extents * self._full_bytes + offset_of(piece) - offset_of(end) < within
 
     async def _fill_a_piece(self) -> None:
         """A frame that catches up waits for this one piece, and those that it has reached are left out."""
