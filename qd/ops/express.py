@@ -42,10 +42,8 @@ _ACKED_ONE = {"count": 1}
 _OUTCOME_OF_ACKED_ONE = msgpack.packb((None, _ACKED_ONE, "ack", None))
 
 
-def _is_free(queue: Queue, name: str | None) -> bool:
+def _is_free(queue: Queue, name: str) -> bool:
     """Whether a new message of this tenant is its next, and needs no more than a slot that is there."""
-    if name is None:
-        return True
     if (tenants := queue.tenants) is None or (tenant := tenants.by_name.get(name)) is None:
         return not queue.settings.tenant_rate_per_s
     return not (tenant.ready or tenants.rate_of(tenant) or tenants.held_by(tenant))
@@ -143,8 +141,10 @@ class Express:
             options = options_of(
                 engine, queue, key, group, args.get("keep_ms"), args.get("max_attempts"), tenant
             )
-            if is_awaited and (group or tenant):
-                is_awaited = not (group and queue.group_heads.find(group)) and _is_free(queue, tenant)
+            if is_awaited and group:
+                is_awaited = not queue.group_heads.find(group)
+            if is_awaited and tenant:
+                is_awaited = _is_free(queue, tenant)
         id_, wall = state.next_id, engine.wall
         taker = self._waiters.first_for(queue) if is_awaited else None
         stored = batch.add_single((name, id_, wall, headers), body, raw, taker is None)

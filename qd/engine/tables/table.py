@@ -231,7 +231,14 @@ class Table(Generic[R]):
                     return
                 rows = self.rows_of(page)
             index = bisect_left(rows, row)
-            if index < len(rows) and rows[index] == row:
+            if index == len(rows) or rows[index] != row:
+                return
+            if index and self.text_column is not None:
+                # As `replace_at`, written out because every key and group comes this way.
+                page.image = None
+                self.row_count -= 1
+                self.variable_bytes -= len(rows.pop(index)[self.text_column].encode())
+            else:
                 self.replace_at(number, index, None)
 
     def update(self, old: R, new: R) -> None:
