@@ -31,9 +31,8 @@ def test_a_header_named_like_a_mark_stays_a_header():
 
 
 def test_put_options_are_those_of_the_table():
-    assert {*jsonform.PUT_OPTIONS, *jsonform.FLOW_OPTIONS, "queue", "body", "bodies", "messages"} == set(
-        operations(Limits())["put"].checks
-    )
+    others = "queue", "body", "bodies", "messages", "receipt"
+    assert {*jsonform.PUT_OPTIONS, *jsonform.FLOW_OPTIONS, *others} == set(operations(Limits())["put"].checks)
 
 
 def test_import_accepts_a_message_with_fields_that_it_does_not_know():
