@@ -110,8 +110,6 @@ def _ready_then_delayed(queue: Queue) -> Iterator[Run]:
 
 def _options_of_copy(run: Run, wall: int) -> Result | None:
     """The arguments of a put that copies its messages now. None if they have expired."""
-    if not run.indexed:
-        return {}
     options = {
         name: value for name in ("priority", "group", "key", "tenant") if (value := getattr(run, name))
     }

@@ -63,7 +63,7 @@ def _let_go(state: State, queue: Queue, run: Run, end: End, at: int) -> None:
     """Of its key and its group, for whatever waits behind it."""
     follow_up = queue.follow_up_of(run) if queue.follow_ups.pages else None
     queue.release_key_and_group(run, keep_for_dedup=end == "acked")
-    if run.group and (queue.ready.pages or queue.tenanted.pages):
+    if run.group and queue.has_deliverable:
         state.changing(queue.name)  # The next of its group may be for a waiter.
     if run.dedup_until and end == "acked":
         state.wall_alarms.no_later_than(queue.name, run.dedup_until)
