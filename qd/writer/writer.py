@@ -229,8 +229,9 @@ class Writer(FailStop):
 
     def keep_up(self) -> None:
         """As `catch_up`, at less cost while nothing has changed within one millisecond and one batch."""
-        is_behind = self._gathered.uses_numbers or self._state.queues_to_serve or self._flows.has_work
-        if is_behind or self._wall_ns() // 1_000_000 != self._caught_up_at:
+        state, wall = self._state, self._wall_ns() // 1_000_000
+        is_behind = self._gathered.uses_numbers or state.queues_to_serve or self._flows.has_work
+        if is_behind or wall != self._caught_up_at or wall >= state.wall_alarms.soonest:
             self.catch_up()
 
     def _in_background(self, work: Callable[[Engine, int], int], rows: int) -> int:

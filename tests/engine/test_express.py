@@ -141,3 +141,14 @@ def test_every_lease_that_was_handed_over_expires_on_close(harness):
     harness.caller._dispatcher.end(harness.caller)
     harness.advance(1)
     assert harness.call("stats", queue="q")["leased"] == 0
+
+
+def test_a_timer_that_one_request_makes_due_rings_before_the_next_request(harness):
+    (stale,) = harness.call("put", queue="q", body="stale", ttl_ms=10, keep_ms=HOUR_MS)["ids"]
+    (fresh,) = harness.call("put", queue="q", body="fresh", keep_ms=HOUR_MS)["ids"]
+    first, second = (harness.call("take", queue="q")["lease"] for _ in range(2))
+    harness.advance(20)
+    harness.send("release", lease=first, all=True)
+    harness.call("ack", lease=second, all=True)
+    newest_first = harness.call("peek", queue="q", state="done", max=2)["messages"]
+    assert [(it["id"], it["outcome"]) for it in newest_first] == [(fresh, "acked"), (stale, "expired")]
