@@ -109,7 +109,6 @@ class Forwarding(Operations):
         settled = self._settle(lease, **args)
         # This order shows only in that of their follow-ups, which the protocol leaves open.
         for message in sorted((it for it in held if it in settled), key=queue.is_blocked, reverse=True):
-            message.was_sent_out = True
             if self._hand_back(queue, message, delay_ms, holds_tenant) and not delay_ms:
                 queue.take_back(message, self.wall)
         return {"count": len(settled)}

@@ -52,7 +52,7 @@ class Message:
     alone: bool = False
     is_inserted: bool = False  # before another, so that it has no arrival of its own
     number: int | None = None  # in an outgoing batch, once the daemon has told it
-    was_sent_out: bool = False  # and given back
+    was_sent_out: bool = False  # in an outgoing batch, now or earlier
     is_called_off: bool = False  # its flow is cancelled
 
     @property

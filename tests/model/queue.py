@@ -272,6 +272,7 @@ class Queue:
             message.arrival = self.tick()
         message.state, message.holder, message.number, message.alone = "leased", holder, None, False
         message.attempt += 1
+        message.was_sent_out = True
 
     def take_back(self, message, wall):
         """From an outgoing batch, to its time or its place."""
