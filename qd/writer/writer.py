@@ -343,9 +343,15 @@ class Writer(FailStop):
             self._finish_batch()
             if self.unwatched and self._watch and self.engine.state.leases:
                 self._watch(self)
+            was_crowded = self.batch.weight - self._background_weight >= self.space.batch_weight
             await self._commit()
             self._timer_rows, least = self.tuning.slice_rows * self.slices, self.tuning.flow_rows
             self._flow_rows = min(least + self._client_weight // _WEIGHT_OF_REPLY, 4 * least)
+            if was_crowded and not self.space.paused:
+                # The timers found no room, and the request that took it may be held until they have run.
+                self.catch_up()
+                self._in_background(timers.run, self._timer_rows)
+                self.wake()
             if self._waiting_for_room:
                 # Tasks go first, or a pipeline that fills each batch would keep them waiting for ever.
                 self._waiting_for_room = False
