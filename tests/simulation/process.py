@@ -262,8 +262,8 @@ class Process:
         writer = self.writer
         if writer is None or self.fuse.blown_in or writer.failed.done():
             return False
-        if any(map(_bytes_over_budget, writer.engine.state.queues.values())):
-            # Very many lapse in slices, and the model's all at once.
+        if any(map(_bytes_over_budget, writer.engine.state.queues.values())) or _expiry_lags(writer):
+            # Very many lapse or expire in slices, and the model's all at once.
             writer.hold(connection, for_the_pause=writer.space.paused)
             writer.wake()
             return False
@@ -355,6 +355,15 @@ def _note_lost_errors(request, records):
     for args, (_, _, _, error, _) in zip(nacks, [it for it in records if it[0] == "nack"], strict=False):
         if error == NO_ROOM_FOR_ERROR != args["error"]:
             args["error"], request.lost_its_error = error, True
+
+
+def _expiry_lags(writer):
+    """Whether more has expired than the timers can drop before the next request, as after a wide release."""
+    state, wall = writer.engine.state, writer.engine.wall
+    if wall < state.wall_alarms.soonest or not writer.space.timers_may_run:
+        return False
+    expired = sum(at <= wall for queue in state.queues.values() for at, _ in queue.expiring.starting_at())
+    return expired > max(writer._timer_rows, 0)
 
 
 def _allow_for_tidying(request):
