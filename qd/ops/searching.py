@@ -121,7 +121,7 @@ class Search:
             self._found.append(found.run.id + index)
             self._size += _ID_BYTES
             return
-        run = found.run.carve(found.run.id + index, 1)[0]
+        run = found.carve(found.run.id + index, 1)[0]
         message = _preview(stored, run) | reading.outline_of(found.state, run) | self._notes[mark]
         self._found.append(message)
         texts = [it for it in message.values() if isinstance(it, str)]

@@ -78,3 +78,12 @@ def test_wrong_origin_of_a_schedule_is_refused(harness, jobs, wrong):
     with refused("bad_request", *wrong):
         jobs.plan(origin={"next_at_ms": harness.wall_ms, "paused": False} | wrong)
     assert not jobs.exists()
+
+
+def test_each_of_a_delayed_batch_shows_both_its_times_however_it_is_read(harness, jobs):
+    ids = harness.call("put", queue="jobs", bodies=list("abc"), origin=SCHEDULE, delay_ms=HOUR)["ids"]
+    seen = [jobs.message(it) for it in ids]
+    seen += [jobs.peek(state="delayed", offset=offset)["messages"][0] for offset in range(3)]
+    seen += [harness.call("scan", queue="jobs", cursor=it, max=1)["messages"][0] for it in ids]
+    times = [(it["due_at_ms"], it.get("scheduled_at_ms")) for it in seen]
+    assert times == [(harness.wall_ms + HOUR, SCHEDULE["due_at_ms"])] * 9

@@ -70,7 +70,7 @@ def peek(engine: Engine, queue: str, state: str = "ready", offset: int = 0, max:
 def look_up(engine: Engine, name: str, id_: int | None, key: str | None = None) -> Found:
     """The one message that a `get` names."""
     if located := locate(engine, name, id_, key):
-        return located[1]._replace(run=located[1].run.carve(located[0], 1)[0])
+        return located[1]._replace(run=located[1].carve(located[0], 1)[0])
     if key and (queue := engine.state.queues.get(name)) and (ended := _last_kept_with(queue, key)):
         return ended
     raise Refusal("not_found", f"{describe(name, id_, key)} is gone or never existed")
@@ -243,7 +243,7 @@ def walk(queue: Queue, state: str | None, cursor: int) -> Iterator[tuple[int, Fo
 def _by_id(queue: Queue, cursor: int, state: str | None) -> Iterator[tuple[int, Found | None]]:
     wanted = {number for number, it in STATES.items() if state in (None, it.shown_as)}
     if (first := queue.find(cursor)) and first.run.id < cursor and first.state in wanted:
-        yield cursor, first._replace(run=first.run.split(cursor - first.run.id)[1])
+        yield cursor, first._replace(run=first.carve(cursor, ID_LIMIT)[0])
         cursor = first.run.id + first.run.n
     sources: list[Iterator[tuple[int, Found | None]]] = []
     if state in (None, "ready"):

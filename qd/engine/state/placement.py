@@ -32,6 +32,10 @@ class Found(NamedTuple):
     run: Run
     lease: Lease | None = None
 
+    def carve(self, first: int, n: int) -> tuple[Run, list[Run]]:
+        """As `Run.carve`. In a state that is sorted by time, all parts have the same place."""
+        return self.run.carve(first, n, 0 if STATES[self.state].timed else 1)
+
 
 @dataclass(slots=True)
 class Detached:
@@ -162,7 +166,7 @@ class Placement:
     def cut(self, found: Found, first: int, n: int) -> Run:
         """Take up to `n` messages, from id `first`, out of the run that was found."""
         state, run, lease = found
-        part, left = run.carve(first, n, 0 if STATES[state].timed else 1)
+        part, left = found.carve(first, n)
         if lease:
             self.leased.replace(lease, run, left)
         else:
