@@ -1,12 +1,12 @@
 """Compares a daemon's whole state with a model's, through public operations that change nothing."""
 
-from tests.model.agreement import agree, same
+from tests.model.agreement import agree, outcome, same
 from tests.model.model import ALL, read_all
 from tests.model.operations import UNSEEN
 from tests.model.queue import STATES
 
 
-def verify(model, call):
+def verify(model, call, disk_may_be_full=False):
     """Raise AssertionError at the first difference."""
     model.learn_jitter(call)
     model.learn_order_of_ends(call)
@@ -37,7 +37,11 @@ def verify(model, call):
         for target in worth_getting(queue):
             model.check(call, "get", queue=name, **target)
         if model.outgoing(name):
-            model.check(call, "take", queue=name, forward="whoever looks")
+            args = {"queue": name, "forward": "whoever looks"}
+            batch = outcome(call, "take", **args)
+            # Like any take, it may have to wait until the workers' leases have ended.
+            if not (disk_may_be_full and batch.get("refused") == "disk_full"):
+                model.compare("take", args, batch)
     for name, source in sorted(model.sources):
         stale = {"source": source, "forwarder": 0, "batch": 0, "first": 0, "last": 0}
         model.check(call, "put", queue=name, messages=[], receipt=stale)

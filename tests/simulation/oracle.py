@@ -124,4 +124,4 @@ class Oracle:
             reply = op != "put" and replies.get((op, *args.values()))
             return result_of(reply) if reply else process.call(op, **args)
 
-        verify(self.model, call)
+        verify(self.model, call, self.disk_may_be_full)
