@@ -247,7 +247,10 @@ class Disk:
         os.ftruncate(file, size)
 
     def uncache(self, file: int) -> None:
-        """Large writes leave large pages in the cache, and a later small write would sync a whole one."""
+        """Drop its clean pages, so that the next read comes from the disk.
+
+        Also after large writes: they leave large pages, and a later small write would sync a whole one.
+        """
         if _ON_LINUX:
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
 

@@ -66,6 +66,8 @@ def read_copy(disk: Disk, name: str) -> Manifest | None:
         with disk.opened(name) as file:
             # After a crash it may be in the cache alone, and about to become the only whole copy.
             disk.sync(file)
+            # After a failed sync the cache can show a whole copy where the disk has a torn one.
+            disk.uncache(file)
             found = _TEXT.match(disk.read(file, 0, disk.size(file)))
     except FileNotFoundError:
         return None

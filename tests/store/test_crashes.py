@@ -9,6 +9,7 @@ import pytest
 
 from qd.errors import Fatal
 from qd.records.position import extent_of, offset_of
+from qd.store.manifest import COPIES
 from tests.simulation.faults import Crash, Fuse
 from tests.simulation.process import Connection, Request
 from tests.store.rig import Rig, after_a_crash_at_each_step
@@ -174,18 +175,24 @@ def test_a_failed_sync_ends_the_daemon_and_confirms_nothing(rig):
 
 
 def test_a_failed_sync_of_one_manifest_and_a_power_cut_in_the_other_leave_a_whole_one(rig):
+    def tear_manifests(medium, sectors):
+        names = {name for name in COPIES if getattr(medium.files[name], sectors)}
+        for name in names:
+            medium.files[name].durable[:8] = bytes(8)
+        return names
+
     rig.call("put", queue="q", body="confirmed")
-    contents = rig.medium.contents()
-    for failing in range(12, 22):
-        for cut_at, seed in itertools.product(range(12, 20), range(40)):
-            trial = Rig(contents, seed=seed)
-            with suppress(Fatal):
-                trial.start(Fuse(failing, spoils_sync=True))
-            if not any(trial.medium.files[name].forgotten for name in ("manifest-a", "manifest-b")):
-                trial.kill()
-                break
+    contents, failed, cut = rig.medium.contents(), set(), set()
+    for failing, cut_at in itertools.product(range(30), repeat=2):
+        trial = Rig(contents)
+        with suppress(Fatal):
+            trial.start(Fuse(failing, spoils_sync=True))
+        if torn := tear_manifests(trial.medium, "forgotten"):  # The cache still shows it whole.
+            failed |= torn
             with suppress(Crash):
                 trial.start(Fuse(cut_at))
-            trial.cut_power()
+            cut |= tear_manifests(trial.medium, "dirty")
+            trial.cut_power(keep_some=False)
             assert trial.start().bodies() == ["confirmed"]
-            trial.kill()
+        trial.kill()
+    assert failed == cut == set(COPIES)
