@@ -230,8 +230,9 @@ class Writer(FailStop):
     def keep_up(self) -> None:
         """As `catch_up`, at less cost while nothing has changed within one millisecond and one batch."""
         state, wall = self._state, self._wall_ns() // 1_000_000
-        is_behind = self._gathered.uses_numbers or state.queues_to_serve or self._flows.has_work
-        if is_behind or wall != self._caught_up_at or wall >= state.wall_alarms.soonest:
+        has_news = state.queues_to_serve or state.ends_to_report or self._flows.has_work
+        is_late = wall != self._caught_up_at or wall >= state.wall_alarms.soonest
+        if has_news or is_late or self._gathered.uses_numbers:
             self.catch_up()
 
     def _in_background(self, work: Callable[[Engine, int], int], rows: int) -> int:
