@@ -200,6 +200,8 @@ class Simulation:
         self._note(answered)
         self.oracle.follow(answered)
         if settles:
+            if any(it.is_over() and not it.settled_at_ms for it in self.oracle.model.flows.values()):
+                process.call("ping")  # If a crash undid the record of its end, it would be kept for longer.
             self.oracle.model.check_settled()
         for firing in _firings(answered):
             self._note_firing(**firing.unsent_reply[1])
