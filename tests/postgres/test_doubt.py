@@ -283,3 +283,20 @@ async def test_a_restore_is_not_served_until_it_is_finished_and_may_be_run_again
     restored = await Process(server).lead()
     assert (restored.notes, await restored.bodies([old])) == (["checkpoint"], [b"old"])
     assert restored.epoch > source.epoch
+
+
+@on_a_loop
+async def test_a_new_log_that_a_failover_undoes_and_a_resend_makes_again_is_not_called_damaged(server):
+    process, statements = Process(server, random_bytes=bytes), []
+
+    def fate(statement):
+        statements.append(statement)
+        if statement == "manifest" and statements.count("manifest") == 1:
+            server.fail_over()
+        elif statements[-2:] == ["manifest", "head"]:
+            server.run("create", (bytes(16), 0, False))
+        return Fate.UNREPLICATED if statement == "create" else Fate.CLEAN
+
+    process.link.fate = fate
+    await (await process.lead()).add("first")
+    assert await notes_in(server) == ["first"]

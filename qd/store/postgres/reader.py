@@ -79,10 +79,12 @@ class Reader:
             raise losses.refusal(database, witness)
 
     async def manifest(self) -> Manifest:
-        if (manifest := await self._pace.insist(self._database.manifest)) is None:
+        # Twice, since a failover can undo a new log, and a resend make it again before the head is read.
+        for _ in range(2):
+            if manifest := await self._pace.insist(self._database.manifest):
+                return manifest
             await self.head()
-            raise Damage(0, "its manifest is missing")
-        return manifest
+        raise Damage(0, "its manifest is missing")
 
     async def frames(self, limit: int) -> AsyncIterator[Frame]:
         """One read's worth of the frames after `mark`. The log is durable up to `limit`, which lies ahead."""
