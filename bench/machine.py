@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 import tempfile
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,6 +34,13 @@ def sync_ms(directory: Path) -> tuple[float, float]:
             for offset in range(0, _SYNCS * _BLOCK, _BLOCK):
                 watch.time(_sync_write, file.fileno(), block, offset)
     return appending.latency().p50_ms, overwriting.latency().p50_ms
+
+
+def own_cpu_s(process: psutil.Process) -> float:
+    """On Linux the usual counters tick only every 10 ms, so there this reads the process's CPU clock."""
+    if sys.platform == "linux":
+        return time.clock_gettime(~process.pid << 3 | 2)
+    return sum(process.cpu_times()[:2])
 
 
 def _processor() -> str:

@@ -16,6 +16,7 @@ import uvloop
 
 from bench.harness import Bench, rounds_option, seconds_option, with_bench
 from bench.integrity import Ledger
+from bench.machine import own_cpu_s
 from bench.report import Table, figure
 from bench.servers import Qd
 from bench.workloads import AT_THE_WIRE, Latency, Run, Workload
@@ -93,8 +94,9 @@ def _cpu_s(root: psutil.Process | None) -> float:
     """With that of its children, living or not."""
     total = 0.0
     for process in [root, *root.children()] if root else []:
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
+        with suppress(psutil.NoSuchProcess, OSError):  # It has just ended.
+            times = process.cpu_times()
+            total += own_cpu_s(process) + times.children_user + times.children_system
     return total
 
 

@@ -14,6 +14,7 @@ import psutil
 from click import ClickException
 
 from bench.integrity import WrongAnswer
+from bench.machine import own_cpu_s
 from bench.report import figure
 from bench.servers import PATIENCE_S, Qd
 from bench.wire import Generator
@@ -72,8 +73,7 @@ class Rig:
         return self.process.memory_info().rss
 
     def cpu_s(self) -> float:
-        """From its CPU clock, whose id Linux derives so. The usual counters tick only every 10 ms."""
-        return time.clock_gettime(~self.process.pid << 3 | 2)
+        return own_cpu_s(self.process)
 
     def peak_rss(self) -> int:
         """The kernel's own high-water mark, which misses no brief peak."""
