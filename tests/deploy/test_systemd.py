@@ -115,11 +115,14 @@ class Host:
                 raise RuntimeError(done.stdout)
 
     def fill_the_disk(self):
-        (self.machine.folder / "full").touch()
         env = self.machine.env
-        with Client(env["QD_URL"], token=env["QD_TOKEN"]) as client, pytest.raises(DiskFull):
-            for _ in range(400):
-                client.put("thumbnails", bytes(256 << 10))
+        with Client(env["QD_URL"], token=env["QD_TOKEN"]) as client:
+            # The page shows MiB, and a small log may have less than one left.
+            client.put_many("thumbnails", [bytes(256 << 10)] * 8)
+            (self.machine.folder / "full").touch()
+            with pytest.raises(DiskFull):
+                for _ in range(400):
+                    client.put("thumbnails", bytes(256 << 10))
 
 
 @pytest.fixture
