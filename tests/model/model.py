@@ -144,13 +144,16 @@ class Model(Forwarding, Flowing, Scheduling, Publishing):
                     answered.append(wait)
         return answered
 
+    def cut_wait_short(self, tag):
+        """Unless it has seen its message end."""
+        wait = self.waits[tag]
+        wait.answer = wait.answer or self.op_get(None, wait.queue, id=wait.id)
+
     def end_wait(self, tag, actual):
-        """Compare the answer of one that has seen its message end, or else is cut short now."""
+        self.cut_wait_short(tag)
         wait = self.waits.pop(tag)
-        if wait.may_have_lapsed and actual.get("refused") == "not_found":
-            return
-        expected = wait.answer or self.op_get(None, wait.queue, id=wait.id)
-        agree(actual, expected, f"a get that waited for {wait.id} of {wait.queue}")
+        if not (wait.may_have_lapsed and actual.get("refused") == "not_found"):
+            agree(actual, wait.answer, f"a get that waited for {wait.id} of {wait.queue}")
 
     # Time
 
@@ -212,4 +215,5 @@ class Model(Forwarding, Flowing, Scheduling, Publishing):
             queue.lapse(self.wall)
         for wait in answered:
             queue = self._read(wait.queue)
-            wait.may_have_lapsed = bool(queue.history.unordered and queue.settings["max_bytes"])
+            is_gone = all(message.id != wait.id for message in queue.everything())
+            wait.may_have_lapsed = bool(queue.settings["max_bytes"] and (is_gone or queue.history.unordered))

@@ -49,7 +49,9 @@ class Oracle:
                 outcome(self.model.apply, op, args, request.delivery)
             elif not self._refused_for_room(op, args, actual := outcome(result_of, reply), request.logged):
                 self.model.compare(op, args, actual)
-        self.model.lag = None
+            self.model.lag = None
+            for waiting in self.model.waits.keys() & request.answered_next:
+                self.model.cut_wait_short(waiting)
         for request in list(self.model.waits):
             self.model.end_wait(request, outcome(result_of, request.reply))
         for client in self.model.clients.values():

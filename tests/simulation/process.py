@@ -4,7 +4,6 @@ import itertools
 from collections import Counter, deque
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 
 import msgpack
 
@@ -21,7 +20,6 @@ from tests.simulation.firings import FIRE, WatchedScheduler
 from tests.support.wire import Refused
 
 _MOST_TURNS = 200_000
-_bytes_over_budget = attrgetter("bytes_over_budget")
 _pack = msgpack.Packer().pack
 EARLY_LAPSE = "early lapse"
 """In place of an op, for what the daemon did unasked."""
@@ -46,6 +44,8 @@ class Request:
     logged: bool = False
     met_full_disk: bool = False
     lag: set | None = None
+    answered_next: tuple = ()
+    """Each waiting `get` that was answered before the next request took effect."""
 
 
 class Connection(Session):
@@ -117,6 +117,7 @@ class Process:
         self._watch_frames(self.writer)
         self._watch_checkpoints(self.writer)
         self._watch_waiters(self.writer.waiters)
+        self._watch_watchers(self.writer.watchers)
         self._watch_history(self.writer.engine)
         self._watch_firings(self.writer)
 
@@ -169,6 +170,17 @@ class Process:
             return taker
 
         waiters._deliver, waiters.first_for = watched_deliver, watched_first_for
+
+    def _watch_watchers(self, watchers):
+        """Flows are still worked off after a `get` has been cut short."""
+        delist = watchers._delist
+
+        def watched(watcher):
+            if request := self._waiting.get((watcher.session, watcher.tag)):
+                self.accepted[-1].answered_next += (request,)
+            delist(watcher)
+
+        watchers._delist = watched
 
     def _watch_history(self, engine):
         """The model has no disk, so it is told how many done messages a full one has given up."""
@@ -262,8 +274,8 @@ class Process:
         writer = self.writer
         if writer is None or self.fuse.blown_in or writer.failed.done():
             return False
-        if any(map(_bytes_over_budget, writer.engine.state.queues.values())) or _expiry_lags(writer):
-            # Very many lapse or expire in slices, and the model's all at once.
+        if any(map(_is_behind_the_model, writer.engine.state.queues.values())) or _expiry_lags(writer):
+            # The daemon lapses, redrives and expires in slices, and the model all at once.
             writer.hold(connection, for_the_pause=writer.space.paused)
             writer.wake()
             return False
@@ -355,6 +367,14 @@ def _note_lost_errors(request, records):
     for args, (_, _, _, error, _) in zip(nacks, [it for it in records if it[0] == "nack"], strict=False):
         if error == NO_ROOM_FOR_ERROR != args["error"]:
             args["error"], request.lost_its_error = error, True
+
+
+def _is_behind_the_model(queue):
+    """A redriven message gets its key back if that is free by its turn, which a request could see to."""
+    if not queue.redriving:
+        return queue.bytes_over_budget
+    keys = [run.key for run in queue.detached[0].runs.starting_at() if run.key]
+    return queue.bytes_over_budget or any(map(queue.keys.find, keys))
 
 
 def _expiry_lags(writer):
