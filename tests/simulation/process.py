@@ -176,7 +176,8 @@ class Process:
         delist = watchers._delist
 
         def watched(watcher):
-            if request := self._waiting.get((watcher.session, watcher.tag)):
+            # A deposed leader may go on after the oracle has taken its requests.
+            if self.accepted and (request := self._waiting.get((watcher.session, watcher.tag))):
                 self.accepted[-1].answered_next += (request,)
             delist(watcher)
 
