@@ -219,7 +219,7 @@ class Writer(FailStop):
         if self._gathered.uses_numbers or self._gathered.acks:
             engine.flush()
         if state.ends_to_report and not self.space.paused:
-            self.watchers.serve()  # Before the timers, by which a message may lapse.
+            self.watchers.serve()  # Before the timers, by which a flow may lapse.
         if (now >= state.deadlines.soonest or wall >= state.wall_alarms.soonest) and self._timer_rows > 0:
             self._timer_rows = self._in_background(timers.run, self._timer_rows)
         if self._flows.has_work and self._flow_rows > 0:
@@ -335,6 +335,7 @@ class Writer(FailStop):
     # The task.
 
     async def _run(self) -> None:
+        was_overtaken = False
         while True:
             if self._wanted:
                 await asyncio.sleep(0)  # Lets the loop write the last replies and read new requests.
@@ -345,7 +346,9 @@ class Writer(FailStop):
             if self.unwatched and self._watch and self.engine.state.leases:
                 self._watch(self)
             was_crowded = self.batch.weight - self._background_weight >= self.space.batch_weight
-            await self._commit()
+            # If newcomers filled the batch during each slow commit, whatever waits for room would get none.
+            await self._commit(holds_newcomers=was_overtaken)
+            was_overtaken = self.batch_is_full
             self._timer_rows, least = self.tuning.slice_rows * self.slices, self.tuning.flow_rows
             self._flow_rows = min(least + self._client_weight // _WEIGHT_OF_REPLY, 4 * least)
             if was_crowded and not self.space.paused:
@@ -376,7 +379,7 @@ class Writer(FailStop):
         if (state.ends_to_report or self.watchers.due) and not self.space.paused:
             self.watchers.serve()
 
-    async def _commit(self) -> None:
+    async def _commit(self, holds_newcomers: bool) -> None:
         batch, store, space = self.batch, self.store, self.space
         replies, self._replies = self._replies, defaultdict(list)
         waiting, self._commit_waiters = self._commit_waiters, []
@@ -387,7 +390,8 @@ class Writer(FailStop):
         weight, draft = batch.weight, self.drafting
         has_frame = batch.records or not batch.empty or space.roll_wanted
         frames, replay_bytes = self._seal() if has_frame else ((), 0)
-        batch.weight = self._background_weight = 0
+        batch.weight = ballast = self.tuning.batch_weight if holds_newcomers else 0
+        self._background_weight = 0
         while self._boundary_calls:
             self._boundary_calls.pop()()
         self.commit_under_way = began = perf_counter()
@@ -397,6 +401,7 @@ class Writer(FailStop):
             length += end.position - position
         if not frames and (replies or waiting):
             await store.barrier()
+        batch.weight -= ballast
         self.commit_under_way, seconds = None, perf_counter() - began
         for call in calls:
             call()
