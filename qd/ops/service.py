@@ -14,6 +14,7 @@ from qd import __version__
 from qd.engine.commands import reading, tenants
 from qd.engine.commands.core import Fetch, Result
 from qd.engine.commands.flows import may_be_freeing
+from qd.engine.tables.runs import usage_of
 from qd.errors import Refusal
 from qd.ops import rights
 from qd.records.schema import DEAD, DONE
@@ -97,12 +98,16 @@ def get(
 
 
 def _get_after_wait(call: Call, queue: str, id_: int, bodies: bool) -> Fetch:
-    writer, session, _ = call
+    writer, session, tag = call
     # A reload may have taken the right away.
     if not session.may(Right.RESULTS, queue):
         raise Refusal("forbidden", f"the token has lost the right `results` on {queue!r}")
     writer.fetcher.check_room(session)
-    return reading.get(writer.engine, queue, reading.look_up(writer.engine, queue, id_), bodies)
+    found = session.watching[tag].ending
+    # It pins nothing, or a client that does not read could keep a full disk from making room.
+    if not (found and all(map(writer.maintenance.keeps, usage_of([found.run])))):
+        found = reading.look_up(writer.engine, queue, id_)
+    return reading.get(writer.engine, queue, found, bodies)
 
 
 def abort(call: Call, tag: int) -> Result:

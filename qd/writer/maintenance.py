@@ -152,6 +152,12 @@ class Maintenance:
             with suppress(Abandoned):
                 await self._rescue.run(_SPARSE_ON_DEMAND, on_demand=True)
 
+    def keeps(self, extent: int) -> bool:
+        """Whether it can be read, if it is pinned now."""
+        if extent >= extent_of(self.checkpoint.start.position):
+            return True
+        return extent not in self._dropped and extent in self._writer.store.extents()
+
     def hold_still(self) -> HeldLog:
         """Keep the log as it is up to the last frame sealed, whatever compaction does meanwhile."""
         writer, end = self._writer, self._writer.end.position

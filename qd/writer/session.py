@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from time import time_ns
 from typing import Any, NamedTuple
 
+from qd.engine.state.placement import Found
 from qd.errors import Refusal
 from qd.records.position import Checkpoint
 from qd.settings.access import Guard, Right
@@ -165,3 +166,5 @@ class Watcher:
     number: int = 0
     is_over: bool = False
     """Whether the wait is, though the reply may have yet to find room."""
+    ending: Found | None = None
+    """Its message as that ended, since it may lapse, or be purged or redriven, before the reply."""

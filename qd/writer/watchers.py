@@ -51,7 +51,7 @@ class Watchers:
         self.deadlines.add(number, deadline)
 
     def end_wait(self, watcher: Watcher) -> None:
-        """It is answered with things as they are then."""
+        """Unless its message has ended, it is answered with things as they are then."""
         watcher.is_over = True
         self.due[watcher] = None
         self._writer.wake()
@@ -69,14 +69,15 @@ class Watchers:
     def serve(self) -> None:
         ends = self._state.ends_to_report
         while ends:
-            name, first, n = ends.pop()
+            name, first, n, ended = ends.pop()
             awaited = self._by_message.get(name, {})
             for id_ in _those_within(awaited, range(first, first + n)):
                 for watcher in awaited[id_]:
+                    if ended and not watcher.ending:
+                        watcher.ending = ended._replace(run=ended.carve(id_, 1)[0])
                     if watcher.has_ended():
                         self.end_wait(watcher)
-        # Even a full batch has a share for them, or steady traffic would put them off for ever, and the
-        # next request could purge or redrive the message that they waited for.
+        # Even a full batch has a share for them, or steady traffic would put them off for ever.
         batch, full = self._engine.batch, self._engine.tuning.batch_weight
         most_weight = max(full, batch.weight + full // 4)
         for _try in range(min(len(self.due), _MOST_TRIES)):

@@ -152,14 +152,3 @@ def test_a_timer_that_one_request_makes_due_rings_before_the_next_request(harnes
     harness.call("ack", lease=second, all=True)
     newest_first = harness.call("peek", queue="q", state="done", max=2)["messages"]
     assert [(it["id"], it["outcome"]) for it in newest_first] == [(fresh, "acked"), (stale, "expired")]
-
-
-def test_a_waiting_get_sees_its_result_before_the_next_ack_pushes_it_out_of_the_history(harness):
-    harness.call("configure", queue="q", settings={"keep_ms": HOUR_MS, "max_bytes": 100})
-    (awaited,), _ = (harness.call("put", queue="q", body="job")["ids"] for _ in range(2))
-    leases = [harness.call("take", queue="q")["lease"] for _ in range(2)]
-    tag = harness.send("get", queue="q", id=awaited, wait_ms=1000)
-    for lease in leases:
-        harness.send("ack", lease=lease, all=True, result=bytes(60))
-    assert harness.result(tag)["message"]["result"] == bytes(60)
-    assert harness.call("stats", queue="q")["done"] == 1

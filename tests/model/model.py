@@ -45,7 +45,6 @@ class Wait:
     queue: str
     id: int | None = None
     answer: dict | None = None
-    may_have_lapsed: bool = False  # for the budget, in the very step that ended it
 
 
 class Model(Forwarding, Flowing, Scheduling, Publishing):
@@ -134,15 +133,11 @@ class Model(Forwarding, Flowing, Scheduling, Publishing):
             self._answer_waits()
 
     def _answer_waits(self):
-        """Return those that are answered now."""
-        answered = []
         for wait in self.waits.values():
             if wait.answer is None:
                 answer = outcome(self.op_get, None, wait.queue, id=wait.id)
                 if answer.get("state") in ("done", "dead", None):
                     wait.answer = answer
-                    answered.append(wait)
-        return answered
 
     def cut_wait_short(self, tag):
         """Unless it has seen its message end."""
@@ -152,8 +147,7 @@ class Model(Forwarding, Flowing, Scheduling, Publishing):
     def end_wait(self, tag, actual):
         self.cut_wait_short(tag)
         wait = self.waits.pop(tag)
-        if not (wait.may_have_lapsed and actual.get("refused") == "not_found"):
-            agree(actual, wait.answer, f"a get that waited for {wait.id} of {wait.queue}")
+        agree(actual, wait.answer, f"a get that waited for {wait.id} of {wait.queue}")
 
     # Time
 
@@ -210,10 +204,6 @@ class Model(Forwarding, Flowing, Scheduling, Publishing):
                 queue.history.unordered.append(ids)
         for flow in self.flows.values():
             flow.note_moment(self.wall)
-        answered = self._answer_waits()
+        self._answer_waits()
         for queue in self.queues.values():
             queue.lapse(self.wall)
-        for wait in answered:
-            queue = self._read(wait.queue)
-            is_gone = all(message.id != wait.id for message in queue.everything())
-            wait.may_have_lapsed = bool(queue.settings["max_bytes"] and (is_gone or queue.history.unordered))

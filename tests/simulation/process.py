@@ -45,7 +45,7 @@ class Request:
     met_full_disk: bool = False
     lag: set | None = None
     answered_next: tuple = ()
-    """Each waiting `get` that was answered before the next request took effect."""
+    """Each `get` that was dismissed, and answered before the next request took effect."""
 
 
 class Connection(Session):
@@ -93,7 +93,7 @@ class Process:
         """Requests in the order in which they took effect."""
         self.counts, self.saw_full_disk = Counter(), False
         self._inspector = Connection(self, "inspector")
-        self._waiting, self._handed_over = {}, []
+        self._waiting, self._dismissed, self._handed_over = {}, {}, []
 
     def start(self, store, tuning, fires=True, patterns=None):
         self.wait_for(self.starting(store, tuning, patterns))
@@ -177,7 +177,7 @@ class Process:
 
         def watched(watcher):
             # A deposed leader may go on after the oracle has taken its requests.
-            if self.accepted and (request := self._waiting.get((watcher.session, watcher.tag))):
+            if self.accepted and (request := self._dismissed.pop((watcher.session, watcher.tag), None)):
                 self.accepted[-1].answered_next += (request,)
             delist(watcher)
 
@@ -231,7 +231,8 @@ class Process:
         return request in self._waiting.values()
 
     def dismiss_waiters(self):
-        for connection, _ in list(self._waiting):
+        self._dismissed = dict(self._waiting)
+        for connection, _ in self._dismissed.copy():
             self.dispatcher.dismiss_waiters(connection)
 
     def stop(self):

@@ -19,6 +19,7 @@ from qd.store.postgres.store import PostgresStore
 from qd.store.postgres.tenure import Tenure
 from qd.writer import compaction
 from qd.writer.space import Space
+from qd.writer.watchers import Watchers
 from qd.writer.writer import Writer
 from tests.simulation.crashes import Crashes
 from tests.simulation.disk import SimulatedDisk
@@ -80,11 +81,11 @@ def segment_dropped_with_live_bodies(patch):
 def reply_before_the_sync(patch):
     commit = Writer._commit
 
-    async def hasty(writer):
+    async def hasty(writer, **how):
         while writer._replies:
             session, replies = writer._replies.popitem()
             session.send(replies)
-        await commit(writer)
+        await commit(writer, **how)
 
     patch.setattr(Writer, "_commit", hasty)
 
@@ -129,6 +130,16 @@ def table_left_out_of_checkpoints(patch, name):
 
 def follow_ups_left_out_of_checkpoints(patch):
     table_left_out_of_checkpoints(patch, "follow_ups")
+
+
+def gets_that_never_wait(patch):
+    enlist = Watchers.enlist
+
+    def ended_at_once(watchers, watcher, wait_ms):
+        enlist(watchers, watcher, wait_ms)
+        watchers.end_wait(watcher)
+
+    patch.setattr(Watchers, "enlist", ended_at_once)
 
 
 def results_outside_the_budget(patch):
@@ -290,6 +301,7 @@ def test_records_that_outgrow_their_segment_are_caught_with_their_seed():
         (Crashes, errors_of_earlier_failures_taken_for_garbage),
         (Crashes, follow_ups_left_out_of_checkpoints),
         (Crashes, results_outside_the_budget),
+        (Crashes, gets_that_never_wait),
         (Pressure, early_lapse_left_out_of_the_log),
     ],
 )

@@ -130,8 +130,7 @@ def _expire(engine: Engine, queue: Queue, rows: int) -> int:
 
 
 def _lapse(engine: Engine, queue: Queue, rows: int) -> int:
-    # What a timer has just ended may be due to lapse already, and a watcher must see it first.
-    if queue.history is None or engine.state.ends_to_report:
+    if queue.history is None:
         return 0
     history, next_batch = queue.history, engine.wall + engine.tuning.lapse_every_ms
     history.rests_until = min(history.rests_until, next_batch)  # The clock may have gone back.

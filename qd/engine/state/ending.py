@@ -6,7 +6,7 @@ from typing import Any, Literal
 from qd.engine.state import keeping
 from qd.engine.state.adding import start_follow_up
 from qd.engine.state.limiting import note_deliveries
-from qd.engine.state.placement import Detached
+from qd.engine.state.placement import Detached, Found
 from qd.engine.state.queue import Queue
 from qd.engine.state.scheduling import drop_schedules
 from qd.engine.state.state import State
@@ -45,14 +45,16 @@ def finish(state: State, queue: Queue, run: Run, end: End, at: int, result: Ref 
         queue.expired_total += run.n
     elif end == "purged":
         return
-    if state.awaited and run.keep_ms and queue.name in state.awaited:
-        state.ends_to_report.append((queue.name, run.id, run.n))
     if end == "dead":
-        _add_dead_letter(queue, run, at)
+        dead = _add_dead_letter(queue, run, at)
+        if run.keep_ms and queue.name in state.awaited:
+            state.ends_to_report.append((queue.name, run.id, run.n, Found(DEAD, dead)))
         return
     queue.size -= run.size
     if run.keep_ms:
-        keeping.keep(state, queue, run, end, at, result)
+        done = keeping.keep(state, queue, run, end, at, result)
+        if queue.name in state.awaited:
+            state.ends_to_report.append((queue.name, run.id, run.n, Found(DONE, done)))
     elif run.error or run.rare:
         state.freed_bytes += run.freed_bytes
     else:
@@ -80,12 +82,13 @@ def _leave_tenant(state: State, queue: Queue, name: str, count: int) -> None:
         state.changing(queue.name)  # Its slot may be for a waiter.
 
 
-def _add_dead_letter(queue: Queue, run: Run, at: int) -> None:
+def _add_dead_letter(queue: Queue, run: Run, at: int) -> Run:
     dead = run.replace(
         place=queue.dead_total, sub_place=(), indexed=True, deliver_alone=False, expires_at=0, ended_at=at
     )
     queue.link(DEAD, dead)
     queue.dead_total += run.n
+    return dead
 
 
 def pop(state: State, name: str, spans: Sequence[Span], at: int) -> None:
@@ -221,7 +224,7 @@ def delete(state: State, name: str) -> None:
 
 def _report_any_end(state: State, name: str) -> None:
     if name in state.awaited:
-        state.ends_to_report.append((name, 0, ID_LIMIT))
+        state.ends_to_report.append((name, 0, ID_LIMIT, None))
 
 
 def _write_off_history(state: State, queue: Queue) -> None:

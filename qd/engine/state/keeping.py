@@ -11,18 +11,20 @@ _LASTING_FACTS = DELIVERED, FAILURES, PROGRESS, TOPIC, SCHEDULE, STANDS_FOR
 _ROWS_AT_ONCE = 32
 
 
-def keep(state: State, queue: Queue, run: Run, outcome: str, at: int, result: Ref | None) -> None:
+def keep(state: State, queue: Queue, run: Run, outcome: str, at: int, result: Ref | None) -> Run:
     """What no longer matters is cleared, since a column that is the same throughout a page takes no room."""
     history = state.history_of(queue)
     rare = run.rare and {name: run.rare[name] for name in _LASTING_FACTS if name in run.rare}
     if outcome != "acked":
         rare = {**(rare or {}), OUTCOME: outcome}
-    history.add(run.done(history.next_place, run.attempt + (outcome == "acked"), at, result, rare or None))
+    done = run.done(history.next_place, run.attempt + (outcome == "acked"), at, result, rare or None)
+    history.add(done)
     if outcome == "expired":
         # It ended in the past and may be due to lapse, so the timer is to see it before the budget does.
         state.set_alarm(queue)
     elif not run.flow:
         _watch_lapse(state, queue, at + run.keep_ms)
+    return done
 
 
 def outlive_flow(state: State, queue: Queue, run: Run, at: int) -> None:

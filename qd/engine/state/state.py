@@ -57,8 +57,8 @@ class State:
         self.queues_with_history: dict[str, None] = {}
         self.awaited: Collection[str] = ()
         """Queues in which a `get` waits, and flows that are waited for."""
-        self.ends_to_report: list[tuple[str, int, int]] = []
-        """Each is an awaited queue, and a span of it in which messages may have ended."""
+        self.ends_to_report: list[tuple[str, int, int, Found | None]] = []
+        """Each is an awaited queue, a span in which messages may have ended, and how they did, if known."""
         self.before_change: Callable[[str], None] | None = None
         """Lets a checkpoint copy a queue that it has not yet written."""
         self.before_delete: Callable[[Queue], None] | None = None
@@ -126,11 +126,11 @@ class State:
 
     def report_flow(self, name: str) -> None:
         if name in self.awaited:
-            self.ends_to_report.append((name, WHOLE_FLOW, 1))
+            self.ends_to_report.append((name, WHOLE_FLOW, 1, None))
 
     def report_all_flows(self) -> None:
         """A queue is no longer in flux."""
-        self.ends_to_report += [(name, WHOLE_FLOW, 1) for name in self.awaited]
+        self.ends_to_report += [(name, WHOLE_FLOW, 1, None) for name in self.awaited]
 
     def draw_arrivals(self, count: int) -> int:
         """The first of `count` numbers that sort behind every message so far."""
