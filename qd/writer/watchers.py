@@ -74,7 +74,7 @@ class Watchers:
             for id_ in _those_within(awaited, range(first, first + n)):
                 for watcher in awaited[id_]:
                     if ended and not watcher.ending:
-                        watcher.ending = ended._replace(run=ended.carve(id_, 1)[0])
+                        watcher.ending = ended.only(id_)
                     if watcher.has_ended():
                         self.end_wait(watcher)
         # Even a full batch has a share for them, or steady traffic would put them off for ever.

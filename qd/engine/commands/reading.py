@@ -70,7 +70,7 @@ def peek(engine: Engine, queue: str, state: str = "ready", offset: int = 0, max:
 def look_up(engine: Engine, name: str, id_: int | None, key: str | None = None) -> Found:
     """The one message that a `get` names."""
     if located := locate(engine, name, id_, key):
-        return located[1]._replace(run=located[1].carve(located[0], 1)[0])
+        return located[1].only(located[0])
     if key and (queue := engine.state.queues.get(name)) and (ended := _last_kept_with(queue, key)):
         return ended
     raise Refusal("not_found", f"{describe(name, id_, key)} is gone or never existed")

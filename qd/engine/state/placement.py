@@ -36,6 +36,10 @@ class Found(NamedTuple):
         """As `Run.carve`. In a state that is sorted by time, all parts have the same place."""
         return self.run.carve(first, n, 0 if STATES[self.state].timed else 1)
 
+    def only(self, id_: int) -> "Found":
+        """The same, for one message of the run."""
+        return self._replace(run=self.carve(id_, 1)[0])
+
 
 @dataclass(slots=True)
 class Detached:
