@@ -232,7 +232,7 @@ class Process:
 
     def dismiss_waiters(self):
         self._dismissed = dict(self._waiting)
-        for connection, _ in self._dismissed.copy():
+        for connection, _ in self._dismissed:
             self.dispatcher.dismiss_waiters(connection)
 
     def stop(self):
@@ -373,10 +373,8 @@ def _note_lost_errors(request, records):
 
 def _is_behind_the_model(queue):
     """A redriven message gets its key back if that is free by its turn, which a request could see to."""
-    if not queue.redriving:
-        return queue.bytes_over_budget
-    keys = [run.key for run in queue.detached[0].runs.starting_at() if run.key]
-    return queue.bytes_over_budget or any(map(queue.keys.find, keys))
+    unreached = queue.detached[0].runs.starting_at() if queue.redriving else ()
+    return queue.bytes_over_budget or any(queue.keys.find(run.key) for run in unreached if run.key)
 
 
 def _expiry_lags(writer):
